@@ -1,0 +1,24 @@
+#include <algorithm>
+
+#include "core/integers.hpp"
+#include "problem/problem.hpp"
+
+namespace einfuse {
+
+int Buffers::add_argument(int alignment) {
+  buffers_.push_back({.alignment = std::min(alignment, kLargestAlignmentClass), .argument = arguments_++});
+  return size() - 1;
+}
+
+int Buffers::add_temporary(std::int64_t bytes) {
+  buffers_.push_back({.alignment = kLargestAlignmentClass, .workspace_offset = workspace_bytes_, .bytes = bytes});
+  workspace_bytes_ += round_up(bytes, kWorkspaceAlignment);
+  return size() - 1;
+}
+
+int Buffers::alignment_of(const Tensor& tensor) const {
+  const std::int64_t bits = (tensor.offset * size_of(tensor.type)) | (*this)[tensor.buffer].alignment;
+  return static_cast<int>(bits & -bits);
+}
+
+}  // namespace einfuse

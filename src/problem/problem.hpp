@@ -1,0 +1,113 @@
+// What the front end hands to a back end: checked, real-valued problems over numbered buffers.
+// Nothing here depends on a device or holds an address.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "einfuse/types.hpp"
+#include "epilogue/graph.hpp"
+
+namespace einfuse {
+
+/// One stride per mode of the Problem, in elements; 0 along the modes that the tensor lacks.
+using Strides = std::vector<std::int64_t>;
+
+struct Tensor {
+  int buffer = 0;
+  std::int64_t offset = 0;  ///< In elements, from the buffer's address to coordinate zero.
+  DType type = DType::kF32;  ///< Never complex.
+  Strides strides{};
+};
+
+/// The product of the operands, each moved by so many elements: one position along the sliced modes.
+struct Accumulator {
+  std::int64_t a_offset = 0;
+  std::int64_t b_offset = 0;
+};
+
+struct Product {
+  Tensor a;
+  Tensor b;
+  ModeSet contracted = 0;
+  /// The type to which both operands promote. Where both have 8 bits (i8 with u8, e4m3 with e5m2) it is A's, and each
+  /// keeps its own values.
+  DType operand_type = DType::kF32;
+  DType sum_type = DType::kF32;  ///< f32, f64, or i32, which wraps.
+  std::vector<Accumulator> accumulators{Accumulator{}};
+};
+
+/// A number that reaches a kernel at run time, so that a new value never recompiles.
+struct Scalar {
+  int argument = -1;  ///< A position in Arguments::scalars, or -1 for `fixed`.
+  Number fixed{};
+};
+
+/// At most one product, then an epilogue over the modes that are not contracted.
+///
+/// An output lacks exactly the modes along which its stride is 0. It may be the same view as an input that is read
+/// at the output's own coordinates only, so every input of an element is read before any output of it is written,
+/// and no element is read after it is written. There is no other overlap.
+struct Problem {
+  std::vector<std::int64_t> extents;    ///< One per mode, at most 64, each at least 1.
+  std::vector<std::string> mode_names;  ///< For explanations only.
+  std::optional<Product> product;
+  std::vector<Tensor> inputs;
+  std::vector<Scalar> scalars;
+  std::vector<Strides> indices;  ///< An index's value is the sum of the coordinates times these strides.
+  std::vector<Tensor> outputs;
+  Graph graph;
+  Precision precision = Precision::kHighest;
+  bool batch_invariant = false;
+
+  [[nodiscard]] int rank() const { return static_cast<int>(extents.size()); }
+};
+
+/// The same problem with no mode of extent 1, and with modes merged wherever every tensor and node agrees.
+/// The remaining modes keep their order.
+Problem simplified(Problem problem);
+
+/// The modes of a product. A mode that neither operand has counts as N.
+struct ModeLists {
+  std::vector<int> batch, m, n, k;
+};
+ModeLists sort_modes(const Problem& problem);
+
+/// The memory of a call: the caller's arrays, and temporaries that lie one after another in its workspace.
+class Buffers {
+ public:
+  static constexpr int kWorkspaceAlignment = 256;
+  static constexpr int kLargestAlignmentClass = 16;
+
+  struct Buffer {
+    int alignment = 1;                  ///< A power of two that divides the address, at most kLargestAlignmentClass.
+    int argument = -1;                  ///< A position in Arguments::pointers, or -1 for a temporary.
+    std::int64_t workspace_offset = 0;  ///< Temporaries only, in bytes.
+    std::int64_t bytes = 0;             ///< Temporaries only.
+  };
+
+  /// Each returns the new buffer's number. Arguments take their pointers in the order in which they are added.
+  int add_argument(int alignment);
+  int add_temporary(std::int64_t bytes);
+
+  [[nodiscard]] const Buffer& operator[](int buffer) const { return buffers_.at(buffer); }
+  [[nodiscard]] int size() const { return static_cast<int>(buffers_.size()); }
+  [[nodiscard]] std::int64_t workspace_bytes() const { return workspace_bytes_; }
+  /// The largest power of two, up to kLargestAlignmentClass, that divides the address of the tensor's first element.
+  [[nodiscard]] int alignment_of(const Tensor& tensor) const;
+
+ private:
+  std::vector<Buffer> buffers_;
+  int arguments_ = 0;
+  std::int64_t workspace_bytes_ = 0;
+};
+
+/// Simplified problems that run in order.
+struct Program {
+  Buffers buffers;
+  std::vector<Problem> problems;
+};
+
+}  // namespace einfuse
