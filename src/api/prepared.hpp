@@ -1,0 +1,67 @@
+// What lies under Plan, for the bindings, the command line and tests: runs from raw addresses, and a call's Program.
+//
+// A call's arguments have one order: those of its function, then those of its options struct as declared (einsum's
+// inputs as listed), less those left out. `pointers` holds the arrays among them and then the outputs; `scalars` holds
+// the host numbers among them, `eps` and `ignore_index` included.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "cuda/plan/planner.hpp"
+#include "einfuse/plan.hpp"
+#include "problem/executable.hpp"
+
+namespace einfuse::api {
+
+class Prepared {
+ public:
+  /// As Plan's constructor, but never cached.
+  Prepared(const Call& call, const std::vector<View>& outputs);
+  Prepared(const Prepared&) = delete;
+  Prepared& operator=(const Prepared&) = delete;
+  ~Prepared();
+
+  [[nodiscard]] Device device() const;
+  [[nodiscard]] std::int64_t workspace_bytes() const;
+  [[nodiscard]] std::string explain() const;
+
+  /// Throws unless the call differs from the planned one in addresses, numbers and stream only.
+  void check_matches(const Call& call, const std::vector<View>& outputs) const;
+
+  /// The caller vouches for types, extents and strides. Checks counts, kinds of scalars, null, alignment (at least the
+  /// planned class) and overlap, in some tens of nanoseconds where the arrays lie apart.
+  void run(std::span<void* const> pointers, std::span<const HostScalar> scalars, void* workspace, void* stream) const;
+  /// The same, with workspace of its own, allocated in stream order.
+  void run_allocating(std::span<void* const> pointers, std::span<const HostScalar> scalars, void* stream) const;
+
+ private:
+  struct State;
+  std::unique_ptr<const State> state_;
+};
+
+/// From the bounded cache of plans, or made and added to it.
+std::shared_ptr<const Prepared> cached_plan(const Call& call, const std::vector<View>& outputs);
+
+struct RawArguments {
+  std::vector<void*> pointers;
+  std::vector<HostScalar> scalars;
+};
+RawArguments raw_arguments(const Call& call, const std::vector<View>& outputs);
+
+/// Dense outputs with null addresses, of the call's result types and on its device.
+std::vector<View> dense_outputs(const Call& call);
+
+/// Needs no data and no device. The Program's pointers are `pointers`; its scalars are those of program_scalars().
+Program program_of(const Call& call, const std::vector<View>& outputs);
+/// One Number per scalar, with both fields set for an integer, and two for a complex one.
+std::vector<Number> program_scalars(std::span<const HostScalar> scalars);
+
+/// Reads Settings::options.
+cuda::Overrides parse_overrides(std::string_view options);
+
+}  // namespace einfuse::api
