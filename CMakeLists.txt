@@ -1,11 +1,89 @@
 cmake_minimum_required(VERSION 3.22)
+
+# Dev is the build type that compiles fastest: no optimisation and no debug information.
+set(CMAKE_CXX_FLAGS_DEV "-O0" CACHE STRING "Compiler flags of the Dev build type")
+set(CMAKE_BUILD_TYPE Release CACHE STRING "Release, Dev, Debug or RelWithDebInfo")
+
 project(einfuse VERSION 0.1.0 LANGUAGES CXX)
+
+if(PROJECT_IS_TOP_LEVEL AND NOT SKBUILD)
+  set(standalone ON)
+else()
+  set(standalone OFF)
+endif()
+option(EINFUSE_BUILD_TESTS "Build the tests" ${standalone})
+option(EINFUSE_BUILD_EMULATOR "With the tests, build the GPU emulator (needs Boost.Context)" ON)
+option(EINFUSE_BUILD_CLI "Build the command line" ${standalone})
+option(EINFUSE_BUILD_EXAMPLES "Build the examples" ${standalone})
+option(EINFUSE_BUILD_PYTHON "Build the Python module" ${SKBUILD})
+option(EINFUSE_INSTALL "Install the library, its headers and its CMake package" ${standalone})
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+add_compile_options(-Wall -Wextra -Wno-sign-compare -Wno-missing-field-initializers)
+
+include(GNUInstallDirs)
+include(cmake/fast_linker.cmake)
+include(cmake/blas.cmake)
+find_package(Threads REQUIRED)
+
+file(GLOB_RECURSE device_sources CONFIGURE_DEPENDS device/*)
+add_custom_command(
+  OUTPUT embedded_headers.cpp
+  COMMAND ${CMAKE_COMMAND} -DDIRECTORY=${PROJECT_SOURCE_DIR}/device -DOUTPUT=embedded_headers.cpp
+          -P ${PROJECT_SOURCE_DIR}/cmake/embed.cmake
+  DEPENDS ${device_sources} cmake/embed.cmake
+  COMMENT "Embedding device/"
+  VERBATIM)
+
+# The host twins of device/ptx come first, so that they hide the inline assembly.
+set(private_includes ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/src/cpu/twins ${PROJECT_SOURCE_DIR}/device)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp)
-add_library(einfuse STATIC ${sources})
-target_include_directories(einfuse PUBLIC include PRIVATE src device)
+add_library(einfuse STATIC ${sources} embedded_headers.cpp)
+add_library(einfuse::einfuse ALIAS einfuse)
+target_compile_features(einfuse PUBLIC cxx_std_20)
+target_compile_definitions(einfuse PRIVATE EINFUSE_VERSION="${PROJECT_VERSION}")
+target_include_directories(
+  einfuse
+  PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>
+  PRIVATE ${private_includes})
+target_link_libraries(einfuse PRIVATE einfuse::blas Threads::Threads ${CMAKE_DL_LIBS})
+include(src/cpu/options.cmake OPTIONAL)
+
+# The library with its private headers, for the programs of this repository.
+add_library(einfuse_internal INTERFACE)
+target_include_directories(einfuse_internal INTERFACE ${private_includes})
+target_compile_definitions(einfuse_internal INTERFACE EINFUSE_VERSION="${PROJECT_VERSION}")
+target_link_libraries(einfuse_internal INTERFACE einfuse::einfuse Threads::Threads)
+
+function(einfuse_add_part enabled directory)
+  file(GLOB listing CONFIGURE_DEPENDS ${directory}/CMakeLists.txt)
+  if(enabled AND listing)
+    add_subdirectory(${directory})
+  endif()
+endfunction()
+
+if(EINFUSE_BUILD_TESTS)
+  enable_testing()
+  find_package(GTest REQUIRED)
+  include(GoogleTest)
+endif()
+einfuse_add_part(${EINFUSE_BUILD_CLI} cli)
+einfuse_add_part(${EINFUSE_BUILD_PYTHON} python)
+einfuse_add_part(${EINFUSE_BUILD_EXAMPLES} examples)
+if(EINFUSE_BUILD_TESTS)
+  einfuse_add_part(${EINFUSE_BUILD_EMULATOR} tests/emulator)
+  einfuse_add_part(ON tests/unit)
+  einfuse_add_part(ON tests/conformance)
+  einfuse_add_part(ON tests/kernels)
+  einfuse_add_part(${EINFUSE_BUILD_CLI} tests/cli)
+endif()
+
+if(EINFUSE_INSTALL)
+  include(cmake/install.cmake)
+endif()

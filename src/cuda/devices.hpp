@@ -1,0 +1,26 @@
+// The GPUs of this machine, and models that can be named without one.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "cuda/plan/gpu.hpp"
+
+namespace einfuse::cuda {
+
+/// 0 if there is no GPU or no usable driver.
+int device_count();
+/// Why device_count() is 0 and what to install; empty if it is not.
+std::string why_no_device();
+/// The CUDA version that the driver supports, such as "13.0".
+std::string driver_version();
+
+/// Throws DeviceError if there is no such GPU.
+Gpu describe_device(int device);
+
+/// A model by its short name, such as "h100". Throws ValueError, listing the names, for another name.
+Gpu named_gpu(std::string_view model);
+std::vector<std::string> gpu_models();
+
+}  // namespace einfuse::cuda

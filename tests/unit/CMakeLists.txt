@@ -1,0 +1,10 @@
+# One program per layer: core*.cpp make unit_core, and so on.
+foreach(layer core epilogue problem api cpu cuda plan)
+  file(GLOB sources CONFIGURE_DEPENDS ${layer}*.cpp)
+  if(sources)
+    add_executable(unit_${layer} ${sources})
+    target_link_libraries(unit_${layer} PRIVATE einfuse_internal GTest::gtest_main)
+    add_test(NAME unit_${layer} COMMAND unit_${layer})
+    set_tests_properties(unit_${layer} PROPERTIES LABELS unit)
+  endif()
+endforeach()
