@@ -1,0 +1,159 @@
+#include "cuda/codegen/epilogue_printer.hpp"
+
+#include <algorithm>
+#include <bit>
+
+#include "einfuse/error.hpp"
+
+namespace einfuse::cuda {
+namespace {
+
+std::string constant(const Node& node) {
+  // Bit patterns state infinities, NaN and signed zeros as exactly as any other value.
+  switch (node.type) {
+    case DType::kF32:
+      return concat("bit_cast<f32>(", std::bit_cast<std::uint32_t>(static_cast<float>(node.value.real)), "U)");
+    case DType::kF64:
+      return concat("bit_cast<f64>(", std::bit_cast<std::uint64_t>(node.value.real), "ULL)");
+    default:
+      return concat("static_cast<", node.type, ">(", static_cast<std::uint64_t>(node.value.integer), "ULL)");
+  }
+}
+
+std::string_view merge_of(Op op) {
+  if (op == Op::kReduceSum) return "Merge::kSum";
+  if (op == Op::kReduceMax) return "Merge::kMax";
+  if (op == Op::kReduceMin) return "Merge::kMin";
+  throw Error("internal error: a paired reduction reached the epilogue printer");
+}
+
+/// Whether the cheaper forms of functions vanish in the rounding of every result.
+bool results_are_narrow(const Problem& problem) {
+  return std::ranges::all_of(
+      problem.outputs, [](const Tensor& output) { return output.type == DType::kF16 || output.type == DType::kBF16; });
+}
+
+class Printer {
+ public:
+  Printer(KernelBuilder& kernel, const Problem& problem)
+      : problem_(problem), nodes_(problem.graph.nodes), phases_(phases_of(problem.graph)), places_(nodes_.size()) {
+    for (std::size_t id = 0; id < nodes_.size(); ++id) {
+      const Node& node = nodes_[id];
+      if (node.op == Op::kScalar) places_[id] = kernel.scalar(problem.scalars[node.slot], node.type);
+      if (!is_reduction(node.op)) continue;
+      places_[id] = static_cast<int>(reductions_.size());
+      reductions_.push_back(concat("Reduction<", node.type, ", ", merge_of(node.op), ">"));
+      last_phase_ = std::max(last_phase_, phases_[id] + 1);
+    }
+  }
+
+  void print(Members& members) const {
+    std::vector<std::string> phases;
+    std::string body;
+    for (int phase = 0; phase <= last_phase_; ++phase) {
+      const std::vector<bool> needed = needed_in(phase);
+      std::vector<int> inputs;
+      std::vector<int> reductions;
+      body += concat("    if constexpr (kPhase == ", phase, ") {\n");
+      for (std::size_t id = 0; id < nodes_.size(); ++id) {
+        const Node& node = nodes_[id];
+        if (!needed[id]) continue;
+        if (node.op == Op::kInput && std::ranges::count(inputs, node.slot) == 0) inputs.push_back(node.slot);
+        if (is_fed(id, phase)) {
+          reductions.push_back(places_[id]);
+          body += concat("      at.template reduce<", places_[id], ">(v", node.arguments[0], ");\n");
+        } else {
+          body += concat("      const ", node.type, " v", id, " = ", expression(id), ";\n");
+        }
+      }
+      for (std::size_t slot = 0; phase == last_phase_ && slot < problem_.graph.results.size(); ++slot) {
+        body += concat("      at.template store<", slot, ">(v", problem_.graph.results[slot], ");\n");
+      }
+      body += "    }\n";
+      phases.push_back(concat("Phase<", ints_of(inputs), ", ", ints_of(reductions), ">"));
+    }
+    members.type("Reductions", list_of(reductions_)).type("Phases", list_of(phases));
+    members.text(concat("  template <int kPhase, class Element>\n",
+                        "  static EF_DEVICE void run([[maybe_unused]] Words words, Element& at) {\n", body, "  }\n"));
+  }
+
+ private:
+  [[nodiscard]] bool is_fed(std::size_t id, int phase) const {
+    return is_reduction(nodes_[id].op) && phases_[id] == phase;
+  }
+
+  [[nodiscard]] std::vector<bool> needed_in(int phase) const {
+    std::vector<bool> needed(nodes_.size());
+    for (const int result : problem_.graph.results) needed[result] = phase == last_phase_;
+    for (std::size_t id = nodes_.size(); id-- > 0;) {
+      if (is_fed(id, phase)) needed[id] = true;
+      if (!needed[id] || (is_reduction(nodes_[id].op) && !is_fed(id, phase))) continue;
+      for (const int argument : nodes_[id].arguments) needed[argument] = true;
+    }
+    return needed;
+  }
+
+  [[nodiscard]] std::string expression(std::size_t id) const {
+    const Node& node = nodes_[id];
+    if (is_reduction(node.op)) return concat("at.template reduced<", places_[id], ">()");
+    switch (node.op) {
+      case Op::kAccumulator:
+        return concat("convert<", node.type, ">(at.template accumulator<", node.slot, ">())");
+      case Op::kInput:
+        return concat("convert<", node.type, ">(at.template input<", node.slot, ">())");
+      case Op::kIndex:
+        return concat("at.template index<", node.slot, ">()");
+      case Op::kScalar:
+        return concat("scalar<", node.type, ", ", places_[id], ">(words)");
+      case Op::kConstant:
+        return constant(node);
+      case Op::kCast:
+        return concat("convert<", node.type, ">(convert<", node.storage, ">(v", node.arguments[0], "))");
+      default:
+        return concat(results_are_narrow(problem_) ? "narrow::" : "device::", function_of(node.op), "(v",
+                      join(node.arguments, ", v"), ")");
+    }
+  }
+
+  const Problem& problem_;
+  const std::vector<Node>& nodes_;
+  std::vector<int> phases_;
+  std::vector<int> places_;  ///< A scalar's word, or a reduction's number.
+  std::vector<std::string> reductions_;
+  int last_phase_ = 0;
+};
+
+}  // namespace
+
+std::vector<int> phases_of(const Graph& graph) {
+  std::vector<int> phases;
+  for (const Node& node : graph.nodes) {
+    int phase = 0;
+    for (const int argument : node.arguments) {
+      phase = std::max(phase, phases[argument] + (is_reduction(graph.nodes[argument].op) ? 1 : 0));
+    }
+    phases.push_back(phase);
+  }
+  return phases;
+}
+
+std::string declare_epilogue(KernelBuilder& kernel, const Problem& problem, std::span<const int> modes) {
+  const auto tensors = [&](const std::vector<Tensor>& list) {
+    std::vector<std::string> items;
+    items.reserve(list.size());
+    for (const Tensor& tensor : list) items.push_back(kernel.tensor(tensor, modes));
+    return list_of(items);
+  };
+  std::vector<std::string> indices;
+  indices.reserve(problem.indices.size());
+  for (const Strides& strides : problem.indices) indices.push_back(kernel.strides(strides, modes));
+
+  Members members;
+  members.type("Inputs", tensors(problem.inputs));
+  members.type("Outputs", tensors(problem.outputs));
+  members.type("Indices", list_of(indices));
+  Printer(kernel, problem).print(members);
+  return kernel.declare("Epilogue", members);
+}
+
+}  // namespace einfuse::cuda
