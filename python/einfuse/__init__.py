@@ -1,0 +1,38 @@
+"""A tensor contraction and the work that follows it, as one fused operation on a GPU or the CPU.
+
+    y = ef.einsum("mk,nk->mn", x, w, epilogue="gelu(acc + bias[n])", bias=b)
+
+Arrays may be NumPy's, PyTorch's, CuPy's or JAX's. `einfuse.torch` adds modules for PyTorch.
+"""
+
+from einfuse import _core
+from einfuse._calls import (
+    einsum,
+    gemm,
+    gemm_softmax,
+    linear,
+    linear_cross_entropy,
+    linear_layernorm,
+    linear_layernorm_linear,
+)
+from einfuse._errors import DeviceError, Error
+
+# These two stay out of __all__, so that `import *` does not hide the built-in ones.
+from einfuse._errors import TypeError as TypeError
+from einfuse._errors import ValueError as ValueError
+from einfuse._plan import Plan, plan
+
+__version__ = _core.VERSION
+__all__ = [
+    "DeviceError",
+    "Error",
+    "Plan",
+    "einsum",
+    "gemm",
+    "gemm_softmax",
+    "linear",
+    "linear_cross_entropy",
+    "linear_layernorm",
+    "linear_layernorm_linear",
+    "plan",
+]

@@ -1,0 +1,56 @@
+"""What einfuse needs from an array framework."""
+
+import abc
+from typing import Any
+
+from einfuse import _core, _dtypes, _errors
+
+#: The address, type code, device (CPU, or a GPU's index), shape, and strides in elements (empty: dense and row-major);
+#: then whatever keeps that memory alive.
+Description = tuple[int, int, int, tuple[int, ...], tuple[int, ...], object]
+CPU = -1
+
+_DLPACK_CPUS = (1, 3)  # Plain and page-locked memory.
+_DLPACK_GPUS = (2, 13)  # CUDA's device and managed memory.
+_DLPACK_DEFAULT_STREAM = 1
+
+
+class Adapter(abc.ABC):
+    """An error's text continues a sentence whose subject is the argument."""
+
+    @abc.abstractmethod
+    def describe(self, array: Any) -> Description:
+        """For reading, on this framework's current stream."""
+
+    def describe_output(self, array: Any) -> Description:
+        return self.describe(array)
+
+    @abc.abstractmethod
+    def allocate(self, code: int, shape: tuple[int, ...], device: int) -> tuple[Any, int]:
+        """A new dense array, and its address."""
+
+    @abc.abstractmethod
+    def scalar(self, number: complex, code: int, beside: Any) -> Any:
+        """A 0-d array on the device of `beside`."""
+
+    def stream(self, device: int) -> int:
+        """The stream on which work for a GPU is queued."""
+        return 0
+
+    def finish(self, device: int, overwritten: tuple[Any, ...]) -> None:  # noqa: B027
+        """Called once the work is queued, with the arrays given as `out`."""
+
+
+def describe_dlpack(array: Any, stream: int) -> Description:
+    """The exporter makes `stream` wait for the array's pending work."""
+    try:
+        kind, index = array.__dlpack_device__()
+        if kind not in _DLPACK_CPUS + _DLPACK_GPUS:
+            raise BufferError(f"it lies on {kind!r}, neither the CPU nor a CUDA GPU")
+        capsule = array.__dlpack__(stream=(stream or _DLPACK_DEFAULT_STREAM) if kind in _DLPACK_GPUS else None)
+        address, dtype, shape, strides, owner = _core.read_dlpack(capsule)
+    except (BufferError, RuntimeError, TypeError, ValueError) as error:
+        raise _errors.TypeError(f"cannot be read through DLPack: {error}") from error
+    if dtype not in _dtypes.DLPACK_CODES:
+        raise _dtypes.unsupported(getattr(array, "dtype", dtype))
+    return address, _dtypes.DLPACK_CODES[dtype], index if kind in _DLPACK_GPUS else CPU, shape, strides, owner

@@ -1,0 +1,50 @@
+"""JAX arrays. JAX has no current stream, so a call waits for its inputs, and for its own work."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from einfuse import _core, _dtypes, _errors
+from einfuse._adapters.base import CPU, Adapter, Description, describe_dlpack
+
+
+def _device(index: int) -> Any:
+    if index == CPU:
+        return jax.local_devices(backend="cpu")[0]
+    return next(device for device in jax.local_devices(backend="gpu") if device.local_hardware_id == index)
+
+
+def _dtype(code: int) -> np.dtype[Any]:
+    dtype = _dtypes.numpy_type(code)
+    if jax.dtypes.canonicalize_dtype(dtype) != dtype:
+        raise _errors.TypeError(f"JAX holds a {dtype} result only after jax.config.update('jax_enable_x64', True)")
+    return dtype
+
+
+class JaxAdapter(Adapter):
+    def describe(self, array: Any) -> Description:
+        if isinstance(array, jax.core.Tracer):
+            raise _errors.TypeError("is being traced; call einfuse outside jax.jit, jax.grad and jax.vmap")
+        return describe_dlpack(array.block_until_ready(), stream=0)
+
+    def describe_output(self, array: Any) -> Description:
+        raise _errors.TypeError("is a JAX array, which is immutable; leave out `out`")
+
+    def allocate(self, code: int, shape: tuple[int, ...], device: int) -> tuple[Any, int]:
+        # Inside a trace too, this is a real buffer; the copy makes sure that it is no constant that JAX shares.
+        with jax.ensure_compile_time_eval():
+            array = jnp.empty(shape, _dtype(code), device=_device(device))
+            array = array if array.size > 1 else array.copy()
+        return array, array.block_until_ready().unsafe_buffer_pointer()
+
+    def scalar(self, number: complex, code: int, beside: Any) -> Any:
+        return jnp.full((), number, _dtype(code), device=beside.device)
+
+    def finish(self, device: int, overwritten: tuple[Any, ...]) -> None:
+        if device != CPU:
+            _core.synchronize(device)
+
+
+ADAPTER = JaxAdapter()

@@ -1,0 +1,57 @@
+"""PyTorch tensors, read directly: DLPack refuses Parameters, conjugate views and a GPU that is not the current one."""
+
+import functools
+from typing import Any
+
+import torch
+
+from einfuse import _dtypes, _errors
+from einfuse._adapters.base import CPU, Adapter, Description
+
+DTYPES: list[torch.dtype] = [getattr(torch, name) for name in _dtypes.NAMES]
+CODES = {dtype: code for code, dtype in enumerate(DTYPES)}
+
+
+@functools.cache
+def _device(index: int) -> torch.device:
+    return torch.device("cpu") if index == CPU else torch.device("cuda", index)
+
+
+class TorchAdapter(Adapter):
+    def describe(self, array: torch.Tensor) -> Description:
+        if array.requires_grad and torch.is_grad_enabled():
+            raise _errors.ValueError("requires a gradient, which would be lost; detach it or use torch.no_grad()")
+        code = CODES.get(array.dtype)
+        if code is None:
+            raise _dtypes.unsupported(array.dtype)
+        if not (array.is_cuda or array.is_cpu):
+            raise _errors.TypeError(f"lies on {array.device}, neither the CPU nor a CUDA GPU")
+        if array.is_conj() or array.is_neg():
+            array = array.resolve_conj().resolve_neg()
+        try:
+            return array.data_ptr(), code, array.get_device(), array.shape, array.stride(), array
+        except RuntimeError as error:
+            raise _errors.TypeError(f"is no plain strided tensor: {error}") from None
+
+    def describe_output(self, array: torch.Tensor) -> Description:
+        if array.is_conj() or array.is_neg():
+            raise _errors.ValueError("is a conjugate or negative view, which cannot be written")
+        return self.describe(array)
+
+    def allocate(self, code: int, shape: tuple[int, ...], device: int) -> tuple[Any, int]:
+        array = torch.empty(shape, dtype=DTYPES[code], device=_device(device))
+        return array, array.data_ptr()
+
+    def scalar(self, number: complex, code: int, beside: Any) -> Any:
+        return torch.full((), number, dtype=DTYPES[code], device=beside.device)
+
+    def stream(self, device: int) -> int:
+        # torch.cuda.current_stream() takes as long as the rest of a call.
+        return torch._C._cuda_getCurrentRawStream(device)
+
+    def finish(self, device: int, overwritten: tuple[Any, ...]) -> None:
+        if overwritten:  # Autograd must notice if it saved one of them.
+            torch.autograd.graph.increment_version(overwritten)
+
+
+ADAPTER = TorchAdapter()

@@ -1,0 +1,217 @@
+"""The public calls. Each body only names its arguments; `_runs` makes it run them, and `plan` prepares them."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Literal, ParamSpec, TypedDict
+
+from einfuse import _errors, _operands
+from einfuse._adapters import adapter_of
+from einfuse._execute import execute
+from einfuse._request import COMMON_KEYWORDS, Request
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+#: An array of NumPy, PyTorch, CuPy or JAX.
+Array = Any
+#: A number or a 0-d array.
+Scalar = Any
+Parameters = ParamSpec("Parameters")
+
+
+class Common(TypedDict, total=False):
+    """The keywords that every call takes."""
+
+    out: Array | tuple[Array, ...] | None
+    out_dtype: Any
+    precision: Literal["highest", "tf32", "fast"] | None
+    batch_invariant: bool
+    options: str | None
+    optimize: Any
+
+
+class _LeftOut(int):
+    """A factor of 1 that the caller did not give: it costs no multiplication."""
+
+
+_ONE = _LeftOut(1)
+
+
+def _runs(request_of: Callable[Parameters, Request]) -> Callable[Parameters, Any]:
+    @functools.wraps(request_of)
+    def call(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Any:
+        return execute(request_of(*args, **kwargs))
+
+    call.__module__ = "einfuse"
+    call.request_of = request_of  # type: ignore[attr-defined]
+    return call
+
+
+@_runs
+def einsum(spec: str | Array, /, *operands: Array, epilogue: str | None = None, **inputs: Any) -> Request:
+    """NumPy's einsum, then the epilogue over its result, which the epilogue calls `acc`.
+
+    Other keywords are the numbers and arrays that the epilogue reads, or those that every call takes: `out`,
+    `out_dtype`, `precision`, `batch_invariant` and `options`. Several results come as a tuple.
+
+        ef.einsum("mk,nk->mn", x, w, epilogue="gelu(acc + bias[n])", bias=b)
+    """
+    if not isinstance(spec, str):
+        spec, operands = _operands.from_interleaved((spec, *operands))
+    if not operands:
+        raise _errors.ValueError(f"einsum: the spec '{spec}' is followed by no operand")
+    if not all(map(adapter_of, operands)):
+        operands = _operands.with_numbers_as_arrays(operands)
+    values = {f"operand {position}": operand for position, operand in enumerate(operands)}
+    common = {}
+    for name, value in inputs.items():
+        if name in COMMON_KEYWORDS:
+            common[name] = value
+        elif name.isidentifier():
+            values[name] = value
+        else:
+            raise _errors.ValueError(f"einsum: '{name}' cannot name an input; use letters, digits and underscores")
+    return Request("einsum", values, {"spec": spec, "epilogue": epilogue, "operands": len(operands)}, common)
+
+
+@_runs
+def gemm(
+    a: Array,
+    b: Array,
+    c: Array | None = None,
+    *,
+    alpha: Scalar = _ONE,
+    beta: Scalar | None = None,
+    activation: str | None = None,
+    **common: Unpack[Common],
+) -> Request:
+    """`activation(alpha * a @ b + beta * c)`. Batch dimensions and `c` broadcast.
+
+    `beta` defaults to 1 when `c` is given. As in BLAS, `beta == 0` ignores `c`, and `alpha == 0` ignores `a` and `b`.
+    """
+    values = {"a": a, "b": b, "c": c, "alpha": None if alpha is _ONE else alpha, "beta": beta}
+    return Request("gemm", values, {"activation": activation}, common)
+
+
+@_runs
+def linear(
+    x: Array,
+    weight: Array,
+    bias: Array | None = None,
+    *,
+    activation: str | None = None,
+    residual: Array | None = None,
+    **common: Unpack[Common],
+) -> Request:
+    """`activation(x @ weight.T + bias) + residual`, where `weight` is (out, in)."""
+    values = {"x": x, "weight": weight, "bias": bias, "residual": residual}
+    return Request("linear", values, {"activation": activation}, common)
+
+
+@_runs
+def gemm_softmax(
+    a: Array,
+    b: Array,
+    c: Array | None = None,
+    *,
+    alpha: Scalar = _ONE,
+    beta: Scalar | None = None,
+    return_logits: bool = False,
+    return_stats: bool = False,
+    **common: Unpack[Common],
+) -> Request:
+    """The softmax of `gemm(a, b, c, alpha=alpha, beta=beta)` over its last dimension.
+
+    `return_logits` adds the logits; `return_stats` adds each row's maximum and its sum of `exp(logit - maximum)`.
+    """
+    values = {"a": a, "b": b, "c": c, "alpha": None if alpha is _ONE else alpha, "beta": beta}
+    return Request("gemm_softmax", values, {"return_logits": return_logits, "return_stats": return_stats}, common)
+
+
+@_runs
+def linear_layernorm(
+    x: Array,
+    weight: Array,
+    gamma: Array,
+    beta: Array | None = None,
+    *,
+    bias: Array | None = None,
+    residual: Array | None = None,
+    eps: float = 1e-5,
+    rms: bool = False,
+    return_prenorm: bool = False,
+    return_stats: bool = False,
+    **common: Unpack[Common],
+) -> Request:
+    """`norm(x @ weight.T + bias + residual) * gamma + beta`, where `norm` is LayerNorm, or RMSNorm if `rms`.
+
+    `return_prenorm` adds the values before the norm; `return_stats` adds each row's mean and reciprocal deviation.
+    """
+    values = {"x": x, "weight": weight, "gamma": gamma, "beta": beta, "bias": bias, "residual": residual}
+    attributes = {"eps": eps, "rms": rms, "return_prenorm": return_prenorm, "return_stats": return_stats}
+    return Request("linear_layernorm", values, attributes, common)
+
+
+@_runs
+def linear_layernorm_linear(
+    x: Array,
+    w0: Array,
+    gamma: Array,
+    beta: Array | None,
+    w1: Array,
+    *,
+    bias0: Array | None = None,
+    residual: Array | None = None,
+    eps: float = 1e-5,
+    rms: bool = False,
+    bias1: Array | None = None,
+    activation: str | None = None,
+    return_normalized: bool = False,
+    return_prenorm: bool = False,
+    return_stats: bool = False,
+    **common: Unpack[Common],
+) -> Request:
+    """`linear_layernorm` with `w0` and `bias0`, then `linear` with `w1`, `bias1` and `activation`.
+
+    Extra results follow in the order of their flags.
+    """
+    values = {
+        "x": x,
+        "w0": w0,
+        "gamma": gamma,
+        "w1": w1,
+        "beta": beta,
+        "bias0": bias0,
+        "residual": residual,
+        "bias1": bias1,
+    }
+    attributes = {
+        "eps": eps,
+        "rms": rms,
+        "activation": activation,
+        "return_normalized": return_normalized,
+        "return_prenorm": return_prenorm,
+        "return_stats": return_stats,
+    }
+    return Request("linear_layernorm_linear", values, attributes, common)
+
+
+@_runs
+def linear_cross_entropy(
+    x: Array,
+    weight: Array,
+    target: Array,
+    *,
+    bias: Array | None = None,
+    ignore_index: int = -100,
+    reduction: Literal["mean", "sum", "none"] = "mean",
+    **common: Unpack[Common],
+) -> Request:
+    """The cross-entropy of `linear(x, weight, bias)` against integer classes, in f32, with no logits in memory.
+
+    A target outside the classes that is not `ignore_index` gives NaN for its row.
+    """
+    values = {"x": x, "weight": weight, "target": target, "bias": bias}
+    return Request("linear_cross_entropy", values, {"ignore_index": ignore_index, "reduction": reduction}, common)

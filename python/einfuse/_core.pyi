@@ -1,0 +1,29 @@
+"""The compiled library. It takes arrays as the descriptions that the adapters make."""
+
+from typing import Any
+
+from einfuse._adapters.base import Description
+
+VERSION: str
+#: The name of each element type, by its code.
+TYPE_NAMES: list[str]
+
+class Call:
+    def __init__(self, function: str, values: dict[str, Any], attributes: dict[str, Any], stream: int, /) -> None: ...
+    @property
+    def key(self) -> bytes:
+        """Calls with equal keys can share a plan."""
+    def results(self) -> list[tuple[int, tuple[int, ...]]]:
+        """The type code and shape of each result."""
+
+class Plan:
+    def __init__(self, call: Call, outputs: list[Description], /) -> None: ...
+    def workspace_bytes(self) -> int: ...
+    def explain(self) -> str: ...
+    def run(self, call: Call, outputs: list[Description], workspace: int, /) -> None: ...
+
+def read_dlpack(capsule: object, /) -> tuple[int, tuple[int, int], tuple[int, ...], tuple[int, ...], object]:
+    """The address, DLPack's type code and bits, the shape, the strides, and an object that keeps the memory alive."""
+
+def synchronize(device: int, /) -> None:
+    """Waits for a GPU's default stream."""

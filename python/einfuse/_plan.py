@@ -1,0 +1,49 @@
+"""A call prepared ahead of time."""
+
+from collections.abc import Callable
+from typing import Any
+
+from einfuse import _errors
+from einfuse._execute import Prepared
+from einfuse._request import BoundCall, Request
+
+
+class Plan:
+    """A call with its types, shapes, strides and alignment fixed. Immutable and thread-safe; it holds no array."""
+
+    __module__ = "einfuse"
+
+    def __init__(self, call: Callable[..., Any], /, *args: Any, **kwargs: Any) -> None:
+        if not hasattr(call, "request_of"):
+            raise _errors.TypeError(f"plan: the first argument must be a call such as ef.linear, not {call!r}")
+        self._request_of: Callable[..., Request] = call.request_of
+        self._prepared = Prepared(BoundCall(self._request_of(*args, **kwargs)))
+        self._spec = args[:1] if args and isinstance(args[0], str) else ()
+        arrays = {name for name, value in kwargs.items() if hasattr(value, "__dlpack__")} | {"out"}
+        self._kept = {name: value for name, value in kwargs.items() if name not in arrays}
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Runs on new arrays, which go where the planned ones went. It never compiles.
+
+        The spec and the keywords that are not arrays may be left out; numbers may change.
+        """
+        spec = () if args and isinstance(args[0], str) else self._spec
+        return self._prepared.run(BoundCall(self._request_of(*spec, *args, **(self._kept | kwargs))))
+
+    @property
+    def workspace_bytes(self) -> int:
+        """What each run takes from the framework's allocator besides its results."""
+        return self._prepared.workspace_bytes
+
+    def explain(self) -> str:
+        """The kernels, tiles, copies and workspace, one step per line."""
+        return self._prepared.plan.explain()
+
+
+def plan(call: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Plan:
+    """Prepares `call(*args, **kwargs)` and compiles its kernels, without reading or writing any array.
+
+    layer = ef.plan(ef.linear, x, w, activation="gelu")
+    y = layer(x, w)
+    """
+    return Plan(call, *args, **kwargs)

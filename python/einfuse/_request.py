@@ -1,0 +1,114 @@
+"""A call's arguments as the user gave them, and as the library takes them."""
+
+import numbers
+from typing import Any
+
+import numpy as np
+
+from einfuse import _core, _dtypes, _errors
+from einfuse._adapters import adapter_of
+from einfuse._adapters.base import CPU, Adapter, Description, describe_dlpack
+
+COMMON_KEYWORDS = frozenset({"out", "out_dtype", "precision", "batch_invariant", "options", "optimize"})
+_PLAIN = frozenset({type(None), bool, int, float, complex})
+
+
+class Request:
+    """`values` holds arrays, numbers and None by name, the operands first. `attributes` holds the rest."""
+
+    __slots__ = ("attributes", "function", "out", "values")
+
+    def __init__(self, function: str, values: dict[str, Any], attributes: dict[str, Any], common: Any) -> None:
+        self.function, self.values, self.attributes = function, values, attributes
+        self.out: Any = None
+        if not common:
+            return
+        if not COMMON_KEYWORDS.issuperset(common):
+            raise _errors.TypeError(f"{function} has no argument '{min(common.keys() - COMMON_KEYWORDS)}'")
+        attributes.update(common)
+        attributes.pop("optimize", None)
+        self.out = attributes.pop("out", None)
+        if (types := attributes.get("out_dtype")) is not None:
+            try:
+                attributes["out_dtype"] = tuple(map(_dtypes.code_of, as_tuple(types)))
+            except _errors.Error as error:
+                raise self.about("out_dtype", error) from None
+
+    def about(self, name: str, error: _errors.Error) -> _errors.Error:
+        """Puts the call and the argument before an adapter's error."""
+        return type(error)(f"{self.function}: {name} {error}")
+
+
+class BoundCall:
+    """A request with its arrays described. It keeps them, and any copies, alive."""
+
+    __slots__ = ("adapter", "call", "device", "out", "outputs", "values")
+
+    def __init__(self, request: Request) -> None:
+        self.values: dict[str, Any] = {}
+        self.out = () if request.out is None else as_tuple(request.out)
+        self.outputs: list[Description] = []
+        items = iter(request.values.items())
+        name, first = next(items)
+        try:
+            adapter = adapter_of(first)
+            if adapter is None:
+                raise _errors.TypeError(f"must be a NumPy, PyTorch, CuPy or JAX array, not {type(first).__name__}")
+            self.adapter = adapter
+            self.values[name] = described = adapter.describe(first)
+            self.device = device = described[2]
+            stream = 0 if device == CPU else adapter.stream(device)
+            for name, value in items:
+                if type(value) not in _PLAIN:
+                    same = type(value) is type(first) or adapter_of(value) is adapter
+                    described = adapter.describe(value) if same else _describe_foreign(value, stream)
+                    # A 0-d array in host memory goes with any device, as it does in PyTorch.
+                    on_host = type(described) is tuple and described[2] == CPU != device and not described[3]
+                    value = value.item() if on_host else described
+                self.values[name] = value
+            name = "out"
+            for array in self.out:
+                self.outputs.append(_describe_output(array, adapter))
+            if request.out is not None and not self.out:
+                raise _errors.ValueError("is empty; give one array for each result")
+        except _errors.Error as error:
+            raise request.about(name, error) from None
+        self.call = _core.Call(request.function, self.values, request.attributes, stream)
+
+
+def as_tuple(one_or_several: Any) -> tuple[Any, ...]:
+    return tuple(one_or_several) if isinstance(one_or_several, tuple | list) else (one_or_several,)
+
+
+def as_number(value: object) -> complex | None:
+    """The Python number that a scalar of Python, NumPy or ml_dtypes stands for."""
+    plain = value.item() if isinstance(value, np.generic) else value
+    if isinstance(plain, bool):
+        return plain
+    for kind, convert in ((numbers.Integral, int), (numbers.Real, float), (numbers.Complex, complex)):
+        if isinstance(plain, kind):
+            return convert(plain)  # type: ignore[no-any-return]
+    return None
+
+
+def _describe_foreign(value: Any, stream: int) -> Any:
+    """For anything but an array of the first operand's framework."""
+    if (adapter := adapter_of(value)) is not None:
+        described = adapter.describe(value)
+        if described[2] == CPU or adapter.stream(described[2]) == stream:
+            return described
+        return describe_dlpack(value, stream)
+    if (number := as_number(value)) is not None:
+        return number
+    if hasattr(value, "__dlpack__"):
+        return describe_dlpack(value, stream)
+    raise _errors.TypeError(f"must be an array or a number, not {type(value).__name__}")
+
+
+def _describe_output(array: Any, adapter: Adapter) -> Description:
+    own = adapter_of(array)
+    if own is None:
+        raise _errors.TypeError(f"must be an array or a tuple of arrays, not {type(array).__name__}")
+    if own is not adapter:
+        raise _errors.TypeError(f"is a {type(array).__name__} of another framework than the first operand's")
+    return adapter.describe_output(array)

@@ -1,0 +1,12 @@
+// Turns Python's arguments into the library's calls.
+#pragma once
+
+#include "arguments.hpp"
+#include "einfuse/plan.hpp"
+
+namespace einfuse::python {
+
+/// The call that `arguments.function()` names.
+Call call_from(Arguments& arguments, void* stream);
+
+}  // namespace einfuse::python
