@@ -1,0 +1,89 @@
+"""What one row of the benchmark is made of."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+
+Function = Callable[..., Any]
+
+
+@dataclasses.dataclass(frozen=True)
+class Array:
+    """A dense, row-major input with one letter per dimension."""
+
+    modes: str
+    dtype: torch.dtype
+    #: Entries are normal, divided by the root of these modes' size, so that a product stays near 1.
+    fan_in: str = ""
+    #: If set, entries are positions along this mode.
+    indexes: str = ""
+
+    def shape(self, extents: Mapping[str, int]) -> list[int]:
+        return [extents[mode] for mode in self.modes]
+
+    def size_bytes(self, extents: Mapping[str, int]) -> int:
+        return math.prod(self.shape(extents)) * self.dtype.itemsize
+
+    def random(self, extents: Mapping[str, int], device: torch.device) -> torch.Tensor:
+        shape = self.shape(extents)
+        if self.indexes:
+            return torch.randint(extents[self.indexes], shape, dtype=self.dtype, device=device)
+        if self.dtype == torch.int8:
+            return torch.randint(-128, 128, shape, dtype=self.dtype, device=device)
+        drawn = torch.empty(shape, dtype=self.dtype if self.dtype.itemsize > 1 else torch.float16, device=device)
+        return drawn.normal_(std=math.prod(extents[mode] for mode in self.fan_in) ** -0.5).to(self.dtype)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Case:
+    """Every function takes one tensor per entry of `arrays`."""
+
+    name: str
+    extents: Mapping[str, int]
+    arrays: tuple[Array, ...]
+    #: Binds an einfuse call to its arguments, so that it can be planned, or given options, before it runs.
+    ours: Callable[..., functools.partial[Any]]
+    #: The operation in plain PyTorch. On f64 inputs it is the oracle.
+    exact: Function
+    #: The modes of each result.
+    results: tuple[str, ...]
+    #: The check samples along this mode, along which results are independent. Empty: it checks everything.
+    sampled: str
+    #: The largest relative RMS error that passes.
+    tolerance: float
+    #: Other ways to the same results.
+    peers: Mapping[str, Function]
+    #: Yardsticks that compute something else, such as the bare product.
+    references: Mapping[str, Function] = dataclasses.field(default_factory=dict)
+    #: The peer that torch.compile is tried on.
+    compilable: Function | None = None
+    tf32: bool = False
+    #: Times the host's share of a call instead of the device's.
+    host_time: bool = False
+    group: str = ""
+
+    def random_inputs(self, device: torch.device) -> list[torch.Tensor]:
+        return [array.random(self.extents, device) for array in self.arrays]
+
+    def input_bytes(self) -> int:
+        return sum(array.size_bytes(self.extents) for array in self.arrays)
+
+    def shrunk(self) -> "Case":
+        """The same case at a size that a CPU runs at once."""
+        extents = {mode: extent if extent <= 8 else 3 + extent % 5 for mode, extent in self.extents.items()}
+        return dataclasses.replace(self, extents=extents)
+
+
+def tolerance_of(dtype: torch.dtype, tf32: bool = False) -> float:
+    """A few roundings to a 16-bit type or to TF32, or the error of a long sum in a wider type."""
+    if tf32:
+        return 2.0**-10
+    if dtype in (torch.float32, torch.complex64):
+        return 1e-5
+    if dtype in (torch.float64, torch.complex128):
+        return 1e-13
+    return float(torch.finfo(dtype).eps)

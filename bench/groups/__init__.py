@@ -1,0 +1,34 @@
+"""The workloads, by group."""
+
+import dataclasses
+from collections.abc import Callable, Iterable
+
+from bench.case import Case
+from bench.groups import contractions, fusions, products
+
+GROUPS: dict[str, Callable[[], Iterable[Case]]] = {
+    "dense": products.dense,
+    "layouts": products.layouts,
+    "skinny": products.skinny,
+    "odd": products.odd,
+    "types": products.types,
+    "ampere": products.ampere,
+    "deepbench": products.deepbench,
+    "gelu": fusions.gelu,
+    "hardswish": fusions.hardswish,
+    "swiglu": fusions.swiglu,
+    "softmax": fusions.softmax,
+    "layernorm": fusions.layernorm,
+    "logsumexp": fusions.logsumexp,
+    "cross-entropy": fusions.cross_entropy,
+    "ampere-rows": fusions.ampere_rows,
+    "host": fusions.host,
+    "tccg": contractions.tccg,
+    "tccg-odd": contractions.tccg_odd,
+    "tccg-f64": contractions.tccg_f64,
+    "gett": contractions.gett,
+}
+
+
+def cases_of(group: str) -> list[Case]:
+    return [dataclasses.replace(case, group=group) for case in GROUPS[group]()]

@@ -1,0 +1,95 @@
+"""Rows as text: lines for a terminal and Markdown tables."""
+
+import statistics
+from collections.abc import Iterable, Sequence
+
+from bench.results import OURS, Row
+
+GROUPS_WITH_MEMORY = ("logsumexp", "cross-entropy", "train-loss")
+
+
+def by_group(rows: Iterable[Row]) -> dict[str, list[Row]]:
+    groups: dict[str, list[Row]] = {}
+    for row in rows:
+        groups.setdefault(row.group, []).append(row)
+    return groups
+
+
+def _unique(names: Iterable[str]) -> list[str]:
+    return list(dict.fromkeys(names))
+
+
+def _yardsticks(rows: Sequence[Row]) -> dict[str, list[str]]:
+    """For each ratio that a group reports, the contenders whose best time it is taken against."""
+    peers = _unique(name for row in rows for name in row.peers)
+    best = {peers[0] if len(peers) == 1 else "best peer": peers} if peers else {}
+    return best | {name: [name] for row in rows for name in row.references}
+
+
+def _speeds(rows: Sequence[Row], names: Sequence[str]) -> list[float]:
+    return [speed for row in rows if (speed := row.speed_against(names))]
+
+
+def _time(row: Row, name: str) -> str:
+    if name not in row.microseconds:
+        return "fails" if name in row.failures else ""
+    time = row.microseconds[name]
+    return f"{time:.0f}" if time >= 1000 else f"{time:.1f}"
+
+
+def _megabytes(row: Row, name: str) -> str:
+    return f"{row.extra_bytes[name] / 1e6:.0f}" if name in row.extra_bytes else ""
+
+
+def line(row: Row) -> str:
+    """A row's times and ratios; below them its sweep, fastest first, and its failures."""
+    parts = [f"{name} {_time(row, name)}" for name in [OURS, *row.peers, *row.references]]
+    parts += [f"{speed:.2f}x" for names in _yardsticks([row]).values() if (speed := row.speed_against(names))]
+    if row.group in GROUPS_WITH_MEMORY:
+        parts += [f"{name} {_megabytes(row, name)} MB" for name in [OURS, *row.peers] if name in row.extra_bytes]
+    lines = [f"{row.group} {row.name}: " + "  ".join(parts)]
+    if swept := sorted((name for name in row.swept if name in row.microseconds), key=row.microseconds.__getitem__):
+        lines.append("    " + "  ".join(f"[{name}] {_time(row, name)}" for name in swept[:4]))
+    lines += [f"    {name} FAILS: {' '.join(reason.split())[:200]}" for name, reason in row.failures.items()]
+    return "\n".join(lines)
+
+
+def summary(group: str, rows: Sequence[Row]) -> str:
+    parts = [f"{sum(OURS in row.microseconds for row in rows)} of {len(rows)} right"]
+    for label, names in _yardsticks(rows).items():
+        if speeds := _speeds(rows, names):
+            parts.append(f"vs {label} {statistics.geometric_mean(speeds):.3f}x (worst {min(speeds):.2f}x)")
+    return f"{group:<14}" + ", ".join(parts)
+
+
+def _markdown(header: Sequence[str], lines: Iterable[Sequence[str]]) -> str:
+    rule = ["---", *["---:"] * (len(header) - 1)]
+    return "\n".join("| " + " | ".join(cells) + " |" for cells in [header, rule, *lines])
+
+
+def group_table(rows: Sequence[Row]) -> str:
+    peers = _unique(name for row in rows for name in row.peers)
+    timed = [OURS, *peers, *_unique(name for row in rows for name in row.references)]
+    weighed = [OURS, *peers] if rows[0].group in GROUPS_WITH_MEMORY else []
+    yardsticks = _yardsticks(rows)
+    header = ["Case", *(f"{name}, µs" for name in timed), *(f"Speed vs {label}" for label in yardsticks)]
+    header += [f"{name}, extra MB" for name in weighed]
+    lines = []
+    for row in rows:
+        speeds = [row.speed_against(names) for names in yardsticks.values()]
+        cells = [f"`{row.name}`", *(_time(row, name) for name in timed)]
+        cells += [f"{speed:.2f}x" if speed else "" for speed in speeds]
+        lines.append(cells + [_megabytes(row, name) for name in weighed])
+    machines = _unique(row.machine + (", `--quick`" if row.quick else "") for row in rows if row.machine)
+    return _markdown(header, lines) + "\n\nMeasured on " + "; ".join(machines) + "."
+
+
+def summary_table(groups: dict[str, list[Row]]) -> str:
+    lines = []
+    for group, rows in groups.items():
+        for label, names in _yardsticks(rows).items():
+            if speeds := _speeds(rows, names):
+                figures = [f"{value:.2f}x" for value in (statistics.geometric_mean(speeds), min(speeds), max(speeds))]
+                count = str(len(rows)) if len(speeds) == len(rows) else f"{len(speeds)} of {len(rows)}"
+                lines.append([f"{group}, against {label}", count, *figures])
+    return _markdown(["Group", "Cases", "Geometric mean", "Worst", "Best"], lines)
