@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <string>
 
 #include "cuda/plan/planner.hpp"
 #include "problem/executable.hpp"
@@ -10,5 +11,11 @@ namespace einfuse::cuda {
 
 /// Plans the program for GPU `device`, then compiles and loads its kernels.
 std::unique_ptr<Executable> prepare(Program program, int device, const Overrides& overrides);
+
+/// Compiles and loads the kernels of steps that were planned for GPU `device`.
+std::unique_ptr<Executable> load(Steps steps, int device);
+
+/// One line per step.
+std::string explain(const Steps& steps);
 
 }  // namespace einfuse::cuda

@@ -5,6 +5,7 @@
 #include <string_view>
 #include <vector>
 
+#include "cuda/jit/kernel.hpp"
 #include "cuda/plan/gpu.hpp"
 
 namespace einfuse::cuda {
@@ -18,6 +19,12 @@ std::string driver_version();
 
 /// Throws DeviceError if there is no such GPU.
 Gpu describe_device(int device);
+
+/// Throws a DeviceError that says which GPUs work, if this one is too old.
+void require_supported(const Gpu& gpu);
+
+/// An empty kernel: `describe_device` asks the driver how many clusters of it fit. Only for GPUs that have clusters.
+KernelSource occupancy_probe(const Gpu& gpu);
 
 /// A model by its short name, such as "h100". Throws ValueError, listing the names, for another name.
 Gpu named_gpu(std::string_view model);

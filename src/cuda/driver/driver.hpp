@@ -84,12 +84,18 @@ struct Driver {
   void (*before_run)(const Buffers& buffers, const Arguments& arguments) = nullptr;
 };
 
+/// Opens and starts the driver in the shared library `path`. Throws a DeviceError that says what to install.
+Driver open_driver(const char* path);
+
 /// The table in use. The first call opens and starts the driver; throws DeviceError if that fails.
 const Driver& driver();
 
 /// Routes all later calls through `replacement`, which outlives them; null brings the real driver back. Contexts,
 /// pools and loaded kernels are remembered per table, but plans that exist keep the kernels of the old one.
 void replace_driver(const Driver* replacement);
+
+/// "13.0" for the driver's 13000.
+std::string version_text(int version);
 
 /// Throws a DeviceError that says "`action` failed" and why.
 [[noreturn]] void throw_driver_error(abi::Result result, std::string_view action);

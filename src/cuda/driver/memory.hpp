@@ -5,6 +5,8 @@
 
 namespace einfuse::cuda {
 
+struct Context;
+
 /// Memory for the work that is queued on `stream` while this object lives. It is allocated and freed in stream
 /// order, can be captured in a graph, and comes from a pool that keeps what is freed. Zero bytes cost nothing.
 class StreamWorkspace {
@@ -17,7 +19,7 @@ class StreamWorkspace {
   [[nodiscard]] void* data() const { return data_; }
 
  private:
-  int device_;
+  const Context* context_ = nullptr;
   void* stream_;
   void* data_ = nullptr;
 };
@@ -34,7 +36,7 @@ class DeviceMemory {
   [[nodiscard]] void* data() const { return data_; }
 
  private:
-  int device_ = 0;
+  const Context* context_ = nullptr;
   void* data_ = nullptr;
 };
 

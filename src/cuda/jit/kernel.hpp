@@ -1,6 +1,7 @@
 // What goes into the kernel compiler and what comes out.
 #pragma once
 
+#include <compare>
 #include <string>
 
 namespace einfuse::cuda {
@@ -9,6 +10,8 @@ struct KernelSource {
   std::string name;          ///< The kernel's extern "C" name.
   std::string text;          ///< Includes files of device/ by their paths within it.
   std::string architecture;  ///< As NVRTC names it: "sm_90a".
+
+  auto operator<=>(const KernelSource&) const = default;
 };
 
 struct Cubin {

@@ -1,0 +1,50 @@
+// A thread-safe map whose values are expensive to make and are never dropped.
+#pragma once
+
+#include <atomic>
+#include <map>
+#include <memory>
+#include <mutex>
+
+namespace einfuse::cuda {
+
+template <class Key, class Value>
+class OnceMap {
+ public:
+  /// The key's value, from `make` the first time. Only threads that ask for the same key wait for `make`; if it
+  /// throws, the next of them tries again.
+  template <class Make>
+  Value& get(const Key& key, Make make) {
+    Slot& slot = slot_of(key);
+    const std::scoped_lock lock(slot.mutex);
+    if (slot.value == nullptr) {
+      slot.value.reset(new Value(make()));
+      slot.made = true;
+    }
+    return *slot.value;
+  }
+
+  /// Never waits for `make`.
+  bool contains(const Key& key) {
+    const std::scoped_lock lock(mutex_);
+    const auto found = slots_.find(key);
+    return found != slots_.end() && found->second.made;
+  }
+
+ private:
+  struct Slot {
+    std::mutex mutex;
+    std::unique_ptr<Value> value;
+    std::atomic<bool> made = false;
+  };
+
+  Slot& slot_of(const Key& key) {
+    const std::scoped_lock lock(mutex_);
+    return slots_[key];
+  }
+
+  std::mutex mutex_;
+  std::map<Key, Slot> slots_;
+};
+
+}  // namespace einfuse::cuda

@@ -1,0 +1,19 @@
+// The kernels that are loaded on each GPU. None is ever unloaded, since a CUDA graph may hold it.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "cuda/driver/context.hpp"
+#include "cuda/jit/kernel.hpp"
+#include "cuda/plan/step.hpp"
+
+namespace einfuse::cuda {
+
+inline KernelSource source_of(const Step& step) { return {step.name, step.source, step.architecture}; }
+
+/// Each step's function, allowed its shared memory. Those that are new compile in parallel. A stream capture may be
+/// under way.
+std::vector<abi::Function> load_kernels(const Context& context, std::span<const Step> steps);
+
+}  // namespace einfuse::cuda
