@@ -34,12 +34,11 @@ enum class DeviceAttribute : int {
   kCapabilityMajor = 75,
   kCapabilityMinor = 76,
   kSharedBytesPerBlockOptIn = 97,
-  kMemoryPoolsSupported = 115,
   kClusterLaunch = 120,
 };
 
-enum class FunctionAttribute : int { kStaticSharedBytes = 1, kMaxDynamicSharedBytes = 8 };
-enum class CaptureMode : int { kGlobal = 0, kThreadLocal = 1, kRelaxed = 2 };
+enum class FunctionAttribute : int { kMaxDynamicSharedBytes = 8 };
+enum class CaptureMode : int { kGlobal = 0, kRelaxed = 2 };
 enum class PoolAttribute : int { kReleaseThreshold = 4 };
 inline constexpr unsigned kStreamNonBlocking = 1;
 
@@ -67,7 +66,7 @@ struct LaunchConfig {
   unsigned attribute_count = 0;
 };
 
-struct alignas(64) TensorMap {
+struct alignas(128) TensorMap {
   std::array<std::uint64_t, 16> opaque;
 };
 

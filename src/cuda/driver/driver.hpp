@@ -28,7 +28,6 @@
   CALL(context_synchronize, cuCtxSynchronize, ()) \
   CALL(module_load, cuModuleLoadData, (abi::Module* module, const void* image)) \
   CALL(module_get_function, cuModuleGetFunction, (abi::Function* function, abi::Module module, const char* name)) \
-  CALL(function_get_attribute, cuFuncGetAttribute, (int* value, abi::FunctionAttribute attribute, abi::Function function)) \
   CALL(function_set_attribute, cuFuncSetAttribute, (abi::Function function, abi::FunctionAttribute attribute, int value)) \
   CALL(max_active_clusters, cuOccupancyMaxActiveClusters, (int* count, abi::Function function, const abi::LaunchConfig* config)) \
   CALL(launch, cuLaunchKernelEx, (const abi::LaunchConfig* config, abi::Function function, void** parameters, void** extra)) \
