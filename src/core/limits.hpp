@@ -1,0 +1,24 @@
+// What a call may not exceed. docs/epilogue.md states each limit.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace einfuse::limits {
+
+inline constexpr std::size_t kDimensions = 32;  ///< Of one array.
+inline constexpr std::size_t kModes = 63;  ///< Of one spec: a ModeSet keeps a bit for the parts of complex numbers.
+inline constexpr std::size_t kOperands = 32;
+inline constexpr std::size_t kSpecCharacters = 4096;
+
+inline constexpr std::size_t kEpilogueCharacters = 65536;
+inline constexpr std::size_t kEpilogueTerms = 4096;
+inline constexpr int kEpilogueDepth = 256;  ///< Bounds every recursion over an epilogue.
+inline constexpr std::size_t kInputs = 64;
+inline constexpr std::size_t kResults = 32;
+inline constexpr std::int64_t kSlicedPositions = 16;  ///< The product of the sliced modes' extents.
+
+/// Of one array. The sum of the sizes of all of a call's arrays then fits in 64 bits.
+inline constexpr std::int64_t kBytes = std::int64_t{1} << 56;
+
+}  // namespace einfuse::limits

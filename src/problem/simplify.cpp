@@ -1,0 +1,117 @@
+// The canonical form of a Problem: as few modes as its tensors and nodes allow.
+#include <algorithm>
+
+#include "epilogue/builder.hpp"
+#include "problem/problem.hpp"
+
+namespace einfuse {
+namespace {
+
+/// Everything in a Problem that has an entry per mode.
+struct ModeTables {
+  std::vector<Strides*> strides;
+  std::vector<ModeSet*> sets;
+
+  explicit ModeTables(Problem& problem) {
+    if (problem.product) {
+      strides = {&problem.product->a.strides, &problem.product->b.strides};
+      sets = {&problem.product->contracted};
+    }
+    for (Tensor& input : problem.inputs) strides.push_back(&input.strides);
+    for (Tensor& output : problem.outputs) strides.push_back(&output.strides);
+    for (Strides& index : problem.indices) strides.push_back(&index);
+    for (Node& node : problem.graph.nodes) sets.insert(sets.end(), {&node.modes, &node.reduced});
+  }
+};
+
+void remove_mode(Problem& problem, const ModeTables& tables, int mode) {
+  problem.extents.erase(problem.extents.begin() + mode);
+  problem.mode_names.erase(problem.mode_names.begin() + mode);
+  for (Strides* strides : tables.strides) strides->erase(strides->begin() + mode);
+  const ModeSet below = mode_bit(mode) - 1;
+  for (ModeSet* set : tables.sets) *set = (*set & below) | ((*set >> 1U) & ~below);
+}
+
+bool can_merge(const Problem& problem, const ModeTables& tables, int outer, int inner) {
+  const auto continues = [&](const Strides* strides) {
+    return (*strides)[outer] == (*strides)[inner] * problem.extents[inner];
+  };
+  const auto treats_alike = [&](const ModeSet* set) { return contains(*set, outer) == contains(*set, inner); };
+  return outer != inner && std::ranges::all_of(tables.strides, continues) &&
+         std::ranges::all_of(tables.sets, treats_alike);
+}
+
+/// Merges one pair of modes into the inner one, if there is such a pair.
+bool merge_a_pair(Problem& problem, const ModeTables& tables) {
+  for (int outer = 0; outer < problem.rank(); ++outer) {
+    for (int inner = 0; inner < problem.rank(); ++inner) {
+      if (!can_merge(problem, tables, outer, inner)) continue;
+      problem.extents[inner] *= problem.extents[outer];
+      problem.mode_names[inner].insert(0, problem.mode_names[outer]);
+      remove_mode(problem, tables, outer);
+      return true;
+    }
+  }
+  return false;
+}
+
+/// The graph with each reduction over no mode replaced by its pointwise equivalent.
+Graph without_empty_reductions(const Graph& graph) {
+  GraphBuilder builder;
+  std::vector<Wire> wires;
+  const auto wires_of = [&](const std::vector<int>& nodes) {
+    std::vector<Wire> found;
+    found.reserve(nodes.size());
+    for (const int node : nodes) found.push_back(wires[node]);
+    return found;
+  };
+  for (const Node& node : graph.nodes) {
+    const std::vector<Wire> arguments = wires_of(node.arguments);
+    if (node.op == Op::kConstant) {
+      wires.push_back(builder.constant(node.type, node.value));
+    } else if (is_leaf(node.op)) {
+      wires.push_back(builder.leaf(node.op, node.type, node.slot, node.modes));
+    } else if (node.op == Op::kCast) {
+      wires.push_back(builder.cast(arguments[0], node.storage, node.type));
+    } else if (is_reduction(node.op)) {
+      wires.push_back(builder.reduce(node.op, arguments[0], node.reduced));
+    } else {
+      wires.push_back(builder.pointwise(node.op, arguments));
+    }
+  }
+  return builder.finish(wires_of(graph.results));
+}
+
+}  // namespace
+
+Problem simplified(Problem problem) {
+  problem.mode_names.resize(problem.extents.size());
+  const ModeTables tables(problem);
+  for (int mode = problem.rank(); mode-- > 0;) {
+    if (problem.extents[mode] == 1) remove_mode(problem, tables, mode);
+  }
+  while (merge_a_pair(problem, tables)) {
+  }
+  const auto is_empty_reduction = [](const Node& node) { return is_reduction(node.op) && node.reduced == 0; };
+  if (std::ranges::any_of(problem.graph.nodes, is_empty_reduction)) {
+    problem.graph = without_empty_reductions(problem.graph);
+  }
+  return problem;
+}
+
+ModeLists sort_modes(const Problem& problem) {
+  ModeLists lists;
+  const std::optional<Product>& product = problem.product;
+  for (int mode = 0; mode < problem.rank(); ++mode) {
+    if (product && contains(product->contracted, mode)) {
+      lists.k.push_back(mode);
+    } else if (!product || product->a.strides[mode] == 0) {
+      lists.n.push_back(mode);
+    } else {
+      (product->b.strides[mode] == 0 ? lists.m : lists.batch).push_back(mode);
+    }
+  }
+  return lists;
+}
+
+}  // namespace einfuse
