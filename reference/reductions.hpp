@@ -1,0 +1,23 @@
+// The reductions and normalisations of the epilogue language, on fields. `modes` has one letter per mode.
+#pragma once
+
+#include "reference/field.hpp"
+
+namespace einfuse::reference {
+
+Field sum(const Field& x, std::string_view modes);
+Field mean(const Field& x, std::string_view modes);
+Field max(const Field& x, std::string_view modes);
+Field min(const Field& x, std::string_view modes);
+Field logsumexp(const Field& x, std::string_view modes);
+
+/// The sum of exp(x - max(x)).
+Field softmax_sum(const Field& x, std::string_view modes);
+Field softmax(const Field& x, std::string_view modes);
+Field log_softmax(const Field& x, std::string_view modes);
+/// One over the root of the variance plus `eps`.
+Field reciprocal_deviation(const Field& x, std::string_view modes, double eps = 1e-5);
+Field layer_norm(const Field& x, std::string_view modes, double eps = 1e-5);
+Field rms_norm(const Field& x, std::string_view modes, double eps = 1e-5);
+
+}  // namespace einfuse::reference

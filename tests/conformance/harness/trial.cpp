@@ -1,0 +1,228 @@
+#include "conformance/harness/trial.hpp"
+
+#include <algorithm>
+#include <cstdlib>
+#include <cstring>
+
+#include "conformance/harness/arrays.hpp"
+#include "cuda/driver/stream.hpp"
+#include "reference/contraction.hpp"
+
+namespace einfuse::conformance {
+namespace {
+
+constexpr std::int64_t kWorkspaceAlignment = 256;
+constexpr int kDirt = 0xff;
+
+Field field_of(const HostScalar& scalar, Accuracy accuracy) {
+  Field field = scalar.real;
+  field.integer = scalar.kind == HostScalar::Kind::kBool || scalar.kind == HostScalar::Kind::kInteger;
+  field.accuracy = accuracy;
+  return scalar.kind == HostScalar::Kind::kComplex ? complex_of(field, scalar.imag) : field;
+}
+
+/// From left to right, keeping the modes that are still needed.
+Field contract_all(const std::vector<Field>& operands, const std::string& output, DType type, Precision precision) {
+  if (operands.size() == 1) return contract(operands[0], 1, output, type, precision);
+  Field product = operands[0];
+  for (std::size_t i = 1; i < operands.size(); ++i) {
+    std::string needed = output;
+    for (std::size_t later = i + 1; later < operands.size(); ++later) needed += operands[later].modes;
+    std::string kept = common_frame(product, operands[i]).modes;
+    std::erase_if(kept, [&](char mode) { return needed.find(mode) == std::string::npos; });
+    product = contract(product, operands[i], kept, type, precision);
+  }
+  return product.arranged(output);
+}
+
+std::byte* aligned_start(Resident& workspace) {
+  auto* const first = static_cast<std::byte*>(workspace.view().data);
+  return first + (-reinterpret_cast<std::uintptr_t>(first) % kWorkspaceAlignment);
+}
+
+}  // namespace
+
+std::optional<Value> Views::value(std::string_view name) const {
+  const auto input = std::ranges::find(inputs, name, &Input::name);
+  return input == inputs.end() ? std::nullopt : std::optional(input->value);
+}
+
+std::optional<ConstView> Views::array(std::string_view name) const {
+  const std::optional<Value> input = value(name);
+  return input ? std::optional(*input->array()) : std::nullopt;
+}
+
+std::string options_with(const std::string& own) {
+  const char* const variable = std::getenv("EINFUSE_TEST_OPTIONS");  // NOLINT(concurrency-mt-unsafe)
+  std::string options = own;
+  for (std::string_view rest = variable == nullptr ? "" : variable; !rest.empty();) {
+    const std::string_view option = rest.substr(0, rest.find(','));
+    rest.remove_prefix(std::min(option.size() + 1, rest.size()));
+    if (concat(",", own).find(concat(",", option.substr(0, option.find('=')), "=")) != std::string::npos) continue;
+    options += concat(options.empty() ? "" : ",", option);
+  }
+  return options;
+}
+
+Trial::Trial(Case test, Device device) : test_(std::move(test)), device_(device) {
+  const Subscripts subscripts = subscripts_of(test_);
+  test_.operands.resize(subscripts.operands.size());
+  for (std::size_t i = 0; i < test_.operands.size(); ++i) {
+    test_.operands[i].name = concat("operand ", i);
+    test_.operands[i].modes = subscripts.operands[i];
+  }
+  test_.options = options_with(test_.options);
+  make_arrays();
+}
+
+void Trial::place(std::size_t number, const ArraySpec& spec, Array array) {
+  if (number == entries_.size()) {
+    entries_.push_back({spec, array, Resident(array, device_)});
+    return;
+  }
+  Entry& entry = entries_[number];
+  std::ranges::copy(array.bytes, entry.now.host().bytes.begin());
+  entry.now.upload();
+  entry.before = std::move(array);
+}
+
+Terms Trial::terms() const {
+  DType operand_type = entries_[0].before.type;
+  for (std::size_t i = 1; i < test_.operands.size(); ++i)
+    operand_type = promoted(operand_type, entries_[i].before.type);
+  DType widest_result = test_.results.empty() ? test_.type : kE5M2;
+  for (const ArraySpec& result : test_.results) {
+    const DType type = result.type.value_or(test_.type);
+    if (unit_roundoff(type) < unit_roundoff(widest_result)) widest_result = type;
+  }
+  const Accuracy accuracy = accuracy_of(operand_type, widest_result);
+
+  Terms terms;
+  for (std::size_t i = 0; i < test_.operands.size() + test_.inputs.size(); ++i) {
+    Field field = entries_[i].before.field(entries_[i].spec.modes, accuracy);
+    if (i < test_.operands.size()) {
+      terms.operands.push_back(std::move(field));
+    } else {
+      terms.inputs[entries_[i].spec.name] = std::move(field);
+    }
+  }
+  for (const auto& [name, scalar] : test_.scalars) terms.inputs[name] = field_of(scalar, accuracy);
+  terms.acc = contract_all(terms.operands, subscripts_of(test_).output, operand_type, test_.precision);
+  return terms;
+}
+
+void Trial::make_arrays() {
+  Random seeds(test_.seed);
+  std::size_t next = 0;
+  for (const auto* list : {&test_.operands, &test_.inputs}) {
+    for (const ArraySpec& spec : *list) place(next++, spec, make_input(test_, spec, seeds.bits()));
+  }
+  expected_ = test_.expected ? test_.expected(terms()).fields : std::vector{terms().acc};
+  results_.clear();
+  for (std::size_t i = 0; i < expected_.size(); ++i) {
+    ArraySpec spec = i < test_.results.size() ? test_.results[i] : ArraySpec{};
+    if (spec.name.empty()) {
+      spec.name = concat("result ", i);
+      if (spec.modes.empty()) {
+        spec.modes = subscripts_of(test_).output;
+        std::erase_if(spec.modes, [&](char mode) { return expected_[i].modes.find(mode) == std::string::npos; });
+      }
+      place(next++, spec, make_output(test_, spec, expected_[i]));
+    }
+    const auto entry = std::ranges::find(entries_, spec.name, [](const Entry& known) { return known.spec.name; });
+    results_.push_back(entry - entries_.begin());
+    entries_.at(results_.back()).written = true;
+  }
+}
+
+void Trial::reseed(std::uint64_t seed) {
+  test_.seed = seed;
+  make_arrays();
+}
+
+Views Trial::views(void* stream) {
+  Views views{
+      .settings = {.precision = test_.precision, .batch_invariant = test_.batch_invariant, .options = test_.options},
+      .stream = stream};
+  std::size_t next = 0;
+  while (next < test_.operands.size()) views.operands.push_back(entries_[next++].now.view());
+  for (const ArraySpec& input : test_.inputs) views.inputs.push_back({input.name, entries_[next++].now.view()});
+  for (const auto& [name, scalar] : test_.scalars) views.inputs.push_back({name, scalar});
+  return views;
+}
+
+Call Trial::call(void* stream) {
+  const Views given = views(stream);
+  if (test_.call) return test_.call(given);
+  return Call::einsum(test_.spec, given.operands, {test_.epilogue, given.inputs, given.settings, stream});
+}
+
+std::vector<View> Trial::outputs() {
+  std::vector<View> views;
+  for (const std::size_t entry : results_) views.push_back(entries_[entry].now.view());
+  return views;
+}
+
+void Trial::prepare() {
+  plan_.emplace(call(), outputs());
+  Array dirt = Array::dense(kU8, {plan_->workspace_bytes() + 2 * kWorkspaceAlignment});
+  std::memset(dirt.bytes.data(), kDirt, dirt.bytes.size());
+  workspace_.emplace(std::move(dirt), device_);
+  if (on_gpu() && plan_->explain().find(test_.explained) == std::string::npos) {
+    fail(concat("the plan lacks \"", test_.explained, "\"\n", describe()));
+  }
+}
+
+void Trial::run(void* stream) {
+  if (!plan_) prepare();
+  plan_->run(call(stream), outputs(), plan_->workspace_bytes() == 0 ? nullptr : aligned_start(*workspace_));
+}
+
+void Trial::verify() {
+  if (on_gpu()) cuda::synchronize(device_.index);
+  std::string faults;
+  for (Entry& entry : entries_) {
+    if (const auto position = stray_change(entry.before, entry.now.download(), entry.written)) {
+      faults += concat("a stray write changed the buffer of ", entry.spec.name, " at element ", *position, "\n");
+    }
+  }
+  if (workspace_) {
+    const std::vector<std::byte>& bytes = workspace_->download().bytes;
+    if (std::count(bytes.end() - kWorkspaceAlignment, bytes.end(), std::byte{kDirt}) != kWorkspaceAlignment) {
+      faults += "a stray write went past the workspace\n";
+    }
+  }
+  verdicts_.clear();
+  for (std::size_t i = 0; i < results_.size(); ++i) {
+    Entry& entry = entries_[results_[i]];
+    const Verdict& verdict = verdicts_.emplace_back(compare(entry.now.host(), entry.spec.modes, expected_[i]));
+    if (verdict.wrong == 0) continue;
+    faults += concat("result ", i, ": ", verdict.wrong, " of ", verdict.checked, " are wrong\n", verdict.examples);
+  }
+  if (!faults.empty()) fail(faults + describe());
+}
+
+std::string Trial::describe() const {
+  std::string text = concat("case \"", test_.spec, "\"");
+  for (const auto& [mode, extent] : test_.extents) text += concat(" ", mode, "=", extent);
+  text += concat(", epilogue \"", test_.epilogue, "\", options \"", test_.options, "\", seed ", test_.seed);
+  for (const auto& [name, scalar] : test_.scalars) text += concat(", ", name, " ", scalar.real);
+  for (const Entry& entry : entries_) {
+    const Array& array = entry.before;
+    text += concat("\n  ", entry.spec.name, ": ", array.type, "[", entry.spec.modes, "], strides (",
+                   join(array.strides, ", "), "), address % 16 = ", array.origin * bytes_of(array.type) % 16);
+  }
+  return plan_ ? concat(text, "\n", plan_->explain()) : text;
+}
+
+void check(const Case& test) {
+  Trial trial(test);
+  try {
+    trial.run();
+    trial.verify();
+  } catch (const std::exception& error) {
+    fail(concat(error.what(), "\n", trial.describe()));
+  }
+}
+
+}  // namespace einfuse::conformance

@@ -1,0 +1,120 @@
+// Seeded random contractions. A variant fixes the structure, and runs it at several sizes.
+// EINFUSE_TEST_SEED chooses another set.
+#include <cstdlib>
+
+#include "conformance/harness/case.hpp"
+
+namespace einfuse::conformance {
+namespace {
+
+Random random_for(int variant, std::uint64_t family) {
+  const char* const seed = std::getenv("EINFUSE_TEST_SEED");  // NOLINT(concurrency-mt-unsafe)
+  return Random(Random((seed == nullptr ? 0 : std::stoull(seed) << 32) + (family << 16) + variant).bits());
+}
+
+std::string some_of(Random& random, std::string modes, double probability) {
+  std::erase_if(modes, [&](char) { return !random.chance(probability); });
+  return modes;
+}
+
+Layout random_layout(Random& random, const std::string& modes, bool written) {
+  Layout layout{.order = random.chance(0.3) ? random.shuffled(modes) : ""};
+  if (random.chance(0.5)) {
+    layout.pitch_bytes = 16;
+    return layout;
+  }
+  layout.padding = random.pick({0, 0, 1, 3, 8});
+  layout.offset = random.pick({0, 0, 1, 2, 5});
+  layout.step = random.pick({1, 1, 1, 2});
+  layout.reversed = some_of(random, modes, 0.2);
+  if (!written) layout.repeated = some_of(random, modes, 0.1);
+  return layout;
+}
+
+/// Gives the modes extents of at least 2 whose product is near `budget`.
+void draw_extents(Random& random, const std::string& modes, std::int64_t budget, Extents& extents) {
+  std::size_t left = modes.size();
+  for (const char mode : random.shuffled(modes)) {
+    std::int64_t extent = --left == 0 ? random.integer(budget / 2, budget) : random.integer(2, 9);
+    if (extent > 8 && random.chance(0.5)) extent -= extent % 8;
+    extents[mode] = std::max<std::int64_t>(extent, 2);
+    budget /= extents[mode];
+  }
+}
+
+void add_epilogue(Random& random, const std::string& output, Case& test) {
+  const std::string full = random.shuffled(output);
+  const std::string part = some_of(random, full, 0.5);
+  const auto subscripted = [](const char* name, const std::string& modes) {
+    return modes.empty() ? std::string(name) : concat(name, "[", join(modes, ","), "]");
+  };
+  const ArraySpec c{"c", full, random.pick({test.type, kF32}), random_layout(random, full, false)};
+  const ArraySpec d{"d", part, test.type, random_layout(random, part, false)};
+  switch (random.integer(0, 2)) {
+    case 0:
+      test.epilogue = concat("relu(acc + ", subscripted("d", part), ")");
+      test.inputs = {d};
+      test.expected = [](const Terms& t) { return relu(t.acc + t["d"]); };
+      break;
+    case 1:
+      test.epilogue = concat("acc * ", subscripted("d", part), " - ", subscripted("c", full));
+      test.inputs = {c, d};
+      test.expected = [](const Terms& t) { return t.acc * t["d"] - t["c"]; };
+      break;
+    default:
+      break;
+  }
+}
+
+CONFORMANCE(Random, Contraction, .variants = 48, .emulated = 6) {
+  Random random = random_for(variant, 1);
+  const std::string batch = std::string("bcd").substr(0, random.pick({0, 0, 1, 1, 2}));
+  const std::string m = std::string("mop").substr(0, random.pick({0, 1, 1, 1, 2, 2, 3}));
+  const std::string n = std::string("nqr").substr(0, random.pick({0, 1, 1, 1, 2, 2, 3}));
+  const std::string k = std::string("kij").substr(0, random.pick({0, 1, 1, 1, 2, 2, 3}));
+  const std::string a = random.shuffled(batch + m + k);
+  const std::string b = random.shuffled(batch + n + k);
+  const std::string output = random.shuffled(batch + m + n);
+
+  Case test{.spec = concat(a, ",", b, "->", output), .type = random.pick({kF16, kF16, kBF16, kF32, kF32, kF64})};
+  test.precision = random.pick({Precision::kHighest, Precision::kTf32});
+  test.operands = {{.layout = random_layout(random, a, false)}, {.layout = random_layout(random, b, false)}};
+  test.results = {{.type = random.pick({test.type, test.type, kF32}), .layout = random_layout(random, output, true)}};
+  add_epilogue(random, output, test);
+  // Other extents may call for other kernels, which only the CPU has for free.
+  for (std::int64_t size = 0; size < (on_gpu() ? sized(1, 2) : 4); ++size) {
+    draw_extents(random, batch, 5, test.extents);
+    draw_extents(random, m, sized(90, random.pick({40, 300})), test.extents);
+    draw_extents(random, n, sized(70, random.pick({40, 300})), test.extents);
+    draw_extents(random, k, sized(80, random.pick({30, 200})), test.extents);
+    if (size == 3 && !a.empty()) test.extents[a.front()] = random.integer(0, 1);
+    test.seed = random.bits();
+    check(test);
+  }
+}
+
+// Any letters in any operand: diagonals, modes summed out of one operand, scalars, size-1 dimensions.
+CONFORMANCE(Random, Network, .variants = 24, .emulated = 2) {
+  Random random = random_for(variant, 2);
+  const std::string letters = "abcdEF";
+  Case test{.type = variant % 4 == 3 ? kF64 : kF32, .values = integers(-2, 2)};
+  for (const char mode : letters) test.extents[mode] = random.integer(2, 7);
+  std::vector<std::string> subscripts(1 + (variant + 1) % 4);
+  std::string used;
+  for (std::string& modes : subscripts) {
+    for (std::int64_t rank = random.integer(0, 4); rank > 0; --rank) modes += letters[random.integer(0, 5)];
+    std::string ones = some_of(random, modes, 0.2);
+    std::erase_if(ones, [&](char mode) { return used.find(mode) == std::string::npos; });
+    test.operands.push_back({.layout = random_layout(random, modes, false), .ones = ones});
+    used += modes;
+  }
+  std::string output = random.shuffled(some_of(random, letters, 0.5));
+  std::erase_if(output, [&](char mode) { return used.find(mode) == std::string::npos; });
+  test.spec = concat(join(subscripts, ","), "->", output);
+  test.results = {{.layout = random_layout(random, output, true)}};
+  add_epilogue(random, output, test);
+  check(test);
+}
+
+}  // namespace
+}  // namespace einfuse::conformance
