@@ -1,0 +1,101 @@
+#!/usr/bin/env bash
+# Installs what each named group needs and the machine lacks, and says so.
+#
+#   VENV=DIRECTORY scripts/install-missing.sh GROUP...
+#
+#   build   the compiler, CMake and the libraries of the library and the command line (Debian or Ubuntu packages)
+#   nvrtc   NVRTC 13, into the virtual environment, unless the machine has it
+#   test    the C++ test libraries, and the Python packages of scripts/requirements-test.txt
+#   torch, lint   those of scripts/requirements-torch.txt and scripts/requirements-lint.txt
+set -euo pipefail
+
+scripts=$(dirname "$0")
+missing=()
+
+have_header() { echo "#if !__has_include(<$1>)"$'\n#error\n#endif' | "${CXX:-c++}" -E -xc++ - >/dev/null 2>&1; }
+need_program() { command -v "$1" >/dev/null || missing+=("$2"); }
+need_header() { have_header "$1" || missing+=("$2"); }
+
+install_system_packages() {
+  ((${#missing[@]} > 0)) || return 0
+  if ! command -v apt-get >/dev/null; then
+    echo "Install your system's equivalents of these Debian packages, then try again: ${missing[*]}" >&2
+    exit 1
+  fi
+  echo "Installing with apt-get: ${missing[*]}"
+  local apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq)
+  ((EUID == 0)) || apt=(sudo "${apt[@]}")
+  "${apt[@]}" update
+  "${apt[@]}" install --no-install-recommends "${missing[@]}" >/dev/null
+  missing=()
+}
+
+make_environment() {
+  [[ -x ${VENV:?set VENV to the directory of the virtual environment}/bin/pip ]] && return
+  python3 -c 'import ensurepip' 2>/dev/null || missing+=(python3-venv)
+  install_system_packages
+  echo "Making a Python virtual environment in $VENV"
+  python3 -m venv "$VENV"
+}
+
+install_python_packages() {
+  make_environment
+  # Without an index, a dry run succeeds only if nothing has to be fetched, and then names any local wheel it wants.
+  local plan
+  if plan=$("$VENV/bin/pip" install --dry-run --no-index "$@" 2>/dev/null) && [[ $plan != *"Would install"* ]]; then
+    return
+  fi
+  echo "Installing into $VENV: $*"
+  "$VENV/bin/pip" install --quiet "$@"
+}
+
+install_requirements() {
+  local requirements
+  mapfile -t requirements <"$scripts/requirements-$1.txt"
+  install_python_packages "${requirements[@]}"
+}
+
+have_nvrtc() {
+  [[ -n ${EINFUSE_NVRTC:-} ]] && return
+  local root
+  for root in "${CUDA_HOME:-}" "${CUDA_PATH:-}" /usr/local/cuda; do
+    [[ -n $root && -e $root/lib64/libnvrtc.so.13 ]] && return
+  done
+  [[ $(PATH=$PATH:/sbin ldconfig -p) == *libnvrtc.so.13* ]]
+}
+
+for group in "$@"; do
+  case $group in
+    build)
+      need_program "${CXX:-c++}" g++
+      need_program cmake cmake
+      need_program ninja ninja-build
+      need_header openblas_config.h libopenblas-dev
+      need_header CLI/CLI.hpp libcli11-dev
+      need_header nlohmann/json.hpp nlohmann-json3-dev
+      install_system_packages
+      ;;
+    nvrtc)
+      have_nvrtc || install_python_packages 'nvidia-cuda-nvrtc==13.0.*'
+      ;;
+    test)
+      need_program git git
+      need_header gtest/gtest.h libgtest-dev
+      need_header gmock/gmock.h libgmock-dev
+      have_header boost/context/fiber.hpp && [[ $("${CXX:-c++}" -print-file-name=libboost_context.so) == /* ]] ||
+        missing+=(libboost-context-dev)
+      make_environment
+      [[ -e $("$VENV/bin/python" -c 'import sysconfig; print(sysconfig.get_path("include"))')/Python.h ]] ||
+        missing+=(python3-dev)
+      install_system_packages
+      install_requirements test
+      ;;
+    torch | lint)
+      install_requirements "$group"
+      ;;
+    *)
+      echo "$0: no group \"$group\"; the groups are build, nvrtc, test, torch and lint" >&2
+      exit 2
+      ;;
+  esac
+done
