@@ -1,0 +1,108 @@
+# The commands of a checkout; docs/install.md describes them. CMake does the building.
+
+BUILD ?= build
+JOBS ?= $(shell nproc)
+export VENV ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/einfuse-dev/venv
+export EINFUSE_CACHE_DIR ?= $(abspath $(BUILD))/kernel-cache
+
+# These are looked up at each use, since an earlier step may have made the virtual environment.
+PYTHON = $(shell test -x $(VENV)/bin/python && echo $(VENV)/bin/python || command -v python3)
+WHEEL_NVRTC = $(firstword $(shell ls $(VENV)/lib/python3*/site-packages/nvidia/cu13/lib/libnvrtc.so.13 2>/dev/null))
+GENERATOR = $(shell test ! -e $(BUILD)/CMakeCache.txt && command -v ninja >/dev/null && echo -G Ninja)
+
+RUN = EINFUSE_NVRTC=$(or $(EINFUSE_NVRTC),$(WHEEL_NVRTC)) PYTHONPATH=$(abspath $(BUILD))/python
+CTEST = $(RUN) ctest --output-on-failure --no-tests=error --parallel $(JOBS)
+INSTALL = scripts/install-missing.sh
+COMPILE = cmake --build $(BUILD) --parallel $(JOBS)
+CONFORMANCE = $(BUILD)/tests/conformance/conformance
+
+# $(call configure,PARTS) turns the named parts on and the others off.
+configure = cmake -S . -B $(BUILD) $(GENERATOR) --log-level=WARNING --no-warn-unused-cli -DPython_EXECUTABLE=$(PYTHON) \
+	$(foreach part,CLI EXAMPLES PYTHON TESTS EMULATOR,-DEINFUSE_BUILD_$(part)=$(if $(filter $(part),$(1)),ON,OFF)) \
+	$(CMAKE_OPTIONS)
+EVERYTHING = CLI EXAMPLES PYTHON TESTS EMULATOR
+
+.PHONY: all demo test test-torch test-package check-targets mutants sanitize-host lint format gpu-test sanitize bench
+.NOTPARALLEL:
+
+# These install what is missing.
+
+all:
+	@$(INSTALL) build
+	@$(call configure,CLI)
+	@$(COMPILE)
+
+demo: all
+	@if test -e /dev/nvidiactl; then $(INSTALL) nvrtc; fi
+	@$(MAKE) --no-print-directory run-demo
+
+.PHONY: run-demo test-tools
+run-demo:
+	@$(RUN) $(BUILD)/cli/einfuse gemm --m 4096 --n 3072 --k 768 --bias --activation gelu
+
+test-tools:
+	@$(INSTALL) build test nvrtc
+
+test: test-tools
+	@$(call configure,$(EVERYTHING))
+	@$(COMPILE)
+	@$(CTEST) --test-dir $(BUILD)
+	@$(RUN) $(PYTHON) -m pytest -q -m "not torch and not models"
+
+test-torch: test-tools
+	@$(INSTALL) torch
+	@$(call configure,PYTHON)
+	@$(COMPILE)
+	@$(RUN) $(PYTHON) -m pytest -q -m "torch or models"
+
+test-package: test-tools all
+	@tests/package/cmake_package.sh $(BUILD)
+	@$(RUN) tests/package/python_package.sh $(PYTHON)
+
+check-targets: test-tools
+	@$(call configure,$(EVERYTHING))
+	@$(COMPILE)
+	@$(CTEST) --test-dir $(BUILD)/tests/kernels
+
+mutants: test-tools
+	@$(call configure,$(EVERYTHING))
+	@$(COMPILE)
+	@$(RUN) $(PYTHON) tests/mutants/run.py $(BUILD)
+
+sanitize-host: test-tools
+	@$(RUN) scripts/sanitize-host.sh $(BUILD) $(JOBS)
+
+lint: test-tools
+	@$(INSTALL) lint
+	@$(call configure,$(EVERYTHING))
+	@PATH=$(VENV)/bin:$$PATH scripts/lint.sh $(BUILD) $(JOBS)
+
+format:
+	@$(INSTALL) lint
+	@git ls-files -z '*.[ch]pp' | xargs -0 $(VENV)/bin/clang-format -i
+	@$(VENV)/bin/ruff format
+
+# These need a GPU. They install nothing and use no network.
+
+gpu-test:
+	@$(call configure,CLI EXAMPLES PYTHON TESTS)
+	@$(COMPILE)
+	@$(RUN) $(BUILD)/cli/einfuse explain --device cuda
+	@$(RUN) scripts/gpu-shards.sh -n $(JOBS) $(CONFORMANCE) --gtest_filter='cuda/*'
+	@$(CTEST) --test-dir $(BUILD) --label-exclude conformance
+	@$(RUN) $(PYTHON) -m pytest -q -m "not models"
+
+SANITIZED_TESTS ?= cuda/HardCases.*:cuda/Layouts.RaggedEdges*:cuda/Pointwise.BiasGelu*
+sanitize:
+	@$(call configure,TESTS)
+	@$(COMPILE) --target conformance
+	@for tool in memcheck racecheck synccheck; do \
+		echo "compute-sanitizer --tool $$tool"; \
+		$(RUN) compute-sanitizer --tool $$tool --error-exitcode 1 \
+			$(CONFORMANCE) --gtest_brief=1 --gtest_filter='$(SANITIZED_TESTS)' || exit; \
+	done
+
+bench:
+	@$(call configure,PYTHON)
+	@$(COMPILE)
+	@$(RUN) $(PYTHON) -m bench $(BENCH_OPTIONS)

@@ -1,0 +1,20 @@
+#!/usr/bin/env bash
+# Builds the host tests with sanitizers and runs them: all under ASan and UBSan, the threaded ones under TSan.
+#
+#   scripts/sanitize-host.sh BUILD_DIRECTORY JOBS
+set -euo pipefail
+build=$1 jobs=$2
+
+build_with() {
+  cmake -S . -B "$build/$1" -G Ninja --log-level=WARNING -DCMAKE_BUILD_TYPE=Dev \
+    -DCMAKE_CXX_FLAGS="-g1 -fsanitize=$2 -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS" \
+    -DEINFUSE_BUILD_EMULATOR=OFF -DEINFUSE_BUILD_EXAMPLES=OFF -DEINFUSE_BUILD_CLI=OFF
+  cmake --build "$build/$1" --parallel "$jobs" "${@:3}"
+}
+
+build_with asan address,undefined
+ctest --test-dir "$build/asan" --output-on-failure --no-tests=error --parallel "$jobs" --label-regex 'unit|cpu'
+
+build_with tsan thread --target unit_cuda conformance
+"$build/tsan/tests/unit/unit_cuda" --gtest_brief=1 --gtest_filter='*Thread*:OnceMap.*:Parallel.*:Recorded.*'
+"$build/tsan/tests/conformance/conformance" --gtest_brief=1 --gtest_filter='cpu/Running.*'
