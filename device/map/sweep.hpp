@@ -1,0 +1,205 @@
+// Pointwise maps and reductions, straight from global memory to global memory.
+//
+// A row is a position along the Kept axis; its elements lie along the Reduced axis, which a pointwise map lacks.
+// kLanes threads share a row and take its chunks in turn, once for each phase. Chunks lie along the Reduced axis if
+// kAlongReduced, and a row's lanes are then neighbouring threads; otherwise chunks and threads lie along the Kept axis.
+//
+// In either layout a row is summed as interleaved strands, one per lane and element of a chunk along it, which merge as
+// a balanced tree. So the bits depend on the number of strands alone.
+#pragma once
+
+#include "map/chunk.hpp"
+#include "ptx/thread.hpp"
+
+namespace einfuse::device::map {
+
+/// Merges kCount values, a power of two: neighbours first.
+template <class Reduction, int kCount, class Value>
+EF_DEVICE Value merge_tree(const Value* values) {
+  if constexpr (kCount == 1) {
+    return values[0];
+  } else {
+    return Reduction::merge(merge_tree<Reduction, kCount / 2>(values),
+                            merge_tree<Reduction, kCount / 2>(values + kCount / 2));
+  }
+}
+
+template <class Value>
+EF_DEVICE Value exchange(Value value, int mask) {
+  if constexpr (kSame<Value, bool>) {
+    return ptx::shuffle_xor(u32{value}, mask) != 0;
+  } else {
+    auto bits = bit_cast<Bits<sizeof(Value)>>(value);
+    EF_UNROLL
+    for (u32& word : bits.elements) word = ptx::shuffle_xor(word, mask);
+    return bit_cast<Value>(bits);
+  }
+}
+
+/// Besides what Chunk needs, Config has:
+///   kThreads, kLanes, kAlongReduced
+///   kRows, kSteps     a thread has kSteps chunks of each of kRows rows in flight
+///   Kept, Reduced     axes
+///   kSplit            whether blocks take parts of rows, of PartLength positions each. Parts is then the axis along
+///                     which their results are stored, and BlocksPerPart a Divisor
+///   ElementOutputs    the outputs that have the reduced modes, and ElementInputs, the inputs that they need
+///   RowOutputs        the others, and RowInputs
+template <class Config, class Epilogue>
+class Sweep {
+ public:
+  static EF_DEVICE void run(const TensorMap*, Words words) {
+    Sweep sweep(words);
+    ptx::wait_for_earlier_kernels();
+    ptx::release_next_kernel();
+    sweep.run_phases();
+  }
+
+ private:
+  using Work = Chunk<Config, Epilogue>;
+  using Here = Place<Epilogue>;
+
+  static constexpr int kVector = Config::kVector;
+  static constexpr int kRows = Config::kRows;
+  static constexpr int kLanes = Config::kLanes;
+  static constexpr int kTeams = Config::kThreads / kLanes;
+  static constexpr int kLaneStride = Config::kAlongReduced ? 1 : kTeams;
+  static constexpr int kLanesInWarp = kLaneStride >= 32 ? 1 : lesser(kLanes, 32 / kLaneStride);
+  static constexpr int kWarpsInTeam = kLanes / kLanesInWarp;
+  static constexpr int kLastPhase = Epilogue::Phases::kSize - 1;
+
+  EF_DEVICE explicit Sweep(Words words) : words_(words) {
+    const u32 thread = ptx::thread_index();
+    lane_ = thread / kLaneStride % kLanes;
+    team_ = Config::kAlongReduced ? thread / kLanes : thread % kTeams;
+    u32 block = ptx::block_index();
+    Here origin = Here::origin(words, kVector);
+    if constexpr (kLastPhase > 0) end_ = Config::Reduced::length(words);
+    if constexpr (Config::kSplit) {
+      u32 part = block;
+      block = Config::BlocksPerPart::take_digit(words, part);
+      origin = origin + Config::Parts::template offset<Epilogue>(words, part, kVector);
+      const auto length = static_cast<u32>(Config::PartLength::get(words));
+      begin_ = part * length;
+      end_ = lesser(end_, begin_ + length);
+    }
+    EF_UNROLL
+    for (int row = 0; row < kRows; ++row) {
+      const u32 position = (block * kRows + row) * kTeams + team_;
+      rows_[row] = origin + Config::Kept::template offset<Epilogue>(words, position, kVector);
+      if (position >= Config::Kept::length(words)) rows_[row].count = 0;
+    }
+  }
+
+  EF_DEVICE void run_phases() {
+    // What the first lane needs at the end travels while the reductions run.
+    Work endings[kRows];
+    EF_UNROLL
+    for (int row = 0; row < kRows; ++row) endings[row].load(typename Config::RowInputs{}, words_, in_first_lane(row));
+
+    for_each(Range<kLastPhase>{}, [&]<int kPhase>() EF_LAMBDA {
+      using Phase = At<kPhase, typename Epilogue::Phases>;
+      for_each(typename Phase::Reductions{}, [&]<int kSlot>() EF_LAMBDA { this->template start<kSlot>(); });
+      this->template walk<kPhase>(typename Phase::Inputs{}, Ints<>{});
+      for_each(typename Phase::Reductions{}, [&]<int kSlot>() EF_LAMBDA { this->template merge<kSlot>(); });
+    });
+
+    if constexpr (Config::ElementOutputs::kSize > 0) {
+      walk<kLastPhase>(typename Config::ElementInputs{}, typename Config::ElementOutputs{});
+      // A row's output may be an input that other lanes still read.
+      if constexpr (Config::RowOutputs::kSize > 0 && kLanes > 1) ptx::sync_block();
+    }
+    EF_UNROLL
+    for (int row = 0; row < kRows; ++row) {
+      endings[row].template run<kLastPhase>(typename Config::RowOutputs{}, words_, in_first_lane(row), totals_[row]);
+    }
+  }
+
+  EF_DEVICE Here in_first_lane(int row) const {
+    Here place = rows_[row];
+    if (lane_ != 0) place.count = 0;
+    return place;
+  }
+
+  template <int kSlot>
+  EF_DEVICE void start() {
+    EF_UNROLL
+    for (auto& totals : totals_) {
+      EF_UNROLL
+      for (auto& total : get<kSlot>(totals)) total = At<kSlot, typename Epilogue::Reductions>::identity();
+    }
+  }
+
+  /// Runs a phase on the lane's share of its rows.
+  template <int kPhase, class Inputs, class Outputs>
+  EF_DEVICE void walk(Inputs inputs, Outputs outputs) {
+    constexpr int kItems = Config::kSteps * kRows;
+    EF_NO_UNROLL
+    for (u32 first = begin_ + lane_; first < end_; first += Config::kSteps * kLanes) {
+      Here places[kItems];
+      Work chunks[kItems];
+      EF_UNROLL
+      for (int item = 0; item < kItems; ++item) {
+        const u32 position = first + item / kRows * kLanes;
+        places[item] = rows_[item % kRows] + Config::Reduced::template offset<Epilogue>(words_, position, kVector);
+        if (position >= end_) places[item].count = 0;
+        chunks[item].load(inputs, words_, places[item]);
+      }
+      EF_UNROLL
+      for (int item = 0; item < kItems; ++item) {
+        chunks[item].template run<kPhase>(outputs, words_, places[item], totals_[item % kRows]);
+      }
+    }
+  }
+
+  /// Leaves the whole row's value with every lane.
+  template <int kSlot>
+  EF_DEVICE void merge() {
+    using Reduction = At<kSlot, typename Epilogue::Reductions>;
+    constexpr int kValues = Config::kAlongReduced ? 1 : kVector;
+    EF_UNROLL
+    for (auto& totals : totals_) {
+      auto& values = get<kSlot>(totals);
+      if constexpr (Config::kAlongReduced) values[0] = merge_tree<Reduction, kVector>(values);
+      EF_UNROLL
+      for (int distance = 1; distance < kLanesInWarp; distance *= 2) {
+        EF_UNROLL
+        for (int i = 0; i < kValues; ++i) {
+          values[i] = Reduction::merge(values[i], exchange(values[i], distance * kLaneStride));
+        }
+      }
+      if constexpr (kWarpsInTeam > 1) merge_warps<Reduction, kValues>(values);
+      EF_UNROLL
+      for (int i = kValues; i < kVector; ++i) values[i] = values[0];
+    }
+  }
+
+  template <class Reduction, int kValues, class Value>
+  EF_DEVICE void merge_warps(Value* values) const {
+    const auto address = [&](int i, u32 warp) EF_LAMBDA {
+      return ptx::shared_base() + ((i * kWarpsInTeam + warp) * kTeams + team_) * u32{sizeof(Value)};
+    };
+    EF_UNROLL
+    for (int i = 0; i < kValues; ++i) {
+      ptx::store_shared(address(i, lane_ / kLanesInWarp), values[i], lane_ % kLanesInWarp == 0);
+    }
+    ptx::sync_block();
+    EF_UNROLL
+    for (int i = 0; i < kValues; ++i) {
+      Value parts[kWarpsInTeam];
+      EF_UNROLL
+      for (int warp = 0; warp < kWarpsInTeam; ++warp) parts[warp] = ptx::load_shared<Value>(address(i, warp));
+      values[i] = merge_tree<Reduction, kWarpsInTeam>(parts);
+    }
+    ptx::sync_block();
+  }
+
+  Words words_;
+  u32 lane_;
+  u32 team_;  ///< Which of the block's groups of kLanes threads.
+  u32 begin_ = 0;
+  u32 end_ = 0;
+  Here rows_[kRows];
+  typename Work::Totals totals_[kRows];
+};
+
+}  // namespace einfuse::device::map

@@ -1,0 +1,102 @@
+#include "cuda/plan/map/layout.hpp"
+
+#include <algorithm>
+#include <cstdlib>
+#include <limits>
+
+#include "core/integers.hpp"
+#include "cuda/codegen/epilogue_printer.hpp"
+#include "cuda/plan/map/rewrite.hpp"
+
+namespace einfuse::cuda::map {
+
+ModeSet all_modes(const Problem& problem) { return modes_of(problem.extents); }
+
+std::int64_t elements_in(const Problem& problem, ModeSet modes) {
+  std::int64_t elements = 1;
+  for (int mode = 0; mode < problem.rank(); ++mode) {
+    if (contains(modes, mode) && __builtin_mul_overflow(elements, problem.extents[mode], &elements)) {
+      return std::numeric_limits<std::int64_t>::max();
+    }
+  }
+  return elements;
+}
+
+double bytes_of(const Problem& problem, const Tensor& tensor) {
+  return static_cast<double>(elements_in(problem, modes_of(tensor.strides))) * size_of(tensor.type);
+}
+
+std::vector<const Tensor*> tensors_of(const Problem& problem) {
+  std::vector<const Tensor*> tensors;
+  tensors.reserve(problem.inputs.size() + problem.outputs.size());
+  for (const Tensor& input : problem.inputs) tensors.push_back(&input);
+  for (const Tensor& output : problem.outputs) tensors.push_back(&output);
+  return tensors;
+}
+
+std::vector<int> in_order_of(const Strides& strides, ModeSet modes) {
+  std::vector<int> order;
+  for (int mode = static_cast<int>(strides.size()); mode-- > 0;) {
+    if (contains(modes, mode)) order.push_back(mode);
+  }
+  // A stride of 0 wraps around to the end.
+  std::ranges::stable_sort(order, {},
+                           [&](int mode) { return static_cast<std::uint64_t>(std::abs(strides[mode])) - 1; });
+  return order;
+}
+
+int fastest_mode(const Tensor& tensor) {
+  const std::vector<int> order = in_order_of(tensor.strides, modes_of(tensor.strides));
+  return order.empty() ? -1 : order.front();
+}
+
+int aligned_width(const Buffers& buffers, const Tensor& tensor, int mode, int most) {
+  if (stride_of(tensor, mode) != 1) return 1;
+  std::int64_t bits = most | std::max(1, buffers.alignment_of(tensor) / size_of(tensor.type));
+  for (int other = 0; other < std::ssize(tensor.strides); ++other) {
+    if (other != mode) bits |= tensor.strides[other];
+  }
+  return static_cast<int>(bits & -bits);
+}
+
+std::int64_t axis_length(const Problem& problem, std::span<const int> modes, int chunk) {
+  std::int64_t length = ceil_div(extent_of(problem, modes.front()), chunk);
+  for (const int mode : modes.subspan(1)) length *= extent_of(problem, mode);
+  return length;
+}
+
+std::string declare_axis(KernelBuilder& kernel, const Problem& problem, std::span<const int> modes, int first,
+                         int chunk) {
+  const std::int64_t extent = extent_of(problem, modes.front());
+  std::string text = concat("map::Axis<", first, ", ", chunk, ", ", kernel.word(axis_length(problem, modes, chunk)));
+  text += concat(", ", extent % chunk == 0 ? "Fixed<0>" : kernel.word(extent));
+  for (std::size_t i = 0; i + 1 < modes.size(); ++i) {
+    text += concat(", ", kernel.divisor(ceil_div(extent_of(problem, modes[i]), i == 0 ? chunk : 1)));
+  }
+  return text + ">";
+}
+
+std::string pieces_of(const Buffers& buffers, const Tensor& tensor, int mode, int vector) {
+  return concat("map::Pieces<", aligned_width(buffers, tensor, mode, vector), ">");
+}
+
+std::string declare_map_epilogue(KernelBuilder& kernel, Problem problem, const Buffers& buffers,
+                                 std::span<const int> modes) {
+  Node& node = problem.graph.nodes.front();
+  const Tensor& output = problem.outputs.front();
+  // A result saturates E5M2's infinities; a packed operand must keep them.
+  const bool saturates = output.type == DType::kE5M2 && buffers[output.buffer].argument >= 0;
+  if (problem.graph.nodes.size() == 1 && problem.outputs.size() == 1 && node.op == Op::kInput &&
+      problem.inputs[node.slot].type == output.type && !saturates) {
+    node.type = output.type;
+  }
+  return declare_epilogue(kernel, problem, modes);
+}
+
+std::string shape_of(const Problem& problem, std::span<const int> modes) {
+  std::vector<std::int64_t> extents;
+  for (std::size_t i = modes.size(); i-- > 0;) extents.push_back(extent_of(problem, modes[i]));
+  return join(extents, "x");
+}
+
+}  // namespace einfuse::cuda::map

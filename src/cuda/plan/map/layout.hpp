@@ -1,0 +1,50 @@
+// What the memory-source planners ask about tensors, and the declarations that their kernels share.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "cuda/codegen/kernel_builder.hpp"
+#include "problem/problem.hpp"
+
+namespace einfuse::cuda::map {
+
+constexpr int kVectorBytes = 16;
+
+/// Mode -1 stands for a mode of extent 1 that no tensor has.
+inline std::int64_t extent_of(const Problem& problem, int mode) { return mode < 0 ? 1 : problem.extents[mode]; }
+inline std::int64_t stride_of(const Tensor& tensor, int mode) { return mode < 0 ? 0 : tensor.strides[mode]; }
+
+ModeSet all_modes(const Problem& problem);
+/// The product of the extents, or the largest i64 if that is less.
+std::int64_t elements_in(const Problem& problem, ModeSet modes);
+double bytes_of(const Problem& problem, const Tensor& tensor);
+/// The inputs, then the outputs.
+std::vector<const Tensor*> tensors_of(const Problem& problem);
+
+/// The modes from the tensor's fastest to its slowest; then those that it lacks, the problem's last first.
+std::vector<int> in_order_of(const Strides& strides, ModeSet modes);
+/// -1 for a tensor with no mode.
+int fastest_mode(const Tensor& tensor);
+
+/// How many elements along `mode`, a power of two up to `most`, the tensor allows in one aligned access.
+int aligned_width(const Buffers& buffers, const Tensor& tensor, int mode, int most);
+
+/// An Axis of device/map/place.hpp over these modes, the kernel's from `first` on, in chunks along the first of them.
+std::string declare_axis(KernelBuilder& kernel, const Problem& problem, std::span<const int> modes, int first,
+                         int chunk);
+std::int64_t axis_length(const Problem& problem, std::span<const int> modes, int chunk);
+
+/// The way of device/map/access.hpp in which chunks of `vector` elements along `mode` are read or written.
+std::string pieces_of(const Buffers& buffers, const Tensor& tensor, int mode, int vector);
+
+/// The problem's epilogue, in which a plain copy does not pass through a computing type.
+std::string declare_map_epilogue(KernelBuilder& kernel, Problem problem, const Buffers& buffers,
+                                 std::span<const int> modes);
+
+/// "24x72": the extents, the last mode first.
+std::string shape_of(const Problem& problem, std::span<const int> modes);
+
+}  // namespace einfuse::cuda::map

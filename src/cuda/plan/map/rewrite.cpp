@@ -1,0 +1,162 @@
+#include "cuda/plan/map/rewrite.hpp"
+
+#include <limits>
+#include <utility>
+
+namespace einfuse::cuda {
+namespace {
+
+/// A run-time number, so that problems of other sizes share the kernel.
+int add_fixed_scalar(Problem& problem, Graph& graph, DType type, Number value) {
+  problem.scalars.push_back({.fixed = value});
+  return graph.add({.op = Op::kScalar, .type = type, .slot = static_cast<int>(problem.scalars.size()) - 1});
+}
+
+int add_shifted_exponential(Graph& graph, const Node& node) {
+  const auto constant = [&](double value) { return graph.add({.type = node.type, .value = {.real = value}}); };
+  const int maximum = node.arguments[1];
+  const int magnitude = add_pointwise(graph, Op::kAbs, node.type, {maximum});
+  const int infinite =
+      add_pointwise(graph, Op::kEqual, DType::kBool, {magnitude, constant(std::numeric_limits<double>::infinity())});
+  const int shift = add_pointwise(graph, Op::kWhere, node.type, {infinite, constant(0), maximum});
+  const int shifted = add_pointwise(graph, Op::kSubtract, node.type, {node.arguments[0], shift});
+  return add_pointwise(graph, Op::kExp, node.type, {shifted});
+}
+
+int add_squared_deviation(Problem& problem, Graph& graph, const Node& node) {
+  double count = 1;
+  for (int mode = 0; mode < problem.rank(); ++mode) {
+    if (contains(node.reduced, mode)) count *= static_cast<double>(problem.extents[mode]);
+  }
+  const int divisor = add_fixed_scalar(problem, graph, node.type, {.real = count});
+  const int mean = add_pointwise(graph, Op::kDivide, node.type, {node.arguments[1], divisor});
+  const int deviation = add_pointwise(graph, Op::kSubtract, node.type, {node.arguments[0], mean});
+  return add_pointwise(graph, Op::kMultiply, node.type, {deviation, deviation});
+}
+
+/// Keeps the items that the leaves of kind `op` name, and renumbers those leaves.
+template <class Item>
+void keep_used(std::vector<Item>& items, Graph& graph, Op op) {
+  std::vector<Item> kept;
+  std::vector<int> slots(items.size(), -1);
+  for (Node& node : graph.nodes) {
+    if (node.op != op) continue;
+    if (slots[node.slot] < 0) {
+      slots[node.slot] = static_cast<int>(kept.size());
+      kept.push_back(std::move(items[node.slot]));
+    }
+    node.slot = slots[node.slot];
+  }
+  items = std::move(kept);
+}
+
+}  // namespace
+
+Graph rewritten(const Graph& graph, const std::function<int(Graph&, Node, int)>& visit) {
+  Graph result;
+  std::vector<int> numbers;
+  for (Node node : graph.nodes) {
+    for (int& argument : node.arguments) argument = numbers[argument];
+    numbers.push_back(visit(result, std::move(node), static_cast<int>(numbers.size())));
+  }
+  for (const int node : graph.results) result.results.push_back(numbers[node]);
+  return result;
+}
+
+int add_pointwise(Graph& graph, Op op, DType type, std::vector<int> arguments) {
+  ModeSet modes = 0;
+  for (const int argument : arguments) modes |= graph.nodes[argument].modes;
+  return graph.add({.op = op, .type = type, .arguments = std::move(arguments), .modes = modes});
+}
+
+Problem with_plain_reductions(Problem problem) {
+  problem.graph = rewritten(problem.graph, [&](Graph& graph, Node node, int) {
+    if (node.op == Op::kReduceSumExp || node.op == Op::kReduceSquaredDeviation) {
+      node.arguments = {node.op == Op::kReduceSumExp ? add_shifted_exponential(graph, node)
+                                                     : add_squared_deviation(problem, graph, node)};
+      node.op = Op::kReduceSum;
+    }
+    return graph.add(std::move(node));
+  });
+  return problem;
+}
+
+std::vector<bool> needed_by(const Graph& graph, std::span<const int> roots, bool through_reductions) {
+  std::vector<bool> needed(graph.nodes.size());
+  for (const int root : roots) needed[root] = true;
+  for (std::size_t id = graph.nodes.size(); id-- > 0;) {
+    if (!needed[id] || (is_reduction(graph.nodes[id].op) && !through_reductions)) continue;
+    for (const int argument : graph.nodes[id].arguments) needed[argument] = true;
+  }
+  return needed;
+}
+
+Problem pruned(Problem problem) {
+  const std::vector<bool> needed = needed_by(problem.graph, problem.graph.results, true);
+  problem.graph = rewritten(
+      problem.graph, [&](Graph& graph, Node node, int id) { return needed[id] ? graph.add(std::move(node)) : -1; });
+  keep_used(problem.inputs, problem.graph, Op::kInput);
+  keep_used(problem.scalars, problem.graph, Op::kScalar);
+  keep_used(problem.indices, problem.graph, Op::kIndex);
+  return problem;
+}
+
+Problem extracted(Problem problem, std::vector<int> nodes, std::vector<Tensor> outputs) {
+  problem.graph.results = std::move(nodes);
+  problem.outputs = std::move(outputs);
+  return pruned(std::move(problem));
+}
+
+Node input_node(Problem& problem, Tensor tensor, DType type) {
+  const ModeSet modes = modes_of(tensor.strides);
+  problem.inputs.push_back(std::move(tensor));
+  return {.op = Op::kInput, .type = type, .modes = modes, .slot = static_cast<int>(problem.inputs.size()) - 1};
+}
+
+int add_mode(Problem& problem, std::int64_t extent, std::string name) {
+  problem.mode_names.resize(problem.extents.size());
+  problem.mode_names.push_back(std::move(name));
+  problem.extents.push_back(extent);
+  for (Tensor& input : problem.inputs) input.strides.push_back(0);
+  for (Tensor& output : problem.outputs) output.strides.push_back(0);
+  for (Strides& index : problem.indices) index.push_back(0);
+  if (problem.product) {
+    problem.product->a.strides.push_back(0);
+    problem.product->b.strides.push_back(0);
+  }
+  return problem.rank() - 1;
+}
+
+Tensor add_temporary(Buffers& buffers, const Problem& problem, DType type, std::span<const int> modes) {
+  Strides strides(problem.extents.size());
+  std::int64_t elements = 1;
+  for (const int mode : modes) {
+    strides[mode] = elements;
+    elements *= problem.extents[mode];
+  }
+  return {.buffer = buffers.add_temporary(elements * size_of(type)), .type = type, .strides = std::move(strides)};
+}
+
+Problem sliced(Problem problem, int mode, std::int64_t begin, std::int64_t end) {
+  problem.extents[mode] = end - begin;
+  for (Tensor& input : problem.inputs) input.offset += begin * input.strides[mode];
+  for (Tensor& output : problem.outputs) output.offset += begin * output.strides[mode];
+  problem.graph = rewritten(problem.graph, [&](Graph& graph, const Node& node, int) {
+    const int id = graph.add(node);
+    if (node.op != Op::kIndex || problem.indices[node.slot][mode] == 0) return id;
+    const int start =
+        add_fixed_scalar(problem, graph, node.type, {.integer = begin * problem.indices[node.slot][mode]});
+    return add_pointwise(graph, Op::kAdd, node.type, {id, start});
+  });
+  return problem;
+}
+
+ModeSet modes_of(const Strides& strides) {
+  ModeSet modes = 0;
+  for (int mode = 0; mode < std::ssize(strides); ++mode) {
+    if (strides[mode] != 0) modes |= mode_bit(mode);
+  }
+  return modes;
+}
+
+}  // namespace einfuse::cuda

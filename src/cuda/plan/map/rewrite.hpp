@@ -1,0 +1,48 @@
+// Rewrites of a Problem that let it run as several passes.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "problem/problem.hpp"
+
+namespace einfuse::cuda {
+
+/// Builds a new graph from the nodes in order. `visit` gets the new graph, a node whose arguments already refer to it,
+/// and the node's old number; it adds what it likes and returns the node that stands for the old one.
+Graph rewritten(const Graph& graph, const std::function<int(Graph&, Node, int)>& visit);
+
+/// Adds a pointwise node of the arguments' modes.
+int add_pointwise(Graph& graph, Op op, DType type, std::vector<int> arguments);
+
+/// The same problem with kReduceSumExp and kReduceSquaredDeviation written out as plain sums.
+Problem with_plain_reductions(Problem problem);
+
+/// The same problem without the nodes, inputs, scalars and indices that no result needs.
+Problem pruned(Problem problem);
+
+/// The pruned problem that stores these nodes to these outputs. The modes keep their numbers.
+Problem extracted(Problem problem, std::vector<int> nodes, std::vector<Tensor> outputs);
+
+/// Adds an input and returns a node, not yet in the graph, that reads it.
+Node input_node(Problem& problem, Tensor tensor, DType type);
+
+/// Adds a mode that no tensor or node has, and returns its number.
+int add_mode(Problem& problem, std::int64_t extent, std::string name);
+
+/// A new dense tensor in workspace, over these modes of the problem, the first fastest.
+Tensor add_temporary(Buffers& buffers, const Problem& problem, DType type, std::span<const int> modes);
+
+/// The part of a problem without a product in which `mode` runs from `begin` to `end`.
+Problem sliced(Problem problem, int mode, std::int64_t begin, std::int64_t end);
+
+/// The modes whose stride is not 0.
+ModeSet modes_of(const Strides& strides);
+
+/// Whether each node is one of `roots` or is needed by one. Unless `through_reductions`, a reduction counts as a leaf.
+std::vector<bool> needed_by(const Graph& graph, std::span<const int> roots, bool through_reductions);
+
+}  // namespace einfuse::cuda

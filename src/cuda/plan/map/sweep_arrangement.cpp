@@ -1,0 +1,190 @@
+#include <algorithm>
+#include <bit>
+#include <utility>
+
+#include "core/integers.hpp"
+#include "cuda/plan/map/layout.hpp"
+#include "cuda/plan/map/rewrite.hpp"
+#include "cuda/plan/map/sweep.hpp"
+
+namespace einfuse::cuda::map {
+namespace {
+
+/// The threads on each multiprocessor that keep memory busy, with several loads in flight in each.
+constexpr std::int64_t kBusyThreads = 512;
+constexpr int kSectorBytes = 32;
+
+const Tensor* largest_with(const Problem& problem, ModeSet modes) {
+  const Tensor* largest = nullptr;
+  for (const Tensor* tensor : tensors_of(problem)) {
+    if ((modes & ~modes_of(tensor->strides)) != 0) continue;
+    if (largest == nullptr || bytes_of(problem, *tensor) > bytes_of(problem, *largest)) largest = tensor;
+  }
+  return largest;
+}
+
+/// Whether the tensor's traffic is within `factor` of the largest one's.
+bool is_heavy(const Problem& problem, const Tensor& tensor, int factor) {
+  return bytes_of(problem, tensor) * factor >= bytes_of(problem, *largest_with(problem, 0));
+}
+
+/// The fastest mode of one of the largest tensors: the one that runs across the fewest bytes of the others.
+int choose_lead(const Problem& problem) {
+  int best = -1;
+  double least_crossed = 0;
+  for (const Tensor* candidate : tensors_of(problem)) {
+    const int mode = fastest_mode(*candidate);
+    if (mode < 0 || !is_heavy(problem, *candidate, 2)) continue;
+    double crossed = 0;
+    for (const Tensor* tensor : tensors_of(problem)) {
+      if (stride_of(*tensor, mode) != 0 && fastest_mode(*tensor) != mode) crossed += bytes_of(problem, *tensor);
+    }
+    if (best < 0 || crossed < least_crossed) {
+      best = mode;
+      least_crossed = crossed;
+    }
+  }
+  return best;
+}
+
+std::vector<int> axis_modes(const Problem& problem, ModeSet modes, int lead) {
+  const Tensor* guide = largest_with(problem, modes);
+  std::vector<int> order = in_order_of((guide != nullptr ? guide : largest_with(problem, 0))->strides, modes);
+  std::ranges::stable_partition(order, [&](int mode) { return mode == lead; });
+  return order;
+}
+
+int choose_vector(const Problem& problem, const Sweep& sweep, const Buffers& buffers) {
+  const int lead = sweep.lead();
+  int vector = sweep.reduced.empty() || sweep.along_reduced ? kVectorBytes : 8;
+  for (const Tensor* tensor : tensors_of(problem)) {
+    if (stride_of(*tensor, lead) == 0 || !is_heavy(problem, *tensor, 4)) continue;
+    vector = std::min(vector, stride_of(*tensor, lead) == 1 ? kVectorBytes / size_of(tensor->type) : 1);
+  }
+  // L1 gathers a thread's narrow loads, but each narrow store travels to L2 alone, unless its neighbours' join it.
+  for (const Tensor& output : problem.outputs) {
+    if (stride_of(output, lead) == 0 || !is_heavy(problem, output, 16)) continue;
+    const int width = aligned_width(buffers, output, lead, vector);
+    if (width * size_of(output.type) < kVectorBytes) vector = width;
+  }
+  const std::int64_t extent = extent_of(problem, lead);
+  while (extent % vector != 0 && extent < std::int64_t{2} * vector) vector /= 2;
+  return vector;
+}
+
+/// How many chunks a thread holds at once: enough to cover the latency, few enough for the registers and the compiler.
+int choose_items(const Problem& problem, const Sweep& sweep, const Buffers& buffers) {
+  constexpr int kRegisters = 40;
+  constexpr int kOperations = 1600;
+  int registers = 0;
+  for (const Tensor& input : problem.inputs) {
+    if (!sweep.reduced.empty() && stride_of(input, sweep.reduced.front()) == 0 && !is_heavy(problem, input, 4))
+      continue;
+    const int elements = stride_of(input, sweep.lead()) == 0 ? 1 : sweep.vector;
+    const int width = aligned_width(buffers, input, sweep.lead(), elements);
+    registers += elements / width * static_cast<int>(ceil_div(std::int64_t{width} * size_of(input.type), 4));
+  }
+  const int operations = sweep.vector * static_cast<int>(problem.graph.nodes.size());
+  int items = sweep.vector <= 2 && registers <= 2 ? 8 : 4;
+  while (items > 1 && (items * registers > kRegisters || items * operations > kOperations)) items /= 2;
+  return items;
+}
+
+std::int64_t reduced_length(const Problem& problem, const Sweep& sweep) {
+  return axis_length(problem, sweep.reduced, sweep.along_reduced ? sweep.vector : 1);
+}
+
+std::int64_t kept_length(const Problem& problem, const Sweep& sweep) {
+  return axis_length(problem, sweep.kept, sweep.along_reduced ? 1 : sweep.vector);
+}
+
+int lanes_along_reduced(const Problem& problem, const Sweep& sweep) {
+  const std::int64_t length = reduced_length(problem, sweep);
+  if (length <= 8 && length * sweep.vector * size_of(largest_with(problem, 0)->type) <= kSectorBytes) return 1;
+  for (const auto& [most, lanes] : {std::pair{16, 4}, {64, 16}, {256, 32}, {2048, 128}}) {
+    if (length <= most) return lanes;
+  }
+  return 512;
+}
+
+int lanes_along_kept(const Problem& problem, const Sweep& sweep, const Gpu& gpu) {
+  const std::int64_t length = reduced_length(problem, sweep);
+  const std::int64_t rows = kept_length(problem, sweep);
+  if (rows <= 2 && length > 1024) return 128;
+  for (const int lanes : {1, 8}) {
+    if (length <= std::int64_t{8} * lanes || rows * lanes >= kBusyThreads * gpu.multiprocessors) return lanes;
+  }
+  return 32;
+}
+
+void share_rows(const Problem& problem, Sweep& sweep, const Gpu& gpu) {
+  sweep.lanes = sweep.along_reduced ? lanes_along_reduced(problem, sweep) : lanes_along_kept(problem, sweep, gpu);
+  sweep.threads = std::max(sweep.lanes, sweep.along_reduced || sweep.lanes == 1 ? 128 : 256);
+
+  // Parts cost further kernels, one for each reduction that waits for another and one to finish.
+  const auto reductions = std::ranges::count_if(problem.graph.nodes, is_reduction, &Node::op);
+  const std::int64_t steps = ceil_div(reduced_length(problem, sweep), sweep.lanes);
+  const std::int64_t threads = round_up(kept_length(problem, sweep) * sweep.lanes, sweep.threads);
+  if (threads >= kBusyThreads * gpu.multiprocessors || steps <= (reductions > 1 ? 32 : 16)) return;
+  const std::int64_t parts = 2 * kBusyThreads * gpu.multiprocessors / threads;
+  sweep.part_length = round_up(ceil_div(steps, parts), 8) * sweep.lanes;
+}
+
+/// The strands and the parts follow from the row's length alone, and the strands from the modes' own order, since
+/// even the layout may change with the number of rows.
+void share_rows_invariantly(const Problem& problem, ModeSet reduced, Sweep& sweep) {
+  constexpr std::int64_t kPartElements = 32768;
+  const std::int64_t elements = elements_in(problem, reduced);
+  int strands = 256;
+  if (elements <= 1024) strands = elements <= 32 ? 1 : 32;
+  if (sweep.along_reduced) {
+    sweep.vector = std::min(sweep.vector, strands);
+    while (sweep.reduced.size() > 1 && problem.extents[sweep.lead()] % sweep.vector != 0) sweep.vector /= 2;
+  }
+  const int chunk = sweep.along_reduced ? sweep.vector : 1;
+  sweep.lanes = strands / chunk;
+  sweep.threads = std::clamp(sweep.lanes * (sweep.along_reduced ? 1 : 8), 128, 512);
+  sweep.part_length = kPartElements / chunk;
+}
+
+}  // namespace
+
+Sweep arrange_sweep(const Problem& problem, ModeSet reduced, const Context& context) {
+  const ModeSet kept = all_modes(problem) & ~reduced;
+  const int lead = reduced == 0 ? fastest_mode(problem.outputs.front()) : choose_lead(problem);
+  Sweep sweep{.kept = kept == 0 ? std::vector{-1} : axis_modes(problem, kept, lead),
+              .reduced = problem.batch_invariant ? in_order_of(Strides(problem.extents.size()), reduced)
+                                                 : axis_modes(problem, reduced, lead),
+              .along_reduced = reduced != 0 && (lead < 0 || kept == 0 || contains(reduced, lead))};
+  sweep.vector = choose_vector(problem, sweep, context.plan.buffers);
+  if (reduced == 0) {
+    // Blocks follow the output, so that those which share a sector of it run together.
+    if (kept != 0) sweep.kept = in_order_of(problem.outputs.front().strides, kept);
+    sweep.rows = choose_items(problem, sweep, context.plan.buffers);
+    return sweep;
+  }
+
+  if (problem.batch_invariant) {
+    share_rows_invariantly(problem, reduced, sweep);
+  } else {
+    share_rows(problem, sweep, context.gpu);
+  }
+  const std::int64_t length = reduced_length(problem, sweep);
+  if (sweep.part_length > 0) sweep.parts = ceil_div(length, sweep.part_length);
+  const int items = choose_items(problem, sweep, context.plan.buffers);
+  // Where a row gives its lanes too little to load, they take several rows.
+  sweep.steps = items;
+  while (sweep.along_reduced && sweep.lanes <= 4 && sweep.steps >= 2 * ceil_div(length, sweep.lanes)) sweep.steps /= 2;
+  sweep.rows = std::min(4, items / sweep.steps);
+  return sweep;
+}
+
+bool scatters(const Problem& problem, const Sweep& sweep) {
+  if (sweep.along_reduced) return false;
+  return std::ranges::any_of(tensors_of(problem), [&](const Tensor* tensor) {
+    return stride_of(*tensor, sweep.reduced.front()) == 0 && stride_of(*tensor, sweep.lead()) != 0 &&
+           fastest_mode(*tensor) != sweep.lead() && is_heavy(problem, *tensor, 32);
+  });
+}
+
+}  // namespace einfuse::cuda::map

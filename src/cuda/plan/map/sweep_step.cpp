@@ -1,0 +1,108 @@
+#include <algorithm>
+
+#include "core/integers.hpp"
+#include "cuda/plan/map/layout.hpp"
+#include "cuda/plan/map/rewrite.hpp"
+#include "cuda/plan/map/sweep.hpp"
+
+namespace einfuse::cuda::map {
+namespace {
+
+std::string load_of(KernelBuilder& kernel, const Problem& problem, const Tensor& input, const Sweep& sweep,
+                    const Buffers& buffers) {
+  const int size = size_of(input.type);
+  const bool misaligned = stride_of(input, sweep.lead()) == 1 && sweep.vector * size == kVectorBytes &&
+                          aligned_width(buffers, input, sweep.lead(), sweep.vector) * size < 8;
+  // The bytes between a bool tensor's rows need not be valid bools.
+  if (!misaligned || input.type == DType::kBool) return pieces_of(buffers, input, sweep.lead(), sweep.vector);
+  std::int64_t begin = 0;
+  std::int64_t end = size;
+  for (int mode = 0; mode < problem.rank(); ++mode) {
+    const std::int64_t reach = (problem.extents[mode] - 1) * input.strides[mode] * size;
+    (reach < 0 ? begin : end) += reach;
+  }
+  const std::string first = kernel.word(begin);
+  return concat("map::Window<", first, ", ", kernel.word(end), ">");
+}
+
+/// Declares the outputs that have the reduced modes, or those that lack them, and the inputs that they need.
+void declare_outputs(Members& config, const Problem& problem, const Sweep& sweep, bool per_element) {
+  std::vector<int> outputs;
+  std::vector<int> results;
+  for (int slot = 0; slot < std::ssize(problem.outputs); ++slot) {
+    if ((!sweep.reduced.empty() && problem.outputs[slot].strides[sweep.reduced.front()] != 0) != per_element) continue;
+    outputs.push_back(slot);
+    results.push_back(problem.graph.results[slot]);
+  }
+  const std::vector<bool> needed = needed_by(problem.graph, results, false);
+  std::vector<int> inputs;
+  for (std::size_t id = 0; id < needed.size(); ++id) {
+    const Node& node = problem.graph.nodes[id];
+    if (needed[id] && node.op == Op::kInput && std::ranges::count(inputs, node.slot) == 0) inputs.push_back(node.slot);
+  }
+  const std::string_view kind = per_element ? "Element" : "Row";
+  config.type(concat(kind, "Outputs"), ints_of(outputs)).type(concat(kind, "Inputs"), ints_of(inputs));
+}
+
+std::string describe(const Problem& problem, const Sweep& sweep, std::string_view purpose) {
+  if (sweep.reduced.empty()) {
+    return concat(purpose, ": pointwise over ", shape_of(problem, sweep.kept), ", vectors of ", sweep.vector);
+  }
+  return concat(purpose, ": reduce ", shape_of(problem, sweep.reduced), " for each of ", shape_of(problem, sweep.kept),
+                ", vectors of ", sweep.vector, sweep.along_reduced ? " along" : " across", " rows, ", sweep.lanes,
+                sweep.lanes == 1 ? " thread" : " threads", " a row",
+                sweep.parts > 1 ? concat(", in ", sweep.parts, " parts") : "");
+}
+
+}  // namespace
+
+Step sweep_step(const Problem& problem, const Sweep& sweep, std::string_view purpose, const Context& context) {
+  const Buffers& buffers = context.plan.buffers;
+  const int first_reduced = static_cast<int>(sweep.kept.size());
+  const int kept_chunk = sweep.along_reduced ? 1 : sweep.vector;
+  const int teams = sweep.threads / sweep.lanes;
+  const std::int64_t blocks = ceil_div(axis_length(problem, sweep.kept, kept_chunk), std::int64_t{teams} * sweep.rows);
+  std::vector<int> modes = sweep.kept;
+  modes.insert(modes.end(), sweep.reduced.begin(), sweep.reduced.end());
+
+  KernelBuilder kernel;
+  Members config;
+  config.integer("kThreads", sweep.threads).integer("kLanes", sweep.lanes).flag("kAlongReduced", sweep.along_reduced);
+  config.integer("kRows", sweep.rows).integer("kSteps", sweep.steps).integer("kVector", sweep.vector);
+  config.integer("kLead", sweep.along_reduced ? first_reduced : 0);
+  config.flag("kRagged", extent_of(problem, sweep.lead()) % sweep.vector != 0).flag("kSplit", sweep.parts > 1);
+  config.type("Kept", declare_axis(kernel, problem, sweep.kept, 0, kept_chunk));
+  if (!sweep.reduced.empty()) {
+    config.type("Reduced", declare_axis(kernel, problem, sweep.reduced, first_reduced, sweep.vector / kept_chunk));
+  }
+  if (sweep.parts > 1) {
+    modes.push_back(problem.rank() - 1);
+    config.type("Parts",
+                declare_axis(kernel, problem, std::span(modes).last(1), static_cast<int>(modes.size()) - 1, 1));
+    config.type("PartLength", kernel.word(sweep.part_length));
+    config.type("BlocksPerPart", kernel.divisor(blocks));
+  }
+  std::vector<std::string> loads;
+  std::vector<std::string> stores;
+  loads.reserve(problem.inputs.size());
+  stores.reserve(problem.outputs.size());
+  for (const Tensor& input : problem.inputs) loads.push_back(load_of(kernel, problem, input, sweep, buffers));
+  for (const Tensor& output : problem.outputs) stores.push_back(pieces_of(buffers, output, sweep.lead(), sweep.vector));
+  config.type("Loads", list_of(loads)).type("Stores", list_of(stores));
+  declare_outputs(config, problem, sweep, true);
+  declare_outputs(config, problem, sweep, false);
+
+  const std::string epilogue = declare_map_epilogue(kernel, problem, buffers, modes);
+  // Warps merge through one value, of at most 8 bytes, for each row of the block and warp of its team.
+  const int shared_bytes = sweep.lanes == 1 ? 0 : kept_chunk * teams * (sweep.threads / 32) * 8;
+  return kernel.finish({.name = sweep.reduced.empty() ? "einfuse_pointwise" : "einfuse_reduce",
+                        .header = "map/sweep.hpp",
+                        .entry = concat("map::Sweep<", kernel.declare("Config", config), ", ", epilogue, ">::run"),
+                        .description = describe(problem, sweep, purpose),
+                        .blocks = blocks * sweep.parts,
+                        .threads = sweep.threads,
+                        .shared_bytes = shared_bytes},
+                       context.gpu);
+}
+
+}  // namespace einfuse::cuda::map

@@ -1,0 +1,52 @@
+#include <utility>
+
+#include "core/types.hpp"
+#include "cuda/plan/map/map.hpp"
+#include "cuda/plan/map/rewrite.hpp"
+
+namespace einfuse::cuda {
+namespace {
+
+int add_cast(Graph& graph, int argument, DType storage, DType type) {
+  const int cast = add_pointwise(graph, Op::kCast, type, {argument});
+  graph.nodes[cast].storage = storage;
+  return cast;
+}
+
+int add_operand(Problem& problem, Graph& graph, const Product& product, Tensor operand, std::int64_t offset) {
+  operand.offset += offset;
+  const DType stored = operand.type;
+  // Operands of 8 bits keep their own values, and every sum type holds those.
+  if (stored == product.operand_type || size_of(stored) == 1) {
+    return graph.add(input_node(problem, std::move(operand), product.sum_type));
+  }
+  const int value = graph.add(input_node(problem, std::move(operand), computing_type_of(stored)));
+  return add_cast(graph, value, product.operand_type, product.sum_type);
+}
+
+}  // namespace
+
+Problem without_product(const Problem& problem) {
+  if (!problem.product) return problem;
+  const Product& product = *problem.product;
+  Problem result = problem;
+  result.product.reset();
+  result.graph = rewritten(problem.graph, [&](Graph& graph, Node node, int) {
+    if (node.op != Op::kAccumulator) return graph.add(std::move(node));
+    const Accumulator& accumulator = product.accumulators[node.slot];
+    const int a = add_operand(result, graph, product, product.a, accumulator.a_offset);
+    const int b = add_operand(result, graph, product, product.b, accumulator.b_offset);
+    int sum = add_pointwise(graph, Op::kMultiply, product.sum_type, {a, b});
+    if (product.contracted != 0) {
+      sum = graph.add({.op = Op::kReduceSum,
+                       .type = product.sum_type,
+                       .arguments = {sum},
+                       .modes = graph.nodes[sum].modes & ~product.contracted,
+                       .reduced = product.contracted});
+    }
+    return node.type == product.sum_type ? sum : add_cast(graph, sum, node.type, node.type);
+  });
+  return result;
+}
+
+}  // namespace einfuse::cuda
