@@ -21,7 +21,10 @@ struct Chunk {
   template <int kSlot>
   using Output = Held<At<kSlot, typename Config::Stores>, At<kSlot, typename Epilogue::Outputs>>;
   template <int kSlot>
-  using Results = typename Output<kSlot>::Element[kVector];
+  struct Results {
+    typename Output<kSlot>::Element values[kVector];
+    f32 previous;  ///< The last value, before conversion.
+  };
   template <int kSlot>
   using Total = typename At<kSlot, typename Epilogue::Reductions>::Value[kVector];
 
@@ -39,14 +42,14 @@ struct Chunk {
   template <int kPhase, class Slots>
   EF_DEVICE void run(Slots slots, Words words, const Here& place, Totals& totals) const {
     if (place.count == 0) return;
-    Table<Epilogue::Outputs::kSize, Results> results;
+    Table<Epilogue::Outputs::kSize, Results> results{};
     EF_UNROLL
     for (int i = 0; i < kVector; ++i) {
       Element element{*this, words, place, totals, results, i};
       Epilogue::template run<kPhase>(words, element);
     }
     for_each(slots, [&]<int kSlot>() EF_LAMBDA {
-      Output<kSlot>::store(words, place.entries[Here::kFirstOutput + kSlot], get<kSlot>(results), place.count);
+      Output<kSlot>::store(words, place.entries[Here::kFirstOutput + kSlot], get<kSlot>(results).values, place.count);
     });
   }
 
@@ -70,7 +73,18 @@ struct Chunk {
     }
     template <int kSlot, class Value>
     EF_DEVICE void store(Value value) {
-      get<kSlot>(results)[i] = convert<typename Output<kSlot>::Element>(value);
+      using Stored = typename Output<kSlot>::Element;
+      auto& result = get<kSlot>(results);
+      result.values[i] = convert<Stored>(value);
+      // Converting two neighbours in one instruction leaves their single conversions unused.
+      if constexpr (sizeof(Stored) == 2 && kSame<Value, f32>) {
+        if (i % 2 == 1) {
+          const auto pair = bit_cast<Vector<Stored, 2>>(convert_pair<Stored>(result.previous, value));
+          result.values[i - 1] = pair.elements[0];
+          result.values[i] = pair.elements[1];
+        }
+        result.previous = value;
+      }
     }
     template <int kSlot, class Value>
     EF_DEVICE void reduce(Value value) {

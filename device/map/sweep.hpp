@@ -38,7 +38,8 @@ EF_DEVICE Value exchange(Value value, int mask) {
 
 /// Besides what Chunk needs, Config has:
 ///   kThreads, kLanes, kAlongReduced
-///   kRows, kSteps     a thread has kSteps chunks of each of kRows rows in flight
+///   kRows, kSteps     a thread has kSteps chunks of each of kRows rows in flight; with several rows, that
+///                     is its whole share
 ///   Kept, Reduced     axes
 ///   kSplit            whether blocks take parts of rows, of PartLength positions each. Parts is then the axis along
 ///                     which their results are stored, and BlocksPerPart a Divisor
@@ -148,6 +149,7 @@ class Sweep {
       for (int item = 0; item < kItems; ++item) {
         chunks[item].template run<kPhase>(outputs, words_, places[item], totals_[item % kRows]);
       }
+      if constexpr (kRows > 1) break;
     }
   }
 

@@ -12,6 +12,7 @@ namespace {
 
 constexpr int kTileElements = 4096;
 constexpr int kSquareSide = 64;
+constexpr int kShortSide = 16;
 constexpr int kLongestVector = 8;
 
 struct Side {
@@ -41,6 +42,24 @@ const Tensor* largest_crossed(const Problem& problem, int lead) {
   return largest;
 }
 
+const Tensor& largest_input(const Problem& problem) {
+  return *std::ranges::max_element(problem.inputs, {}, [&](const Tensor& input) { return bytes_of(problem, input); });
+}
+
+/// Whether tiles pay with nothing to transpose: a sweep would work out a place for every few bytes, or store many cut
+/// vectors, or read short runs whose neighbours in the input lie far away in the output.
+bool has_poor_runs(const Problem& problem, const Buffers& buffers, const Tensor& input) {
+  constexpr int kLongRunBytes = 256;
+  const Tensor& output = problem.outputs.front();
+  const std::vector<int> order = in_order_of(output.strides, all_modes(problem));
+  const std::int64_t run = problem.extents[order[0]];
+  const int width = aligned_width(buffers, output, order[0], kVectorBytes);
+  if (width * size_of(output.type) <= 4) return true;
+  if (run * size_of(input.type) >= kLongRunBytes) return false;
+  return run % width != 0 || (input.strides[order[0]] != 0 && input.strides[order[1]] != 0 &&
+                              in_order_of(input.strides, all_modes(problem))[1] != order[1]);
+}
+
 /// The shorter side takes the next free mode in its own tensor's order, which keeps both runs long and the tiles full.
 void deal_modes(const Problem& problem, const Tensor& output, const Tensor& input, Tiling& tiling) {
   for (ModeSet free = all_modes(problem); free != 0;) {
@@ -68,7 +87,6 @@ void choose_vectors(const Problem& problem, const Buffers& buffers, Tiling& tili
 }
 
 void choose_tile(Tiling& tiling) {
-  constexpr int kShortSide = 16;
   const auto stretch = [](Side& longer, Side& shorter) {
     shorter.tile = kShortSide;
     longer.tile = kTileElements / kShortSide;
@@ -76,7 +94,7 @@ void choose_tile(Tiling& tiling) {
   const auto is_short = [](const Side& side) { return side.length <= std::int64_t{2} * kShortSide; };
   if (is_short(tiling.columns)) {
     if (!is_short(tiling.rows)) stretch(tiling.rows, tiling.columns);
-  } else if (is_short(tiling.rows) || (tiling.staged.empty() && tiling.columns.length >= kTileElements / 2)) {
+  } else if (is_short(tiling.rows) || (tiling.staged.empty() && tiling.columns.length >= kTileElements / 4)) {
     stretch(tiling.columns, tiling.rows);
   }
 }
@@ -86,19 +104,18 @@ std::optional<Tiling> choose_tiling(const Problem& problem, const Buffers& buffe
   constexpr int kMostInputBytes = 24;
   int input_bytes = 0;
   for (const Tensor& input : problem.inputs) input_bytes += std::max(4, size_of(input.type));
-  if (problem.rank() < 2 || input_bytes > kMostInputBytes) return std::nullopt;
+  if (problem.rank() < 2 || problem.inputs.empty() || input_bytes > kMostInputBytes) return std::nullopt;
 
   const Tensor& output = problem.outputs.front();
   const int lead = fastest_mode(output);
   const Tensor* crossed = largest_crossed(problem, lead);
-  // With nothing to transpose, the table still pays where a sweep would work out a place for every few bytes.
-  const int width = aligned_width(buffers, output, lead, kVectorBytes);
-  const bool is_narrow = std::min<std::int64_t>(width, problem.extents[lead]) * size_of(output.type) <= 4;
-  if (crossed == nullptr && (!is_narrow || width == kVectorBytes / size_of(output.type))) return std::nullopt;
+  const Tensor& guide = crossed != nullptr ? *crossed : largest_input(problem);
+  if (crossed == nullptr && !has_poor_runs(problem, buffers, guide)) return std::nullopt;
 
   Tiling tiling;
-  const Tensor* guide = crossed != nullptr ? crossed : tensors_of(problem).front();
-  deal_modes(problem, output, *guide, tiling);
+  deal_modes(problem, output, guide, tiling);
+  const std::int64_t shorter = std::min(tiling.columns.length, tiling.rows.length);
+  if (shorter <= (crossed != nullptr ? kShortSide / 4 : kShortSide / 2)) return std::nullopt;
   for (int slot = 0; slot < std::ssize(problem.inputs); ++slot) {
     const Tensor& input = problem.inputs[slot];
     if (crosses(input, lead) && fastest_mode(input) == tiling.rows.modes.front()) tiling.staged.push_back(slot);
