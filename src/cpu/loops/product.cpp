@@ -1,0 +1,78 @@
+#include "cpu/loops/dispatch.hpp"
+#include "cpu/loops/loops.hpp"
+#include "epilogue/functions.hpp"
+
+namespace einfuse::cpu {
+namespace {
+
+template <class T>
+T multiply_add(T a, T b, T sum) {
+  if constexpr (std::is_integral_v<T>) {
+    return device::add(device::multiply(a, b), sum);
+  } else {
+    return device::ptx::fma(a, b, sum);
+  }
+}
+
+/// The sums stay in registers. With more than one column, B's rows are contiguous.
+template <class T, int Rows, int Columns>
+void multiply_tile(const MatrixProduct& product, std::int64_t row, std::int64_t column) {
+  const T* a = static_cast<const T*>(product.a.data) + row * product.a.row_stride();
+  const T* b = static_cast<const T*>(product.b.data) + column * product.b.column_stride();
+  T sums[Rows][Columns] = {};
+  for (std::int64_t k = 0; k < product.k; ++k, a += product.a.column_stride(), b += product.b.row_stride()) {
+#pragma GCC unroll 8
+    for (int i = 0; i < Rows; ++i) {
+      const T factor = a[i * product.a.row_stride()];
+#pragma GCC unroll 2
+      for (int j = 0; j < Columns; ++j) sums[i][j] = multiply_add(factor, b[j], sums[i][j]);
+    }
+  }
+  T* c = static_cast<T*>(product.c) + row * product.n + column;
+#pragma GCC unroll 8
+  for (int i = 0; i < Rows; ++i, c += product.n) {
+#pragma GCC unroll 2
+    for (int j = 0; j < Columns; ++j) c[j] = device::add(product.accumulate ? c[j] : T{0}, sums[i][j]);
+  }
+}
+
+template <class T, int Columns>
+void multiply_columns(const MatrixProduct& product, std::int64_t column) {
+  constexpr int kRows = 4;
+  for (; column + Columns <= product.n; column += Columns) {
+    std::int64_t row = 0;
+    for (; row + kRows <= product.m; row += kRows) multiply_tile<T, kRows, Columns>(product, row, column);
+    for (; row < product.m; ++row) multiply_tile<T, 1, Columns>(product, row, column);
+  }
+  if constexpr (Columns > 1) multiply_columns<T, Columns / 4>(product, column);
+}
+
+template <class T>
+void multiply(const MatrixProduct& shared) {
+  // The compiler can see that no store changes a copy.
+  const MatrixProduct product = shared;
+  if (product.b.transposed) {
+    multiply_columns<T, 1>(product, 0);
+  } else {
+    multiply_columns<T, 16>(product, 0);
+  }
+}
+
+void add_integer_sums(void* __restrict sums, const void* reals, std::int64_t count, bool accumulate) {
+  auto* totals = static_cast<device::i32*>(sums);
+  for (std::int64_t i = 0; i < count; ++i) {
+    totals[i] = device::add(accumulate ? totals[i] : 0, static_cast<device::i32>(static_cast<const float*>(reals)[i]));
+  }
+}
+
+}  // namespace
+
+IntegerSumsLoop integer_sums_loop() { return vectorised<&add_integer_sums>(); }
+
+ProductLoop ordered_product_loop(DType type) {
+  if (type == DType::kF32) return vectorised<&multiply<device::f32>>();
+  if (type == DType::kF64) return vectorised<&multiply<device::f64>>();
+  return vectorised<&multiply<device::i32>>();
+}
+
+}  // namespace einfuse::cpu

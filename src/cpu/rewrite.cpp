@@ -1,0 +1,98 @@
+#include "cpu/rewrite.hpp"
+
+#include <algorithm>
+#include <numeric>
+
+#include "cpu/box.hpp"
+
+namespace einfuse::cpu {
+namespace {
+
+int add_input(Problem& problem, Graph& graph, Tensor tensor, DType type) {
+  const ModeSet modes = modes_of(tensor.strides);
+  problem.inputs.push_back(std::move(tensor));
+  return graph.add(
+      {.op = Op::kInput, .type = type, .modes = modes, .slot = static_cast<int>(problem.inputs.size()) - 1});
+}
+
+bool is_degenerate(const Problem& problem) {
+  const ModeLists lists = sort_modes(problem);
+  // A dot product is also a product of one row, whose sum must keep its order under batch invariance.
+  return lists.k.empty() || (lists.m.empty() && lists.n.empty() && !problem.batch_invariant);
+}
+
+/// Outer, Hadamard and dot products are bound by memory, and run as multiplications and sums of the epilogue.
+void move_product_into_graph(Problem& problem) {
+  const Product product = *problem.product;
+  const auto add_accumulator = [&](Graph& graph, const Node& node) {
+    Tensor a = product.a;
+    Tensor b = product.b;
+    a.offset += product.accumulators[node.slot].a_offset;
+    b.offset += product.accumulators[node.slot].b_offset;
+    const DType type = product.sum_type;
+    const ModeSet modes = modes_of(a.strides) | modes_of(b.strides);
+    const ModeSet kept = modes & ~product.contracted;
+    const int left = add_input(problem, graph, a, type);
+    const int right = add_input(problem, graph, b, type);
+    int value = graph.add({.op = Op::kMultiply, .type = type, .arguments = {left, right}, .modes = modes});
+    value = graph.add(
+        {.op = Op::kReduceSum, .type = type, .arguments = {value}, .modes = kept, .reduced = product.contracted});
+    return graph.add({.op = Op::kCast, .type = node.type, .arguments = {value}, .modes = kept, .storage = node.type});
+  };
+
+  Graph graph;
+  std::vector<int> renumbered;
+  for (Node node : problem.graph.nodes) {
+    for (int& argument : node.arguments) argument = renumbered[argument];
+    renumbered.push_back(node.op == Op::kAccumulator ? add_accumulator(graph, node) : graph.add(node));
+  }
+  for (const int result : problem.graph.results) graph.results.push_back(renumbered[result]);
+  problem.graph = std::move(graph);
+  problem.product.reset();
+}
+
+/// Redirects an output to a temporary, and returns the problem that copies it into place.
+Problem detour(Problem& problem, Tensor& output, Buffers& buffers) {
+  const ModeSet modes = modes_of(output.strides);
+  Modes order(problem.rank());
+  std::iota(order.rbegin(), order.rend(), 0);
+  Tensor temporary{.buffer = buffers.add_temporary(volume(problem.extents, modes) * size_of(output.type)),
+                   .type = output.type};
+  set_dense(temporary.strides, problem.extents, order, modes);
+
+  Problem copy{.extents = problem.extents, .mode_names = problem.mode_names, .outputs = {output}};
+  for (const int mode : only(order, ~modes)) copy.extents[mode] = 1;
+  const bool is_wide = output.type == DType::kI32 || output.type == DType::kI64 || output.type == DType::kF64;
+  copy.graph.results = {add_input(copy, copy.graph, temporary, is_wide ? output.type : DType::kF32)};
+  output = temporary;
+  return simplified(std::move(copy));
+}
+
+}  // namespace
+
+bool may_be_same_view(const Tensor& output, const Tensor& input) {
+  return size_of(output.type) == size_of(input.type) && output.strides == input.strides;
+}
+
+Program rewritten(Program program) {
+  std::vector<Problem> problems;
+  for (Problem& problem : program.problems) {
+    // Several threads read each element of an input that lacks a mode, so none of them may overwrite it.
+    const ModeSet contracted = problem.product ? problem.product->contracted : 0;
+    const std::int64_t elements = volume(problem.extents, ~contracted);
+    std::vector<Problem> copies;
+    for (Tensor& output : problem.outputs) {
+      if (volume(problem.extents, modes_of(output.strides)) < elements &&
+          std::ranges::any_of(problem.inputs, [&](const Tensor& input) { return may_be_same_view(output, input); })) {
+        copies.push_back(detour(problem, output, program.buffers));
+      }
+    }
+    if (problem.product && is_degenerate(problem)) move_product_into_graph(problem);
+    problems.push_back(std::move(problem));
+    problems.insert(problems.end(), copies.begin(), copies.end());
+  }
+  program.problems = std::move(problems);
+  return program;
+}
+
+}  // namespace einfuse::cpu

@@ -1,0 +1,14 @@
+// Rewrites of a Program that spare the rest of the CPU back end its special cases.
+#pragma once
+
+#include "problem/problem.hpp"
+
+namespace einfuse::cpu {
+
+/// Whether a caller may pass the same view for both.
+bool may_be_same_view(const Tensor& output, const Tensor& input);
+
+/// In the result, every product has matrices worth the name, and an output that may be an input has every mode.
+Program rewritten(Program program);
+
+}  // namespace einfuse::cpu

@@ -1,0 +1,43 @@
+#include "cpu/scratch.hpp"
+
+#include <array>
+
+#include "core/integers.hpp"
+#include "core/text.hpp"
+#include "einfuse/error.hpp"
+
+namespace einfuse::cpu {
+namespace {
+
+constexpr std::int64_t kKeptBytes = std::int64_t{16} << 20;
+
+thread_local std::array<Scratch::Allocation, 8> kept;
+
+}  // namespace
+
+Scratch::Scratch(std::int64_t bytes) {
+  if (bytes == 0) return;
+  Allocation* best = nullptr;
+  for (Allocation& candidate : kept) {
+    if (candidate.bytes >= bytes && (best == nullptr || candidate.bytes < best->bytes)) best = &candidate;
+  }
+  if (best != nullptr) {
+    std::swap(allocation_, *best);
+    return;
+  }
+  allocation_.bytes = round_up(bytes, kAlignment);
+  allocation_.memory.reset(static_cast<std::byte*>(std::aligned_alloc(kAlignment, allocation_.bytes)));
+  if (!allocation_.memory) throw DeviceError(concat("out of memory: the CPU back end needs ", bytes, " more bytes"));
+}
+
+Scratch::~Scratch() {
+  Allocation* smallest = kept.data();
+  std::int64_t total = allocation_.bytes;
+  for (Allocation& other : kept) {
+    total += other.bytes;
+    if (other.bytes < smallest->bytes) smallest = &other;
+  }
+  if (smallest->bytes < allocation_.bytes && total - smallest->bytes <= kKeptBytes) std::swap(allocation_, *smallest);
+}
+
+}  // namespace einfuse::cpu

@@ -1,0 +1,33 @@
+// The CPU back end's threads. Any number of callers may use them at once, and a forked child starts its own.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <functional>
+#include <optional>
+
+namespace einfuse::cpu {
+
+/// EINFUSE_NUM_THREADS, or else the processors that this process may use.
+int thread_limit();
+
+/// Hands out each of the numbers below `count` once.
+class Tasks {
+ public:
+  explicit Tasks(std::int64_t count) : count_(count) {}
+
+  std::optional<std::int64_t> next() {
+    const std::int64_t task = next_.fetch_add(1, std::memory_order_relaxed);
+    return task < count_ ? std::optional(task) : std::nullopt;
+  }
+
+ private:
+  std::int64_t count_;
+  std::atomic<std::int64_t> next_ = 0;
+};
+
+/// Runs `work` on the calling thread and on as many idle ones as make `threads`. Each takes tasks until none is left.
+/// Returns when all have finished, and throws what any of them threw.
+void share(std::int64_t task_count, int threads, const std::function<void(Tasks&)>& work);
+
+}  // namespace einfuse::cpu
