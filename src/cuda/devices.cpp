@@ -21,7 +21,7 @@ int attribute(int device, abi::DeviceAttribute which) {
 }
 
 /// Null where the probe can neither be found in a cache nor compiled.
-abi::Function load_probe(const Context& context, const Gpu& gpu) {
+abi::Function load_probe(const PrimaryContext& context, const Gpu& gpu) {
   const KernelSource source = occupancy_probe(gpu);
   try {
     if (context.calls().compile == nullptr) cubin_for(source);
@@ -36,7 +36,7 @@ abi::Function load_probe(const Context& context, const Gpu& gpu) {
 }
 
 /// 0 if the driver refuses clusters of this size.
-int ask_resident_clusters(const Context& context, abi::Function probe, const Gpu& gpu, unsigned blocks) {
+int ask_resident_clusters(const PrimaryContext& context, abi::Function probe, const Gpu& gpu, unsigned blocks) {
   const abi::LaunchAttribute cluster{abi::LaunchAttribute::Id::kClusterDimension, {blocks, 1, 1}};
   const abi::LaunchConfig config{.grid = {blocks * gpu.multiprocessors, 1, 1},
                                  .block = {128, 1, 1},
@@ -56,7 +56,7 @@ int estimate_resident_clusters(const Gpu& gpu, int blocks) {
 }
 
 void count_resident_clusters(int device, Gpu& gpu) {
-  const Context& context = primary_context(device);
+  const PrimaryContext& context = primary_context(device);
   abi::Function probe = load_probe(context, gpu);
   gpu.resident_clusters[1] = gpu.multiprocessors;
   for (int blocks = 2; blocks < gpu.resident_clusters.size(); ++blocks) {

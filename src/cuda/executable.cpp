@@ -9,7 +9,7 @@ namespace {
 
 class LoadedSteps final : public Executable {
  public:
-  LoadedSteps(Steps steps, const Context& context)
+  LoadedSteps(Steps steps, const PrimaryContext& context)
       : context_(context), explanation_(cuda::explain(steps)), buffers_(std::move(steps.buffers)) {
     const std::vector<abi::Function> functions = load_kernels(context, steps.steps);
     launches_.reserve(functions.size());
@@ -28,7 +28,7 @@ class LoadedSteps final : public Executable {
   }
 
  private:
-  const Context& context_;
+  const PrimaryContext& context_;
   std::string explanation_;
   Buffers buffers_;
   std::vector<Launch> launches_;

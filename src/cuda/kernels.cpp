@@ -25,7 +25,7 @@ OnceMap<KernelKey, Kernel>& loaded_kernels() {
   return kernels;
 }
 
-abi::Function load_function(const Context& context, const Step& step) {
+abi::Function load_function(const PrimaryContext& context, const Step& step) {
   const Driver& calls = context.calls();
   const std::string image = calls.compile != nullptr ? calls.compile(step) : cubin_for(source_of(step)).image;
   const ContextScope scope(context);
@@ -37,11 +37,11 @@ abi::Function load_function(const Context& context, const Step& step) {
   return function;
 }
 
-Kernel& kernel_of(const Context& context, const Step& step) {
+Kernel& kernel_of(const PrimaryContext& context, const Step& step) {
   return loaded_kernels().get({context.key, source_of(step)}, [&] { return Kernel{load_function(context, step)}; });
 }
 
-void allow_shared_memory(const Context& context, Kernel& kernel, const Step& step) {
+void allow_shared_memory(const PrimaryContext& context, Kernel& kernel, const Step& step) {
   const std::scoped_lock lock(kernel.mutex);
   if (step.shared_bytes <= kernel.allowed_shared_bytes) return;
   const ContextScope scope(context);
@@ -54,7 +54,7 @@ void allow_shared_memory(const Context& context, Kernel& kernel, const Step& ste
 
 }  // namespace
 
-std::vector<abi::Function> load_kernels(const Context& context, std::span<const Step> steps) {
+std::vector<abi::Function> load_kernels(const PrimaryContext& context, std::span<const Step> steps) {
   std::set<KernelKey> seen;
   std::vector<const Step*> missing;
   for (const Step& step : steps) {

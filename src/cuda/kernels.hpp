@@ -14,6 +14,6 @@ inline KernelSource source_of(const Step& step) { return {step.name, step.source
 
 /// Each step's function, allowed its shared memory. Those that are new compile in parallel. A stream capture may be
 /// under way.
-std::vector<abi::Function> load_kernels(const Context& context, std::span<const Step> steps);
+std::vector<abi::Function> load_kernels(const PrimaryContext& context, std::span<const Step> steps);
 
 }  // namespace einfuse::cuda

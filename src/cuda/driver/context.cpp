@@ -14,19 +14,19 @@ void require_device(int device) {
   }
 }
 
-const Context& primary_context(int device) {
-  static auto& contexts = *new OnceMap<DeviceKey, Context>;
+const PrimaryContext& primary_context(int device) {
+  static auto& contexts = *new OnceMap<DeviceKey, PrimaryContext>;
   const DeviceKey key{&driver(), device};
   return contexts.get(key, [&] {
     require_device(device);
     const RelaxedCapture relaxed(*key.calls);
-    Context context{key};
+    PrimaryContext context{key};
     check(key.calls->primary_context_retain(&context.handle, device), concat("opening GPU ", device));
     return context;
   });
 }
 
-ContextScope::ContextScope(const Context& context) : calls_(context.calls()) {
+ContextScope::ContextScope(const PrimaryContext& context) : calls_(context.calls()) {
   abi::Context current = nullptr;
   check(calls_.context_get_current(&current), "reading the current CUDA context");
   if (current == context.handle) return;

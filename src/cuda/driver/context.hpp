@@ -13,7 +13,7 @@ struct DeviceKey {
   auto operator<=>(const DeviceKey&) const = default;
 };
 
-struct Context {
+struct PrimaryContext {
   DeviceKey key;
   abi::Context handle = nullptr;
 
@@ -24,12 +24,12 @@ struct Context {
 void require_device(int device);
 
 /// The context is retained, and the result lives, as long as the process.
-const Context& primary_context(int device);
+const PrimaryContext& primary_context(int device);
 
 /// Makes a context current on this thread, then puts back what was.
 class ContextScope {
  public:
-  explicit ContextScope(const Context& context);
+  explicit ContextScope(const PrimaryContext& context);
   explicit ContextScope(int device) : ContextScope(primary_context(device)) {}
   ContextScope(const ContextScope&) = delete;
   ContextScope& operator=(const ContextScope&) = delete;
@@ -58,7 +58,7 @@ class RelaxedCapture {
 /// Calls `release` with the driver's table while the context is current. It is for destructors, so it reports no
 /// failure: a context that cannot be entered has already lost what it owned.
 template <class Release>
-void release_in(const Context& context, Release release) noexcept {
+void release_in(const PrimaryContext& context, Release release) noexcept {
   try {
     const ContextScope scope(context);
     release(context.calls());

@@ -11,7 +11,7 @@ namespace einfuse::cuda {
 namespace {
 
 /// The default pool gives its memory back at each synchronisation, and its settings belong to the application.
-abi::MemoryPool workspace_pool(const Context& context) {
+abi::MemoryPool workspace_pool(const PrimaryContext& context) {
   static auto& pools = *new OnceMap<DeviceKey, abi::MemoryPool>;
   return pools.get(context.key, [&] {
     const Driver& calls = context.calls();

@@ -5,7 +5,7 @@
 
 namespace einfuse::cuda {
 
-struct Context;
+struct PrimaryContext;
 
 /// Memory for the work that is queued on `stream` while this object lives. It is allocated and freed in stream
 /// order, can be captured in a graph, and comes from a pool that keeps what is freed. Zero bytes cost nothing.
@@ -19,7 +19,7 @@ class StreamWorkspace {
   [[nodiscard]] void* data() const { return data_; }
 
  private:
-  const Context* context_ = nullptr;
+  const PrimaryContext* context_ = nullptr;
   void* stream_;
   void* data_ = nullptr;
 };
@@ -36,7 +36,7 @@ class DeviceMemory {
   [[nodiscard]] void* data() const { return data_; }
 
  private:
-  const Context* context_ = nullptr;
+  const PrimaryContext* context_ = nullptr;
   void* data_ = nullptr;
 };
 
