@@ -17,6 +17,17 @@ struct Context {
     const auto found = overrides.find(key);
     return found == overrides.end() ? std::nullopt : std::optional<std::string_view>(found->second);
   }
+
+  /// Whether the option is absent or has this value.
+  [[nodiscard]] bool allows(std::string_view key, std::string_view value) const {
+    return forced(key).value_or(value) == value;
+  }
+
+  /// The value of an option that takes a positive whole number.
+  [[nodiscard]] std::optional<int> forced_number(std::string_view key) const;
 };
+
+/// Appends the steps of any problem.
+void plan_problem(const Problem& problem, Context& context);
 
 }  // namespace einfuse::cuda

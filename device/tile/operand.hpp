@@ -1,0 +1,28 @@
+// Where an operand's elements lie in a stage.
+#pragma once
+
+#include "tile/shared_layout.hpp"
+
+namespace einfuse::device {
+
+/// The stage holds panels, one after another, whose lines are Operand::kSpan bytes long and swizzled over that span.
+/// K-major, a panel has a line for each of kLines rows and covers part of the depth. Transposed, it has a line for each
+/// of kLines steps of depth and covers part of the rows. (B's rows are the tile's columns.)
+template <class Operand>
+struct Panels {
+  static constexpr u32 kElementBytes = sizeof(typename Operand::Element);
+  static constexpr u32 kSpan = Operand::kSpan;
+  static constexpr u32 kPanelBytes = Operand::kLines * kSpan;
+
+  /// In bytes from the operand's start, before the swizzle.
+  static EF_DEVICE u32 offset(u32 row, u32 depth) {
+    const u32 along = (Operand::kTransposed ? row : depth) * kElementBytes;
+    return along / kSpan * kPanelBytes + (Operand::kTransposed ? depth : row) * kSpan + along % kSpan;
+  }
+
+  static EF_DEVICE SharedAddress address(SharedAddress stage, u32 row, u32 depth) {
+    return stage + Operand::kOffset + swizzled<kSpan>(offset(row, depth));
+  }
+};
+
+}  // namespace einfuse::device

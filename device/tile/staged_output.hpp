@@ -1,0 +1,121 @@
+// Takes one output from registers to global memory through a buffer in shared memory, which holds a chunk in the
+// output's own order. The buffer drains through TMA, or through predicated stores where TMA's rules do not hold.
+#pragma once
+
+#include "epilogue/convert.hpp"
+#include "ptx/memory.hpp"
+#include "tile/inputs.hpp"
+#include "tile/shared_layout.hpp"
+
+namespace einfuse::device {
+
+/// How a thread's elements reach the buffer.
+enum class Write {
+  kMatrices,            ///< 16-bit elements, columns contiguous.
+  kTransposedMatrices,  ///< 16-bit elements, rows contiguous.
+  kPairs,               ///< Columns contiguous.
+  kSingles,
+};
+
+/// Layout declares Axes, kSwizzle, kBytes, kOffset (within the buffer) and kWrite; then either Dimensions and Copies
+/// for TMA, or no Copies and kVector, the elements in one store.
+template <class Map, class Tensor, class Layout>
+class StagedOutput {
+ public:
+  using Element = typename Tensor::Element;
+  static constexpr bool kUsesTma = Layout::Copies::kSize > 0;
+
+  /// Writes kGroups (1 or 2) groups of 8 columns of one slab. Both are counted from the chunk's corner.
+  /// `values` go by group, then row, then neighbour.
+  template <int kGroups, class Value>
+  static EF_DEVICE void write(SharedAddress buffer, Lane lane, int slab, int column, const Value* values) {
+    if constexpr (Layout::kWrite == Write::kMatrices || Layout::kWrite == Write::kTransposedMatrices) {
+      u32 pairs[2 * kGroups];
+      EF_UNROLL
+      for (int i = 0; i < 2 * kGroups; ++i) pairs[i] = packed(values[2 * i], values[2 * i + 1]);
+      constexpr bool kTransposed = Layout::kWrite == Write::kTransposedMatrices;
+      const int line = lane.lane() & 7;
+      const int row = slab * Lane::kSlabRows + lane.warp_row() + (lane.lane() & 8) + (kTransposed ? 0 : line);
+      const int second = kGroups == 2 ? lane.lane() >> 4 : 0;
+      const u32 group = offset(0, column) + second * (offset(0, column + 8 * (kGroups - 1)) - offset(0, column));
+      ptx::store_matrices<2 * kGroups, kTransposed>(place(buffer, offset(row, kTransposed ? line : 0) + group, 0),
+                                                    pairs);
+    } else {
+      EF_UNROLL
+      for (int i = 0; i < 2 * kGroups; ++i) {
+        const u32 start = offset(lane.row(2 * slab + i % 2), lane.first_column());
+        const int first = column + i / 2 * 8;
+        const Vector<Element, 2> pair{{convert<Element>(values[2 * i]), convert<Element>(values[2 * i + 1])}};
+        if constexpr (Layout::kWrite == Write::kPairs) {
+          ptx::store_shared(place(buffer, start, offset(0, first)), pair);
+        } else {
+          ptx::store_shared(place(buffer, start, offset(0, first)), pair.elements[0]);
+          ptx::store_shared(place(buffer, start, offset(0, first + 1)), pair.elements[1]);
+        }
+      }
+    }
+  }
+
+  /// Issues the chunk's TMA stores. One thread calls it.
+  static EF_DEVICE void drain_by_tma(const TensorMap* maps, Words words, SharedAddress buffer, const Part<Map>& chunk) {
+    for_each(typename Layout::Copies{}, [&]<class Copy>() EF_LAMBDA {
+      ptx::tma_store(buffer + Layout::kOffset + Copy::kOffset, maps + Copy::kMap,
+                     Copy::coordinates(typename Layout::Dimensions{}, words, chunk.origin.at).at);
+    });
+  }
+
+  /// Stores the chunk. The whole warpgroup calls it.
+  static EF_DEVICE void drain_by_threads(Words words, SharedAddress buffer, const Part<Map>& chunk, Lane lane) {
+    using Piece = Vector<Element, Layout::kVector>;
+    constexpr u32 kRoundBytes = Lane::kWarpgroupThreads * sizeof(Piece);
+    constexpr int kRounds = (Layout::kBytes + kRoundBytes - 1) / kRoundBytes;
+    constexpr int kInFlight = kRounds % 8 == 0 && sizeof(Piece) <= 4 ? 8
+                              : kRounds % 4 == 0                     ? 4
+                              : kRounds % 3 == 0                     ? 3
+                                                                     : 1;
+    const GlobalAddress corner = Tensor::address(words, dot(typename Tensor::Strides{}, words, chunk.origin.at));
+    const u32 mine = (ptx::opaque(lane.thread) & (Lane::kWarpgroupThreads - 1)) * sizeof(Piece);
+    EF_NO_UNROLL
+    for (int round = 0; round < kRounds; round += kInFlight) {
+      Piece pieces[kInFlight];
+      EF_UNROLL
+      for (int i = 0; i < kInFlight; ++i) {
+        const u32 at = (round + i) * kRoundBytes + mine;
+        pieces[i] =
+            ptx::load_shared<Piece>(place(buffer, Layout::kBytes % kRoundBytes == 0 ? at : at % Layout::kBytes, 0));
+      }
+      EF_UNROLL
+      for (int i = 0; i < kInFlight; ++i) {
+        const u32 at = (round + i) * kRoundBytes + mine;
+        const auto position = position_of<Map::kRank>(typename Layout::Axes{}, at);
+        const bool valid =
+            (Layout::kBytes % kRoundBytes == 0 || at < Layout::kBytes) && Map::inside(chunk.room, position);
+        ptx::store_global(corner + dot(typename Tensor::Strides{}, words, position.at) * sizeof(Element), pieces[i],
+                          valid);
+      }
+    }
+  }
+
+ private:
+  static EF_DEVICE u32 offset(int row, int column) {
+    return offset_of(typename Layout::Axes{}, Map::position(row, column));
+  }
+
+  /// Whole periods of the swizzle in the constant part become the instruction's immediate offset.
+  static EF_DEVICE SharedAddress place(SharedAddress buffer, u32 varying, u32 constant) {
+    constexpr u32 kPeriod = Layout::kSwizzle > 16 ? 8 * Layout::kSwizzle : 1;
+    return buffer + Layout::kOffset + swizzled<Layout::kSwizzle>(varying + constant % kPeriod) +
+           constant / kPeriod * kPeriod;
+  }
+
+  template <class Value>
+  static EF_DEVICE u32 packed(Value low, Value high) {
+    if constexpr (kSame<Value, f32>) {
+      return convert_pair<Element>(low, high);
+    } else {
+      return bit_cast<u32>(Vector<Element, 2>{{convert<Element>(low), convert<Element>(high)}});
+    }
+  }
+};
+
+}  // namespace einfuse::device

@@ -1,0 +1,268 @@
+#include "cuda/codegen/product_printer.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "core/integers.hpp"
+#include "cuda/codegen/epilogue_printer.hpp"
+#include "cuda/codegen/kernel_builder.hpp"
+
+namespace einfuse::cuda {
+namespace {
+
+constexpr int kThreads = 384;
+constexpr std::array<std::string_view, 4> kWriteNames{"kMatrices", "kTransposedMatrices", "kPairs", "kSingles"};
+constexpr std::array<std::string_view, 3> kMethodNames{"kDirect", "kPromoted", "kFromRegisters"};
+
+class ProductPrinter {
+ public:
+  ProductPrinter(const Choice& choice, const Context& context)
+      : arrangement_(choice.arrangement),
+        problem_(arrangement_.problem),
+        product_(arrangement_.product()),
+        design_(choice.design),
+        config_(design_.config),
+        context_(context),
+        grid_(grid_of(arrangement_, config_, context.gpu)),
+        seconds_(choice.seconds) {
+    for (const int mode : arrangement_.modes.batch) batch_.push_back({.mode = mode});
+    for (const BoxMode& part : config_.rows + config_.columns + batch_) output_modes_.push_back(part.mode);
+    all_modes_ = output_modes_;
+    for (const BoxMode& part : config_.depths) all_modes_.push_back(part.mode);
+  }
+
+  Step print() {
+    define_instruction();
+    Members members;
+    add_tiling(members);
+    add_schedule(members);
+    add_main_loop(members);
+    add_finisher(members);
+    kernel_.declare("Config", members);
+    return kernel_.finish({.name = "einfuse_product",
+                           .header = "sm90/product.hpp",
+                           .entry = "sm90::Product<Config>::run",
+                           .description = description(),
+                           .blocks = grid_.clusters * config_.cluster(),
+                           .threads = kThreads,
+                           .cluster = config_.cluster(),
+                           .shared_bytes = design_.shared_bytes()},
+                          context_.gpu);
+  }
+
+ private:
+  [[nodiscard]] int accumulators() const { return static_cast<int>(product_.accumulators.size()); }
+
+  /// A mode's number in the kernel.
+  [[nodiscard]] int number_of(int mode) const {
+    return static_cast<int>(std::ranges::find(all_modes_, mode) - all_modes_.begin());
+  }
+
+  void define_instruction() {
+    const auto ptx_name = [](DType type) -> std::string_view {
+      return type == DType::kF32 ? "tf32" : type == DType::kI8 ? "s8" : name_of(type);
+    };
+    const int width = accumulators() * config_.width;
+    kernel_.define("EF_WGMMA_SHAPE", concat("\"m64n", width, "k", 32 / size_of(product_.a.type),
+                                            product_.sum_type == DType::kI32 ? ".s32." : ".f32.",
+                                            ptx_name(product_.a.type), ".", ptx_name(product_.b.type), "\""));
+    std::vector<std::string> numbers;
+    std::vector<std::string> operands;
+    for (int i = 0; i < width / 2; ++i) {
+      numbers.push_back(concat("%", i));
+      operands.push_back(concat("as(sums[", i, "])"));
+    }
+    kernel_.define("EF_WGMMA_SUMS", concat("\"", join(numbers, ","), "\""));
+    kernel_.define("EF_WGMMA_BIND(as, sums)", join(operands, ","));
+    for (int i = 0; i < 6; ++i) kernel_.define(concat("EF_WGMMA_NEXT", i), concat("\"%", width / 2 + i, "\""));
+  }
+
+  void add_tiling(Members& members) {
+    std::vector<std::string> modes;
+    const auto add_side = [&](std::string_view side, const Box& box, int length) {
+      int weight = 1;
+      for (const auto& [mode, size] : box) {
+        modes.push_back(concat("Mode<Side::", side, ", ", size, ", ", weight, ", ", weight * size == length, ", ",
+                               kernel_.word(problem_.extents[mode]), ">"));
+        weight *= size;
+      }
+    };
+    add_side("kRow", config_.rows, config_.tile_rows());
+    add_side("kColumn", config_.columns, config_.tile_columns());
+    add_side("kBatch", batch_, 1);
+    members.type("Modes", list_of(modes));
+    members.integer("kSlabs", config_.slabs).integer("kColumns", config_.width).integer("kDepth", config_.depth);
+    members.integer("kAccumulators", accumulators());
+    members.integer("kGroupRows", config_.group_rows()).integer("kGroupColumns", config_.group_columns());
+    members.integer("kClusterRows", config_.cluster_rows).integer("kClusterColumns", config_.cluster_columns);
+  }
+
+  std::string digits(const Box& box) {
+    std::vector<std::string> digits;
+    for (const auto& [mode, size] : box) {
+      const std::string count =
+          mode == box.back().mode ? "void" : kernel_.divisor(ceil_div(problem_.extents[mode], size));
+      digits.push_back(concat("Digit<", number_of(mode), ", ", size, ", ", count, ">"));
+    }
+    return list_of(digits);
+  }
+
+  /// An operand that stays in L2 is swept whole, so that the other is read once. Otherwise a wave covers a square.
+  [[nodiscard]] std::int64_t band_rows() const {
+    const std::int64_t line_bytes = grid_.steps_per_split * config_.depth * size_of(product_.a.type);
+    const std::int64_t height = std::int64_t{config_.cluster_rows} * config_.tile_rows();
+    const std::int64_t width = std::int64_t{config_.cluster_columns} * config_.tile_columns() * accumulators();
+    const bool a_stays = grid_.rows * height <= context_.gpu.l2_bytes / 6 / line_bytes;
+    const bool b_stays = grid_.columns * width <= context_.gpu.l2_bytes / 6 / line_bytes;
+    const Strides& strides = problem_.outputs[0].strides;
+    const bool rows_fastest = std::abs(strides[config_.rows[0].mode]) < std::abs(strides[config_.columns[0].mode]);
+    std::int64_t rows =
+        std::llround(std::sqrt(static_cast<double>(grid_.clusters * width) / static_cast<double>(height)));
+    if (a_stays || b_stays) rows = a_stays && (!b_stays || rows_fastest) ? grid_.rows : 1;
+    rows = context_.forced_number("band").value_or(std::max<std::int64_t>(rows, 1));
+    return ceil_div(grid_.rows, ceil_div(grid_.rows, rows));
+  }
+
+  void add_schedule(Members& members) {
+    const std::int64_t band = band_rows();
+    members.type("Visits", kernel_.word(grid_.visits()));
+    members.type("VisitsPerBatch", kernel_.divisor(grid_.rows * grid_.columns));
+    members.type("VisitsPerBand", kernel_.divisor(band * grid_.columns));
+    members.type("BandRows", kernel_.divisor(band));
+    members.type("WholeBands", kernel_.word(grid_.rows / band));
+    members.type("LastBandRows", kernel_.divisor(std::max<std::int64_t>(grid_.rows % band, 1)));
+    members.type("LastColumn", kernel_.word(grid_.columns - 1));
+    members.type("RowDigits", digits(config_.rows));
+    members.type("ColumnDigits", digits(config_.columns));
+    members.type("BatchDigits", digits(batch_));
+    members.type("DepthDigits", digits(config_.depths));
+    members.type("Steps", kernel_.word(grid_.steps));
+    members.type("StepsPerSplit", kernel_.word(grid_.steps_per_split));
+    members.integer("kSplitMode", arrangement_.split_mode < 0 ? -1 : number_of(arrangement_.split_mode));
+  }
+
+  std::string dimensions(const TmaPlan& plan, const std::vector<int>& modes) {
+    std::vector<std::string> dimensions;
+    dimensions.reserve(plan.dimensions.size());
+    for (const Strides& dimension : plan.dimensions) dimensions.push_back(kernel_.strides(dimension, modes));
+    return list_of(dimensions);
+  }
+
+  static std::string copy_of(const TmaCopy& copy, int map, int offset, int issuer) {
+    return concat("Copy<", map, ", ", offset + copy.offset, ", ", issuer, ", ", ints_of(copy.shifts), ">");
+  }
+
+  std::string declare_operand(bool is_a) {
+    const OperandStage& stage = is_a ? design_.a : design_.b;
+    const int sharers = is_a ? config_.cluster_columns : config_.cluster_rows;
+    Members members;
+    std::vector<int> maps;
+    std::vector<std::string> copies;
+    for (int share = 0; share < (is_a ? 1 : accumulators()); ++share) {
+      const TmaPlan plan = plan_operand(arrangement_, design_, is_a, share).value();
+      if (share == 0) members.type("Dimensions", dimensions(plan, all_modes_));
+      maps.push_back(kernel_.tensor_map(plan.map));
+      for (const TmaCopy& copy : plan.copies) {
+        const int issuer = sharers == 1 ? -1 : static_cast<int>(copies.size()) % sharers;
+        copies.push_back(copy_of(copy, maps.back(), share * stage.share_offset, issuer));
+      }
+    }
+    members.type("Maps", ints_of(maps)).type("Copies", list_of(copies));
+    members.type("Element", name_of((is_a ? product_.a : product_.b).type));
+    members.flag("kTransposed", (is_a ? design_.readings.a : design_.readings.b).transposed);
+    members.integer("kSpan", stage.layout.line_bytes()).integer("kLines", stage.lines);
+    members.integer("kOffset", stage.offset).integer("kBytes", stage.bytes);
+    return kernel_.declare(is_a ? "OperandA" : "OperandB", members);
+  }
+
+  void add_main_loop(Members& members) {
+    members.type("A", declare_operand(true));
+    members.type("B", declare_operand(false));
+    members.type("Sum", name_of(product_.sum_type));
+    members.text(concat("  static constexpr auto kMethod = sm90::Method::",
+                        kMethodNames.at(static_cast<std::size_t>(design_.readings.method)), ";\n"));
+    members.integer("kStages", design_.stages).integer("kStageBytes", design_.stage_bytes);
+    members.integer("kStagingOffset", design_.staging_offset()).integer("kBarrierOffset", design_.barrier_offset());
+  }
+
+  std::string declare_output(std::size_t slot) {
+    const OutputStaging& output = design_.staging.outputs[slot];
+    std::vector<std::string> axes;
+    for (const auto& [mode, unit, extent, pitch] : output.layout.axes) {
+      axes.push_back(concat("Axis<", number_of(mode), ", ", unit, ", ", extent, ", ", pitch, ">"));
+    }
+    Members members;
+    members.type("Axes", list_of(axes)).integer("kSwizzle", output.layout.swizzle);
+    members.integer("kBytes", output.layout.bytes())
+        .integer("kOffset", output.offset)
+        .integer("kVector", output.vector);
+    members.text(concat(
+        "  static constexpr auto kWrite = Write::", kWriteNames.at(static_cast<std::size_t>(output.write)), ";\n"));
+    std::vector<std::string> copies;
+    if (output.tma) {
+      const int map = kernel_.tensor_map(output.tma->map);
+      for (const TmaCopy& copy : output.tma->copies) copies.push_back(copy_of(copy, map, 0, -1));
+      members.type("Dimensions", dimensions(*output.tma, output_modes_));
+    }
+    return kernel_.declare(concat("Output", slot), members.type("Copies", list_of(copies)));
+  }
+
+  [[nodiscard]] std::int64_t outputs_by_tma() const {
+    return std::ranges::count_if(design_.staging.outputs, [](const auto& output) { return output.tma.has_value(); });
+  }
+
+  void add_finisher(Members& members) {
+    const Staging& staging = design_.staging;
+    std::vector<std::string> accesses;
+    for (const InputAccess& input : staging.inputs) {
+      accesses.push_back(concat("InputAccess<", input.paired, ", ", input.row_step, ", ", input.column_step, ">"));
+    }
+    std::vector<std::string> layouts;
+    std::vector<std::string> result_types;
+    for (std::size_t slot = 0; slot < staging.outputs.size(); ++slot) {
+      layouts.push_back(declare_output(slot));
+      result_types.emplace_back(name_of(problem_.graph.nodes[problem_.graph.results[slot]].type));
+    }
+    members.type("Graph", declare_epilogue(kernel_, problem_, output_modes_));
+    members.type("InputAccesses", list_of(accesses)).flag("kLoadsAhead", design_.loads_ahead);
+    members.type("OutputLayouts", list_of(layouts)).type("ResultTypes", list_of(result_types));
+    members.integer("kChunkSlabs", staging.chunk_slabs).integer("kChunkColumns", staging.chunk_columns);
+    members.integer("kBuffers", design_.buffers).integer("kBufferBytes", staging.buffer_bytes);
+    members.flag("kStoresByTma", outputs_by_tma() > 0);
+  }
+
+  [[nodiscard]] std::string description() const {
+    const auto order = [](const Reading& reading) { return reading.transposed ? "MN-major" : "K-major"; };
+    std::string text = concat("product: sm90 ", name_of(config_.schedule), ", tile ", config_.tile_rows(), "x",
+                              config_.tile_columns(), "x", config_.depth, " (", describe(config_.rows, problem_), " | ",
+                              describe(config_.columns, problem_), " | ", describe(config_.depths, problem_), "), ",
+                              design_.stages, " stages, cluster ", config_.cluster_rows, "x", config_.cluster_columns);
+    if (arrangement_.route.swap) text += ", operands swapped";
+    text += concat(", TMA loads ", order(design_.readings.a), " and ", order(design_.readings.b));
+    if (accumulators() > 1) text += concat(", ", accumulators(), " accumulators");
+    if (design_.readings.method == Method::kPromoted) text += ", promoted sums";
+    if (config_.splits > 1) text += concat(", K split ", config_.splits, " ways");
+    return concat(text, outputs_by_tma() == std::ssize(problem_.outputs) ? ", TMA stores, " : ", predicated stores, ",
+                  grid_.clusters * config_.cluster(), " blocks, estimated ", std::round(seconds_ * 1e7) / 10,
+                  " us in all");
+  }
+
+  const Arrangement& arrangement_;
+  const Problem& problem_;
+  const Product& product_;
+  const Design& design_;
+  const Config& config_;
+  const Context& context_;
+  Grid grid_;
+  double seconds_;
+  Box batch_;
+  std::vector<int> output_modes_;  ///< The kernel's modes: rows, columns, batch.
+  std::vector<int> all_modes_;     ///< The same, then depth.
+  KernelBuilder kernel_;
+};
+
+}  // namespace
+
+Step print_product(const Choice& choice, const Context& context) { return ProductPrinter(choice, context).print(); }
+
+}  // namespace einfuse::cuda

@@ -1,0 +1,277 @@
+#include "cuda/plan/product/arrangement.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "core/integers.hpp"
+#include "cuda/plan/product/box.hpp"
+
+namespace einfuse::cuda {
+namespace {
+
+std::vector<int> joined(std::vector<int> first, const std::vector<int>& second) {
+  first.insert(first.end(), second.begin(), second.end());
+  return first;
+}
+
+ModeSet set_of(const std::vector<int>& modes) {
+  ModeSet set = 0;
+  for (const int mode : modes) set |= mode_bit(mode);
+  return set;
+}
+
+int add_mode(Problem& problem, std::string name, std::int64_t extent) {
+  problem.extents.push_back(extent);
+  problem.mode_names.push_back(std::move(name));
+  for (Tensor& tensor : problem.inputs) tensor.strides.push_back(0);
+  for (Tensor& tensor : problem.outputs) tensor.strides.push_back(0);
+  for (Strides& strides : problem.indices) strides.push_back(0);
+  if (problem.product) {
+    problem.product->a.strides.push_back(0);
+    problem.product->b.strides.push_back(0);
+  }
+  return problem.rank() - 1;
+}
+
+/// The same modes with nothing on them. Those outside `kept` have extent 1.
+Problem blank(const Problem& problem, ModeSet kept) {
+  Problem result{.extents = problem.extents, .mode_names = problem.mode_names};
+  for (int mode = 0; mode < result.rank(); ++mode) {
+    if (!contains(kept, mode)) result.extents[mode] = 1;
+  }
+  result.precision = problem.precision;
+  result.batch_invariant = problem.batch_invariant;
+  return result;
+}
+
+/// The strides that say in which order results are wanted: those of the output with the most modes.
+const Strides& result_order(const Problem& problem) {
+  return std::ranges::min_element(problem.outputs, {},
+                                  [](const Tensor& output) { return std::ranges::count(output.strides, 0); })
+      ->strides;
+}
+
+struct Layout {
+  Strides strides;
+  std::int64_t elements = 1;
+};
+
+/// Dense in this order, except that lines end before each mode in `breaks`, and are padded as TMA needs or likes.
+Layout lay_out(const Problem& problem, const std::vector<int>& order, ModeSet breaks, DType type) {
+  Layout layout{.strides = Strides(problem.rank())};
+  const auto pad = [&] {
+    const std::int64_t bytes = layout.elements * size_of(type);
+    layout.elements = round_up(bytes, bytes >= 1024 ? 128 : 16) / size_of(type);
+  };
+  bool padded = false;
+  for (const int mode : order) {
+    if (contains(breaks, mode) && mode != order.front() && !std::exchange(padded, true)) pad();
+    layout.strides[mode] = layout.elements;
+    layout.elements *= problem.extents[mode];
+  }
+  if (!padded) pad();
+  return layout;
+}
+
+/// The modes of `order` that do not continue the one before them in these strides.
+ModeSet breaks_in(const Problem& problem, const std::vector<int>& order, const Strides& strides) {
+  ModeSet breaks = 0;
+  for (std::size_t i = 1; i < order.size(); ++i) {
+    if (strides[order[i]] != strides[order[i - 1]] * problem.extents[order[i - 1]]) breaks |= mode_bit(order[i]);
+  }
+  return breaks;
+}
+
+DType computing_type(DType type) {
+  if (type == DType::kF64 || type == DType::kI64 || type == DType::kBool) return type;
+  return type == DType::kI8 || type == DType::kU8 || type == DType::kI32 ? DType::kI32 : DType::kF32;
+}
+
+Problem copy_of(const Problem& problem, ModeSet modes, Tensor from, Tensor to) {
+  // A cast would saturate FP8's infinities.
+  if (from.type == to.type && size_of(from.type) == 1) from.type = to.type = DType::kU8;
+  Problem copy = blank(problem, modes);
+  copy.graph.results = {copy.graph.add({.op = Op::kInput, .type = computing_type(from.type), .modes = modes})};
+  copy.inputs = {std::move(from)};
+  copy.outputs = {std::move(to)};
+  return simplified(std::move(copy));
+}
+
+/// Copies one operand so that its modes merge with the result's and with `depth`, the K modes in the order wanted.
+void pack(Arrangement& arrangement, bool is_a, const std::vector<int>& depth, bool depth_merges) {
+  Problem& problem = arrangement.problem;
+  Product& product = *problem.product;
+  Tensor& operand = is_a ? product.a : product.b;
+  const DType type = multiplied_type(product, operand);
+  const Strides& result = result_order(problem);
+  const std::vector<int> side = fastest_first(is_a ? arrangement.modes.m : arrangement.modes.n, result);
+  const std::vector<int> batch = fastest_first(arrangement.modes.batch, result);
+
+  // A copy that keeps the fastest mode needs no transposition, but only 16-bit operands can be read that way.
+  const bool transposed =
+      size_of(type) == 2 && !side.empty() && operand.strides[side[0]] == 1 && problem.extents[side[0]] >= 16;
+  const std::vector<int> order = joined(transposed ? joined(side, depth) : joined(depth, side), batch);
+  ModeSet breaks = set_of(batch) | set_of(transposed ? depth : side);
+  if (transposed) breaks |= breaks_in(problem, side, result);
+  if (!transposed && !depth_merges) breaks |= breaks_in(problem, depth, (is_a ? product.b : product.a).strides);
+  Layout layout = lay_out(problem, order, breaks, type);
+  // With no K mode, the lines have one element each.
+  if (!transposed && depth.empty()) {
+    for (std::int64_t& stride : layout.strides) stride *= 16 / size_of(type);
+    layout.elements *= 16 / size_of(type);
+  }
+
+  std::vector<std::int64_t> offsets;
+  for (Accumulator& accumulator : product.accumulators) {
+    std::int64_t& offset = is_a ? accumulator.a_offset : accumulator.b_offset;
+    if (std::ranges::count(offsets, offset) == 0) offsets.push_back(offset);
+    offset = (std::ranges::find(offsets, offset) - offsets.begin()) * layout.elements;
+  }
+  const auto copies = static_cast<std::int64_t>(offsets.size());
+  const int buffer = arrangement.buffers.add_temporary(copies * layout.elements * size_of(type));
+  for (std::int64_t i = 0; i < copies; ++i) {
+    Tensor from = operand;
+    from.offset += offsets[i];
+    const Tensor to{.buffer = buffer, .offset = i * layout.elements, .type = type, .strides = layout.strides};
+    arrangement.before.push_back({is_a ? "pack A" : "pack B", copy_of(problem, set_of(order), from, to)});
+  }
+  operand = {.buffer = buffer, .type = type, .strides = layout.strides};
+}
+
+struct Detour {
+  Problem product;  ///< Stores the sums.
+  Problem finish;   ///< Reads them. Its last mode counts the splits.
+};
+
+Detour take_detour(const Problem& problem, int splits, Buffers& buffers) {
+  const Product& product = *problem.product;
+  const ModeLists modes = sort_modes(problem);
+  const Strides& result = result_order(problem);
+  std::vector<int> inner = fastest_first(modes.n, result);
+  std::vector<int> outer = fastest_first(modes.m, result);
+  if (inner.empty() || (!outer.empty() && fastest_first({inner[0], outer[0]}, result)[0] == outer[0]))
+    inner.swap(outer);
+  outer = joined(outer, fastest_first(modes.batch, result));
+  const Layout layout = lay_out(problem, joined(inner, outer), set_of(outer), product.sum_type);
+  const ModeSet kept = set_of(inner) | set_of(outer);
+
+  Detour detour{.product = blank(problem, ~ModeSet{0}), .finish = problem};
+  detour.product.product = product;
+  Problem& finish = detour.finish;
+  finish.product.reset();
+  finish.graph.nodes.clear();
+  for (const int mode : modes.k) finish.extents[mode] = 1;
+  const int split_mode = add_mode(finish, "split", splits);
+
+  const auto count = static_cast<int>(product.accumulators.size());
+  const int buffer = buffers.add_temporary(layout.elements * count * splits * size_of(product.sum_type));
+  std::vector<int> sums;
+  for (int slot = 0; slot < count; ++slot) {
+    Tensor tensor{
+        .buffer = buffer, .offset = slot * layout.elements, .type = product.sum_type, .strides = layout.strides};
+    detour.product.outputs.push_back(tensor);
+    detour.product.graph.results.push_back(
+        detour.product.graph.add({.op = Op::kAccumulator, .type = product.sum_type, .modes = kept, .slot = slot}));
+    tensor.strides.push_back(count * layout.elements);
+    finish.inputs.push_back(tensor);
+    int sum = finish.graph.add({.op = Op::kInput,
+                                .type = product.sum_type,
+                                .modes = kept | mode_bit(split_mode),
+                                .slot = static_cast<int>(finish.inputs.size()) - 1});
+    if (splits > 1) {
+      sum = finish.graph.add({.op = Op::kReduceSum,
+                              .type = product.sum_type,
+                              .arguments = {sum},
+                              .modes = kept,
+                              .reduced = mode_bit(split_mode)});
+    }
+    sums.push_back(sum);
+  }
+
+  std::vector<int> renamed;
+  for (Node node : problem.graph.nodes) {
+    for (int& argument : node.arguments) argument = renamed[argument];
+    if (node.op == Op::kAccumulator && node.type == product.sum_type) {
+      renamed.push_back(sums[node.slot]);
+      continue;
+    }
+    if (node.op == Op::kAccumulator) {
+      node = {.op = Op::kCast, .type = node.type, .arguments = {sums[node.slot]}, .modes = kept, .storage = node.type};
+    }
+    renamed.push_back(finish.graph.add(node));
+  }
+  for (int& node : finish.graph.results) node = renamed[node];
+  return detour;
+}
+
+}  // namespace
+
+DType multiplied_type(const Product& product, const Tensor& operand) {
+  const bool own = size_of(product.operand_type) == 1 && size_of(operand.type) == 1 &&
+                   computing_type(operand.type) == computing_type(product.operand_type);
+  return own ? operand.type : product.operand_type;
+}
+
+Arrangement arrange(Problem problem, const Route& route, Buffers buffers) {
+  Arrangement result{.route = route, .buffers = std::move(buffers)};
+  std::int64_t split_stride = 0;
+  if (route.detour) {
+    Detour detour = take_detour(problem, route.splits, result.buffers);
+    split_stride = detour.finish.inputs.back().strides.back();
+    result.after.push_back({route.splits > 1 ? "sum splits" : "finish", simplified(std::move(detour.finish))});
+    problem = std::move(detour.product);
+  }
+  result.modes = sort_modes(problem);
+  result.problem = std::move(problem);
+
+  // Packed operands follow the K order of the one that stays. Two that are packed follow the larger, unless the order
+  // of summation must not depend on sizes.
+  const Product& product = result.product();
+  const auto length = [&](const std::vector<int>& modes) {
+    std::int64_t count = 1;
+    for (const int mode : modes) count *= result.problem.extents[mode];
+    return count;
+  };
+  const bool both = route.pack_a && route.pack_b;
+  const bool follow_b =
+      both ? result.problem.batch_invariant || length(result.modes.n) >= length(result.modes.m) : route.pack_a;
+  const std::vector<int> depth = fastest_first(result.modes.k, (follow_b ? product.b : product.a).strides);
+  if (route.pack_a) pack(result, true, depth, both);
+  if (route.pack_b) pack(result, false, depth, both);
+
+  Problem& kernel = result.problem;
+  kernel = simplified(std::move(kernel));
+  result.modes = sort_modes(kernel);
+  if (route.swap) {
+    std::swap(kernel.product->a, kernel.product->b);
+    for (Accumulator& accumulator : kernel.product->accumulators) std::swap(accumulator.a_offset, accumulator.b_offset);
+    result.modes.m.swap(result.modes.n);
+  }
+  for (std::vector<int>* side : {&result.modes.m, &result.modes.n, &result.modes.k}) {
+    if (side->empty()) side->push_back(add_mode(kernel, "1", 1));
+  }
+  kernel.product->contracted = set_of(result.modes.k);
+  result.modes.batch = fastest_first(result.modes.batch, result_order(kernel));
+  if (route.detour) {
+    result.split_mode = add_mode(kernel, "split", route.splits);
+    result.modes.batch.push_back(result.split_mode);
+    for (Tensor& output : kernel.outputs) output.strides.back() = split_stride;
+  }
+  return result;
+}
+
+std::vector<Problem> separate_accumulators(const Problem& problem, Buffers& buffers) {
+  Detour detour = take_detour(problem, 1, buffers);
+  std::vector<Problem> problems;
+  for (std::size_t slot = 0; slot < detour.product.outputs.size(); ++slot) {
+    Problem single = detour.product;
+    single.product->accumulators = {problem.product->accumulators[slot]};
+    single.outputs = {detour.product.outputs[slot]};
+    single.graph = {.nodes = {detour.product.graph.nodes[0]}, .results = {0}};
+    problems.push_back(simplified(std::move(single)));
+  }
+  problems.push_back(simplified(std::move(detour.finish)));
+  return problems;
+}
+
+}  // namespace einfuse::cuda

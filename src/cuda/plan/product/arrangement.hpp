@@ -1,0 +1,48 @@
+// The steps around a product kernel: packs before it, for what it cannot read, and a pass after it, for what it
+// cannot finish.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "problem/problem.hpp"
+
+namespace einfuse::cuda {
+
+struct Route {
+  bool swap = false;    ///< The kernel's rows are the product's N modes.
+  bool pack_a = false;  ///< A and B are the product's, before any swap.
+  bool pack_b = false;
+  bool detour = false;  ///< The kernel stores bare sums, and a pass runs the epilogue on them.
+  int splits = 1;       ///< Parts of K, summed by that pass.
+};
+
+struct Pass {
+  std::string purpose;
+  Problem problem;
+};
+
+struct Arrangement {
+  Route route;
+  Buffers buffers;  ///< The plan's, and the temporaries that this arrangement adds.
+  std::vector<Pass> before;
+  std::vector<Pass> after;
+
+  /// What the kernel computes. A mode of extent 1 stands in for each of M, N and K that the product lacks.
+  Problem problem;
+  ModeLists modes;
+  int split_mode = -1;  ///< On a detour, the last batch mode; neither operand has it.
+
+  [[nodiscard]] const Product& product() const { return *problem.product; }
+};
+
+/// The type in which an operand is multiplied.
+DType multiplied_type(const Product& product, const Tensor& operand);
+
+Arrangement arrange(Problem problem, const Route& route, Buffers buffers);
+
+/// Computes each accumulator as a problem of its own, into a temporary; the last problem is the epilogue.
+std::vector<Problem> separate_accumulators(const Problem& problem, Buffers& buffers);
+
+}  // namespace einfuse::cuda

@@ -1,0 +1,88 @@
+#include "cuda/plan/product/product.hpp"
+
+#include <algorithm>
+
+#include "core/text.hpp"
+#include "cuda/codegen/product_printer.hpp"
+#include "cuda/plan/map/map.hpp"
+#include "cuda/plan/product/cost.hpp"
+#include "cuda/plan/product/search.hpp"
+#include "einfuse/error.hpp"
+
+namespace einfuse::cuda {
+namespace {
+
+constexpr std::size_t kMostAccumulators = 4;
+// The planner adds up to four modes of its own.
+constexpr int kMostModes = 60;
+
+bool has_tensor_cores(const Problem& problem, const Gpu& gpu) {
+  const Product& product = *problem.product;
+  if (gpu.capability != 90 || problem.rank() > kMostModes) return false;
+  if (product.operand_type == DType::kF32) return problem.precision != Precision::kHighest;
+  return size_of(product.operand_type) <= 2 && product.operand_type != DType::kBool && product.sum_type != DType::kF64;
+}
+
+/// Whether tiles would be nearly empty: a vector for an operand, hardly a sum, or tiny matrices.
+bool is_degenerate(const Problem& problem) {
+  const ModeLists modes = sort_modes(problem);
+  const auto length = [&](const std::vector<int>& list) {
+    double count = 1;
+    for (const int mode : list) count *= static_cast<double>(problem.extents[mode]);
+    return count;
+  };
+  return modes.m.empty() || modes.n.empty() || length(modes.k) <= 4 ||
+         (!modes.batch.empty() && length(modes.m) * length(modes.n) <= 256);
+}
+
+/// One kernel holds several accumulators side by side only if they share an operand.
+bool shares_an_operand(const Product& product) {
+  const auto all_agree = [&](std::int64_t Accumulator::* offset) {
+    return std::ranges::all_of(product.accumulators, [&](const Accumulator& accumulator) {
+      return accumulator.*offset == product.accumulators[0].*offset;
+    });
+  };
+  return product.accumulators.size() <= kMostAccumulators &&
+         (all_agree(&Accumulator::a_offset) || all_agree(&Accumulator::b_offset));
+}
+
+bool forces_a_design(const Context& context) {
+  return std::ranges::any_of(context.overrides, [](const auto& option) {
+    return option.first != "family" && option.first != "dependent_launch" && option.first != "map";
+  });
+}
+
+void add_steps(const Choice& choice, Context& context) {
+  const Arrangement& arrangement = choice.arrangement;
+  context.plan.buffers = arrangement.buffers;
+  for (const Pass& pass : arrangement.before) plan_map(pass.problem, pass.purpose, context);
+  context.plan.steps.push_back(print_product(choice, context));
+  for (const Pass& pass : arrangement.after) plan_map(pass.problem, pass.purpose, context);
+}
+
+}  // namespace
+
+void plan_product(const Problem& problem, Context& context) {
+  const auto family = context.forced("family");
+  if (family && family != "sm90" && family != "map") {
+    throw ValueError(concat("options: family is \"", *family, "\" but must be sm90 or map"));
+  }
+  if (family != "map" && has_tensor_cores(problem, context.gpu)) {
+    if (!shares_an_operand(*problem.product)) {
+      for (const Problem& part : separate_accumulators(problem, context.plan.buffers)) plan_problem(part, context);
+      return;
+    }
+    const auto choice = search(problem, context);
+    if (!choice && forces_a_design(context)) {
+      throw ValueError("options: no kernel configuration fits this problem with these options. Leave some out");
+    }
+    const bool is_free = !family && !forces_a_design(context) && !problem.batch_invariant;
+    if (choice && !(is_free && is_degenerate(problem) && map_seconds(problem, context.gpu) < choice->seconds)) {
+      add_steps(*choice, context);
+      return;
+    }
+  }
+  plan_map(without_product(problem), "product", context);
+}
+
+}  // namespace einfuse::cuda

@@ -1,0 +1,57 @@
+// How a warpgroup's results pass through shared memory, in chunks, and how the epilogue's inputs are read.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "cuda/plan/product/arrangement.hpp"
+#include "cuda/plan/product/shared_layout.hpp"
+
+namespace einfuse::cuda {
+
+constexpr int kSlabRows = 64;
+
+/// See Write in device/tile/staged_output.hpp.
+enum class Write : std::uint8_t { kMatrices, kTransposedMatrices, kPairs, kSingles };
+
+struct OutputStaging {
+  SharedLayout layout;
+  Write write = Write::kSingles;
+  int offset = 0;              ///< Within a buffer.
+  std::optional<TmaPlan> tma;  ///< Without it, threads drain the buffer.
+  int vector = 1;              ///< The elements in one of their stores.
+  std::int64_t run_bytes = 0;  ///< What lies side by side in global memory within a chunk.
+};
+
+/// See InputAccess in device/tile/finisher.hpp.
+struct InputAccess {
+  bool paired = false;
+  int row_step = 0;
+  int column_step = 0;
+  int registers = 0;  ///< For one chunk.
+};
+
+struct Staging {
+  int chunk_slabs = 1;
+  int chunk_columns = 8;
+  int buffer_bytes = 0;
+  std::vector<OutputStaging> outputs;
+  std::vector<InputAccess> inputs;
+
+  [[nodiscard]] int input_registers() const;
+};
+
+/// A warpgroup's part of a tile, and what the GPU and the options allow.
+struct StagingRequest {
+  Box rows;
+  Box columns;
+  int slabs = 1;
+  int width = 8;
+  bool tma = true;
+  bool matrices = true;
+};
+
+/// There is none if the part cannot be cut into boxes that fit a buffer.
+std::optional<Staging> plan_staging(const Arrangement& arrangement, const StagingRequest& request);
+
+}  // namespace einfuse::cuda

@@ -1,0 +1,120 @@
+// Forced configurations of the Hopper product kernel, so that none goes untested because the cost model avoids it.
+#include <array>
+
+#include "conformance/harness/case.hpp"
+
+namespace einfuse::conformance {
+namespace {
+
+constexpr std::array kSpecs{"bmk,bnk->bmn", "bmk,bkn->bmn", "bkm,bnk->bmn", "bkm,bkn->bmn"};
+
+std::string forced(std::string_view options) { return concat("family=sm90,detour=0,pack=none,", options); }
+
+/// Ragged in every mode, with an odd count of tiles each way, several waves, and steps that wrap the ring.
+std::vector<Extents> awkward_sizes() {
+  return {{{'b', 1 + sized(1, 2)}, {'m', sized(264, 2200)}, {'n', sized(264, 2200)}, {'k', 200}},
+          {{'b', 3}, {'m', 72}, {'n', 40}, {'k', sized(584, 2120)}},
+          {{'b', sized(7, 300)}, {'m', 8}, {'n', 24}, {'k', 8}}};
+}
+
+// Schedule, cluster, operand order, tile, stages and drain meet in pairs.
+constexpr std::array kConfigurations{
+    "schedule=cooperative,tile=128x256,cluster=1x1,swap=0,depth=64",
+    "schedule=cooperative,tile=128x192,cluster=2x1,swap=0,depth=64,drain=threads",
+    "schedule=cooperative,tile=256x64,cluster=1x2,swap=0,depth=32,stages=2",
+    "schedule=cooperative,tile=128x24,cluster=2x1,swap=1,depth=16,buffers=3",
+    "schedule=pingpong,tile=128x128,cluster=2x1,swap=0,depth=64,stages=3",
+    "schedule=pingpong,tile=64x48,cluster=1x1,swap=1,depth=128,drain=threads",
+    "schedule=pingpong,tile=128x96,cluster=1x2,swap=1,depth=64,buffers=2",
+    "schedule=pingpong,tile=512x16,cluster=1x1,swap=0,depth=32,band=1",
+    "schedule=sidebyside,tile=64x256,cluster=1x2,swap=0,depth=64",
+    "schedule=sidebyside,tile=128x80,cluster=2x1,swap=1,depth=32,band=2",
+    "schedule=cooperative,tile=256x64,cluster=1x1,swap=1,depth=64,promote=1",
+    "schedule=pingpong,tile=64x128,cluster=2x1,swap=0,depth=64,promote=1",
+};
+
+CONFORMANCE(Hopper, Configurations, .variants = 4 * kConfigurations.size(), .emulated = kConfigurations.size()) {
+  const int row = variant % kConfigurations.size();
+  const int round = variant / kConfigurations.size();
+  for (const Extents& extents : awkward_sizes()) {
+    check({.spec = kSpecs.at((row + row / 4 + round) % 4),
+           .extents = extents,
+           .type = (row + round / 2) % 2 == 0 ? kF16 : kBF16,
+           .epilogue = "acc + c[b,m,n] + bias[n]",
+           .inputs = {{"c", "bmn"}, {"bias", "n"}},
+           .results = {{.type = (row + round) % 3 == 0 ? kF32 : kF16}},
+           .expected = [](const Terms& t) { return t.acc + t["c"] + t["bias"]; },
+           .options = forced(kConfigurations.at(row)),
+           .explained = "product: sm90"});
+  }
+}
+
+CONFORMANCE(Hopper, Tf32, .variants = 4, .emulated = 3) {
+  const auto [spec, options] = std::array<std::pair<int, const char*>, 4>{
+      {
+          {0, "schedule=pingpong,tile=128x128,cluster=2x1"},
+          {1, "schedule=cooperative,tile=128x256,cluster=1x2"},
+          {2, "schedule=cooperative,tile=256x64,cluster=2x1"},
+          {1, "schedule=pingpong,tile=64x64,cluster=1x1,depth=16"},
+      }}.at(variant);
+  for (const Extents& extents : awkward_sizes()) {
+    check({.spec = kSpecs.at(spec),
+           .extents = extents,
+           .type = kF32,
+           .precision = Precision::kTf32,
+           .options = forced(options)});
+  }
+}
+
+CONFORMANCE(Hopper, Routes, .variants = 6, .emulated = 4) {
+  constexpr std::array kRoutes{"split=3,schedule=pingpong,tile=64x64,cluster=1x1",
+                               "pack=ab,detour=1,swap=1",
+                               "split=2,schedule=cooperative,tile=128x64,cluster=2x1",
+                               "pack=a,swap=0",
+                               "pack=b,swap=1",
+                               "split=5,pack=ab"};
+  for (const Extents& extents : awkward_sizes()) {
+    check({.spec = kSpecs.at(variant % 4),
+           .extents = extents,
+           .epilogue = "relu(acc + bias[n])",
+           .inputs = {{"bias", "n"}},
+           .expected = [](const Terms& t) { return relu(t.acc + t["bias"]); },
+           .options = concat("family=sm90,", kRoutes.at(variant))});
+  }
+}
+
+struct Boxed {
+  const char* spec;
+  const char* options;
+};
+
+// Tiles over several modes: each way of writing the staging buffer and of draining it, and more modes than TMA has
+// dimensions.
+constexpr std::array<Boxed, 8> kBoxed{{
+    {"aebd,ce->dcba", "swap=0,schedule=pingpong,tile=256x24,rows=16x16"},
+    {"dabe,ec->dcba", "swap=0,schedule=cooperative,tile=128x24,rows=8x16"},
+    {"bged,cafg->fedcba", "swap=0,schedule=pingpong,tile=64x96,rows=8x8,columns=24x4"},
+    {"fbea,ecfd->dcba", "swap=1,schedule=cooperative,tile=128x64,rows=8x16,columns=32x2"},
+    {"afbgce,dg->efdcba", "swap=0,schedule=pingpong,tile=128x24,rows=8x16"},
+    {"be,dcea->dcba", "swap=1,schedule=pingpong,tile=192x16,rows=8x24"},
+    {"dca,cbd->ba", "swap=0,depth=32"},
+    {"cged,bafg->fedcba", "swap=0,schedule=cooperative,tile=128x192,columns=24x8,drain=threads"},
+}};
+
+CONFORMANCE(Hopper, TilesOverSeveralModes, .variants = 2 * kBoxed.size(), .emulated = kBoxed.size()) {
+  const Boxed& boxed = kBoxed.at(variant % kBoxed.size());
+  const bool many = std::string_view(boxed.spec).find('g') != std::string_view::npos;
+  check(
+      {.spec = boxed.spec,
+       .extents =
+           {{'a', 24}, {'b', many ? 5 : 11}, {'c', many ? 3 : 20}, {'d', many ? 8 : 24}, {'e', 8}, {'f', 3}, {'g', 24}},
+       .layout = pitched(),
+       .epilogue = "acc + bias[b] + index(a)",
+       .inputs = {{"bias", "b"}},
+       .results = {{.type = variant < kBoxed.size() ? kF16 : kF32}},
+       .expected = [](const Terms& t) { return t.acc + t["bias"] + t.index('a'); },
+       .options = forced(boxed.options)});
+}
+
+}  // namespace
+}  // namespace einfuse::conformance
