@@ -1,5 +1,7 @@
 #include "reference/array.hpp"
 
+#include <algorithm>
+
 #include "reference/elements.hpp"
 
 namespace einfuse::reference {
@@ -24,6 +26,8 @@ double Array::get(std::int64_t position, int part) const {
 void Array::set(std::int64_t position, double value, int part) {
   encode(part_of(type), value, &bytes.at(position * bytes_of(type) + part * bytes_of(type) / 2));
 }
+
+void Array::dirty() { std::fill(bytes.begin(), bytes.end(), std::byte{0xff}); }
 
 void Array::randomize(std::uint64_t seed, double low, double high, bool whole) {
   Random random(seed);

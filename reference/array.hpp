@@ -26,6 +26,8 @@ struct Array {
   /// Part 1 is a complex element's imaginary part.
   [[nodiscard]] double get(std::int64_t position, int part = 0) const;
   void set(std::int64_t position, double value, int part = 0);
+  /// Sets every bit, which makes every floating element NaN.
+  void dirty();
   /// Fills every element with seeded random numbers from [low, high], or with whole ones.
   void randomize(std::uint64_t seed, double low, double high, bool whole);
 

@@ -87,6 +87,14 @@ Field widened(const Field& x, double error, double floor) {
   return result;
 }
 
+// clang-format off
+constexpr auto kFunctions = std::to_array<std::pair<std::string_view, Function>>({
+    {"relu", relu}, {"gelu", gelu}, {"gelu_tanh", gelu_tanh}, {"silu", silu}, {"hardswish", hardswish},
+    {"sigmoid", sigmoid}, {"tanh", tanh}, {"softplus", softplus}, {"erf", erf}, {"exp", exp},
+    {"log", log}, {"sqrt", sqrt}, {"rsqrt", rsqrt}, {"sin", sin}, {"cos", cos},
+    {"abs", abs}, {"round", round}});
+// clang-format on
+
 }  // namespace
 
 Field operator+(const Field& x, const Field& y) {
@@ -208,27 +216,16 @@ Field cos(const Field& x) { return smooth(x, Floor::kOne, [](double a) { return 
 // clang-format on
 
 Function function_named(std::string_view name) {
-  static constexpr std::array<std::pair<std::string_view, Function>, 17> kFunctions{{{"relu", relu},
-                                                                                     {"gelu", gelu},
-                                                                                     {"gelu_tanh", gelu_tanh},
-                                                                                     {"silu", silu},
-                                                                                     {"hardswish", hardswish},
-                                                                                     {"sigmoid", sigmoid},
-                                                                                     {"tanh", tanh},
-                                                                                     {"softplus", softplus},
-                                                                                     {"erf", erf},
-                                                                                     {"exp", exp},
-                                                                                     {"log", log},
-                                                                                     {"sqrt", sqrt},
-                                                                                     {"rsqrt", rsqrt},
-                                                                                     {"sin", sin},
-                                                                                     {"cos", cos},
-                                                                                     {"abs", abs},
-                                                                                     {"round", round}}};
   for (const auto& [known, function] : kFunctions) {
     if (known == name) return function;
   }
   return nullptr;
+}
+
+std::string function_names() {
+  std::string names;
+  for (const auto& [name, function] : kFunctions) names.append(names.empty() ? "" : ", ").append(name);
+  return names;
 }
 
 Field cast(DType type, const Field& x) {

@@ -48,6 +48,7 @@ Field cos(const Field& x);
 /// The real function of one argument with this name, or nullptr.
 using Function = Field (*)(const Field&);
 Function function_named(std::string_view name);
+std::string function_names();
 
 Field cast(DType type, const Field& x);
 /// Widened by the error of a rounding to `type` that may or may not happen, perhaps at another scale.

@@ -95,6 +95,11 @@ Field softmax(const Field& x, std::string_view modes) {
   return powers / where(equal(max(x, modes), -kInfinity), std::nan(""), sum(powers, modes));
 }
 
+Field stored_softmax(DType type, const Field& x, std::string_view modes) {
+  constexpr std::int64_t kLongRow = 2048;
+  return length_of(x, modes) > kLongRow ? maybe_rounded(type, softmax(x, modes)) : softmax(x, modes);
+}
+
 Field log_softmax(const Field& x, std::string_view modes) { return x - logsumexp(x, modes); }
 
 Field reciprocal_deviation(const Field& x, std::string_view modes, double eps) {

@@ -14,6 +14,8 @@ Field logsumexp(const Field& x, std::string_view modes);
 /// The sum of exp(x - max(x)).
 Field softmax_sum(const Field& x, std::string_view modes);
 Field softmax(const Field& x, std::string_view modes);
+/// For a result of type `type`, to which a very long row may be rounded twice.
+Field stored_softmax(DType type, const Field& x, std::string_view modes);
 Field log_softmax(const Field& x, std::string_view modes);
 /// One over the root of the variance plus `eps`.
 Field reciprocal_deviation(const Field& x, std::string_view modes, double eps = 1e-5);

@@ -1,6 +1,8 @@
 // An array placed on the device under test. This is the one file here that calls the library.
 #pragma once
 
+#include <algorithm>
+
 #include "cuda/driver/memory.hpp"
 #include "einfuse/view.hpp"
 #include "reference/array.hpp"
@@ -38,6 +40,32 @@ class Resident {
   Array host_;
   Device device_;
   cuda::DeviceMemory memory_;
+};
+
+/// A plan's workspace, dirty, with a margin after it.
+class Workspace {
+ public:
+  Workspace(std::int64_t bytes, Device device) : memory_(dirt(bytes + 2 * kAlignment), device) {}
+
+  [[nodiscard]] void* data() {
+    auto* const first = static_cast<std::byte*>(memory_.view().data);
+    return first + -reinterpret_cast<std::uintptr_t>(first) % kAlignment;
+  }
+  [[nodiscard]] bool margin_intact() {
+    const std::vector<std::byte>& bytes = memory_.download().bytes;
+    return std::count(bytes.end() - kAlignment, bytes.end(), std::byte{0xff}) == kAlignment;
+  }
+
+ private:
+  static constexpr std::int64_t kAlignment = 256;
+
+  static Array dirt(std::int64_t bytes) {
+    Array array = Array::dense(DType::kU8, {bytes});
+    array.dirty();
+    return array;
+  }
+
+  Resident memory_;
 };
 
 }  // namespace einfuse::reference

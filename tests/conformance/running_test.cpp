@@ -26,7 +26,7 @@ Case workload(int number) {
       reals());
   if (number == 3) {
     test.epilogue = "softmax(acc + bias[n], n)";
-    test.expected = [](const Terms& t) { return maybe_rounded(kF16, softmax(t.acc + t["bias"], "n")); };
+    test.expected = [](const Terms& t) { return stored_softmax(kF16, t.acc + t["bias"], "n"); };
   }
   return test;
 }

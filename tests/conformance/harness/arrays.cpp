@@ -46,7 +46,7 @@ Array allocate(const Case& test, const ArraySpec& spec) {
     (reach < 0 ? array.origin : above_origin) += std::abs(reach);
   }
   array.bytes.resize((array.origin + above_origin + 1) * element_bytes + kMarginBytes);
-  std::memset(array.bytes.data(), 0xff, array.bytes.size());
+  array.dirty();
   return array;
 }
 

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cstdlib>
-#include <cstring>
 
 #include "conformance/harness/arrays.hpp"
 #include "cuda/driver/stream.hpp"
@@ -10,9 +9,6 @@
 
 namespace einfuse::conformance {
 namespace {
-
-constexpr std::int64_t kWorkspaceAlignment = 256;
-constexpr int kDirt = 0xff;
 
 Field field_of(const HostScalar& scalar, Accuracy accuracy) {
   Field field = scalar.real;
@@ -33,11 +29,6 @@ Field contract_all(const std::vector<Field>& operands, const std::string& output
     product = contract(product, operands[i], kept, type, precision);
   }
   return product.arranged(output);
-}
-
-std::byte* aligned_start(Resident& workspace) {
-  auto* const first = static_cast<std::byte*>(workspace.view().data);
-  return first + (-reinterpret_cast<std::uintptr_t>(first) % kWorkspaceAlignment);
 }
 
 }  // namespace
@@ -165,9 +156,7 @@ std::vector<View> Trial::outputs() {
 
 void Trial::prepare() {
   plan_.emplace(call(), outputs());
-  Array dirt = Array::dense(kU8, {plan_->workspace_bytes() + 2 * kWorkspaceAlignment});
-  std::memset(dirt.bytes.data(), kDirt, dirt.bytes.size());
-  workspace_.emplace(std::move(dirt), device_);
+  workspace_.emplace(plan_->workspace_bytes(), device_);
   if (on_gpu() && plan_->explain().find(test_.explained) == std::string::npos) {
     fail(concat("the plan lacks \"", test_.explained, "\"\n", describe()));
   }
@@ -175,7 +164,7 @@ void Trial::prepare() {
 
 void Trial::run(void* stream) {
   if (!plan_) prepare();
-  plan_->run(call(stream), outputs(), plan_->workspace_bytes() == 0 ? nullptr : aligned_start(*workspace_));
+  plan_->run(call(stream), outputs(), plan_->workspace_bytes() == 0 ? nullptr : workspace_->data());
 }
 
 void Trial::verify() {
@@ -186,12 +175,7 @@ void Trial::verify() {
       faults += concat("a stray write changed the buffer of ", entry.spec.name, " at element ", *position, "\n");
     }
   }
-  if (workspace_) {
-    const std::vector<std::byte>& bytes = workspace_->download().bytes;
-    if (std::count(bytes.end() - kWorkspaceAlignment, bytes.end(), std::byte{kDirt}) != kWorkspaceAlignment) {
-      faults += "a stray write went past the workspace\n";
-    }
-  }
+  if (workspace_ && !workspace_->margin_intact()) faults += "a stray write went past the workspace\n";
   verdicts_.clear();
   for (std::size_t i = 0; i < results_.size(); ++i) {
     Entry& entry = entries_[results_[i]];

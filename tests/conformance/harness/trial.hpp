@@ -54,7 +54,7 @@ class Trial {
   std::vector<Field> expected_;
   std::vector<Verdict> verdicts_;
   std::optional<Plan> plan_;
-  std::optional<Resident> workspace_;
+  std::optional<Workspace> workspace_;
 };
 
 /// The planner options of a case that asks for `own`.

@@ -1,0 +1,86 @@
+#include "cli/report.hpp"
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+#include <sstream>
+
+namespace einfuse::cli {
+namespace {
+
+/// Rises when a key of the JSON changes its meaning or goes.
+constexpr int kJsonFormat = 1;
+
+void add_entries(const Report& report, nlohmann::ordered_json& object) {
+  for (const Report::Entry& entry : report.entries) {
+    nlohmann::ordered_json& target = object[entry.key];
+    std::visit(
+        [&]<class T>(const T& value) {
+          if constexpr (std::same_as<T, std::vector<Report>>) {
+            target = nlohmann::ordered_json::array();
+            for (const Report& row : value) add_entries(row, target.emplace_back());
+          } else {
+            target = value;
+          }
+        },
+        entry.value);
+  }
+}
+
+void print(std::ostream& out, const Report::Entry& entry) {
+  std::string label = entry.key;
+  std::ranges::replace(label, '_', ' ');
+  out << label << ':';
+  std::visit(
+      [&]<class T>(const T& value) {
+        if constexpr (std::same_as<T, std::vector<Report>>) {
+          for (const Report& row : value) {
+            for (const Report::Entry& cell : row.entries)
+              print(out << (&cell == row.entries.data() ? "\n  " : ", "), cell);
+          }
+          if (value.empty()) out << " none";
+        } else if constexpr (std::same_as<T, Report::Lines>) {
+          for (const std::string& line : value) out << "\n  " << line;
+          if (value.empty()) out << " none";
+        } else {
+          out << ' ' << std::boolalpha << value;
+        }
+      },
+      entry.value);
+}
+
+}  // namespace
+
+Report& Report::add(std::string key, Value value) {
+  entries.push_back({std::move(key), std::move(value)});
+  return *this;
+}
+
+std::string Report::text() const {
+  std::ostringstream out;
+  for (const Entry& entry : entries) {
+    print(out, entry);
+    out << '\n';
+  }
+  if (passed) out << (*passed ? "Passed\n" : "Failed\n");
+  return out.str();
+}
+
+std::string Report::json() const {
+  nlohmann::ordered_json object{{"format", kJsonFormat}};
+  add_entries(*this, object);
+  if (passed) object["passed"] = *passed;
+  // File names need not be UTF-8.
+  return object.dump(2, ' ', false, nlohmann::json::error_handler_t::replace) + '\n';
+}
+
+std::vector<std::string> split(std::string_view text, char separator) {
+  std::vector<std::string> pieces;
+  while (!text.empty()) {
+    const std::string_view piece = text.substr(0, text.find(separator));
+    if (!piece.empty()) pieces.emplace_back(piece);
+    text.remove_prefix(std::min(piece.size() + 1, text.size()));
+  }
+  return pieces;
+}
+
+}  // namespace einfuse::cli

@@ -1,0 +1,34 @@
+// What a command has to say, for people or as JSON.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+namespace einfuse::cli {
+
+struct Report {
+  using Lines = std::vector<std::string>;
+  using Value = std::variant<std::string, std::int64_t, double, bool, Lines, std::vector<Report>>;
+  struct Entry;
+
+  std::vector<Entry> entries;
+  std::optional<bool> passed;  ///< Set if results were verified.
+
+  Report& add(std::string key, Value value);
+  [[nodiscard]] std::string text() const;
+  [[nodiscard]] std::string json() const;
+};
+
+struct Report::Entry {
+  std::string key;
+  Value value;
+};
+
+/// The pieces between separators, without the empty ones.
+std::vector<std::string> split(std::string_view text, char separator);
+
+}  // namespace einfuse::cli
