@@ -3,12 +3,14 @@
 #include <utility>
 
 #include "cuda/devices.hpp"
+#include "cuda/driver/driver.hpp"
 
 namespace einfuse::cuda {
 
 std::unique_ptr<Executable> prepare(Program program, int device, const Overrides& overrides) {
   const Gpu gpu = describe_device(device);
   require_supported(gpu);
+  if (const auto stand_in = driver().load) return stand_in(program, plan(program, gpu, overrides), device);
   return load(plan(std::move(program), gpu, overrides), device);
 }
 

@@ -23,7 +23,6 @@ class LoadedSteps final : public Executable {
 
   void run(const Arguments& arguments) const override {
     const ContextScope scope(context_);
-    if (scope->before_run != nullptr) scope->before_run(buffers_, arguments);
     for (const Launch& launch : launches_) launch.run(context_.calls(), arguments);
   }
 

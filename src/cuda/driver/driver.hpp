@@ -3,12 +3,12 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <string>
 #include <string_view>
 
 #include "cuda/driver/abi.hpp"
-#include "cuda/plan/gpu.hpp"
-#include "cuda/plan/step.hpp"
+#include "cuda/plan/planner.hpp"
 #include "problem/executable.hpp"
 
 // Each row: the member of Driver, the symbol of libcuda.so.1, the parameters. Every call returns an abi::Result.
@@ -79,8 +79,8 @@ struct Driver {
   /// Stands in for NVRTC and its caches: returns the image for `module_load`. Threads call it side by side, once per
   /// kernel and device.
   std::string (*compile)(const Step& step) = nullptr;
-  /// Is told the memory of each run before its first launch.
-  void (*before_run)(const Buffers& buffers, const Arguments& arguments) = nullptr;
+  /// Stands in for `load`, and also sees the program that the steps came from: the memory that they may touch.
+  std::unique_ptr<Executable> (*load)(const Program& program, Steps steps, int device) = nullptr;
 };
 
 /// Opens and starts the driver in the shared library `path`. Throws a DeviceError that says what to install.

@@ -1,0 +1,128 @@
+#include "bounds.hpp"
+
+#include <algorithm>
+#include <cstring>
+#include <map>
+#include <mutex>
+#include <utility>
+
+#include "cuda/backend.hpp"
+
+namespace einfuse::emulator {
+namespace {
+
+constexpr std::size_t kLargestDirtiedBytes = 64 << 20;
+
+struct Allocations {
+  std::mutex mutex;
+  std::map<void*, std::size_t> sizes;
+  std::size_t total = 0;
+};
+
+Allocations& allocations() {
+  static auto& all = *new Allocations;
+  return all;
+}
+
+thread_local std::shared_ptr<const GlobalMemory> bounds_of_run;
+
+/// A view whose address counts from the start of a buffer.
+struct BufferView {
+  int buffer = 0;
+  View view;
+};
+
+BufferView view_of(const Problem& problem, const Tensor& tensor, std::int64_t shift, bool writable) {
+  const i64 size = size_of(tensor.type);
+  View view{static_cast<GlobalAddress>((tensor.offset + shift) * size), size, {}, writable};
+  for (int mode = 0; mode < problem.rank(); ++mode) {
+    view.dimensions.push_back({problem.extents[mode], tensor.strides[mode] * size});
+  }
+  return {tensor.buffer, view};
+}
+
+std::vector<BufferView> views_of(const Program& program, const Buffers& buffers) {
+  std::vector<BufferView> views;
+  for (const Problem& problem : program.problems) {
+    for (const Tensor& input : problem.inputs) views.push_back(view_of(problem, input, 0, false));
+    for (const Tensor& output : problem.outputs) views.push_back(view_of(problem, output, 0, true));
+    if (!problem.product) continue;
+    for (const Accumulator& accumulator : problem.product->accumulators) {
+      views.push_back(view_of(problem, problem.product->a, accumulator.a_offset, false));
+      views.push_back(view_of(problem, problem.product->b, accumulator.b_offset, false));
+    }
+  }
+  std::erase_if(views, [&](const BufferView& view) { return buffers[view.buffer].argument < 0; });
+  for (int buffer = 0; buffer < buffers.size(); ++buffer) {
+    if (buffers[buffer].argument < 0) views.push_back({buffer, {0, buffers[buffer].bytes, {}, true}});
+  }
+  return views;
+}
+
+class Confined final : public Executable {
+ public:
+  Confined(const Program& program, cuda::Steps steps, int device)
+      : buffers_(steps.buffers), views_(views_of(program, buffers_)), steps_(cuda::load(std::move(steps), device)) {}
+
+  [[nodiscard]] std::int64_t workspace_bytes() const override { return steps_->workspace_bytes(); }
+  [[nodiscard]] std::string explain() const override { return steps_->explain(); }
+
+  void run(const Arguments& arguments) const override {
+    std::vector<View> views;
+    for (const auto& [buffer, view] : views_) {
+      views.emplace_back(view).address += global_address(arguments.address_of(buffers_[buffer]));
+    }
+    bounds_of_run = std::make_shared<GlobalMemory>(views);
+    const std::shared_ptr<void> at_exit(nullptr, [](void* /*unused*/) { bounds_of_run.reset(); });
+    steps_->run(arguments);
+  }
+
+ private:
+  Buffers buffers_;
+  std::vector<BufferView> views_;
+  std::unique_ptr<Executable> steps_;
+};
+
+}  // namespace
+
+void* allocate(std::size_t bytes) {
+  Allocations& all = allocations();
+  const std::scoped_lock lock(all.mutex);
+  void* pointer = nullptr;
+  if (bytes > kMemoryBytes - all.total || posix_memalign(&pointer, 256, bytes) != 0) return nullptr;
+  if (bytes <= kLargestDirtiedBytes) std::memset(pointer, 0xFF, bytes);
+  all.sizes[pointer] = bytes;
+  all.total += bytes;
+  return pointer;
+}
+
+bool release(void* pointer) {
+  Allocations& all = allocations();
+  const std::scoped_lock lock(all.mutex);
+  const auto entry = all.sizes.extract(pointer);
+  if (entry.empty()) return false;
+  all.total -= entry.mapped();
+  std::free(pointer);
+  return true;
+}
+
+std::size_t allocated_bytes() {
+  const std::scoped_lock lock(allocations().mutex);
+  return allocations().total;
+}
+
+std::unique_ptr<Executable> load_confined(const Program& program, cuda::Steps steps, int device) {
+  return std::make_unique<Confined>(program, std::move(steps), device);
+}
+
+std::shared_ptr<const GlobalMemory> current_bounds() {
+  if (bounds_of_run) return bounds_of_run;
+  const std::scoped_lock lock(allocations().mutex);
+  std::vector<View> views;
+  for (const auto& [pointer, bytes] : allocations().sizes) {
+    views.push_back({global_address(pointer), static_cast<i64>(bytes), {}, true});
+  }
+  return std::make_shared<GlobalMemory>(views);
+}
+
+}  // namespace einfuse::emulator

@@ -1,0 +1,38 @@
+// The emulator's twin of device/ptx/wgmma.hpp, which documents each function.
+#pragma once
+
+#include "instructions.hpp"
+
+#ifndef EF_WGMMA_SHAPE
+#define EF_WGMMA_SHAPE nullptr
+#endif
+
+namespace einfuse::device::ptx {
+
+inline void wgmma_fence() { machine::wgmma_fence(); }
+inline void wgmma_commit() { machine::wgmma_commit(); }
+
+template <int kPending>
+void wgmma_wait() {
+  machine::wgmma_wait(kPending);
+}
+
+template <class Value>
+void pin(Value& /*value*/) {}
+
+template <class A, class B, int kColumns, bool kTransposeA, bool kTransposeB, class Sum>
+void wgmma(Sum (&sums)[kColumns / 2], u64 a_descriptor, u64 b_descriptor, bool add) {
+  static_assert(kSame<Sum, Select<kSame<A, i8> || kSame<A, u8>, i32, f32>>);
+  constexpr emulator::Element kA = emulator::element_of<A>();
+  constexpr emulator::Element kB = emulator::element_of<B>();
+  machine::wgmma({kA, kB, kColumns, kTransposeA, kTransposeB, a_descriptor, b_descriptor, add, EF_WGMMA_SHAPE}, sums,
+                 nullptr);
+}
+
+template <int kColumns>
+void wgmma_from_registers(f32 (&sums)[kColumns / 2], const u32 (&a)[4], u64 b_descriptor, bool add) {
+  constexpr emulator::Element kType = emulator::Element::kTf32;
+  machine::wgmma({kType, kType, kColumns, false, false, 0, b_descriptor, add, EF_WGMMA_SHAPE}, sums, a);
+}
+
+}  // namespace einfuse::device::ptx
