@@ -20,6 +20,8 @@ struct Settings {
   std::vector<DType> out_types{};
   /// "key=value,key=value": choices forced on the GPU planner. The CPU ignores them.
   std::string options{};
+
+  bool operator==(const Settings&) const = default;
 };
 
 // In each struct below, `stream` is a cudaStream_t, which the CPU ignores, and `activation` is empty or names a

@@ -17,7 +17,7 @@ using Strides = std::vector<std::int64_t>;
 
 struct Tensor {
   int buffer = 0;
-  std::int64_t offset = 0;  ///< In elements, from the buffer's address to coordinate zero.
+  std::int64_t offset = 0;   ///< In elements, from the buffer's address to coordinate zero.
   DType type = DType::kF32;  ///< Never complex.
   Strides strides{};
 };

@@ -1,0 +1,344 @@
+// Turns syntax into an Expression: resolves names, and gives each term its type and modes.
+#include <algorithm>
+#include <limits>
+#include <map>
+#include <utility>
+
+#include "core/limits.hpp"
+#include "core/quoting.hpp"
+#include "core/text.hpp"
+#include "core/types.hpp"
+#include "einfuse/error.hpp"
+#include "epilogue/expression.hpp"
+#include "epilogue/parser.hpp"
+#include "epilogue/subscripts.hpp"
+
+namespace einfuse::epilogue {
+namespace {
+
+using Form = Term::Form;
+using Kind = Syntax::Kind;
+
+constexpr double kDefaultEps = 1e-5;
+
+/// Of two computing types.
+DType wider(DType first, DType second) {
+  const DType real = std::max(real_part_of(first), real_part_of(second));
+  return is_complex(first) || is_complex(second) ? complex_of(real) : real;
+}
+
+std::optional<DType> cast_named(std::string_view name) {
+  const std::optional<DType> type = type_named(name);
+  return type == DType::kBool ? std::nullopt : type;
+}
+
+class Checker {
+ public:
+  Checker(const Source& source, const Scope& scope)
+      : source_(source),
+        scope_(scope),
+        modes_(source, scope),
+        real_(wider(real_part_of(scope.accumulator_type), DType::kF32)),
+        used_(scope.inputs.size()) {}
+
+  Expression check(const Script& script) {
+    for (const Syntax& assignment : script.assignments) {
+      if (assignment.text == "inf" || assignment.text == "return") {
+        source_.fail(assignment.text, concat(in_quotes(assignment.text), " cannot name a value."));
+      }
+      const int term = value(assignment.children[0]);
+      names_[assignment.text] = term;
+    }
+    for (const Syntax& result : script.results) {
+      if (expression_.results.size() == limits::kResults) {
+        source_.fail(result.text, concat("there are more than ", limits::kResults, " results, which is the limit."));
+      }
+      expression_.results.push_back(value(result));
+    }
+    for (std::size_t input = 0; input < used_.size(); ++input) {
+      if (used_[input] || source_.internal) continue;
+      throw ValueError(concat("the epilogue does not use the input ", in_quotes(scope_.inputs[input].name),
+                              ". Use it or leave it out."));
+    }
+    return std::move(expression_);
+  }
+
+ private:
+  [[nodiscard]] const Term& term_at(int term) const { return expression_.terms[term]; }
+
+  int add(std::string_view place, Term term) {
+    for (const int argument : term.arguments) {
+      term.dropped |= term_at(argument).dropped;
+      term.depth = std::max(term.depth, term_at(argument).depth + 1);
+    }
+    term.dropped &= ~term.modes;
+    if (term.depth > limits::kEpilogueDepth) source_.fail_on_depth(place);
+    if (expression_.terms.size() == limits::kEpilogueTerms) {
+      source_.fail(place, concat("there are more than ", limits::kEpilogueTerms, " operations, which is the limit."));
+    }
+    expression_.terms.push_back(std::move(term));
+    return static_cast<int>(expression_.terms.size()) - 1;
+  }
+
+  int value(const Syntax& syntax) {
+    switch (syntax.kind) {
+      case Kind::kNumber:
+        return literal(syntax.text, syntax.number);
+      case Kind::kName:
+        return named(syntax.text);
+      case Kind::kOperator:
+      case Kind::kCall:
+        return call(syntax);
+      case Kind::kSubscript:
+        return subscript(syntax);
+      case Kind::kKeyword:
+        source_.fail(syntax.text, concat("unexpected keyword ", in_quotes(syntax.text), "."));
+      case Kind::kEllipsis:
+        source_.fail(syntax.text, "\"...\" stands for modes, not for a value.");
+      default:
+        source_.fail(syntax.text, "a list of values can only be the epilogue's results.");
+    }
+  }
+
+  /// The type in which an array's elements are computed with. Inputs do not widen the epilogue.
+  [[nodiscard]] DType type_of_element(DType type) const {
+    if (is_complex(type)) return complex_of(real_);
+    return is_floating(type) ? real_ : computing_type_of(type);
+  }
+
+  [[nodiscard]] DType type_of_number(const HostScalar& number) const {
+    constexpr std::array kTypeOfKind{DType::kBool, DType::kI64, DType::kF64, DType::kC128};
+    return type_of_element(kTypeOfKind.at(static_cast<std::size_t>(number.kind)));
+  }
+
+  int literal(std::string_view place, const HostScalar& number) {
+    const bool is_small = number.kind == HostScalar::Kind::kInteger && std::in_range<std::int32_t>(number.integer);
+    return add(place, {.type = is_small ? DType::kI32 : type_of_number(number), .literal = number});
+  }
+
+  /// A position in the scope's inputs, or -1.
+  [[nodiscard]] int input_named(std::string_view name) const {
+    const auto found = std::ranges::find(scope_.inputs, name, &Input::name);
+    return found == scope_.inputs.end() || names_.contains(name) ? -1 : static_cast<int>(found - scope_.inputs.begin());
+  }
+
+  int named(std::string_view name) {
+    if (const auto found = names_.find(name); found != names_.end()) return found->second;
+    if (name == "inf") return literal(name, std::numeric_limits<double>::infinity());
+    if (name == "acc") {
+      return names_[name] =
+                 add(name, {.form = Form::kAccumulator, .type = scope_.accumulator_type, .modes = scope_.all_modes()});
+    }
+    const int input = input_named(name);
+    if (input < 0) fail_on_name(name);
+    const ConstView* array = scope_.inputs[input].value.array();
+    if (array != nullptr && !array->extents.empty()) {
+      source_.fail(
+          name, concat(name, " (", shape_text(array->extents), ") is an array: name its dimensions by output modes (",
+                       join(scope_.mode_names, ", "), ") in brackets, or write ", name, "[...]."));
+    }
+    return read_input(name, input, {});
+  }
+
+  [[noreturn]] void fail_on_name(std::string_view name) const {
+    std::vector<std::string_view> known{"acc"};
+    for (const Input& input : scope_.inputs) known.emplace_back(input.name);
+    for (const auto& [other, term] : names_) known.push_back(other);
+    std::string advice = suggestion(name, known);
+    if (std::ranges::count(scope_.mode_names, name) != 0)
+      advice = concat(" The coordinate along the mode is index(", name, ").");
+    if (find_function(name, 1) != nullptr) advice = concat(" To apply the function, write ", name, "(acc).");
+    source_.fail(name,
+                 concat("unknown name ", in_quotes(name), ".", advice.empty() ? " Pass it as an input." : advice));
+  }
+
+  int read_input(std::string_view name, int input, std::span<const Syntax> items) {
+    used_[input] = true;
+    const Value& given = scope_.inputs[input].value;
+    Term term{.form = Form::kInput, .input = input};
+    std::span<const std::int64_t> extents;
+    if (given.array() != nullptr) extents = given.array()->extents;
+    term.type = given.array() != nullptr ? type_of_element(given.array()->type) : type_of_number(*given.scalar());
+    term.dimensions = modes_.dimensions(name, extents, items);
+    for (const int mode : term.dimensions) term.modes |= mode_bit(mode);
+    return add(name, std::move(term));
+  }
+
+  int subscript(const Syntax& syntax) {
+    const Syntax& base = syntax.children[0];
+    const std::span items = std::span(syntax.children).subspan(1);
+    const int input = base.kind == Kind::kName ? input_named(base.text) : -1;
+    int term = input >= 0 ? read_input(base.text, input, items) : value(base);
+    ModeSet cut = 0;
+    for (const Syntax& item : items) {
+      if (item.kind != Kind::kKeyword) {
+        if (input >= 0) continue;
+        source_.fail(item.text, "only an input's dimensions are named; any other value takes positions, as in [g=0].");
+      }
+      if (contains(cut, modes_.mode(item))) source_.fail(item.text, concat("mode ", item.text, " is named twice."));
+      cut |= mode_bit(modes_.mode(item));
+      term = slice(term, item);
+    }
+    return term;
+  }
+
+  int slice(int whole, const Syntax& item) {
+    const int mode = modes_.mode(item);
+    const int position = modes_.position(item);
+    if (!contains(term_at(whole).modes, mode)) return whole;
+    if (!contains(sliced_, mode)) sliced_positions_ *= scope_.extents[mode];
+    sliced_ |= mode_bit(mode);
+    if (sliced_positions_ > limits::kSlicedPositions) {
+      source_.fail(item.text, concat("the sliced modes have ", sliced_positions_, " positions in all; the limit is ",
+                                     limits::kSlicedPositions, ". Slice the operand before the call instead."));
+    }
+    return add(item.text, {.form = Form::kSlice,
+                           .type = term_at(whole).type,
+                           .arguments = {whole},
+                           .modes = term_at(whole).modes & ~mode_bit(mode),
+                           .over = mode_bit(mode),
+                           .position = position});
+  }
+
+  void expect_arguments(const Syntax& syntax, std::size_t count) const {
+    if (syntax.children.size() == count) return;
+    const bool is_extremum = syntax.text == "minimum" || syntax.text == "maximum";
+    source_.fail(syntax.text, concat(syntax.text, " takes ", counted(count, "argument"), ", not ",
+                                     syntax.children.size(), is_extremum ? ". The reductions are min and max." : "."));
+  }
+
+  int call(const Syntax& syntax) {
+    const std::string_view name = syntax.text;
+    if (name == "index" || name == "extent") return coordinate(syntax);
+    if (const std::optional<DType> target = cast_named(name)) return cast(syntax, *target);
+    const Function* function = find_function(name, syntax.children.size());
+    if (function == nullptr || (name.starts_with('_') && !source_.internal)) fail_on_function(name);
+    if (function->modes != Modes::kNone) return call_over_modes(syntax);
+    expect_arguments(syntax, function->arity);
+    Term term{.form = Form::kFunction, .function = function};
+    for (const Syntax& argument : syntax.children) term.arguments.push_back(value(argument));
+    if (function->op == Op::kNegate && term_at(term.arguments[0]).form == Form::kLiteral) {
+      return negated(name, term_at(term.arguments[0]).literal);
+    }
+    return add(name, typed(name, std::move(term)));
+  }
+
+  [[noreturn]] void fail_on_function(std::string_view name) const {
+    std::vector<std::string_view> known{"index", "extent"};
+    for (const Function& function : functions()) {
+      if (!function.name.starts_with('_')) known.push_back(function.name);
+    }
+    const std::string advice =
+        input_named(name) >= 0 ? " An input's modes stand in square brackets." : suggestion(name, known);
+    source_.fail(name, concat("unknown function ", in_quotes(name), ".", advice));
+  }
+
+  int negated(std::string_view place, HostScalar number) {
+    number.integer = -number.integer;
+    number.real = number.kind == HostScalar::Kind::kInteger ? static_cast<double>(number.integer) : -number.real;
+    number.imag = -number.imag;
+    return literal(place, number);
+  }
+
+  int coordinate(const Syntax& syntax) {
+    const ModeSet over = modes_.mode_set(syntax.children);
+    if (syntax.text == "extent" && !syntax.children.empty()) {
+      return add(syntax.text, {.form = Form::kExtent, .type = DType::kI64, .over = over});
+    }
+    expect_arguments(syntax, 1);
+    const ModeSet mode = mode_bit(modes_.mode(syntax.children[0]));
+    return add(syntax.text, {.form = Form::kIndex, .type = DType::kI64, .modes = mode, .over = mode});
+  }
+
+  int cast(const Syntax& syntax, DType target) {
+    expect_arguments(syntax, 1);
+    const int argument = value(syntax.children[0]);
+    if (is_complex(term_at(argument).type) && !is_complex(target)) {
+      source_.fail_on_type(syntax.text,
+                           concat("a complex value cannot be cast to ", target, ". Take real(), imag() or abs()."));
+    }
+    return add(syntax.text, {.form = Form::kCast,
+                             .type = wider(computing_type_of(target), type_of_element(target)),
+                             .arguments = {argument},
+                             .modes = term_at(argument).modes,
+                             .argument_type = target});
+  }
+
+  int call_over_modes(const Syntax& syntax) {
+    const std::string_view name = syntax.text;
+    if (syntax.children.empty())
+      source_.fail(name, concat(name, " takes a value and modes, as in ", name, "(acc, n)."));
+    const bool has_keyword = syntax.children.size() > 1 && syntax.children.back().kind == Kind::kKeyword;
+    const Function* function = find_function(name, has_keyword ? 2 : 1);
+    const std::span items = std::span(syntax.children).first(syntax.children.size() - (has_keyword ? 1 : 0)).subspan(1);
+
+    Term term{.form = Form::kFunction, .arguments = {value(syntax.children[0])}, .function = function};
+    const bool drops = function->modes == Modes::kDrop;
+    term.over = items.empty() && drops ? term_at(term.arguments[0]).modes : modes_.mode_set(items);
+    if (term.over == 0 && !drops)
+      source_.fail(name, concat(name, " needs at least one mode, as in ", name, "(acc, n)."));
+    if (has_keyword) {
+      term.arguments.push_back(keyword_value(name, *function, syntax.children.back()));
+    } else if (!function->keyword.empty()) {
+      term.arguments.push_back(literal(name, kDefaultEps));
+    }
+    term = typed(name, std::move(term));
+    term.modes = drops ? term.modes & ~term.over : term.modes | term.over;
+    term.dropped = term.over;
+    return add(name, std::move(term));
+  }
+
+  int keyword_value(std::string_view name, const Function& function, const Syntax& item) {
+    if (item.text != function.keyword) {
+      const std::string advice = function.keyword.empty() ? concat(" Modes follow the value, as in ", name, "(acc, n).")
+                                                          : concat(" Its keyword is ", function.keyword, ".");
+      source_.fail(item.text, concat(name, " has no keyword ", in_quotes(item.text), ".", advice));
+    }
+    const int term = value(item.children[0]);
+    if (term_at(term).modes != 0) source_.fail(item.text, concat(item.text, " must be a scalar, with no modes."));
+    return term;
+  }
+
+  /// Sets the types of a function's term, and gives it the modes of its arguments.
+  [[nodiscard]] Term typed(std::string_view name, Term term) const {
+    const Typing typing = term.function->typing;
+    DType common = DType::kBool;
+    for (std::size_t i = 0; i < term.arguments.size(); ++i) {
+      const Term& argument = term_at(term.arguments[i]);
+      if ((typing == Typing::kLogic || (typing == Typing::kChoice && i == 0)) && argument.type != DType::kBool) {
+        source_.fail_on_type(name, concat(typing == Typing::kLogic ? "each operand of " : "the condition of ", name,
+                                          " must be boolean, not ", argument.type, ". Compare it, as in x != 0."));
+      }
+      common = wider(common, argument.type);
+      term.modes |= argument.modes;
+    }
+    if (is_complex(common) && !term.function->takes_complex) {
+      source_.fail_on_type(name, concat(name, " is not defined for complex values. Take real(), imag() or abs()."));
+    }
+    if (typing == Typing::kNumeric || typing == Typing::kComparison) common = wider(common, DType::kI32);
+    if (typing == Typing::kArithmetic || typing == Typing::kPart) common = wider(common, DType::kI64);
+    if (typing == Typing::kFloating) common = wider(common, real_);
+    term.argument_type = common;
+    term.type = typing == Typing::kComparison ? DType::kBool : common;
+    if (typing == Typing::kPart) term.type = real_part_of(common);
+    return term;
+  }
+
+  const Source& source_;
+  const Scope& scope_;
+  ModeReader modes_;
+  DType real_;  ///< The type of floating values, short of a cast to f64.
+  std::vector<bool> used_;
+  std::map<std::string_view, int> names_;
+  ModeSet sliced_ = 0;
+  std::int64_t sliced_positions_ = 1;
+  Expression expression_;
+};
+
+}  // namespace
+
+Expression read_expression(const Source& source, const Scope& scope) {
+  return Checker(source, scope).check(parse(source));
+}
+
+}  // namespace einfuse::epilogue

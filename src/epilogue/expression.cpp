@@ -1,0 +1,53 @@
+#include "epilogue/expression.hpp"
+
+#include <algorithm>
+#include <bit>
+
+namespace einfuse::epilogue {
+
+std::vector<int> list_of(ModeSet modes) {
+  std::vector<int> list;
+  for (; modes != 0; modes &= modes - 1) list.push_back(std::countr_zero(modes));
+  return list;
+}
+
+std::vector<bool> Expression::needed_by(const std::vector<int>& roots) const {
+  std::vector<bool> needed(terms.size());
+  for (const int root : roots) needed[root] = true;
+  for (std::size_t i = terms.size(); i-- > 0;) {
+    for (const int argument : terms[i].arguments) needed[argument] = needed[argument] || needed[i];
+  }
+  return needed;
+}
+
+ModeSet Expression::sliced_modes() const {
+  const std::vector<bool> needed = needed_by(results);
+  ModeSet sliced = 0;
+  for (std::size_t i = 0; i < terms.size(); ++i) {
+    if (needed[i] && terms[i].form == Term::Form::kSlice) sliced |= terms[i].over;
+  }
+  return sliced;
+}
+
+const Term* Expression::outermost_cast(int term) const {
+  while (terms[term].form == Term::Form::kSlice) term = terms[term].arguments[0];
+  return terms[term].form == Term::Form::kCast ? &terms[term] : nullptr;
+}
+
+bool Expression::reads_in_place(int input, int result) const {
+  const ModeSet own = terms[results[result]].modes;
+  const ModeSet allowed = own | sliced_modes();
+  const std::vector<bool> needed = needed_by(results);
+  std::vector<bool> reads(terms.size());
+  for (std::size_t i = 0; i < terms.size(); ++i) {
+    const Term& term = terms[i];
+    reads[i] = (term.form == Term::Form::kInput && term.input == input) ||
+               std::ranges::any_of(term.arguments, [&](int argument) { return reads[argument]; });
+    if (!needed[i] || !reads[i]) continue;
+    const bool reads_other_positions = term.form == Term::Form::kSlice && (term.over & own) != 0;
+    if (reads_other_positions || ((term.modes | term.over) & ~allowed) != 0) return false;
+  }
+  return true;
+}
+
+}  // namespace einfuse::epilogue

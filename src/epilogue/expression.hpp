@@ -1,0 +1,68 @@
+// An epilogue as the user means it: typed terms with complex values, slices and whole functions.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "einfuse/view.hpp"
+#include "epilogue/functions.hpp"
+#include "epilogue/graph.hpp"
+#include "epilogue/source.hpp"
+
+namespace einfuse::epilogue {
+
+/// What an epilogue's names can refer to.
+struct Scope {
+  /// The spec's output modes, in order. Those of its ellipsis are named _0, _1 and so on.
+  std::vector<std::string> mode_names;
+  std::vector<std::int64_t> extents;
+  std::optional<ModeSet> ellipsis;  ///< Absent if the spec's output has none.
+  DType accumulator_type = DType::kF32;
+  std::vector<Input> inputs;  ///< Only kinds, types and extents count.
+
+  [[nodiscard]] ModeSet all_modes() const { return mode_bit(static_cast<int>(extents.size())) - 1; }
+};
+
+/// The members of a set, in rising order.
+std::vector<int> list_of(ModeSet modes);
+
+struct Term {
+  enum class Form : std::uint8_t { kAccumulator, kInput, kLiteral, kIndex, kExtent, kCast, kSlice, kFunction };
+  Form form = Form::kLiteral;
+  /// bool, i32, i64, f32, f64, c64 or c128. An input or literal that meets a wider type is read at that width.
+  DType type = DType::kF32;
+  std::vector<int> arguments{};  ///< Earlier terms.
+  ModeSet modes = 0;
+  ModeSet over = 0;     ///< The modes that a function, slice, index or extent names.
+  ModeSet dropped = 0;  ///< The modes that the value lacks because of a reduction.
+  int depth = 1;
+
+  const Function* function = nullptr;
+  DType argument_type = DType::kF32;  ///< To which a function's arguments convert; a cast's target.
+  int input = 0;                      ///< A position in Scope::inputs.
+  std::vector<int> dimensions{};      ///< The mode of each of the input's dimensions.
+  int position = 0;                   ///< A slice's.
+  HostScalar literal{};
+};
+
+struct Expression {
+  std::vector<Term> terms;  ///< A result need not depend on all of them.
+  std::vector<int> results;
+
+  /// Per term, whether one of `roots` depends on it.
+  [[nodiscard]] std::vector<bool> needed_by(const std::vector<int>& roots) const;
+  /// The modes that a result's slices cut.
+  [[nodiscard]] ModeSet sliced_modes() const;
+  /// The outermost cast of a term, or null.
+  [[nodiscard]] const Term* outermost_cast(int term) const;
+  /// Whether each element of `result` is all that a back end may still have to write when it reads the element of
+  /// `input` with the same coordinates. Given equal strides, the two can then share memory.
+  [[nodiscard]] bool reads_in_place(int input, int result) const;
+};
+
+/// Parses and checks the text.
+Expression read_expression(const Source& source, const Scope& scope);
+
+}  // namespace einfuse::epilogue

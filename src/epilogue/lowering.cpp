@@ -1,0 +1,221 @@
+#include "epilogue/lowering.hpp"
+
+#include <algorithm>
+#include <limits>
+
+#include "core/types.hpp"
+#include "epilogue/complex.hpp"
+
+namespace einfuse::epilogue {
+namespace {
+
+using Form = Term::Form;
+
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
+
+/// What a reduction gives over nothing.
+Number identity_of(Op op) {
+  if (op == Op::kReduceMax) return {-kInfinity, std::numeric_limits<std::int64_t>::min()};
+  if (op == Op::kReduceMin) return {kInfinity, std::numeric_limits<std::int64_t>::max()};
+  return {};
+}
+
+}  // namespace
+
+Lowering::Lowering(const Expression& expression, const Scope& scope, GraphBuilder& builder, Leaves& leaves)
+    : expression_(expression), scope_(scope), builder_(builder), leaves_(leaves), sliced_(expression.sliced_modes()) {}
+
+std::vector<std::pair<Positions, Parts>> Lowering::result(int term) {
+  const Term& whole = expression_.terms[term];
+  const int stored = whole.form == Form::kCast ? whole.arguments[0] : term;
+  std::vector<std::pair<Positions, Parts>> pieces;
+  for (const Positions& positions : unroll(Positions(scope_.extents.size(), kEveryPosition), whole.modes)) {
+    pieces.emplace_back(positions, exact_value(stored, positions));
+  }
+  return pieces;
+}
+
+std::vector<Positions> Lowering::unroll(const Positions& start, ModeSet modes) const {
+  std::vector<Positions> all{start};
+  for (const int mode : list_of(modes)) {
+    if (scope_.extents[mode] == 0) return {};
+    if (!contains(sliced_, mode)) continue;
+    std::vector<Positions> longer;
+    for (Positions& positions : all) {
+      for (positions[mode] = 0; positions[mode] < scope_.extents[mode]; ++positions[mode]) longer.push_back(positions);
+    }
+    all = std::move(longer);
+  }
+  return all;
+}
+
+Parts Lowering::value(int term, Positions positions, DType type) {
+  const Term& source = expression_.terms[term];
+  for (const int mode : list_of(scope_.all_modes() & ~source.modes)) positions[mode] = kEveryPosition;
+  Parts parts;
+  if (source.arguments.empty()) {
+    parts = evaluate(source, positions, type);
+  } else {
+    Parts& known = known_[{term, positions}];
+    if (!known.real) known = evaluate(source, positions, real_part_of(source.type));
+    parts = known;
+  }
+  return {builder_.convert(parts.real, type), parts.imag ? builder_.convert(parts.imag, type) : Wire{}};
+}
+
+Parts Lowering::exact_value(int term, const Positions& positions) {
+  const Term& source = expression_.terms[term];
+  const ConstView* array = source.form == Form::kInput ? scope_.inputs[source.input].value.array() : nullptr;
+  if (array != nullptr) return value(term, positions, real_part_of(computing_type_of(array->type)));
+  const bool is_host_number = source.form == Form::kLiteral || source.form == Form::kInput;
+  return value(term, positions, is_host_number && is_floating(source.type) ? DType::kF64 : real_part_of(source.type));
+}
+
+Parts Lowering::evaluate(const Term& term, const Positions& positions, DType type) {
+  switch (term.form) {
+    case Form::kAccumulator:
+      return leaves_.accumulator(positions);
+    case Form::kInput:
+      return leaves_.input(term, positions, type);
+    case Form::kLiteral:
+      return {builder_.constant(type, {term.literal.real, term.literal.integer}),
+              is_complex(term.type) ? builder_.constant(type, {term.literal.imag}) : Wire{}};
+    case Form::kIndex: {
+      const int mode = list_of(term.over)[0];
+      const bool is_unrolled = positions[mode] != kEveryPosition;
+      return {is_unrolled ? builder_.constant(DType::kI64, {.integer = positions[mode]}) : leaves_.index(mode)};
+    }
+    case Form::kExtent:
+      return {leaves_.count(term.over, type)};
+    case Form::kCast:
+      return cast(term, positions);
+    case Form::kSlice: {
+      Positions cut = positions;
+      cut[list_of(term.over)[0]] = term.position;
+      return value(term.arguments[0], std::move(cut), type);
+    }
+    default:
+      if (term.function->modes == Modes::kNone) return pointwise(term, positions);
+      if (term.function->modes == Modes::kDrop) return reduction(term, positions);
+      if (term.function->formula == Formula::kBroadcast) return value(term.arguments[0], positions, type);
+      return {normalization(term, positions)};
+  }
+}
+
+Parts Lowering::cast(const Term& term, const Positions& positions) {
+  const Parts parts = exact_value(term.arguments[0], positions);
+  const auto round = [&](Wire part) {
+    return part ? builder_.cast(part, real_part_of(term.argument_type), real_part_of(term.type)) : Wire{};
+  };
+  return {round(parts.real), round(parts.imag)};
+}
+
+Parts Lowering::pointwise(const Term& term, const Positions& positions) {
+  const Function& function = *term.function;
+  std::vector<Parts> arguments;
+  std::vector<Wire> reals;
+  for (const int argument : term.arguments) {
+    const bool is_condition = function.typing == Typing::kChoice && arguments.empty();
+    arguments.push_back(value(argument, positions, is_condition ? DType::kBool : real_part_of(term.argument_type)));
+    reals.push_back(arguments.back().real);
+  }
+  const Wire x = reals[0];
+  switch (function.formula) {
+    case Formula::kSwappedOp:
+      return {apply(function.op, reals[1], x)};
+    case Formula::kLeakyRelu:
+      return {where(less(x.like(0), x), x, x * reals[1])};
+    case Formula::kClamp:
+      return {apply(Op::kMinimum, apply(Op::kMaximum, x, reals[1]), reals[2])};
+    case Formula::kConj:
+      return {x, arguments[0].imag ? -arguments[0].imag : Wire{}};
+    case Formula::kReal:
+      return {x};
+    case Formula::kImag:
+      return {arguments[0].imag_or_zero()};
+    default:
+      if (is_complex(term.argument_type)) return apply_complex(function.op, arguments);
+      return {builder_.pointwise(function.op, reals)};
+  }
+}
+
+Lowering::Row Lowering::row_of(const Term& term, const Positions& positions, bool imaginary) {
+  Row row{{}, term.over & ~sliced_, real_part_of(term.argument_type)};
+  for (const Positions& member : unroll(positions, term.over)) {
+    const Parts parts = value(term.arguments[0], member, row.type);
+    row.values.push_back(imaginary ? parts.imag_or_zero() : parts.real);
+  }
+  return row;
+}
+
+Wire Lowering::reduce(Op op, Row row) {
+  if (row.values.empty()) {
+    Number identity = identity_of(op);
+    if (row.type == DType::kI32) identity.integer >>= 32;
+    return builder_.constant(row.type, identity);
+  }
+  // The two-argument reductions take one value, so over several they are written out.
+  if (row.values.size() > 1 && op == Op::kReduceSumExp) {
+    const Wire shift = finite_shift(reduce(Op::kReduceMax, row));
+    for (Wire& x : row.values) x = apply(Op::kExp, x - shift);
+    op = Op::kReduceSum;
+  } else if (row.values.size() > 1 && op == Op::kReduceSquaredDeviation) {
+    const Wire count = leaves_.count(row.modes, row.type) * row.values[0].like(static_cast<double>(row.values.size()));
+    const Wire mean = reduce(Op::kReduceSum, row) / count;
+    for (Wire& x : row.values) x = (x - mean) * (x - mean);
+    op = Op::kReduceSum;
+  }
+  Op combine = Op::kAdd;
+  if (op == Op::kReduceMax) combine = Op::kMaximum;
+  if (op == Op::kReduceMin) combine = Op::kMinimum;
+  Wire total;
+  for (const Wire x : row.values) total = total ? apply(combine, total, x) : x;
+  return builder_.reduce(op, total, row.modes);
+}
+
+Parts Lowering::reduction(const Term& term, const Positions& positions) {
+  const auto reduce_part = [&](const Row& row) {
+    switch (term.function->formula) {
+      case Formula::kMean:
+        return reduce(Op::kReduceSum, row) / leaves_.count(term.over, row.type);
+      case Formula::kVariance:
+        return reduce(Op::kReduceSquaredDeviation, row) / leaves_.count(term.over, row.type);
+      case Formula::kLogSumExp:
+        // Where the maximum is infinite, the logarithm is the same infinity.
+        return reduce(Op::kReduceMax, row) + apply(Op::kLog, reduce(Op::kReduceSumExp, row));
+      default:
+        return reduce(term.function->op, row);
+    }
+  };
+  return {reduce_part(row_of(term, positions)),
+          is_complex(term.type) ? reduce_part(row_of(term, positions, true)) : Wire{}};
+}
+
+Wire Lowering::normalization(const Term& term, const Positions& positions) {
+  const Formula formula = term.function->formula;
+  const Wire x = value(term.arguments[0], positions, term.type).real;
+  Row row = row_of(term, positions);
+  if (formula == Formula::kSoftmax || formula == Formula::kLogSoftmax) {
+    const Wire maximum = reduce(Op::kReduceMax, row);
+    const Wire sum = reduce(Op::kReduceSumExp, row);
+    if (formula == Formula::kLogSoftmax) return (x - maximum) - apply(Op::kLog, sum);
+    const Wire probability = apply(Op::kExp, x - maximum) * (x.like(1) / sum);
+    if (term.arguments.size() == 1) return probability;
+    return where(equal(maximum, -kInfinity), value(term.arguments[1], positions, term.type).real, probability);
+  }
+
+  const Term& given_eps = expression_.terms[term.arguments[1]];
+  const Wire eps = given_eps.form == Form::kLiteral ? leaves_.fixed(given_eps.literal.real, term.type)
+                                                    : value(term.arguments[1], positions, term.type).real;
+  const Wire count = leaves_.count(term.over, term.type);
+  if (formula == Formula::kRmsNorm) {
+    for (Wire& member : row.values) member = member * member;
+    return x * apply(Op::kRsqrt, reduce(Op::kReduceSum, row) / count + eps);
+  }
+  const Wire deviation = reduce(Op::kReduceSquaredDeviation, row);
+  const Wire scale = apply(Op::kRsqrt, deviation / count + eps);
+  // In a constant row x - mean is only the rounding of the sum, which a tiny eps would magnify.
+  return (x - reduce(Op::kReduceSum, row) / count) * where(equal(deviation, 0), x.like(0) * scale, scale);
+}
+
+}  // namespace einfuse::epilogue

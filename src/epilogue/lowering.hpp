@@ -1,0 +1,72 @@
+// Writes an Expression out as a Graph: real operations only, with the sliced modes unrolled away.
+#pragma once
+
+#include <map>
+#include <utility>
+#include <vector>
+
+#include "epilogue/builder.hpp"
+#include "epilogue/expression.hpp"
+
+namespace einfuse::epilogue {
+
+/// Per output mode: the position to which it is unrolled, or kEveryPosition.
+using Positions = std::vector<int>;
+inline constexpr int kEveryPosition = -1;
+
+/// Where a graph's values come from.
+class Leaves {
+ public:
+  Leaves() = default;
+  Leaves(const Leaves&) = delete;
+  Leaves& operator=(const Leaves&) = delete;
+  virtual ~Leaves() = default;
+
+  virtual Parts accumulator(const Positions& positions) = 0;
+  /// A host number comes in `type`; an array in its own computing type.
+  virtual Parts input(const Term& term, const Positions& positions, DType type) = 0;
+  virtual Wire index(int mode) = 0;
+  /// The product of the modes' extents, as a run-time value.
+  virtual Wire count(ModeSet modes, DType type) = 0;
+  /// A run-time value that no run changes.
+  virtual Wire fixed(double value, DType type) = 0;
+};
+
+class Lowering {
+ public:
+  Lowering(const Expression& expression, const Scope& scope, GraphBuilder& builder, Leaves& leaves);
+
+  /// A result at each position along the sliced modes that it has. The store does its outermost cast.
+  std::vector<std::pair<Positions, Parts>> result(int term);
+
+ private:
+  /// The values that a reduction combines: one per position along its sliced modes, each varying along `modes`.
+  /// There are none where a mode is empty.
+  struct Row {
+    std::vector<Wire> values;
+    ModeSet modes = 0;
+    DType type = DType::kF32;
+  };
+
+  [[nodiscard]] std::vector<Positions> unroll(const Positions& start, ModeSet modes) const;
+  /// The term's value, with parts of the real type `type`.
+  Parts value(int term, Positions positions, DType type);
+  /// The term's value, with an input or literal at its full width.
+  Parts exact_value(int term, const Positions& positions);
+  Parts evaluate(const Term& term, const Positions& positions, DType type);
+  Parts cast(const Term& term, const Positions& positions);
+  Parts pointwise(const Term& term, const Positions& positions);
+  Parts reduction(const Term& term, const Positions& positions);
+  Wire normalization(const Term& term, const Positions& positions);
+  Row row_of(const Term& term, const Positions& positions, bool imaginary = false);
+  Wire reduce(Op op, Row row);
+
+  const Expression& expression_;
+  const Scope& scope_;
+  GraphBuilder& builder_;
+  Leaves& leaves_;
+  ModeSet sliced_;
+  std::map<std::pair<int, Positions>, Parts> known_;
+};
+
+}  // namespace einfuse::epilogue

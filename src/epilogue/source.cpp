@@ -1,0 +1,36 @@
+#include "epilogue/source.hpp"
+
+#include <algorithm>
+
+#include "core/limits.hpp"
+#include "core/quoting.hpp"
+#include "core/text.hpp"
+#include "einfuse/error.hpp"
+
+namespace einfuse::epilogue {
+
+void Source::fail(std::string_view place, std::string_view message) const { throw ValueError(located(place, message)); }
+
+void Source::fail_on_type(std::string_view place, std::string_view message) const {
+  throw TypeError(located(place, message));
+}
+
+void Source::fail_on_depth(std::string_view place) const {
+  fail(place, concat("operations are nested more than ", limits::kEpilogueDepth, " deep, which is the limit."));
+}
+
+std::string Source::located(std::string_view place, std::string_view message) const {
+  if (internal) return std::string(message);
+  constexpr std::size_t kContext = 60;
+  const auto offset = static_cast<std::size_t>(place.data() - text.data());
+  const std::string_view before = text.substr(0, offset);
+  const std::string_view after = text.substr(offset);
+  const std::string left = printable(before.substr(before.find_last_of("\r\n") + 1));
+  const std::string right = printable(after.substr(0, std::min(after.find_first_of("\r\n"), kContext)));
+  const std::size_t shown = std::min(left.size(), kContext);
+  return concat("epilogue, line ", std::ranges::count(before, '\n') + 1, ", column ", left.size() + 1, ": ", message,
+                "\n  ", left.substr(left.size() - shown), right, "\n  ", std::string(shown, ' '),
+                std::string(std::clamp<std::size_t>(place.size(), 1, kContext), '^'));
+}
+
+}  // namespace einfuse::epilogue

@@ -1,0 +1,205 @@
+#include "problem/spec.hpp"
+
+#include <algorithm>
+#include <map>
+
+#include "core/limits.hpp"
+#include "core/quoting.hpp"
+#include "core/text.hpp"
+#include "einfuse/error.hpp"
+
+namespace einfuse {
+namespace {
+
+/// In a list of subscripts, one of these stands for the three dots.
+constexpr char kEllipsis = '.';
+
+struct Subscripts {
+  std::vector<std::string> operands;
+  std::string output;
+};
+
+bool has(std::string_view subscripts, char label) { return subscripts.find(label) != std::string_view::npos; }
+bool is_letter(char label) { return (label >= 'a' && label <= 'z') || (label >= 'A' && label <= 'Z'); }
+
+std::string written(std::string subscripts) {
+  if (has(subscripts, kEllipsis)) subscripts.insert(subscripts.find(kEllipsis), "..");
+  return in_quotes(subscripts);
+}
+
+/// NumPy's rule: the ellipsis, then the letters that occur once, in the order of their codes.
+std::string implicit_output(const std::vector<std::string>& operands) {
+  std::string all = join(operands, "");
+  std::ranges::sort(all);
+  std::string output(1, kEllipsis);
+  for (const char label : all) {
+    if (label != kEllipsis && std::ranges::count(all, label) == 1) output += label;
+  }
+  return has(all, kEllipsis) ? output : output.substr(1);
+}
+
+Subscripts split(std::string_view spec) {
+  if (spec.size() > limits::kSpecCharacters) {
+    throw ValueError(concat("the spec has ", spec.size(), " characters; the limit is ", limits::kSpecCharacters, "."));
+  }
+  std::vector<std::string> lists(1);
+  bool has_output = false;
+  for (std::size_t at = 0; at < spec.size(); ++at) {
+    const std::string_view rest = spec.substr(at);
+    const auto fail = [&](std::string_view rule) {
+      throw ValueError(concat("character ", at + 1, " of the spec is ", in_quotes(rest.substr(0, 1)), ": ", rule));
+    };
+    if (is_letter(rest[0])) {
+      lists.back() += rest[0];
+    } else if (rest.starts_with("...")) {
+      if (has(lists.back(), kEllipsis)) fail("an operand or the output may have only one ellipsis.");
+      lists.back() += kEllipsis;
+      at += 2;
+    } else if (rest[0] == ',' || rest.starts_with("->")) {
+      if (has_output) fail("there is only one output, after the one \"->\".");
+      has_output = rest[0] != ',';
+      at += has_output ? 1 : 0;
+      lists.emplace_back();
+    } else if (!has(" \t\r\n", rest[0])) {
+      fail(R"(a spec consists of letters, commas, "..." and "->", as in "...mk,nk->...mn".)");
+    }
+  }
+  if (!has_output) return {lists, implicit_output(lists)};
+  return {{lists.begin(), lists.end() - 1}, lists.back()};
+}
+
+void check_output(const Subscripts& subscripts) {
+  const std::string all = join(subscripts.operands, "");
+  for (const char label : subscripts.output) {
+    if (label == kEllipsis) continue;
+    if (!has(all, label)) throw ValueError(concat("output mode ", label, " is in no operand."));
+    if (std::ranges::count(subscripts.output, label) > 1)
+      throw ValueError(concat("the output has mode ", label, " twice."));
+  }
+}
+
+/// How many of the operand's dimensions its ellipsis stands for.
+std::size_t ellipsis_rank(const std::string& subscripts, const OperandShape& operand) {
+  const bool has_ellipsis = has(subscripts, kEllipsis);
+  const std::size_t letters = subscripts.size() - (has_ellipsis ? 1 : 0);
+  const std::size_t rank = operand.extents.size();
+  if (rank == letters || (rank > letters && has_ellipsis)) return rank - letters;
+  throw ValueError(concat(operand.name, " (", shape_text(operand.extents), ") has ", counted(rank, "dimension"),
+                          ", but ", written(subscripts), " needs ", has_ellipsis ? "at least " : "", letters, ".",
+                          rank > letters ? " Leading dimensions can be written as \"...\"." : ""));
+}
+
+class Binder {
+ public:
+  Binder(Subscripts subscripts, std::span<const OperandShape> operands)
+      : subscripts_(std::move(subscripts)), operands_(operands) {
+    for (std::size_t i = 0; i < operands.size(); ++i) {
+      ellipsis_rank_ = std::max(ellipsis_rank_, ellipsis_rank(subscripts_.operands[i], operands[i]));
+    }
+  }
+
+  Contraction bind() {
+    contraction_.output_rank = static_cast<int>(modes_of(subscripts_.output, ellipsis_rank_).size());
+    if (static_cast<std::size_t>(contraction_.output_rank) > limits::kDimensions) {
+      throw ValueError(
+          concat("the output has ", contraction_.output_rank, " modes; the limit is ", limits::kDimensions, "."));
+    }
+    if (has(subscripts_.output, kEllipsis)) {
+      contraction_.ellipsis = (mode_bit(static_cast<int>(ellipsis_rank_)) - 1) << subscripts_.output.find(kEllipsis);
+    }
+    for (std::size_t operand = 0; operand < operands_.size(); ++operand) {
+      const std::string& labels = subscripts_.operands[operand];
+      contraction_.dimensions.push_back(modes_of(labels, ellipsis_rank(labels, operands_[operand])));
+      take_extents(operand);
+    }
+    return std::move(contraction_);
+  }
+
+ private:
+  int mode_named(const std::string& name) {
+    std::vector<std::string>& names = contraction_.mode_names;
+    const auto mode = static_cast<std::size_t>(std::ranges::find(names, name) - names.begin());
+    if (mode == limits::kModes)
+      throw ValueError(concat("the spec has more than ", limits::kModes, " modes, which is the limit."));
+    if (mode == names.size()) {
+      names.push_back(name);
+      contraction_.extents.push_back(1);
+    }
+    return static_cast<int>(mode);
+  }
+
+  /// An ellipsis that stands for fewer dimensions than another matches it from the right.
+  std::vector<int> modes_of(const std::string& labels, std::size_t own_ellipsis_rank) {
+    std::vector<int> modes;
+    for (const char label : labels) {
+      if (label != kEllipsis) {
+        modes.push_back(mode_named(std::string(1, label)));
+        continue;
+      }
+      for (std::size_t i = ellipsis_rank_ - own_ellipsis_rank; i < ellipsis_rank_; ++i) {
+        modes.push_back(mode_named(concat('_', i)));
+      }
+    }
+    return modes;
+  }
+
+  void take_extents(std::size_t operand) {
+    const std::vector<int>& modes = contraction_.dimensions[operand];
+    const std::span<const std::int64_t> extents = operands_[operand].extents;
+    for (std::size_t dimension = 0; dimension < modes.size(); ++dimension) {
+      const int mode = modes[dimension];
+      const std::int64_t first = extents[std::ranges::find(modes, mode) - modes.begin()];
+      if (extents[dimension] != first) {
+        throw ValueError(concat("mode ", contraction_.mode_names[mode], " is both ", first, " and ", extents[dimension],
+                                " in ", described(operand), ". A diagonal needs equal extents."));
+      }
+      if (extents[dimension] == 1) continue;
+      const auto [setter, is_first] = setters_.try_emplace(mode, operand);
+      if (is_first) contraction_.extents[mode] = extents[dimension];
+      if (contraction_.extents[mode] != extents[dimension]) fail_on_extent(operand, dimension, setter->second);
+    }
+  }
+
+  [[nodiscard]] std::string described(std::size_t operand) const {
+    return concat(operands_[operand].name, " (", shape_text(operands_[operand].extents), ")");
+  }
+
+  [[noreturn]] void fail_on_extent(std::size_t operand, std::size_t dimension, std::size_t setter) const {
+    const int mode = contraction_.dimensions[operand][dimension];
+    const std::string& name = contraction_.mode_names[mode];
+    const std::span<const std::int64_t> extents = operands_[operand].extents;
+    std::string advice = "They must be equal, or 1 to broadcast.";
+    std::string swapped = subscripts_.operands[operand];
+    const std::size_t rank = extents.size();
+    if (rank >= 2 && dimension >= rank - 2 && swapped.size() >= 2 &&
+        !has(swapped.substr(swapped.size() - 2), kEllipsis) &&
+        extents[2 * rank - 3 - dimension] == contraction_.extents[mode]) {
+      std::swap(swapped[swapped.size() - 2], swapped.back());
+      advice = concat("Is ", operands_[operand].name, " transposed (", written(swapped), ")?");
+    }
+    throw ValueError(
+        concat(is_letter(name[0]) ? concat("mode ", name) : concat("dimension ", name.substr(1), " of \"...\""), " is ",
+               contraction_.extents[mode], " in ", described(setter), " but ", extents[dimension], " in ",
+               described(operand), ". ", advice));
+  }
+
+  Subscripts subscripts_;
+  std::span<const OperandShape> operands_;
+  std::size_t ellipsis_rank_ = 0;
+  std::map<int, std::size_t> setters_;  ///< The operand that gave each mode its extent.
+  Contraction contraction_;
+};
+
+}  // namespace
+
+Contraction read_spec(std::string_view spec, std::span<const OperandShape> operands) {
+  Subscripts subscripts = split(spec);
+  if (subscripts.operands.size() != operands.size()) {
+    throw ValueError(concat("the spec names ", counted(subscripts.operands.size(), "operand"), ", but the call has ",
+                            operands.size(), "."));
+  }
+  check_output(subscripts);
+  return Binder(std::move(subscripts), operands).bind();
+}
+
+}  // namespace einfuse

@@ -1,0 +1,159 @@
+#include "problem/writer.hpp"
+
+#include <algorithm>
+
+#include "core/types.hpp"
+#include "core/views.hpp"
+
+namespace einfuse {
+namespace {
+
+using epilogue::kEveryPosition;
+using epilogue::Positions;
+
+Tensor moved_to(Tensor tensor, const Positions& positions) {
+  for (std::size_t mode = 0; mode < positions.size(); ++mode) {
+    if (positions[mode] == kEveryPosition) continue;
+    tensor.offset += positions[mode] * tensor.strides[mode];
+    tensor.strides[mode] = 0;
+  }
+  return tensor;
+}
+
+Tensor moved_by(Tensor tensor, std::int64_t elements) {
+  tensor.offset += elements;
+  return tensor;
+}
+
+ModeSet modes_with_stride(const Strides& strides) {
+  ModeSet modes = 0;
+  for (std::size_t mode = 0; mode < strides.size(); ++mode) {
+    if (strides[mode] != 0) modes |= mode_bit(static_cast<int>(mode));
+  }
+  return modes;
+}
+
+/// The position of the first entry that is `same`, after appending `entry` if there is none.
+template <class Entry, class Same>
+int slot_of(std::vector<Entry>& entries, const Entry& entry, Same same) {
+  const auto slot = std::ranges::find_if(entries, same) - entries.begin();
+  if (slot == std::ssize(entries)) entries.push_back(entry);
+  return static_cast<int>(slot);
+}
+
+/// Drops the entries that no leaf reads. Each entry has at most one leaf.
+template <class Entry>
+void keep_used(std::vector<Entry>& entries, Graph& graph, Op leaf) {
+  std::vector<Entry> used;
+  for (Node& node : graph.nodes) {
+    if (node.op != leaf) continue;
+    used.push_back(std::move(entries[node.slot]));
+    node.slot = static_cast<int>(used.size()) - 1;
+  }
+  entries = std::move(used);
+}
+
+}  // namespace
+
+Array array_of(int buffer, const ConstView& view, std::span<const int> dimensions,
+               std::span<const std::int64_t> extents) {
+  Array array{.tensor = {.buffer = buffer, .type = real_part_of(view.type), .strides = Strides(extents.size())},
+              .imag_offset = is_complex(view.type) ? 1 : 0};
+  for (std::size_t dimension = 0; dimension < dimensions.size(); ++dimension) {
+    const int mode = dimensions[dimension];
+    array.tensor.strides[mode] += view.strides[dimension] * (array.is_complex() ? 2 : 1);
+    if (view.extents[dimension] == extents[mode]) array.modes |= mode_bit(mode);
+  }
+  return array;
+}
+
+Wire ProblemWriter::load(const Tensor& tensor) {
+  const int slot = slot_of(problem_.inputs, tensor, [&](const Tensor& other) {
+    return other.buffer == tensor.buffer && other.offset == tensor.offset && other.strides == tensor.strides;
+  });
+  return builder_.leaf(Op::kInput, computing_type_of(tensor.type), slot, modes_with_stride(tensor.strides));
+}
+
+Parts ProblemWriter::load(const Array& array, const Positions& positions) {
+  const Tensor real = moved_to(array.tensor, positions);
+  return {load(real), array.is_complex() ? load(moved_by(real, array.imag_offset)) : Wire{}};
+}
+
+Wire ProblemWriter::accumulator(Accumulator offsets, ModeSet modes) {
+  const int slot = slot_of(problem_.product->accumulators, offsets, [&](const Accumulator& other) {
+    return other.a_offset == offsets.a_offset && other.b_offset == offsets.b_offset;
+  });
+  return builder_.leaf(Op::kAccumulator, problem_.product->sum_type, slot, modes);
+}
+
+Parts ProblemWriter::evaluate(const Sum& sum, const Positions& positions) {
+  if (sum.factors.empty()) return {builder_.constant(sum.sum_type, {})};
+  const Array& a = sum.factors.front();
+  const Array& b = sum.factors.back();
+  const ModeSet summed = (a.modes | b.modes) & ~sum.kept;
+  if (sum.factors.size() == 1) {
+    const auto add_up = [&](Wire part) {
+      return part ? builder_.reduce(Op::kReduceSum, builder_.convert(part, sum.sum_type), summed) : Wire{};
+    };
+    const Parts parts = load(a, positions);
+    return {add_up(parts.real), add_up(parts.imag)};
+  }
+
+  Product product{
+      moved_to(a.tensor, positions), moved_to(b.tensor, positions), summed, sum.operand_type, sum.sum_type, {}};
+  const Accumulator real{product.a.offset - a.tensor.offset, product.b.offset - b.tensor.offset};
+  const Accumulator imag{real.a_offset + a.imag_offset, real.b_offset + b.imag_offset};
+  product.a.offset = a.tensor.offset;
+  product.b.offset = b.tensor.offset;
+  if (!problem_.product) problem_.product = std::move(product);
+  ModeSet modes = sum.kept;
+  for (std::size_t mode = 0; mode < positions.size(); ++mode) {
+    if (positions[mode] != kEveryPosition) modes &= ~mode_bit(static_cast<int>(mode));
+  }
+  return {accumulator(real, modes), a.is_complex() || b.is_complex() ? accumulator(imag, modes) : Wire{}};
+}
+
+Wire ProblemWriter::scalar(Scalar scalar, DType type, std::uint64_t meaning) {
+  const std::tuple key{scalar.argument, type, meaning};
+  const int slot = slot_of(scalar_meanings_, key, [&](const auto& other) { return other == key; });
+  if (slot == std::ssize(problem_.scalars)) problem_.scalars.push_back(scalar);
+  return builder_.leaf(Op::kScalar, type, slot, 0);
+}
+
+Wire ProblemWriter::index(int mode) {
+  Strides strides(problem_.extents.size());
+  strides[mode] = 1;
+  const int slot = slot_of(problem_.indices, strides, [&](const Strides& other) { return other == strides; });
+  return builder_.leaf(Op::kIndex, DType::kI64, slot, mode_bit(mode));
+}
+
+void ProblemWriter::store(const Array& array, Parts value, const Positions& positions) {
+  const Tensor real = moved_to(array.tensor, positions);
+  problem_.outputs.push_back(real);
+  results_.push_back(value.real);
+  if (!array.is_complex()) return;
+  problem_.outputs.push_back(moved_by(real, array.imag_offset));
+  results_.push_back(value.imag_or_zero());
+}
+
+Problem ProblemWriter::finish() {
+  Graph& graph = problem_.graph = builder_.finish(results_);
+  keep_used(problem_.inputs, graph, Op::kInput);
+  keep_used(problem_.scalars, graph, Op::kScalar);
+  keep_used(problem_.indices, graph, Op::kIndex);
+  if (problem_.product) {
+    keep_used(problem_.product->accumulators, graph, Op::kAccumulator);
+    if (problem_.product->accumulators.empty()) problem_.product.reset();
+  }
+
+  ModeSet used = problem_.product ? problem_.product->contracted : 0;
+  for (const Node& node : graph.nodes) used |= node.modes | node.reduced;
+  for (const Tensor& output : problem_.outputs) used |= modes_with_stride(output.strides);
+  for (int mode = 0; mode < problem_.rank(); ++mode) {
+    if (!contains(used, mode)) problem_.extents[mode] = 1;
+  }
+  checked_count(problem_.extents, 1, "the space of the contraction");
+  return simplified(std::move(problem_));
+}
+
+}  // namespace einfuse

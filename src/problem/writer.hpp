@@ -1,0 +1,65 @@
+// Writes one Problem from loads, a sum of products, graph nodes and stores.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "einfuse/view.hpp"
+#include "epilogue/builder.hpp"
+#include "epilogue/lowering.hpp"
+#include "problem/problem.hpp"
+
+namespace einfuse {
+
+/// A real or complex array over the modes of a Problem.
+struct Array {
+  Tensor tensor;                 ///< Of the real parts.
+  ModeSet modes = 0;             ///< Those that it has, even with stride 0.
+  std::int64_t imag_offset = 0;  ///< From each real part to its imaginary one; 0 for a real array.
+
+  [[nodiscard]] bool is_complex() const { return imag_offset != 0; }
+};
+
+/// A normalised view whose dimensions have these modes. A mode that occurs twice walks the diagonal.
+Array array_of(int buffer, const ConstView& view, std::span<const int> dimensions,
+               std::span<const std::int64_t> extents);
+
+/// The product of no, one or two factors, of which at most one is complex, summed over their modes that are not kept.
+/// With no factor it is 0.
+struct Sum {
+  std::vector<Array> factors{};
+  ModeSet kept = 0;
+  DType operand_type = DType::kF32;
+  DType sum_type = DType::kF32;
+};
+
+class ProblemWriter {
+ public:
+  /// `blank` has the extents, names and settings. The Problem leaves out the modes that it does not use.
+  explicit ProblemWriter(Problem blank) : problem_(std::move(blank)) {}
+
+  [[nodiscard]] GraphBuilder& builder() { return builder_; }
+
+  Parts load(const Array& array, const epilogue::Positions& positions = {});
+  /// Every call on one writer takes the same sum.
+  Parts evaluate(const Sum& sum, const epilogue::Positions& positions = {});
+  /// Calls with the same `meaning` and type share a node. Values must not decide that, or sizes would shape the graph.
+  Wire scalar(Scalar scalar, DType type, std::uint64_t meaning);
+  Wire index(int mode);
+  void store(const Array& array, Parts value, const epilogue::Positions& positions = {});
+
+  /// Simplified, and without what no output needs.
+  [[nodiscard]] Problem finish();
+
+ private:
+  Wire load(const Tensor& tensor);
+  Wire accumulator(Accumulator offsets, ModeSet modes);
+
+  Problem problem_;
+  GraphBuilder builder_;
+  std::vector<Wire> results_;
+  std::vector<std::tuple<int, DType, std::uint64_t>> scalar_meanings_;
+};
+
+}  // namespace einfuse
