@@ -1,44 +1,13 @@
-// The backward pass of an epilogue, as another epilogue.
+// The backward pass of a call's epilogue, for autograd.
 #pragma once
 
-#include <string>
-#include <vector>
-
 #include "einfuse/plan.hpp"
+#include "epilogue/gradient.hpp"
 
 namespace einfuse::api {
 
-struct GradientRequest {
-  bool accumulator = true;            ///< Whether d(acc) is wanted.
-  std::vector<std::string> inputs{};  ///< The floating arrays among the inputs whose gradients are wanted.
-  /// Per forward result, whether it has an upstream gradient. Empty means all. Results that are not floating have none.
-  std::vector<bool> upstream{};
-};
-
-/// Run as einsum(spec, operands, epilogue, inputs) with the forward call's spec. Where `needs_accumulator` is false
-/// any contraction with the same output modes and extents will do, such as one operand with zero strides.
-struct Gradient {
-  /// Empty if it would have no result. Its results are d(acc), unless that is unwanted or zero, with all of the spec's
-  /// output modes; then those of `inputs`. None is cast: choose their types with `out_types`.
-  std::string epilogue;
-  bool needs_accumulator = false;
-  bool has_accumulator_gradient = false;
-  /// If not negative, d(acc) is this forward result's upstream gradient, unchanged, and `epilogue` leaves it out.
-  int accumulator_gradient_is_upstream = -1;
-
-  /// The forward inputs that the text reads: pass these and no others.
-  std::vector<std::string> forward_inputs;
-  /// Per forward result, the name under which the text reads its upstream gradient; empty if it does not.
-  std::vector<std::string> upstream_names;
-
-  /// How to get an input's gradient from a result: result.permute(permutation).reshape(the input's extents).
-  struct InputGradient {
-    std::string name;
-    std::vector<int> permutation;
-  };
-  /// In the order of the request. An input whose gradient is zero is left out.
-  std::vector<InputGradient> inputs;
-};
+using epilogue::Gradient;
+using epilogue::GradientRequest;
 
 /// `forward` is a Call::einsum; only its types and extents count. Follows PyTorch's conventions.
 Gradient gradient_of(const Call& forward, const GradientRequest& request);

@@ -160,7 +160,7 @@ class Checker {
     if (given.array() != nullptr) extents = given.array()->extents;
     term.type = given.array() != nullptr ? type_of_element(given.array()->type) : type_of_number(*given.scalar());
     term.dimensions = modes_.dimensions(name, extents, items);
-    for (const int mode : term.dimensions) term.modes |= mode_bit(mode);
+    term.modes = set_of(term.dimensions);
     return add(name, std::move(term));
   }
 

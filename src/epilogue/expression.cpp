@@ -11,6 +11,12 @@ std::vector<int> list_of(ModeSet modes) {
   return list;
 }
 
+ModeSet set_of(const std::vector<int>& modes) {
+  ModeSet set = 0;
+  for (const int mode : modes) set |= mode_bit(mode);
+  return set;
+}
+
 std::vector<bool> Expression::needed_by(const std::vector<int>& roots) const {
   std::vector<bool> needed(terms.size());
   for (const int root : roots) needed[root] = true;

@@ -27,6 +27,7 @@ struct Scope {
 
 /// The members of a set, in rising order.
 std::vector<int> list_of(ModeSet modes);
+ModeSet set_of(const std::vector<int>& modes);
 
 struct Term {
   enum class Form : std::uint8_t { kAccumulator, kInput, kLiteral, kIndex, kExtent, kCast, kSlice, kFunction };

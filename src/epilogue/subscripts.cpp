@@ -31,8 +31,7 @@ std::vector<int> ModeReader::ellipsis_modes(std::span<const Syntax> items) const
 }
 
 ModeSet ModeReader::mode_set(std::span<const Syntax> items) const {
-  ModeSet modes = 0;
-  for (const int member : ellipsis_modes(items)) modes |= mode_bit(member);
+  ModeSet modes = set_of(ellipsis_modes(items));
   for (const Syntax& item : items) {
     if (item.kind == Kind::kEllipsis) continue;
     if (item.kind == Kind::kKeyword) source_.fail(item.text, concat("unexpected keyword ", in_quotes(item.text), "."));
