@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Callable, Iterable
 
 from bench.case import Case
-from bench.groups import contractions, fusions, products
+from bench.groups import contractions, fusions, memory, products
 
 GROUPS: dict[str, Callable[[], Iterable[Case]]] = {
     "dense": products.dense,
@@ -27,6 +27,7 @@ GROUPS: dict[str, Callable[[], Iterable[Case]]] = {
     "tccg-odd": contractions.tccg_odd,
     "tccg-f64": contractions.tccg_f64,
     "gett": contractions.gett,
+    "memory": memory.memory,
 }
 
 
