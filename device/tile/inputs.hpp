@@ -47,8 +47,8 @@ class InputChunk {
   }
 
  private:
-  static constexpr bool kAlongRows = Map::template kVaries<Tensor, Side::kRow>;
-  static constexpr bool kAlongColumns = Map::template kVaries<Tensor, Side::kColumn>;
+  static constexpr bool kAlongRows = Map::template varies<Tensor, Side::kRow>();
+  static constexpr bool kAlongColumns = Map::template varies<Tensor, Side::kColumn>();
   static constexpr int kHeldRows = kAlongRows ? kRows : 1;
   static constexpr int kAccesses = kPaired ? kGroups : kAlongColumns ? 2 * kGroups : 1;
   // A narrow pair stays one word until it is used: splitting it sooner would wait for the load.

@@ -65,11 +65,16 @@ struct TileMap<List<Modes...>> {
 
   /// Whether the tensor's elements differ along this side of a tile.
   template <class Tensor, Side kSide>
-  static constexpr bool kVaries = []<int... kModes>(Ints<kModes...>) {
-    return ((Modes::kSide == kSide && Modes::kBox > 1 && Tensor::template kHas<kModes>) || ...);
-  }(Range<kRank>{});
+  static EF_DEVICE constexpr bool varies() {
+    return varies<Tensor, kSide>(Range<kRank>{});
+  }
 
  private:
+  template <class Tensor, Side kSide, int... kModes>
+  static EF_DEVICE constexpr bool varies(Ints<kModes...>) {
+    return ((Modes::kSide == kSide && Modes::kBox > 1 && has<Tensor, kModes>()) || ...);
+  }
+
   template <class Tensor, int kMode>
   static EF_DEVICE constexpr bool has() {
     if constexpr (kSame<Tensor, void>) {
