@@ -75,7 +75,7 @@ struct ThreadSetting {
 
   void restore() const {
     // Any other number is the host program's newer choice.
-    if (original != 1 && EINFUSE_BLAS(openblas_get_num_threads)() == 1)
+    if (original != 1 && blas_threads() == 1)
       EINFUSE_BLAS(openblas_set_num_threads)(original);
   }
 };
@@ -95,12 +95,14 @@ ProductLoop blas_product_loop(DType type) {
   return multiply<double, EINFUSE_BLAS(cblas_dgemm), EINFUSE_BLAS(cblas_dgemv)>;
 }
 
+int blas_threads() { return EINFUSE_BLAS(openblas_get_num_threads)(); }
+
 SerialBlas::SerialBlas() {
   [[maybe_unused]] static const int registered =
       pthread_atfork([] { setting.mutex.lock(); }, [] { setting.mutex.unlock(); }, reset_in_child);
   const std::scoped_lock lock(setting.mutex);
   if (setting.users++ > 0) return;
-  setting.original = EINFUSE_BLAS(openblas_get_num_threads)();
+  setting.original = blas_threads();
   if (setting.original != 1) EINFUSE_BLAS(openblas_set_num_threads)(1);
 }
 

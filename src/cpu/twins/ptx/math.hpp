@@ -57,7 +57,6 @@ inline f32 rsqrt(f32 x) { return 1 / sqrt(x); }
 inline f64 divide(f64 a, f64 b) { return a / b; }
 inline f64 sqrt(f64 x) { return __builtin_sqrt(x); }
 inline f64 rsqrt(f64 x) { return 1 / sqrt(x); }
-inline f64 exp(f64 x) { return __builtin_exp(x); }
 inline f64 log(f64 x) { return __builtin_log(x); }
 inline f64 log1p(f64 x) { return __builtin_log1p(x); }
 inline f64 tanh(f64 x) { return __builtin_tanh(x); }
@@ -65,6 +64,29 @@ inline f64 erf(f64 x) { return __builtin_erf(x); }
 inline f64 erfc(f64 x) { return __builtin_erfc(x); }
 inline f64 sin(f64 x) { return __builtin_sin(x); }
 inline f64 cos(f64 x) { return __builtin_cos(x); }
+
+/// The library's exp would not vectorise, and softmax spends its time here.
+inline f64 exp(f64 x) {
+  constexpr f64 kRounder = 0x1.8p52;
+  const bool vanishes = x < -746;
+  const f64 capped = x > 710 ? 710.0 : x;
+  const f64 bounded = vanishes ? 0.0 : capped;
+  const f64 exponent = round(bounded * 1.44269504088896340736);
+  const f64 rest = fma(exponent, -0x1.abc9e3b39803fp-56, fma(exponent, -0x1.62e42fefa39efp-1, bounded));
+  // Taylor's series, from 1/13! down.
+  f64 factorial = 6227020800;
+  f64 power = 1 / factorial;
+#pragma GCC unroll 13
+  for (int order = 13; order > 0; --order) {
+    factorial /= order;
+    power = fma(power, rest, 1 / factorial);
+  }
+  // Two factors reach the subnormal numbers and infinity.
+  const auto two_to = [](f64 whole) { return bit_cast<f64>(bit_cast<u64>(whole + (kRounder + 1023)) << 52); };
+  const f64 half = round(exponent / 2);
+  const f64 result = power * two_to(half) * two_to(exponent - half);
+  return vanishes ? 0.0 : result;
+}
 
 // The host converts every type by bit arithmetic, so nothing calls these.
 template <class T>

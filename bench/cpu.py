@@ -1,0 +1,173 @@
+"""Times the CPU back end against NumPy, in f32, on the same threads. It needs only NumPy.
+
+    python -m bench.cpu [--threads N] [--only TEXT] [dense] [contractions] [rows] [degenerate]
+
+Each result is checked before it is timed. A ratio is our time over NumPy's.
+"""
+
+import argparse
+import math
+import os
+import statistics
+import string
+import sys
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import einfuse as ef
+import numpy as np
+from numpy.typing import NDArray
+
+from bench.groups.shapes import TCCG
+
+Array = NDArray[Any]
+THREAD_VARIABLES = ("EINFUSE_NUM_THREADS", "OPENBLAS_NUM_THREADS")
+# A contraction is scaled down until no tensor has more elements and it has no more multiplications.
+MOST_ELEMENTS = 8e6
+MOST_MULTIPLICATIONS = 4e9
+generator = np.random.default_rng(0)
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    ours: Callable[[], Array]
+    numpy: Callable[[], Array]
+    expected: Callable[[], Array] | None = None  # Where NumPy's timed work is not the same work.
+
+
+def normal(*shape: int, fan_in: int = 1) -> Array:
+    return generator.standard_normal(shape, dtype=np.float32) * np.float32(fan_in**-0.5)
+
+
+def dense() -> Iterator[Case]:
+    x, w, bias = normal(2048, 2048), normal(2048, 2048, fan_in=2048), normal(2048)
+
+    def expected() -> Array:
+        h = x @ w.T + bias
+        return np.asarray(h / 2 * (1 + np.vectorize(math.erf)(h / math.sqrt(2))))
+
+    ours = partial(ef.linear, x, w, bias, activation="gelu")
+    yield Case("2048^3, bias and GELU, against the bare product", ours, lambda: x @ w.T, expected)
+
+
+def contraction(spec: str, extents: dict[str, int]) -> Case:
+    a, b = (normal(*(extents[mode] for mode in modes)) for modes in spec.split("->")[0].split(","))
+    name = f"{spec} {'x'.join(map(str, extents.values()))}"
+    return Case(name, partial(ef.einsum, spec, a, b), lambda: np.asarray(np.einsum(spec, a, b, optimize=True), order="C"))
+
+
+def contractions() -> Iterator[Case]:
+    for spec, full in TCCG:
+        extents = dict(zip(string.ascii_lowercase, full, strict=False))
+        tensors = spec.replace("->", ",").split(",")
+        while math.prod(extents.values()) > MOST_MULTIPLICATIONS or any(
+            math.prod(extents[mode] for mode in modes) > MOST_ELEMENTS for modes in tensors
+        ):
+            extents[max(extents, key=extents.__getitem__)] -= 4
+        yield contraction(spec, extents)
+
+
+def degenerate() -> Iterator[Case]:
+    yield contraction("k,k->", {"k": 8_000_000})
+    yield contraction("bk,bk->b", {"b": 100_000, "k": 64})
+    yield contraction("mn,mn->mn", {"m": 2000, "n": 3000})
+    yield contraction("m,n->mn", {"m": 2000, "n": 3000})
+    yield contraction("mk,k->m", {"m": 4096, "k": 4096})
+    yield contraction("km,k->m", {"m": 4096, "k": 4096})
+    yield contraction("bmk,bkn->bmn", {"b": 200_000, "m": 3, "n": 3, "k": 3})
+    yield contraction("bmk,bkn->bmn", {"b": 20_000, "m": 16, "n": 16, "k": 16})
+    yield contraction("km,kn->mn", {"m": 8, "n": 8, "k": 1_000_000})
+
+
+def softmax_of_product(a: Array, b: Array) -> Array:
+    h: Array = a @ b
+    h -= h.max(-1, keepdims=True)
+    np.exp(h, out=h)
+    h /= h.sum(-1, keepdims=True)
+    return h
+
+
+def layernorm_chain(x: Array, w0: Array, gamma: Array, beta: Array, w1: Array) -> Array:
+    h = x @ w0.T
+    h -= h.mean(-1, keepdims=True)
+    h /= np.sqrt(np.square(h).mean(-1, keepdims=True) + 1e-5)
+    h *= gamma
+    h += beta
+    return np.asarray(h @ w1.T)
+
+
+def cross_entropy(x: Array, w: Array, target: Array) -> Array:
+    h = x @ w.T
+    h -= h.max(-1, keepdims=True)
+    chosen = h[np.arange(len(target)), target]
+    return np.asarray((np.log(np.exp(h, out=h).sum(-1)) - chosen).mean())
+
+
+def swiglu(x: Array, w: Array) -> Array:
+    gate, up = np.split(x @ w.reshape(-1, x.shape[1]).T, 2, axis=1)
+    return np.asarray(gate / (1 + np.exp(-gate)) * up)
+
+
+def rows() -> Iterator[Case]:
+    for batch, m, n, k in [(24, 512, 512, 64), (2, 2048, 2048, 128), (1, 2048, 1000, 2048), (1, 512, 50257, 768)]:
+        a, b = normal(batch, m, k), normal(batch, k, n, fan_in=k)
+        yield Case(f"softmax {batch}x{m}x{n}x{k}", partial(ef.gemm_softmax, a, b), partial(softmax_of_product, a, b))
+    x = normal(2048, 768)
+    chain = (x, normal(768, 768, fan_in=768), normal(768), normal(768), normal(3072, 768, fan_in=768))
+    yield Case("layernorm 2048x768->3072", partial(ef.linear_layernorm_linear, *chain), partial(layernorm_chain, *chain))
+    loss = (x[:512], normal(50304, 768, fan_in=768), generator.integers(50304, size=512))
+    yield Case("cross-entropy 512x50304x768", partial(ef.linear_cross_entropy, *loss), partial(cross_entropy, *loss))
+    w = normal(2, 2048, 768, fan_in=768)
+    gated = partial(ef.einsum, "mk,gnk->mgn", x, w, epilogue="silu(acc[g=0]) * acc[g=1]")
+    yield Case("swiglu 2048x4096x768", gated, partial(swiglu, x, w))
+
+
+def best_seconds(call: Callable[[], Array], threads: int, repeats: int) -> float:
+    # On one thread the processor time ignores other programs. On several, OpenBLAS's threads spin for a while after
+    # NumPy's turn, and would slow ours.
+    clock = time.thread_time if threads == 1 else time.perf_counter
+    time.sleep(0 if threads == 1 else 0.2)
+    times = []
+    for _ in range(repeats):
+        start = clock()
+        call()
+        times.append(clock() - start)
+    return min(times)
+
+
+def measure(case: Case, threads: int, repeats: int) -> float:
+    expected = (case.expected or case.numpy)()
+    np.testing.assert_allclose(case.ours(), expected, rtol=0, atol=1e-4 * np.abs(expected).max(), equal_nan=False)
+    ours, theirs = (best_seconds(call, threads, repeats) for call in (case.ours, case.numpy))
+    print(f"| `{case.name}` | {ours * 1e3:.1f} | {theirs * 1e3:.1f} | {ours / theirs:.2f} |", flush=True)
+    return ours / theirs
+
+
+def main() -> None:
+    groups = {group.__name__: group for group in (dense, contractions, rows, degenerate)}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("groups", nargs="*", help=f"any of {', '.join(groups)} (default: all)")
+    parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
+    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--only", default="", help="run the cases whose name holds this text")
+    options = parser.parse_args()
+    if unknown := set(options.groups) - set(groups):
+        parser.error(f"no such group: {', '.join(sorted(unknown))}")
+    wanted = dict.fromkeys(THREAD_VARIABLES, str(options.threads))
+    if any(os.environ.get(name) != value for name, value in wanted.items()):
+        # OpenBLAS reads its variable when NumPy is imported.
+        os.execve(sys.executable, sys.orig_argv, os.environ | wanted)
+
+    for name in options.groups or groups:
+        print(f"\n| {name}, {options.threads} threads | einfuse, ms | NumPy, ms | Ratio |\n|---|---|---|---|")
+        cases = (case for case in groups[name]() if options.only in case.name)
+        if ratios := [measure(case, options.threads, options.repeats) for case in cases]:
+            print(f"| geometric mean | | | {statistics.geometric_mean(ratios):.2f} |")
+
+
+if __name__ == "__main__":
+    main()
