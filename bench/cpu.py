@@ -8,6 +8,7 @@ Each result is checked before it is timed. A ratio is our time over NumPy's.
 import argparse
 import math
 import os
+import runpy
 import statistics
 import string
 import sys
@@ -15,19 +16,20 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import einfuse as ef
 import numpy as np
 from numpy.typing import NDArray
 
-from bench.groups.shapes import TCCG
-
 Array = NDArray[Any]
 THREAD_VARIABLES = ("EINFUSE_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 # A contraction is scaled down until no tensor has more elements and it has no more multiplications.
 MOST_ELEMENTS = 8e6
 MOST_MULTIPLICATIONS = 4e9
+# Importing the package around it would need PyTorch.
+TCCG = runpy.run_path(str(Path(__file__).parent / "groups" / "shapes.py"))["TCCG"]
 generator = np.random.default_rng(0)
 
 
