@@ -8,7 +8,7 @@
 #include "core/types.hpp"
 #include "core/views.hpp"
 #include "einfuse/plan.hpp"
-#include "epilogue/functions.hpp"
+#include "epilogue/function_table.hpp"
 #include "epilogue/lexer.hpp"
 
 namespace einfuse {

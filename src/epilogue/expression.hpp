@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "einfuse/view.hpp"
-#include "epilogue/functions.hpp"
+#include "epilogue/function_table.hpp"
 #include "epilogue/graph.hpp"
 #include "epilogue/source.hpp"
 

@@ -1,4 +1,4 @@
-#include "epilogue/functions.hpp"
+#include "epilogue/function_table.hpp"
 
 namespace einfuse::epilogue {
 namespace {
