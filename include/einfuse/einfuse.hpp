@@ -5,6 +5,7 @@
 #include <string_view>
 #include <vector>
 
+#include "einfuse/cache.hpp"
 #include "einfuse/error.hpp"
 #include "einfuse/options.hpp"
 #include "einfuse/plan.hpp"

@@ -2,8 +2,10 @@
 
 #include <utility>
 
+#include "cuda/cached_plan.hpp"
 #include "cuda/devices.hpp"
 #include "cuda/driver/driver.hpp"
+#include "cuda/jit/jit.hpp"
 
 namespace einfuse::cuda {
 
@@ -11,6 +13,7 @@ std::unique_ptr<Executable> prepare(Program program, int device, const Overrides
   const Gpu gpu = describe_device(device);
   require_supported(gpu);
   if (const auto stand_in = driver().load) return stand_in(program, plan(program, gpu, overrides), device);
+  if (!compiling_allowed()) return load(plan_from_cache(program, gpu, overrides), device);
   return load(plan(std::move(program), gpu, overrides), device);
 }
 

@@ -139,7 +139,7 @@ CONFORMANCE(Running, EveryRowCountTakesAHandfulOfKernels, .emulated = 0, .cpu = 
   constexpr std::int64_t kRows = 8192;
   constexpr std::int64_t kHandful = 12;
   Trial trial(biased(mnk(kRows, 256, 128)));
-  const auto kernels = [] { return cuda::cache_counters().compilations + cuda::cache_counters().disk_hits; };
+  const auto kernels = [] { return cache_counters().compilations + cache_counters().disk_hits; };
   const std::int64_t before = kernels();
   Views views = trial.views();
   View output = trial.outputs()[0];

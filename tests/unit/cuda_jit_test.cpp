@@ -25,13 +25,8 @@ using testing::HasSubstr;
 
 bool is_cubin(const Cubin& cubin) { return cubin.image.starts_with("\177ELF"); }
 
-class Jit : public CacheTest {
+class Jit : public CompilerTest {
  protected:
-  void SetUp() override {
-    // The child looks, so that this process has still not opened NVRTC.
-    if (status_of(start_child([] { return !nvrtc().version.empty(); })) != 0) GTEST_SKIP() << "NVRTC 13 is missing";
-  }
-
   /// A kernel that no other test asks for, since the memory cache outlives a test.
   [[nodiscard]] KernelSource kernel(std::string_view body = "*out = 1;") const {
     return {"tiny",

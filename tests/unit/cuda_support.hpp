@@ -12,6 +12,7 @@
 #include <string>
 
 #include "core/text.hpp"
+#include "cuda/jit/nvrtc.hpp"
 #include "einfuse/error.hpp"
 
 namespace einfuse::cuda {
@@ -80,6 +81,15 @@ inline int status_of(pid_t child) {
   waitpid(child, &status, 0);
   return status;
 }
+
+/// A test that needs NVRTC.
+class CompilerTest : public CacheTest {
+ protected:
+  void SetUp() override {
+    // The child looks, so that this process has still not opened NVRTC.
+    if (status_of(start_child([] { return !nvrtc().version.empty(); })) != 0) GTEST_SKIP() << "NVRTC 13 is missing";
+  }
+};
 
 /// For a test that needs a process which has opened no library yet. In the test program it runs the current test in
 /// such a process and returns true; there it returns false.

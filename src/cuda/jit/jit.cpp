@@ -85,14 +85,6 @@ bool is_cached(const KernelSource& source) {
   return memory_cache().contains(source) || DiskCache::from_environment().load(source).has_value();
 }
 
-void allow_compiling(std::optional<bool> allowed) {
-  if (!allowed) {
-    permission = Permission::kFromEnvironment;
-  } else {
-    permission = *allowed ? Permission::kAllowed : Permission::kForbidden;
-  }
-}
-
 bool compiling_allowed() {
   if (const Permission set = permission; set != Permission::kFromEnvironment) return set == Permission::kAllowed;
   const std::string mode = environment("EINFUSE_COMPILE");
@@ -101,6 +93,17 @@ bool compiling_allowed() {
   throw ValueError(concat("EINFUSE_COMPILE is \"", mode, R"(", but it must be "auto" or "never".)"));
 }
 
-CacheCounters cache_counters() { return {memory_hits, disk_hits, compilations, compile_seconds}; }
-
 }  // namespace einfuse::cuda
+
+namespace einfuse {
+
+void allow_compiling(std::optional<bool> allowed) {
+  using enum cuda::Permission;
+  cuda::permission = !allowed ? kFromEnvironment : *allowed ? kAllowed : kForbidden;
+}
+
+CacheCounters cache_counters() {
+  return {cuda::memory_hits, cuda::disk_hits, cuda::compilations, cuda::compile_seconds};
+}
+
+}  // namespace einfuse

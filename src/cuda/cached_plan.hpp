@@ -1,0 +1,12 @@
+// Plans for a process that may not compile.
+#pragma once
+
+#include "cuda/plan/planner.hpp"
+
+namespace einfuse::cuda {
+
+/// The planner's own choice if all its kernels are cached; otherwise the first plan of another tile shape whose kernels
+/// are. Throws a DeviceError that names what to prepare if there is none.
+Steps plan_from_cache(const Program& program, const Gpu& gpu, const Overrides& overrides);
+
+}  // namespace einfuse::cuda
