@@ -23,6 +23,7 @@ configure = cmake -S . -B $(BUILD) $(GENERATOR) --log-level=WARNING --no-warn-un
 EVERYTHING = CLI EXAMPLES PYTHON TESTS EMULATOR
 
 .PHONY: all demo test test-torch test-package check-targets mutants sanitize-host lint format gpu-test sanitize bench
+.PHONY: demo-tools test-tools
 .NOTPARALLEL:
 
 # These install what is missing.
@@ -32,13 +33,11 @@ all:
 	@$(call configure,CLI)
 	@$(COMPILE)
 
-demo: all
-	@if test -e /dev/nvidiactl; then $(INSTALL) nvrtc; fi
-	@$(MAKE) --no-print-directory run-demo
+demo: all demo-tools
+	@$(RUN) $(BUILD)/cli/einfuse gemm 4096 3072 768 --dtype bf16 --layout-b column --bias --activation gelu
 
-.PHONY: run-demo test-tools
-run-demo:
-	@$(RUN) $(BUILD)/cli/einfuse gemm --m 4096 --n 3072 --k 768 --bias --activation gelu
+demo-tools:
+	@if command -v nvidia-smi >/dev/null; then $(INSTALL) nvrtc; fi
 
 test-tools:
 	@$(INSTALL) build test nvrtc
@@ -87,7 +86,7 @@ format:
 gpu-test:
 	@$(call configure,CLI EXAMPLES PYTHON TESTS)
 	@$(COMPILE)
-	@$(RUN) $(BUILD)/cli/einfuse explain --device cuda
+	@$(RUN) $(BUILD)/cli/einfuse gemm 64 64 64 --device cuda --iterations 0
 	@$(RUN) scripts/gpu-shards.sh -n $(JOBS) $(CONFORMANCE) --gtest_filter='cuda/*'
 	@$(CTEST) --test-dir $(BUILD) --label-exclude conformance
 	@$(RUN) $(PYTHON) -m pytest -q -m "not models"
