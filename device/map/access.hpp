@@ -78,8 +78,8 @@ struct Pieces {
   };
 };
 
-/// Reads a misaligned chunk of 16 contiguous bytes as the two aligned vectors around it. They may cover the gaps
-/// between the tensor's rows, but stay within its bytes from Begin to End; the chunks at those ends are gathered.
+/// Reads a misaligned chunk of 16 contiguous bytes as the two aligned vectors around it. The tensor's bytes run from
+/// Begin to End with no gap, so these belong to it, except at its two ends, where chunks are gathered.
 template <class Begin, class End>
 struct Window {
   template <class Tensor, int kLead, int kVector, bool kRagged>

@@ -7,7 +7,6 @@
 #include <algorithm>
 #include <array>
 #include <bit>
-#include <charconv>
 #include <utility>
 
 #include "core/integers.hpp"
@@ -25,16 +24,9 @@ namespace {
 /// Kernels number the positions along an axis in 31 bits, the padding of chunks and tiles included.
 constexpr std::int64_t kLongestAxis = std::int64_t{1} << 30;
 
-/// The option "map_axis" lowers that limit, so that small problems reach the code for huge ones.
+/// The option "map" lowers that limit, so that small problems reach the code for huge ones.
 std::int64_t longest_axis(const Context& context) {
-  const auto text = context.forced("map_axis");
-  if (!text) return kLongestAxis;
-  std::int64_t value = 0;
-  const char* const end = text->data() + text->size();
-  if (std::from_chars(text->data(), end, value).ptr != end || value < 2 || value > kLongestAxis) {
-    throw ValueError(concat("the option map_axis is \"", *text, "\", but must be from 2 to ", kLongestAxis, "."));
-  }
-  return value;
+  return std::clamp<std::int64_t>(context.forced_number("map").value_or(kLongestAxis), 2, kLongestAxis);
 }
 
 /// Pruned and simplified, with only the modes that something has, and nodes whose modes are exactly their leaves'.

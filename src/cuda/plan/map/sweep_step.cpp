@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cstdlib>
 
 #include "core/integers.hpp"
 #include "cuda/plan/map/layout.hpp"
@@ -13,14 +14,15 @@ std::string load_of(KernelBuilder& kernel, const Problem& problem, const Tensor&
   const int size = size_of(input.type);
   const bool misaligned = stride_of(input, sweep.lead()) == 1 && sweep.vector * size == kVectorBytes &&
                           aligned_width(buffers, input, sweep.lead(), sweep.vector) * size < 8;
-  // The bytes between a bool tensor's rows need not be valid bools.
-  if (!misaligned || input.type == DType::kBool) return pieces_of(buffers, input, sweep.lead(), sweep.vector);
   std::int64_t begin = 0;
   std::int64_t end = size;
-  for (int mode = 0; mode < problem.rank(); ++mode) {
+  bool has_gaps = false;
+  for (const int mode : in_order_of(input.strides, modes_of(input.strides))) {
+    has_gaps |= std::abs(input.strides[mode]) * size > end - begin;
     const std::int64_t reach = (problem.extents[mode] - 1) * input.strides[mode] * size;
     (reach < 0 ? begin : end) += reach;
   }
+  if (!misaligned || has_gaps) return pieces_of(buffers, input, sweep.lead(), sweep.vector);
   const std::string first = kernel.word(begin);
   return concat("map::Window<", first, ", ", kernel.word(end), ">");
 }
