@@ -106,8 +106,6 @@ class Sweep {
 
     if constexpr (Config::ElementOutputs::kSize > 0) {
       walk<kLastPhase>(typename Config::ElementInputs{}, typename Config::ElementOutputs{});
-      // A row's output may be an input that other lanes still read.
-      if constexpr (Config::RowOutputs::kSize > 0 && kLanes > 1) ptx::sync_block();
     }
     EF_UNROLL
     for (int row = 0; row < kRows; ++row) {

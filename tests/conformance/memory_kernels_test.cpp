@@ -82,16 +82,16 @@ CONFORMANCE(Maps, TransposeWithEpilogueInPlace) {
                 .explained = "transpose"});
 }
 
-// The result with fewer modes overwrites what the other one reads.
-CONFORMANCE(Maps, SmallerResultInPlace, .variants = 2, .emulated = 2) {
+CONFORMANCE(Sweeps, BothKindsOfResultInPlace, .variants = 2, .emulated = 2) {
   check_mapped({.spec = "mn->mn",
-                .extents = mn(9, 2104),
+                .extents = variant == 0 ? mn(9, 2104) : mn(2, 70000),
                 .type = kF32,
-                .epilogue = variant == 0 ? "return r[m] + 1, acc * r[m]" : "return r[m] + sum(acc, n), acc * r[m]",
-                .inputs = {{"r", "m"}},
-                .results = {{.name = "r"}, {}},
-                .expected = [&](const Terms& t) {
-                  return Results{t["r"] + (variant == 0 ? Field(1) : sum(t.acc, "n")), t.acc * t["r"]};
+                .epilogue = "x = acc + c[m,n]; return r[m] + sum(x, n), x - max(x, n)",
+                .inputs = {{"r", "m"}, {"c", "mn"}},
+                .results = {{.name = "r"}, {.name = "c"}},
+                .expected = [](const Terms& t) {
+                  const Field x = t.acc + t["c"];
+                  return Results{t["r"] + sum(x, "n"), x - max(x, "n")};
                 }});
 }
 

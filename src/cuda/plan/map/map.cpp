@@ -1,12 +1,11 @@
 // Cuts a problem into passes that one kernel each can run.
 //
 // An output may be the same memory as an input of the same modes. So every reduction is finished before any output is
-// written, unless one kernel does both, and outputs with more modes are written before those with fewer.
+// written, unless one kernel does both, and outputs of the same modes are written in one pass.
 #include "cuda/plan/map/map.hpp"
 
 #include <algorithm>
 #include <array>
-#include <bit>
 #include <utility>
 
 #include "core/integers.hpp"
@@ -120,7 +119,6 @@ class Passes {
       if (std::ranges::count(shapes, modes_of(output.strides)) == 0) shapes.push_back(modes_of(output.strides));
     }
     if (shapes.size() == 1) throw Error("internal error: a result varies along a mode that its output lacks");
-    std::ranges::stable_sort(shapes, {}, [](ModeSet modes) { return -std::popcount(modes); });
     for (const ModeSet shape : shapes) {
       std::vector<int> results;
       std::vector<Tensor> outputs;
