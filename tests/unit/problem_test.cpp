@@ -1,0 +1,155 @@
+// Specs, the order of products, and the form of the Problems that reach a back end.
+#include <algorithm>
+
+#include "api/prepared.hpp"
+#include "api_support.hpp"
+#include "problem/order.hpp"
+
+namespace einfuse::test {
+namespace {
+
+using enum DType;
+using testing::ElementsAre;
+using testing::HasSubstr;
+using testing::UnorderedElementsAre;
+
+Call call_of(const std::string& spec, const std::vector<Extents>& shapes, const EinsumOptions& options = {},
+             DType type = kF16) {
+  std::vector<ConstView> operands;
+  operands.reserve(shapes.size());
+  for (const Extents& shape : shapes) operands.push_back(shaped(shape, type));
+  return Call::einsum(spec, operands, options);
+}
+
+Extents result_of(const std::string& spec, const std::vector<Extents>& shapes) {
+  return call_of(spec, shapes).results().at(0).extents;
+}
+Program lowered(const Call& call) { return api::program_of(call, api::dense_outputs(call)); }
+auto count_of(const Problem& problem, Op op) { return std::ranges::count(problem.graph.nodes, op, &Node::op); }
+
+TEST(Spec, FollowsNumPy) {
+  EXPECT_EQ(result_of("ba, aC", {{2, 3}, {3, 4}}), (Extents{4, 2}));
+  EXPECT_EQ(result_of("i...i", {{2, 5, 2}}), (Extents{5}));
+  EXPECT_EQ(result_of("...ij,...jk->k...i", {{1, 3, 4}, {6, 2, 4, 5}}), (Extents{5, 6, 2, 3}));
+  EXPECT_EQ(result_of("...i,->i", {{7, 3}, {}}), (Extents{3}));
+  EXPECT_EQ(result_of("ij,ij->...ij", {{1, 3}, {0, 1}}), (Extents{0, 3}));
+  EXPECT_EQ(result_of("", {{}}), Extents{});
+}
+
+TEST(Spec, ErrorsNameTheirCause) {
+  const auto refusal = [](const std::string& spec, const std::vector<Extents>& shapes) {
+    return error_of([&] { result_of(spec, shapes); });
+  };
+  EXPECT_EQ(refusal("mk,nk->mn", {{4096, 768}, {768, 3072}}),
+            "einsum(\"mk,nk->mn\"): mode k is 768 in operand 0 (4096x768) but 3072 in operand 1 (768x3072). "
+            "Is operand 1 transposed (\"kn\")?");
+  EXPECT_THAT(refusal("...,...", {{2}, {3}}), HasSubstr("dimension 0 of \"...\" is 2"));
+  EXPECT_THAT(refusal("ii", {{1, 3}}), HasSubstr("A diagonal needs equal extents"));
+  EXPECT_THAT(refusal("ij", {{1, 2, 3}}), HasSubstr("has 3 dimensions, but \"ij\" needs 2"));
+  EXPECT_THAT(refusal("i,j", {{1}}), HasSubstr("names 2 operands, but the call has 1"));
+  EXPECT_THAT(refusal("i->j", {{1}}), HasSubstr("output mode j is in no operand"));
+  EXPECT_THAT(refusal("i->ii", {{1}}), HasSubstr("mode i twice"));
+  EXPECT_THAT(refusal("i->i,i", {{1}}), HasSubstr("only one output"));
+  EXPECT_THAT(refusal("..i", {{1}}), HasSubstr("character 1 of the spec"));
+  EXPECT_THAT(refusal("......", {{1}}), HasSubstr("only one ellipsis"));
+  EXPECT_THAT(refusal("i,j", {{1LL << 40}, {1LL << 40}}), HasSubstr("too large"));
+  EXPECT_THAT(refusal("...,abcdefghijklmnopqrstuvwxyzABCDEF->", {Extents(32, 1), Extents(32, 1)}),
+              HasSubstr("more than 63 modes"));
+}
+
+/// The multiplications that the chosen order spends on a chain of matrices.
+double chain_cost(const Extents& extents) {
+  std::vector<ModeSet> modes;
+  for (int i = 0; i + 1 < std::ssize(extents); ++i) modes.push_back(mode_bit(i) | mode_bit(i + 1));
+  double total = 0;
+  for (const Pairing& pairing :
+       order_products(modes, mode_bit(0) | mode_bit(static_cast<int>(modes.size())), extents)) {
+    double cost = 1;
+    for (int mode = 0; mode < std::ssize(extents); ++mode) {
+      if (contains(modes[pairing.left] | modes[pairing.right], mode)) cost *= static_cast<double>(extents[mode]);
+    }
+    total += cost;
+    modes.push_back(pairing.kept);
+  }
+  return total;
+}
+
+TEST(Order, IsTheCheapestForAChainOfMatrices) {
+  EXPECT_EQ(chain_cost({30, 35, 15, 5, 10, 20, 25}), 15125);
+  EXPECT_EQ(chain_cost({10, 30, 5, 60}), 4500);
+}
+
+TEST(Order, StartsALongChainAtItsThinEnd) {
+  Extents extents(20, 100);
+  extents.push_back(1);
+  EXPECT_LE(chain_cost(extents), 19 * 100 * 100);
+}
+
+TEST(Problem, MergesModesOnlyWhereNothingTellsThemApart) {
+  const std::vector<Extents> shapes{{2, 1, 3, 5, 7}, {5, 7, 11}};
+  const Problem plain = lowered(call_of("abcij,ijn->abcn", shapes)).problems.at(0);
+  EXPECT_THAT(plain.extents, ElementsAre(6, 11, 35));
+  const ModeLists lists = sort_modes(plain);
+  EXPECT_THAT((std::array{lists.m, lists.n, lists.k}), ElementsAre(ElementsAre(0), ElementsAre(1), ElementsAre(2)));
+  for (const std::string epilogue : {"acc * index(c)", "softmax(acc, c)"}) {
+    EXPECT_THAT(lowered(call_of("abcij,ijn->abcn", shapes, {epilogue})).problems.at(0).extents,
+                ElementsAre(2, 3, 11, 35));
+  }
+}
+
+TEST(Problem, SharesEqualNodesAndDropsUnusedOnes) {
+  const Problem shared =
+      lowered(call_of("mk,kn", {{2, 3}, {3, 4}}, {"h = sin(acc); softmax(acc, n), logsumexp(acc, n)"})).problems.at(0);
+  EXPECT_EQ(count_of(shared, Op::kReduceMax), 1);
+  EXPECT_EQ(count_of(shared, Op::kReduceSumExp), 1);
+  EXPECT_EQ(count_of(shared, Op::kSin), 0);
+  const Program unused = lowered(call_of("mi,ij,jn", {{2, 3}, {3, 4}, {4, 5}}, {"index(n)"}));
+  ASSERT_EQ(unused.problems.size(), 1);
+  EXPECT_FALSE(unused.problems[0].product);
+  EXPECT_THAT(unused.problems[0].extents, ElementsAre(5));
+}
+
+TEST(Problem, KeepsSizesOutOfTheGraph) {
+  const auto slots = [](std::int64_t columns) {
+    const Program program = lowered(call_of("mk,kn", {{4, 3}, {3, columns}}, {"layer_norm(acc, n) + mean(acc, m)"}));
+    std::vector<std::tuple<Op, int, double>> nodes;
+    for (const Node& node : program.problems.at(0).graph.nodes) nodes.emplace_back(node.op, node.slot, node.value.real);
+    return nodes;
+  };
+  EXPECT_EQ(slots(4), slots(1000));
+}
+
+TEST(Problem, AGateIsOneProductWithTwoAccumulators) {
+  const Program program = lowered(call_of("mk,gnk->mgn", {{4, 8}, {2, 6, 8}}, {"silu(acc[g=0]) * acc[g=1]"}));
+  ASSERT_EQ(program.problems.size(), 1);
+  const Problem& problem = program.problems[0];
+  EXPECT_THAT(problem.extents, ElementsAre(4, 6, 8));
+  ASSERT_EQ(problem.product->accumulators.size(), 2);
+  EXPECT_EQ(problem.product->accumulators[1].b_offset, 48);
+}
+
+TEST(Problem, AComplexProductExpandsItsSmallerOperand) {
+  const Program program = lowered(call_of("mk,kn", {{100, 8}, {8, 4}}, {}, kC64));
+  ASSERT_EQ(program.problems.size(), 2);
+  EXPECT_EQ(program.buffers.workspace_bytes(), 8 * 4 * 4 * 4);
+  EXPECT_THAT(program.problems[1].extents, ElementsAre(100, 4, 16));
+  EXPECT_EQ(program.problems[1].product->accumulators.size(), 2);
+}
+
+TEST(Problem, ATemporaryHasPaddedRowsAlongItsConsumersSum) {
+  const Program program = lowered(call_of("im,ij,jn->mn", {{50, 3}, {50, 21}, {21, 60}}));
+  ASSERT_EQ(program.problems.size(), 2);
+  const Problem& last = program.problems[1];
+  EXPECT_THAT(last.product->a.strides, UnorderedElementsAre(24, 0, 1));
+  EXPECT_EQ(last.product->a.strides.at(sort_modes(last).k.at(0)), 1);
+}
+
+TEST(Problem, CrossEntropyStoresNothingOfTheLogitsSize) {
+  const Program program =
+      lowered(Call::linear_cross_entropy(shaped({4, 64, 32}), shaped({50000, 32}), shaped({4, 64}, kI64)));
+  EXPECT_EQ(program.buffers.workspace_bytes(), 4 * 64 * 4);
+  EXPECT_THAT(program.problems.at(0).extents, ElementsAre(256, 50000, 32));
+}
+
+}  // namespace
+}  // namespace einfuse::test
