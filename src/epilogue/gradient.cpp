@@ -47,7 +47,7 @@ class Differentiator {
     const auto accumulator = std::ranges::find(terms_, Form::kAccumulator, &Term::form) - terms_.begin();
     if (request.accumulator && accumulator < std::ssize(terms_) && gradients_[accumulator] != kZero) {
       const auto source = std::ranges::find(upstream, gradients_[accumulator]) - upstream.begin();
-      if (source < std::ssize(upstream) && terms_[results_[source]].modes == scope_.all_modes()) {
+      if (source < std::ssize(upstream) && is_like_accumulator(terms_[results_[source]])) {
         gradient.accumulator_gradient_is_upstream = static_cast<int>(source);
       } else {
         gradient.has_accumulator_gradient = true;
@@ -67,6 +67,10 @@ class Differentiator {
 
   [[nodiscard]] std::string name_of_statement(int statement) const { return concat(prefix_, 'v', statement); }
   [[nodiscard]] std::string upstream_name(std::size_t result) const { return concat(prefix_, 'g', result); }
+
+  [[nodiscard]] bool is_like_accumulator(const Term& term) const {
+    return term.modes == scope_.all_modes() && is_complex(term.type) == is_complex(scope_.accumulator_type);
+  }
 
   [[nodiscard]] std::string names_of(const std::vector<int>& modes) const {
     std::vector<std::string_view> names;

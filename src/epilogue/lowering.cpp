@@ -179,7 +179,7 @@ Parts Lowering::reduction(const Term& term, const Positions& positions) {
       case Formula::kMean:
         return reduce(Op::kReduceSum, row) / leaves_.count(term.over, row.type);
       case Formula::kVariance:
-        return reduce(Op::kReduceSquaredDeviation, row) / leaves_.count(term.over, row.type);
+        return moments(row, leaves_.count(term.over, row.type)).second;
       case Formula::kLogSumExp:
         // Where the maximum is infinite, the logarithm is the same infinity.
         return reduce(Op::kReduceMax, row) + apply(Op::kLog, reduce(Op::kReduceSumExp, row));
@@ -212,10 +212,16 @@ Wire Lowering::normalization(const Term& term, const Positions& positions) {
     for (Wire& member : row.values) member = member * member;
     return x * apply(Op::kRsqrt, reduce(Op::kReduceSum, row) / count + eps);
   }
-  const Wire deviation = reduce(Op::kReduceSquaredDeviation, row);
-  const Wire scale = apply(Op::kRsqrt, deviation / count + eps);
-  // In a constant row x - mean is only the rounding of the sum, which a tiny eps would magnify.
-  return (x - reduce(Op::kReduceSum, row) / count) * where(equal(deviation, 0), x.like(0) * scale, scale);
+  const auto [mean, variance] = moments(row, count);
+  return (x - mean) * apply(Op::kRsqrt, variance + eps);
+}
+
+std::pair<Wire, Wire> Lowering::moments(const Row& row, Wire count) {
+  // The sum of a constant row is rounded too, and a tiny eps would magnify x - mean from one ulp to 1.
+  const Wire maximum = reduce(Op::kReduceMax, row);
+  const Wire is_constant = apply(Op::kEqual, maximum, reduce(Op::kReduceMin, row));
+  return {where(is_constant, maximum, reduce(Op::kReduceSum, row) / count),
+          where(is_constant, count.like(0), reduce(Op::kReduceSquaredDeviation, row) / count)};
 }
 
 }  // namespace einfuse::epilogue

@@ -60,6 +60,8 @@ class Lowering {
   Wire normalization(const Term& term, const Positions& positions);
   Row row_of(const Term& term, const Positions& positions, bool imaginary = false);
   Wire reduce(Op op, Row row);
+  /// The mean and the variance.
+  std::pair<Wire, Wire> moments(const Row& row, Wire count);
 
   const Expression& expression_;
   const Scope& scope_;

@@ -1,5 +1,6 @@
 #include "problem/order.hpp"
 
+#include <algorithm>
 #include <bit>
 #include <limits>
 #include <tuple>
@@ -72,8 +73,11 @@ std::vector<Pairing> cheapest_order(const Network& network) {
   return order;
 }
 
-/// Each step takes the pair that frees the most memory, outer products last.
-std::vector<Pairing> greedy_order(const Network& network) {
+/// What a greedy step makes least. Neither is best for every network.
+enum class Greed : std::uint8_t { kMemoryGrowth, kOperations };
+
+/// Returns the order's cost and the order. Outer products come last.
+std::pair<double, std::vector<Pairing>> greedy_order(const Network& network, Greed greed) {
   struct Pending {
     int number;
     Group group;
@@ -83,24 +87,29 @@ std::vector<Pairing> greedy_order(const Network& network) {
   for (std::size_t i = 0; i < network.operands.size(); ++i) {
     pending.push_back({static_cast<int>(i), Group{1} << i, network.operands[i]});
   }
+  double total = 0;
   std::vector<Pairing> order;
   while (pending.size() > 1) {
     std::tuple best{true, std::numeric_limits<double>::infinity(), std::size_t{0}, std::size_t{1}};
     for (std::size_t i = 0; i < pending.size(); ++i) {
       for (std::size_t j = i + 1; j < pending.size(); ++j) {
-        const bool is_outer = (pending[i].modes & pending[j].modes & ~network.output) == 0;
-        const double size = network.size_of(network.modes_of(pending[i].group | pending[j].group));
-        const double freed = is_outer ? 0 : network.size_of(pending[i].modes) + network.size_of(pending[j].modes);
-        best = std::min(best, std::tuple{is_outer, size - freed, i, j});
+        const ModeSet left = pending[i].modes;
+        const ModeSet right = pending[j].modes;
+        const ModeSet kept = network.modes_of(pending[i].group | pending[j].group);
+        const bool is_outer = (left & right & ~network.output) == 0;
+        const double growth = network.size_of(kept) - network.size_of(left) - network.size_of(right);
+        const double score = greed == Greed::kMemoryGrowth ? growth : network.cost_of(left | right, kept);
+        best = std::min(best, std::tuple{is_outer, score, i, j});
       }
     }
-    const auto [is_outer, growth, i, j] = best;
+    const auto [is_outer, score, i, j] = best;
     const Group group = pending[i].group | pending[j].group;
     order.push_back({pending[i].number, pending[j].number, network.modes_of(group)});
+    total += network.cost_of(pending[i].modes | pending[j].modes, order.back().kept);
     pending[i] = {static_cast<int>(network.operands.size() + order.size()) - 1, group, order.back().kept};
     pending.erase(pending.begin() + static_cast<std::ptrdiff_t>(j));
   }
-  return order;
+  return {total, order};
 }
 
 }  // namespace
@@ -108,7 +117,10 @@ std::vector<Pairing> greedy_order(const Network& network) {
 std::vector<Pairing> order_products(std::span<const ModeSet> operands, ModeSet output,
                                     std::span<const std::int64_t> extents) {
   const Network network{operands, output, extents};
-  return operands.size() <= kMostForFullSearch ? cheapest_order(network) : greedy_order(network);
+  if (operands.size() <= kMostForFullSearch) return cheapest_order(network);
+  const auto by_memory = greedy_order(network, Greed::kMemoryGrowth);
+  const auto by_operations = greedy_order(network, Greed::kOperations);
+  return by_memory.first <= by_operations.first ? by_memory.second : by_operations.second;
 }
 
 }  // namespace einfuse

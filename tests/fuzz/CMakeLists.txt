@@ -1,0 +1,23 @@
+# libFuzzer targets for the readers of specs and epilogues, with ASan and UBSan. A project of its own, for Clang:
+#   cmake -S tests/fuzz -B build-fuzz -DCMAKE_CXX_COMPILER=clang++ && cmake --build build-fuzz
+#   build-fuzz/fuzz_epilogue -dict=tests/fuzz/words.dict -max_total_time=60
+cmake_minimum_required(VERSION 3.22)
+project(einfuse_fuzz LANGUAGES CXX)
+
+set(CMAKE_CXX_STANDARD 20)
+add_compile_options(-gline-tables-only -fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recover=all)
+add_link_options(-fsanitize=fuzzer,address,undefined)
+
+# The front end needs no back end.
+set(root ${PROJECT_SOURCE_DIR}/../..)
+file(GLOB sources CONFIGURE_DEPENDS ${root}/src/core/*.cpp ${root}/src/epilogue/*.cpp ${root}/src/problem/*.cpp)
+foreach(name analysis calls gradient program)
+  list(APPEND sources ${root}/src/api/${name}.cpp)
+endforeach()
+add_library(front_end STATIC ${sources})
+target_include_directories(front_end PUBLIC ${root}/include ${root}/src)
+
+foreach(reader spec epilogue)
+  add_executable(fuzz_${reader} ${reader}.cpp)
+  target_link_libraries(fuzz_${reader} PRIVATE front_end)
+endforeach()
