@@ -93,6 +93,36 @@ CONFORMANCE(Random, Contraction, .variants = 48, .emulated = 6) {
   }
 }
 
+// One operand in any layout, permuted and perhaps reduced: the work of the memory-source kernels.
+CONFORMANCE(Random, Map, .variants = 64, .emulated = 8) {
+  Random random = random_for(variant, 3);
+  const std::string modes = std::string("abcde").substr(0, random.integer(1, 5));
+  const std::string output = random.chance(0.5) ? random.shuffled(modes) : modes;
+  const std::string reduced = variant % 2 == 0 ? "" : some_of(random, output, 0.4);
+  Case test{.spec = concat(modes, "->", output), .type = random.pick({kF16, kBF16, kF32, kF64, kI8, kE4M3})};
+  test.batch_invariant = random.chance(0.2);
+  test.operands = {{.layout = random_layout(random, modes, false)}};
+  std::string result = output;
+  if (reduced.empty()) {
+    add_epilogue(random, output, test);
+  } else if (random.chance(0.5)) {
+    std::erase_if(result, [&](char mode) { return reduced.find(mode) != std::string::npos; });
+    test.epilogue = concat("sum(acc, ", join(reduced, ", "), ")");
+    test.expected = [&](const Terms& t) { return sum(t.acc, reduced); };
+  } else {
+    test.epilogue = concat("x = acc + index(", modes.back(), "); x - min(x, ", join(reduced, ", "), ")");
+    test.expected = [&](const Terms& t) {
+      const Field x = t.acc + t.index(modes.back());
+      return x - min(x, reduced);
+    };
+  }
+  const DType stored = random.pick({size_of(test.type) == 1 ? kF16 : test.type, kF32});
+  test.results = {{.type = stored, .layout = random_layout(random, result, true)}};
+  draw_extents(random, modes, random.pick({3000, 20000, 60000}), test.extents);
+  test.seed = random.bits();
+  check(test);
+}
+
 // Any letters in any operand: diagonals, modes summed out of one operand, scalars, size-1 dimensions.
 CONFORMANCE(Random, Network, .variants = 24, .emulated = 2) {
   Random random = random_for(variant, 2);

@@ -85,7 +85,9 @@ int choose_items(const Problem& problem, const Sweep& sweep, const Buffers& buff
     registers += elements / width * static_cast<int>(ceil_div(std::int64_t{width} * size_of(input.type), 4));
   }
   const int operations = sweep.vector * static_cast<int>(problem.graph.nodes.size());
-  int items = sweep.vector <= 2 && registers <= 2 ? 8 : 4;
+  // A short sum across rows, such as that of a split product, costs little but the latency of each round of loads.
+  const bool sums_across = !sweep.reduced.empty() && !sweep.along_reduced;
+  int items = sums_across || (sweep.vector <= 2 && registers <= 2) ? 8 : 4;
   while (items > 1 && (items * registers > kRegisters || items * operations > kOperations)) items /= 2;
   return items;
 }
