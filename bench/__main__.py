@@ -32,7 +32,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--json", type=pathlib.Path, default="build/bench.json", help="where results go (default: %(default)s)")
     add("--device", type=torch.device, default="cuda", help="cuda[:N], or cpu")
     add("--tiny", action="store_true", help="shrink every case, to try the benchmark itself")
-    add("--hang-seconds", type=float, default=20, help="how long a contender may take (default: %(default)s)")
+    add("--hang-seconds", type=float, default=30, help="how long a contender may take (default: %(default)s)")
     add("--max-seconds", type=float, default=float("inf"), help="start no case after this long")
     arguments = parser.parse_args()
     if unknown := [group for group in arguments.groups if group not in groups]:

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import functools
+import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Literal, ParamSpec, TypedDict
 
 from einfuse import _errors, _operands
-from einfuse._adapters import adapter_of
+from einfuse._adapters.base import NeedsOperatorError
 from einfuse._execute import execute
 from einfuse._request import COMMON_KEYWORDS, Request
 
@@ -39,10 +40,28 @@ class _LeftOut(int):
 _ONE = _LeftOut(1)
 
 
+def _is_compiling_tensors(request: Request) -> bool:
+    torch = sys.modules.get("torch")
+    return bool(
+        torch and torch.compiler.is_compiling() and isinstance(next(iter(request.values.values())), torch.Tensor)
+    )
+
+
+def _run(request: Request) -> Any:
+    if not _is_compiling_tensors(request):
+        try:
+            return execute(request)
+        except NeedsOperatorError:
+            pass
+    from einfuse.torch._calls import plainly_through_operator
+
+    return plainly_through_operator(request)
+
+
 def _runs(request_of: Callable[Parameters, Request]) -> Callable[Parameters, Any]:
     @functools.wraps(request_of)
     def call(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Any:
-        return execute(request_of(*args, **kwargs))
+        return _run(request_of(*args, **kwargs))
 
     call.__module__ = "einfuse"
     call.request_of = request_of  # type: ignore[attr-defined]
@@ -62,15 +81,19 @@ def einsum(spec: str | Array, /, *operands: Array, epilogue: str | None = None, 
         spec, operands = _operands.from_interleaved((spec, *operands))
     if not operands:
         raise _errors.ValueError(f"einsum: the spec '{spec}' is followed by no operand")
-    if not all(map(adapter_of, operands)):
+    if not all(hasattr(operand, "__dlpack__") for operand in operands):
         operands = _operands.with_numbers_as_arrays(operands)
     values = {f"operand {position}": operand for position, operand in enumerate(operands)}
     common = {}
-    for name, value in inputs.items():
+    for name in sorted(inputs):  # The order of keywords must not matter to a plan.
         if name in COMMON_KEYWORDS:
-            common[name] = value
+            common[name] = inputs[name]
+        elif name == "stream":
+            raise _errors.ValueError(
+                "einsum: 'stream' cannot name an input; a call runs on the framework's current stream"
+            )
         elif name.isidentifier():
-            values[name] = value
+            values[name] = inputs[name]
         else:
             raise _errors.ValueError(f"einsum: '{name}' cannot name an input; use letters, digits and underscores")
     return Request("einsum", values, {"spec": spec, "epilogue": epilogue, "operands": len(operands)}, common)

@@ -15,6 +15,10 @@ class Call:
         """Calls with equal keys can share a plan."""
     def results(self) -> list[tuple[int, tuple[int, ...]]]:
         """The type code and shape of each result."""
+    def anatomy(self) -> tuple[Any, ...]:
+        """For an einsum, the fields of einfuse.torch's `Anatomy`."""
+    def derivative(self, accumulator: bool, inputs: tuple[str, ...], upstream: tuple[bool, ...], /) -> tuple[Any, ...]:
+        """For an einsum, the fields of einfuse.torch's `Derivative`."""
 
 class Plan:
     def __init__(self, call: Call, outputs: list[Description], /) -> None: ...

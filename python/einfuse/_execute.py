@@ -1,14 +1,13 @@
 """Runs requests through a bounded cache of plans, with results and workspace from the framework's allocator."""
 
-import threading
 from collections.abc import Hashable
 from typing import Any
 
 from einfuse import _core, _dtypes
 from einfuse._adapters.base import CPU
+from einfuse._cache import Cache
 from einfuse._request import BoundCall, Request
 
-_CACHE_ENTRIES = 4096
 _WORKSPACE_ALIGNMENT = 256
 _LARGEST_ALIGNMENT_CLASS = 16
 _BYTE = _dtypes.CODES["u8"]
@@ -48,8 +47,7 @@ class Prepared:
         return results[0] if len(results) == 1 else results
 
 
-_cache: dict[Hashable, Prepared] = {}
-_cache_lock = threading.Lock()
+_plans: Cache[Prepared] = Cache()
 
 
 def execute(request: Request) -> Any:
@@ -57,11 +55,4 @@ def execute(request: Request) -> Any:
     key: Hashable = bound.call.key
     if bound.outputs:
         key = (key, *((output[0] % _LARGEST_ALIGNMENT_CLASS, *output[1:5]) for output in bound.outputs))
-    prepared = _cache.get(key)
-    if prepared is None:
-        prepared = Prepared(bound)
-        with _cache_lock:
-            if len(_cache) >= _CACHE_ENTRIES:
-                del _cache[next(iter(_cache))]
-            _cache[key] = prepared
-    return prepared.run(bound)
+    return (_plans.get(key) or _plans.add(key, Prepared(bound))).run(bound)

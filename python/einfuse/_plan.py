@@ -17,7 +17,10 @@ class Plan:
         if not hasattr(call, "request_of"):
             raise _errors.TypeError(f"plan: the first argument must be a call such as ef.linear, not {call!r}")
         self._request_of: Callable[..., Request] = call.request_of
-        self._prepared = Prepared(BoundCall(self._request_of(*args, **kwargs)))
+        request = self._request_of(*args, **kwargs)
+        # Planning reads no data, so it cannot lose a gradient.
+        request.values = {name: x.detach() if hasattr(x, "detach") else x for name, x in request.values.items()}
+        self._prepared = Prepared(BoundCall(request))
         self._spec = args[:1] if args and isinstance(args[0], str) else ()
         arrays = {name for name, value in kwargs.items() if hasattr(value, "__dlpack__")} | {"out"}
         self._kept = {name: value for name, value in kwargs.items() if name not in arrays}

@@ -4,7 +4,6 @@ import numbers
 from typing import Any
 
 import numpy as np
-
 from einfuse import _core, _dtypes, _errors
 from einfuse._adapters import adapter_of
 from einfuse._adapters.base import CPU, Adapter, Description, describe_dlpack
@@ -55,7 +54,7 @@ class BoundCall:
             if adapter is None:
                 raise _errors.TypeError(f"must be a NumPy, PyTorch, CuPy or JAX array, not {type(first).__name__}")
             self.adapter = adapter
-            self.values[name] = described = adapter.describe(first)
+            self.values[name] = described = adapter.describe_first(first)
             self.device = device = described[2]
             stream = 0 if device == CPU else adapter.stream(device)
             for name, value in items:

@@ -105,10 +105,7 @@ std::optional<ConstView> Arguments::optional_array(const char* name) {
 std::optional<Value> Arguments::optional_value(const char* name) {
   const nb::handle object = find(values_, name);
   if (object.is_none()) return std::nullopt;
-  Value value = value_from(name, object);
-  // A factor of zero leaves its operands unread, which may take another plan.
-  if (const HostScalar* scalar = value.scalar()) note(scalar->real == 0 && scalar->imag == 0 ? 1 : 0);
-  return value;
+  return value_from(name, object);
 }
 
 std::vector<Input> Arguments::all_values() {

@@ -11,6 +11,7 @@
 #include "calls.hpp"
 #include "cuda/driver/stream.hpp"
 #include "einfuse/einfuse.hpp"
+#include "structure.hpp"
 
 namespace einfuse::python {
 namespace {
@@ -103,7 +104,12 @@ NB_MODULE(_core, module) {
   nb::class_<KeyedCall>(module, "Call")
       .def("__init__", construct_call)
       .def_ro("key", &KeyedCall::key)
-      .def("results", results_of);
+      .def("results", results_of)
+      .def("anatomy", [](const KeyedCall& self) { return anatomy_of(self.call); })
+      .def("derivative",
+           [](const KeyedCall& self, bool accumulator, const nb::tuple& inputs, const nb::tuple& upstream) {
+             return derivative_of(self.call, accumulator, inputs, upstream);
+           });
   nb::class_<Plan>(module, "Plan")
       .def("__init__", construct_plan)
       .def("workspace_bytes", &Plan::workspace_bytes)

@@ -15,12 +15,20 @@ _DLPACK_GPUS = (2, 13)  # CUDA's device and managed memory.
 _DLPACK_DEFAULT_STREAM = 1
 
 
+class NeedsOperatorError(_errors.ValueError):
+    """PyTorch must see this call, which reading the arrays' memory would hide from it."""
+
+
 class Adapter(abc.ABC):
     """An error's text continues a sentence whose subject is the argument."""
 
     @abc.abstractmethod
     def describe(self, array: Any) -> Description:
         """For reading, on this framework's current stream."""
+
+    def describe_first(self, array: Any) -> Description:
+        """For the first operand: what concerns a whole call is checked here."""
+        return self.describe(array)
 
     def describe_output(self, array: Any) -> Description:
         return self.describe(array)

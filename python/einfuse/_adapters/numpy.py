@@ -4,7 +4,6 @@ import functools
 from typing import Any
 
 import numpy as np
-
 from einfuse import _dtypes, _errors
 from einfuse._adapters.base import CPU, Adapter, Description
 

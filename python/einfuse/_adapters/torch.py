@@ -4,12 +4,13 @@ import functools
 from typing import Any
 
 import torch
-
 from einfuse import _dtypes, _errors
-from einfuse._adapters.base import CPU, Adapter, Description
+from einfuse._adapters.base import CPU, Adapter, Description, NeedsOperatorError
+from torch.autograd import forward_ad
 
 DTYPES: list[torch.dtype] = [getattr(torch, name) for name in _dtypes.NAMES]
 CODES = {dtype: code for code, dtype in enumerate(DTYPES)}
+_PLAIN_CLASSES = (torch.Tensor, torch.nn.Parameter)
 
 
 @functools.cache
@@ -17,15 +18,32 @@ def _device(index: int) -> torch.device:
     return torch.device("cpu") if index == CPU else torch.device("cuda", index)
 
 
+def check_device(tensor: torch.Tensor) -> None:
+    if not (tensor.is_cuda or tensor.is_cpu):
+        raise _errors.TypeError(f"lies on {tensor.device}, neither the CPU nor a CUDA GPU")
+
+
+def tracks_tangents() -> bool:
+    return forward_ad._current_level >= 0
+
+
 class TorchAdapter(Adapter):
+    def describe_first(self, array: torch.Tensor) -> Description:
+        if torch._C._len_torch_dispatch_stack() or torch._C._is_tracing() or array.is_meta:
+            raise NeedsOperatorError("is being traced, and a plan cannot be")
+        return self.describe(array)
+
     def describe(self, array: torch.Tensor) -> Description:
         if array.requires_grad and torch.is_grad_enabled():
-            raise _errors.ValueError("requires a gradient, which would be lost; detach it or use torch.no_grad()")
+            raise NeedsOperatorError("requires a gradient, which a plan would lose; detach it or use torch.no_grad()")
+        if tracks_tangents() and forward_ad.unpack_dual(array).tangent is not None:
+            raise _errors.ValueError("has a tangent, and einfuse has no forward-mode derivatives")
+        if type(array) not in _PLAIN_CLASSES and array.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+            raise NeedsOperatorError(f"is a {type(array).__name__}, which a plan cannot read")
         code = CODES.get(array.dtype)
         if code is None:
             raise _dtypes.unsupported(array.dtype)
-        if not (array.is_cuda or array.is_cpu):
-            raise _errors.TypeError(f"lies on {array.device}, neither the CPU nor a CUDA GPU")
+        check_device(array)
         if array.is_conj() or array.is_neg():
             array = array.resolve_conj().resolve_neg()
         try:

@@ -1,0 +1,29 @@
+"""einfuse inside PyTorch: the same calls with gradients, autocast, torch.compile and DTensors, and layers of them."""
+
+from einfuse.torch._calls import (
+    einsum,
+    gemm,
+    gemm_softmax,
+    linear,
+    linear_cross_entropy,
+    linear_layernorm,
+    linear_layernorm_linear,
+)
+from einfuse.torch._huggingface import fuse_layers
+from einfuse.torch._modules import MLP, GatedMLP, Linear, LinearCrossEntropy, LinearNorm
+
+__all__ = [
+    "MLP",
+    "GatedMLP",
+    "Linear",
+    "LinearCrossEntropy",
+    "LinearNorm",
+    "einsum",
+    "fuse_layers",
+    "gemm",
+    "gemm_softmax",
+    "linear",
+    "linear_cross_entropy",
+    "linear_layernorm",
+    "linear_layernorm_linear",
+]

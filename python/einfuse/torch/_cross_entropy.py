@@ -1,0 +1,119 @@
+"""A linear layer's cross-entropy, forward and backward, with at most a slab of the logits' gradient in memory."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from einfuse._execute import execute
+from einfuse._request import Request
+from einfuse.torch._autograd import refuse_second_derivatives
+from einfuse.torch._backward import product_type, spread
+from einfuse.torch._einsum import SETTINGS_SCHEMA, Einsum, Settings, define_primitive
+from torch import Tensor
+
+#: Large enough for its products to fill a GPU many times over.
+SLAB_ELEMENTS = 1 << 26
+#: A slab is a whole number of the widest tiles.
+SLAB_GRANULE = 256
+
+_ARGUMENTS = f"Tensor x, Tensor weight, Tensor? bias, Tensor target, int ignore_index, {SETTINGS_SCHEMA}"
+
+
+def _sum_type(x: Tensor, weight: Tensor) -> torch.dtype:
+    return torch.promote_types(product_type([x, weight]), torch.float32)
+
+
+def _forward(x: Tensor, weight: Tensor, bias: Tensor | None, target: Tensor, ignore_index: int, *settings: Any) -> Any:
+    values = {"x": x, "weight": weight, "target": target, "bias": bias}
+    attributes = {"ignore_index": ignore_index, "reduction": "none", "return_logsumexp": True}
+    return execute(Request("linear_cross_entropy", values, attributes, Settings(*settings).keywords()))
+
+
+def _fake_forward(x: Tensor, weight: Tensor, *_: Any) -> Any:
+    return tuple(x.new_empty(x.shape[:-1], dtype=_sum_type(x, weight)) for _ in range(2))
+
+
+def _empty_gradients(tensors: Sequence[Any], wanted: Sequence[bool]) -> list[Tensor]:
+    return [torch.empty_like(tensor) for tensor, flag in zip(tensors, wanted, strict=True) if flag]
+
+
+def _backward(
+    of_losses: Tensor,
+    of_logsumexp: Tensor,
+    logsumexp: Tensor,
+    wanted: Sequence[bool],
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    target: Tensor,
+    ignore_index: int,
+    *settings: Any,
+) -> list[Tensor]:
+    """Slabs run along the classes: each finishes its rows of the weight's gradient, and adds to an f32 sum for x's."""
+
+    def run(spec: str, operands: Sequence[Tensor], out: Tensor, epilogue: str = "", **inputs: Any) -> None:
+        Einsum(spec, operands, epilogue, inputs, Settings(*settings)).run(out=out)
+
+    gradients = _empty_gradients([x, weight, bias], wanted)
+    of_x, of_weight, of_bias = spread(gradients, wanted)
+    classes = len(weight)
+    width = max(1, SLAB_ELEMENTS // max(target.numel(), 1) // SLAB_GRANULE) * SLAB_GRANULE
+    width = min(width, -(-max(classes, 1) // SLAB_GRANULE) * SLAB_GRANULE)
+    memory = x.new_empty((*target.shape, width), dtype=product_type([x, weight]))
+    partial_sum = x.new_empty(x.shape, dtype=_sum_type(x, weight)) if of_x is not None and classes > width else None
+
+    of_losses = of_losses.masked_fill((target < 0) | (target >= classes), torch.nan).masked_fill_(
+        target == ignore_index, 0
+    )
+    rows = {"share": of_losses + of_logsumexp, "pull": of_losses, "total": logsumexp, "target": target}
+    rows = {name: row[..., None] for name, row in rows.items()}
+    logit = "acc" if bias is None else "acc + bias[n]"
+    epilogue = f"share[...] * exp({logit} - total[...]) - where(index(n) + first == target[...], pull[...], 0)"
+
+    for first in range(0, max(classes, 1), width):
+        part = slice(first, first + width)
+        slab = memory[..., : len(weight[part])]
+        inputs = rows if bias is None else {**rows, "bias": bias[part]}
+        run("...k,nk->...n", [x, weight[part]], slab, epilogue, first=first, **inputs)
+        if of_weight is not None:
+            run("...n,...k->nk", [slab, x], of_weight[part])
+        if of_bias is not None:
+            run("...n->n", [slab], of_bias[part])
+        if of_x is not None:
+            out = of_x if partial_sum is None or first + width >= classes else partial_sum
+            earlier: dict[str, Any] = {"epilogue": "acc + c[...]", "c": partial_sum} if first else {}
+            run("...n,nk->...k", [slab, weight[part]], out, **earlier)
+    return gradients
+
+
+def _fake_backward(_losses: Tensor, _logsumexp: Tensor, _total: Tensor, wanted: Sequence[bool], *arguments: Any) -> Any:
+    return _empty_gradients(arguments[:3], wanted)
+
+
+define_primitive("_cross_entropy_forward", f"({_ARGUMENTS}) -> (Tensor, Tensor)", _forward, _fake_forward)
+define_primitive(
+    "_cross_entropy_backward",
+    f"(Tensor of_losses, Tensor of_logsumexp, Tensor logsumexp, bool[] wanted, {_ARGUMENTS}) -> Tensor[]",
+    _backward,
+    _fake_backward,
+)
+
+
+class RowLosses(torch.autograd.Function):
+    """Each row's loss, and the logsumexp of its logits."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, target: Tensor, ignore_index: int, settings: Settings
+    ) -> tuple[Tensor, Tensor]:
+        ctx.rest = (ignore_index, *settings)
+        losses, logsumexp = torch.ops.einfuse._cross_entropy_forward(x, weight, bias, target, *ctx.rest)
+        ctx.save_for_backward(logsumexp, x, weight, bias, target)
+        return losses, logsumexp
+
+    @staticmethod
+    def backward(ctx: Any, *upstream: Tensor) -> tuple[Tensor | None, ...]:
+        refuse_second_derivatives()
+        (logsumexp, *tensors), wanted = ctx.saved_tensors, list(ctx.needs_input_grad[:3])
+        gradients = torch.ops.einfuse._cross_entropy_backward(*upstream, logsumexp, wanted, *tensors, *ctx.rest)
+        return *spread(gradients, wanted), None, None, None

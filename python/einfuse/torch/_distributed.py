@@ -1,0 +1,129 @@
+"""Sharding rules for DTensors. Along each dimension of the mesh one mode is split, or none."""
+
+import dataclasses
+import math
+from collections.abc import Mapping, Sequence
+
+import torch
+from einfuse import _errors
+from einfuse.torch._autograd import Sequel, differentiable
+from einfuse.torch._backward import product_type
+from einfuse.torch._cross_entropy import RowLosses
+from einfuse.torch._einsum import Einsum, Settings
+from torch import Tensor
+from torch.distributed.tensor import DTensor, Partial, Placement, Replicate, Shard
+
+Modes = Sequence[int]
+
+
+class _Split:
+    """Splits the mode that the largest operand is already split along, unless that mode must stay whole."""
+
+    def __init__(self, operands: Sequence[tuple[Tensor, Modes]], extents: Mapping[int, int], whole: set[int]) -> None:
+        distributed = [(x, modes) for x, modes in operands if isinstance(x, DTensor)]
+        if len(distributed) < len(operands):
+            raise _errors.TypeError("DTensors and plain tensors are mixed; wrap the latter with DTensor.from_local")
+        distributed.sort(key=lambda operand: -operand[0].numel())
+        self.mesh, self.extents = distributed[0][0].device_mesh, extents
+        self.modes: list[int | None] = []
+        for axis in range(self.mesh.ndim):
+            split = (modes[x.placements[axis].dim] for x, modes in distributed if type(x.placements[axis]) is Shard)
+            self.modes.append(next((mode for mode in split if mode not in whole and extents[mode] != 1), None))
+
+    def placements(self, modes: Modes, shape: Sequence[int], lacking: Placement) -> list[Placement]:
+        """`lacking` serves where a mode is split that the tensor does not vary along."""
+        varying = {mode: dimension for dimension, mode in enumerate(modes) if shape[dimension] != 1}
+        return [
+            Shard(varying[mode]) if mode in varying else Replicate() if mode is None else lacking for mode in self.modes
+        ]
+
+    def local(self, tensor: Tensor, modes: Modes) -> Tensor:
+        if not isinstance(tensor, DTensor):
+            if tensor.ndim > 0 and tensor.numel() > 1 or tensor.requires_grad:
+                raise _errors.TypeError("DTensors and plain tensors are mixed; wrap the latter with DTensor.from_local")
+            return tensor
+        if tensor.device_mesh != self.mesh:
+            raise _errors.ValueError(f"the tensors lie on different meshes: {self.mesh} and {tensor.device_mesh}")
+        moved = tensor.redistribute(placements=self.placements(modes, tensor.shape, Replicate()))
+        return moved.to_local(grad_placements=self.placements(modes, tensor.shape, Partial()))
+
+    def joined(self, local: Tensor, modes: Modes) -> DTensor:
+        """The whole tensor. Along a split mode that it lacks, it is the finished sum of the local ones."""
+        shape = [self.extents[mode] for mode in modes]
+        strides = tuple(math.prod(shape[dimension + 1 :]) for dimension in range(len(shape)))
+        placements = self.placements(modes, shape, Partial())
+        whole = DTensor.from_local(local, self.mesh, placements, shape=torch.Size(shape), stride=strides)
+        return whole.redistribute(placements=self.placements(modes, shape, Replicate()))
+
+
+def sharded_einsum(einsum: Einsum, sequel: Sequel | None, dtypes: Sequence[torch.dtype]) -> list[Tensor]:
+    fused = sequel.joined_to(einsum) if sequel else einsum
+    anatomy = fused.anatomy()
+    output = range(anatomy.output_rank)
+    whole = set(anatomy.named) | {mode for modes in anatomy.results for mode in output if mode not in modes}
+    for readings in [*([modes] for modes in anatomy.operands), *anatomy.inputs.values()]:
+        for modes in readings:  # A diagonal, or an input read in two ways, cannot be split.
+            whole |= {mode for mode in modes if modes.count(mode) > 1 or len(set(readings)) > 1}
+    operands = list(zip(einsum.operands, anatomy.operands, strict=True))
+    split = _Split(operands, fused.extents(anatomy), whole)
+    local = dataclasses.replace(einsum, operands=[split.local(*operand) for operand in operands])
+
+    if any(mode is not None and mode not in output for mode in split.modes):
+        # The epilogue runs once, on the finished sum, which is not rounded on its way.
+        is_integer = not any(x.is_floating_point() or x.is_complex() for x in einsum.operands)
+        sum_type = torch.int32 if is_integer else torch.promote_types(product_type(einsum.operands), torch.float32)
+        (part,) = differentiable(dataclasses.replace(local, epilogue="", inputs={}), None, [sum_type])
+        return sharded_einsum(einsum.over(split.joined(part, output)), sequel, dtypes)
+
+    def localised(inputs: Mapping[str, object]) -> dict[str, object]:
+        return {
+            name: split.local(value, anatomy.inputs[name][0]) if isinstance(value, Tensor) else value
+            for name, value in inputs.items()
+        }
+
+    local = dataclasses.replace(local, inputs=localised(einsum.inputs))
+    results = differentiable(local, sequel and Sequel(sequel.results, localised(sequel.inputs)), dtypes)
+    return [split.joined(result, modes) for result, modes in zip(results, anatomy.results, strict=True)]
+
+
+def sharded_losses(
+    x: Tensor, weight: Tensor, bias: Tensor | None, target: Tensor, ignore_index: int, settings: Settings
+) -> Tensor:
+    """Each row's loss. Where the classes are split, the processes exchange three numbers a row and no logits."""
+    rows = list(range(target.ndim))
+    classes, depth, parts = target.ndim, target.ndim + 1, target.ndim + 2
+    extents = dict(enumerate([*target.shape, *weight.shape]))
+    split = _Split([(x, [*rows, depth]), (weight, [classes, depth])], extents, {depth})
+    arguments = (
+        split.local(x, [*rows, depth]),
+        split.local(weight, [classes, depth]),
+        None if bias is None else split.local(bias, [classes]),
+    )
+    target = split.local(target, rows)
+    if classes not in split.modes:
+        return split.joined(RowLosses.apply(*arguments, target, ignore_index, settings)[0], rows)
+
+    first, count, extents[parts] = 0, len(weight), 1
+    for axis, mode in enumerate(split.modes):
+        if mode == classes:
+            size = -(-count // split.mesh.size(axis))
+            start = min(count, size * split.mesh.get_local_rank(axis))
+            first, count = first + start, min(size, count - start)
+            extents[parts] *= split.mesh.size(axis)
+    kept = target != ignore_index
+    here = kept & (target >= first) & (target < first + count)
+    losses, logsumexp = RowLosses.apply(*arguments, torch.where(here, target - first, -1), -1, settings)
+    target_logit = torch.where(here, logsumexp - losses, 0)
+
+    # Each process adds its statistics as one position of a new mode, and then gathers all positions.
+    stacked = torch.stack([logsumexp, target_logit])[None]
+    pair = parts + 1
+    extents[pair] = 2
+    split.modes = [parts if mode == classes else mode for mode in split.modes]
+    statistics = split.joined(stacked, [parts, pair, *rows])
+    split.modes = [None if mode == parts else mode for mode in split.modes]
+    logsumexp, target_logit = split.local(statistics, [parts, pair, *rows]).unbind(1)
+    losses = (logsumexp.logsumexp(0) - target_logit.sum(0)).masked_fill(
+        (target < 0) | (target >= len(weight)), torch.nan
+    )
+    return split.joined(torch.where(kept, losses, 0), rows)

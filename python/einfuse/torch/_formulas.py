@@ -1,0 +1,155 @@
+"""Each call as einsums that autograd can follow. The arguments are already checked, and `dtypes` are the results'."""
+
+import dataclasses
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from einfuse.torch._autograd import Sequel, differentiable
+from einfuse.torch._backward import product_type
+from einfuse.torch._cross_entropy import RowLosses
+from einfuse.torch._einsum import Einsum, Settings
+from einfuse.torch._feed_forward import affine
+from torch import Tensor
+
+Types = Sequence[torch.dtype]
+
+
+def is_distributed(tensors: Sequence[Any]) -> bool:
+    module = sys.modules.get("torch.distributed.tensor")
+    return module is not None and any(isinstance(tensor, module.DTensor) for tensor in tensors)
+
+
+def contract(einsum: Einsum, sequel: Sequel | None, dtypes: Types) -> list[Tensor]:
+    if is_distributed([*einsum.tensors(), *(sequel.inputs.values() if sequel else ())]):
+        from einfuse.torch._distributed import sharded_einsum
+
+        return sharded_einsum(einsum, sequel, dtypes)
+    return differentiable(einsum, sequel, dtypes)
+
+
+def _extended(einsum: Einsum, epilogue: str, **inputs: Any) -> Einsum:
+    return dataclasses.replace(einsum, epilogue=epilogue, inputs={**einsum.inputs, **inputs})
+
+
+def _plus_residual(layer: Einsum, residual: Tensor | None) -> Einsum:
+    return layer if residual is None else _extended(layer, f"{layer.epilogue} + residual[...]", residual=residual)
+
+
+def _scaled(name: str, factor: Any, value: str) -> str:
+    if factor is None:
+        return value
+    # A zero factor ignores NaN, as in BLAS; but one that is being learnt needs its gradient at zero too.
+    is_learnt = isinstance(factor, Tensor) and factor.requires_grad
+    return f"{name} * {value}" if is_learnt else f"where({name} == 0.0, 0, {name} * {value})"
+
+
+def _gemm(settings: Settings, a: Tensor, b: Tensor, c: Tensor | None, alpha: Any, beta: Any) -> Einsum:
+    epilogue, inputs = _scaled("alpha", alpha, "acc"), {"alpha": alpha}
+    if c is not None:
+        epilogue, inputs = f"{epilogue} + {_scaled('beta', beta, 'c[...]')}", {**inputs, "c": c, "beta": beta}
+    given = {name: value for name, value in inputs.items() if value is not None}
+    return Einsum("...mk,...kn->...mn", [a, b], epilogue, given, settings)
+
+
+def gemm(dtypes: Types, settings: Settings, activation: str | None, **arguments: Any) -> list[Tensor]:
+    return contract(_gemm(settings, **arguments), Sequel([f"{activation}(h)"]) if activation else None, dtypes)
+
+
+def gemm_softmax(
+    dtypes: Types, settings: Settings, return_logits: bool, return_stats: bool, **arguments: Any
+) -> list[Tensor]:
+    statistics = ["max(h, n)", "sum(exp(h - max(h, n)), n)"]
+    results = ["softmax(h, n)"] + ["h"] * return_logits + statistics * return_stats
+    return contract(_gemm(settings, **arguments), Sequel(results), dtypes)
+
+
+def linear(
+    dtypes: Types,
+    settings: Settings,
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    residual: Tensor | None,
+    activation: str | None,
+) -> list[Tensor]:
+    layer = affine(x, weight, bias, settings)
+    if not activation:
+        return contract(_plus_residual(layer, residual), None, dtypes)
+    if residual is None:
+        return contract(layer, Sequel([f"{activation}(h)"]), dtypes)
+    return contract(layer, Sequel([f"{activation}(h) + residual[...]"], {"residual": residual}), dtypes)
+
+
+def _norm(
+    gamma: Tensor, beta: Tensor | None, eps: float, rms: bool, return_prenorm: bool, return_stats: bool
+) -> Sequel:
+    normalized = f"{'rms_norm' if rms else 'layer_norm'}(h, n, eps=eps) * gamma[n]"
+    inputs = {"gamma": gamma, "eps": eps}
+    if beta is not None:
+        normalized, inputs = f"{normalized} + beta[n]", {**inputs, "beta": beta}
+    centred = "h" if rms else "(h - mean(h, n))"
+    variance = f"mean({centred} * {centred}, n)"
+    mean = f"where({variance} < 0, {variance}, 0)" if rms else "mean(h, n)"  # Zero, with a statistic's modes.
+    return Sequel([normalized] + ["h"] * return_prenorm + [mean, f"rsqrt({variance} + eps)"] * return_stats, inputs)
+
+
+def linear_layernorm(
+    dtypes: Types,
+    settings: Settings,
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    residual: Tensor | None,
+    dropout: float = 0.0,
+    **norm: Any,
+) -> list[Tensor]:
+    layer = affine(x, weight, bias, settings)
+    if dropout:
+        shape = (*x.shape[:-1], len(weight))
+        keep = torch.empty_like(x[..., :1].expand(shape), dtype=torch.bool, memory_format=torch.contiguous_format)
+        scale = 1 / (1 - dropout) if dropout < 1 else 0.0
+        epilogue = f"where(keep[...], scale * ({layer.epilogue}), 0)"
+        layer = _extended(layer, epilogue, keep=keep.bernoulli_(1 - dropout), scale=scale)
+    return contract(_plus_residual(layer, residual), _norm(**norm), dtypes)
+
+
+def linear_layernorm_linear(
+    dtypes: Types,
+    settings: Settings,
+    x: Tensor,
+    w0: Tensor,
+    bias0: Tensor | None,
+    w1: Tensor,
+    bias1: Tensor | None,
+    activation: str | None,
+    return_normalized: bool,
+    **norm: Any,
+) -> list[Tensor]:
+    between = product_type([x, w0])
+    first_types = dtypes[1:] if return_normalized else [between, *dtypes[1:]]
+    normalized, *extras = linear_layernorm(first_types, settings, x, w0, bias0, **norm)
+    result = linear(dtypes[:1], settings, normalized.to(between), w1, bias1, None, activation)
+    return result + [normalized] * return_normalized + extras
+
+
+def linear_cross_entropy(
+    dtypes: Types,
+    settings: Settings,
+    x: Tensor,
+    weight: Tensor,
+    target: Tensor,
+    bias: Tensor | None,
+    ignore_index: int,
+    reduction: str,
+) -> list[Tensor]:
+    if is_distributed([x, weight, target, bias]):
+        from einfuse.torch._distributed import sharded_losses
+
+        loss = sharded_losses(x, weight, bias, target, ignore_index, settings)
+    else:
+        loss, _ = RowLosses.apply(x, weight, bias, target, ignore_index, settings)
+    if reduction != "none":
+        loss = loss.sum() if reduction == "sum" else loss.sum() / (target != ignore_index).sum()
+    return [loss.to(dtypes[0])]

@@ -1,0 +1,113 @@
+"""The operators `torch.ops.einfuse.*`. Each follows autocast, checks its call, and then is its formula.
+
+They are composite, so fake tensors, functionalisation and the compiler see only the primitives beneath them.
+"""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from einfuse._adapters.torch import CODES
+from einfuse._request import Request
+from einfuse.torch import _formulas
+from einfuse.torch._autograd import needs_autograd
+from einfuse.torch._einsum import LIBRARY, SETTINGS_SCHEMA, Einsum, Settings, result_types
+from einfuse.torch._feed_forward import FeedForward, affine, hidden_value
+from torch import Tensor
+
+# A schema cannot say "tensor or number", so a factor has an argument for each.
+_GEMM = "Tensor a, Tensor b, Tensor? c, Tensor? alpha, Tensor? beta, Scalar? alpha_number, Scalar? beta_number"
+_NORM = "Tensor gamma, Tensor? beta, Tensor? residual, float eps, bool rms, bool return_prenorm, bool return_stats"
+_SCHEMAS = {
+    "gemm": f"{_GEMM}, str? activation",
+    "gemm_softmax": f"{_GEMM}, bool return_logits, bool return_stats",
+    "linear": "Tensor x, Tensor weight, Tensor? bias, Tensor? residual, str? activation",
+    "linear_layernorm": f"Tensor x, Tensor weight, Tensor? bias, {_NORM}, float dropout",
+    "linear_layernorm_linear": (
+        f"Tensor x, Tensor w0, Tensor? bias0, {_NORM}, Tensor w1, Tensor? bias1, str? activation, bool return_normalized"
+    ),
+    "linear_cross_entropy": "Tensor x, Tensor weight, Tensor target, Tensor? bias, int ignore_index, str reduction",
+}
+#: Each named operator's own arguments. `out_dtype` and the settings follow them.
+PARAMETERS = {name: [item.split()[1] for item in schema.split(", ")] for name, schema in _SCHEMAS.items()}
+_OPERANDS = ("a", "b", "x", "weight", "w0", "w1")
+
+
+def _autocast(operand: Tensor) -> Tensor:
+    device = operand.device.type
+    is_eligible = operand.dtype in (torch.float32, torch.float16, torch.bfloat16) and device in ("cpu", "cuda")
+    return (
+        operand.to(torch.get_autocast_dtype(device)) if is_eligible and torch.is_autocast_enabled(device) else operand
+    )
+
+
+def _autocast_type(function: str, first: Tensor, residual: Tensor | None) -> tuple[int, ...]:
+    """Autocast keeps softmax, norms and a wider residual stream in f32."""
+    is_narrow = first.dtype in (torch.float16, torch.bfloat16) and not first.is_meta
+    has_wide_residual = function == "linear" and residual is not None and residual.dtype == torch.float32
+    stays_wide = has_wide_residual or function in ("gemm_softmax", "linear_layernorm")
+    return (CODES[torch.float32],) if is_narrow and stays_wide and torch.is_autocast_enabled(first.device.type) else ()
+
+
+def _einsum(out_dtype: Sequence[int], *flattened: Any) -> list[Tensor]:
+    einsum = Einsum.unflattened(*flattened)
+    if (count := len(einsum.operands)) > 1:
+        einsum = einsum.with_tensors([*map(_autocast, einsum.operands), *einsum.tensors()[count:]])
+    return _formulas.contract(einsum, None, result_types(einsum.request(out_dtype)))
+
+
+def _named(function: str, *positional: Any) -> list[Tensor]:
+    names = PARAMETERS[function]
+    arguments = dict(zip(names, positional, strict=False))
+    out_dtype, *settings = positional[len(names) :]
+    for factor in ("alpha", "beta"):
+        if (number := arguments.pop(f"{factor}_number", None)) is not None:
+            arguments[factor] = number
+    arguments |= {name: _autocast(arguments[name]) for name in _OPERANDS if name in arguments}
+
+    out_dtype = tuple(out_dtype) or _autocast_type(function, arguments[names[0]], arguments.get("residual"))
+    values = {name: x for name, x in arguments.items() if isinstance(x, Tensor) or name in ("alpha", "beta")}
+    dtypes = result_types(Request(function, values, {**arguments, "out_dtype": out_dtype}, {}))
+    results: list[Tensor] = getattr(_formulas, function)(dtypes, Settings(*settings), **arguments)
+    return results
+
+
+def _feed_forward(x: Tensor, weights: list[Tensor], biases: list[Tensor | None], activation: str) -> list[Tensor]:
+    """The weights are those of the up projection, the gate if there is one, and the down projection."""
+    x, weights, settings = _autocast(x), list(map(_autocast, weights)), Settings(None, False, None)
+    up, *gating, down = zip(weights, biases, strict=True)
+    for layer in (*gating, up, down):
+        stand_in = x if layer is not down else torch.empty((1, len(up[0])), dtype=x.dtype, device="meta")
+        values = {"x": stand_in, "weight": layer[0], "bias": layer[1]}
+        dtypes = result_types(Request("linear", values, {"activation": activation}, {}))
+
+    is_uniform = all(weight.dtype == x.dtype == dtypes[0] for weight in weights)
+    tensors = [x, *weights, *biases]
+    if activation and is_uniform and needs_autograd(tensors) and not _formulas.is_distributed(tensors):
+        return [FeedForward.apply(activation, settings, x, *up, *(gating[0] if gating else (None, None)), *down)]
+    gate = _formulas.contract(affine(x, *gating[0], settings), None, dtypes)[0] if gating else None
+    (hidden,) = _formulas.contract(affine(x, *up, settings), hidden_value(activation, gate), dtypes)
+    return _formulas.contract(affine(hidden, *down, settings), None, dtypes)
+
+
+KERNELS: dict[str, Any] = {}
+
+
+def _define(name: str, schema: str, kernel: Any) -> None:
+    LIBRARY.define(f"{name}({schema}) -> Tensor[]", tags=(torch.Tag.pt2_compliant_tag,))
+    LIBRARY.impl(name, kernel, "CompositeImplicitAutograd")
+    KERNELS[name] = kernel
+
+
+_define("einsum", f"int[] out_dtype, {Einsum.SCHEMA}", _einsum)
+_define("feed_forward", "Tensor x, Tensor[] weights, Tensor?[] biases, str activation", _feed_forward)
+for _name, _schema in _SCHEMAS.items():
+    _define(_name, f"{_schema}, int[] out_dtype, {SETTINGS_SCHEMA}", functools.partial(_named, _name))
+
+
+def invoke(name: str, *arguments: Any) -> Any:
+    """Only a tracer needs to see the operator; elsewhere the dispatcher's time is saved."""
+    operator = getattr(torch.ops.einfuse, name) if torch.compiler.is_compiling() else KERNELS[name]
+    results = operator(*arguments)
+    return results[0] if len(results) == 1 else tuple(results)

@@ -1,0 +1,31 @@
+import os
+from collections.abc import Callable
+from typing import Any
+
+import ml_dtypes  # noqa: F401  It teaches NumPy the names of its types.
+import numpy as np
+import pytest
+from places import PLACES, Place
+
+# JAX would otherwise take most of the GPU's memory from the other frameworks.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
+
+@pytest.fixture(scope="session", params=PLACES)
+def place(request: pytest.FixtureRequest) -> Place:
+    made: Place = request.param()
+    return made
+
+
+@pytest.fixture(scope="session")
+def mutable_place(place: Place) -> Place:
+    if not place.mutable:
+        pytest.skip("its arrays are immutable")
+    return place
+
+
+@pytest.fixture
+def normal() -> Callable[..., Any]:
+    """Makes seeded f32 arrays of a given shape."""
+    generator = np.random.default_rng(0)
+    return lambda *shape: generator.standard_normal(shape, dtype=np.float32)

@@ -1,0 +1,31 @@
+"""The examples, and the Python snippets of the documents, run as they are written."""
+
+import pathlib
+import re
+import runpy
+import sys
+
+import pytest
+
+ROOT = pathlib.Path(__file__).resolve().parents[2]
+TORCH, MODELS = pytest.mark.torch, pytest.mark.models
+
+
+@pytest.mark.parametrize("page", ["python.md"])
+def test_snippets(page: str) -> None:
+    snippets = re.findall(r"^```python\n(.*?)^```", (ROOT / "docs" / page).read_text(), re.DOTALL | re.MULTILINE)
+    assert snippets
+    names = {"__name__": "snippets"}
+    for snippet in snippets:
+        exec(compile(snippet, page, "exec"), names)
+
+
+@pytest.mark.parametrize(
+    "name", ["rotary.py", "quaternions.py", pytest.param("bert_feed_forward.py", marks=[TORCH, MODELS])]
+)
+def test_example(name: str, monkeypatch: pytest.MonkeyPatch, capsys: pytest.CaptureFixture[str]) -> None:
+    if name not in ("rotary.py", "quaternions.py"):
+        pytest.importorskip("transformers")
+    monkeypatch.setattr(sys, "argv", [name])
+    runpy.run_path(str(ROOT / "examples" / name), run_name="__main__")
+    assert "agree" in capsys.readouterr().out

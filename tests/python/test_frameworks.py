@@ -1,0 +1,83 @@
+"""What is particular to NumPy, CuPy, JAX and other exporters of DLPack."""
+
+import subprocess
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import einfuse as ef
+import numpy as np
+import pytest
+from oracle import assert_close, wide
+
+Normal = Callable[..., Any]
+
+
+def test_importing_loads_no_other_framework() -> None:
+    script = "import einfuse, sys; assert not {'torch', 'jax', 'cupy'} & set(sys.modules)"
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_read_only_arrays(normal: Normal) -> None:
+    x, w = np.broadcast_to(normal(8), (5, 8)), np.frombuffer(normal(3, 8).tobytes(), np.float32).reshape(3, 8)
+    assert_close(ef.linear(x, w), wide(x) @ w.T)
+
+
+def test_any_exporter_of_dlpack_may_follow_the_first_operand(normal: Normal) -> None:
+    x, w = normal(5, 8), normal(8, 3).T
+
+    class Exporter:
+        __dlpack__, __dlpack_device__ = w.__dlpack__, w.__dlpack_device__
+
+    assert_close(ef.linear(x, Exporter()), wide(x) @ w.T)
+
+
+def test_jax_refuses_out_and_tracing(normal: Normal) -> None:
+    jax = pytest.importorskip("jax")
+    x = jax.numpy.array(normal(4, 4))
+    with pytest.raises(ef.TypeError, match="immutable"):
+        ef.linear(x, x, out=x + 1)
+    with pytest.raises(ef.TypeError, match="is being traced"):
+        jax.jit(ef.linear)(x, x)
+
+
+def test_jax_without_x64_refuses_an_f64_result(normal: Normal) -> None:
+    jax = pytest.importorskip("jax")
+    x = jax.numpy.array(normal(4, 4))
+    with jax.enable_x64(False), pytest.raises(ef.TypeError, match="jax_enable_x64"):
+        ef.linear(x, x, out_dtype="f64")
+
+
+@pytest.mark.parametrize("spec", ["ij->", "ij->j", "ij->i"])
+def test_jax_results_do_not_share_memory(spec: str) -> None:
+    jax = pytest.importorskip("jax")
+    results = [ef.einsum(spec, jax.numpy.full((3, 1), value, "float32")) for value in (1, 2)]
+    assert [float(result.sum()) for result in results] == [3, 6]
+    assert not jax.numpy.zeros_like(results[0]).any()
+
+
+@pytest.fixture
+def cupy() -> Any:
+    module = pytest.importorskip("cupy")
+    if not module.is_available():
+        pytest.skip("no GPU")
+    return module
+
+
+def test_cupy_work_follows_the_current_stream(cupy: Any) -> None:
+    with cupy.cuda.Stream(non_blocking=True) as stream:
+        x, large = cupy.zeros((64, 64), "float32"), cupy.zeros(1 << 28, "float32")
+        ef.linear(x, x)
+        for _ in range(50):  # Work on any other stream would overtake this, and see zeros.
+            large += 1
+        x += 1
+        y = ef.linear(x, x)
+        stream.synchronize()
+    assert (y == 64).all()
+
+
+def test_cpu_and_gpu_arrays_do_not_mix(cupy: Any, normal: Normal) -> None:
+    x = normal(4, 8)
+    for operands in [(x, cupy.array(x)), (cupy.array(x), x)]:
+        with pytest.raises(ef.Error, match="cpu"):
+            ef.linear(*operands)

@@ -1,0 +1,145 @@
+"""Gradients against finite differences and against unfused PyTorch."""
+
+import einfuse as ef
+import pytest
+
+pytestmark = pytest.mark.torch
+torch = pytest.importorskip("torch")
+
+import einfuse.torch as eft
+import torch.nn.functional as F
+from einfuse.torch import _cross_entropy
+from torch_cases import CASES, DEVICES, LAYERS, SMALL, fused, plain_einsum, values_and_gradients
+
+ACTIVATIONS = {
+    **{name: getattr(F, name) for name in ("relu", "gelu", "silu", "hardswish", "sigmoid", "tanh", "softplus")},
+    **{name: getattr(torch, name) for name in ("erf", "exp", "sin", "cos", "abs")},
+    "gelu_tanh": lambda x: F.gelu(x, approximate="tanh"),
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_f64_matches_pytorch_and_finite_differences(name: str) -> None:
+    case = CASES[name]
+    inputs = case.tensors(SMALL)
+    torch.testing.assert_close(values_and_gradients(case.ours, inputs), values_and_gradients(case.plain, inputs))
+    assert torch.autograd.gradcheck(case.ours, inputs, fast_mode=True)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("name", LAYERS)
+def test_bf16_is_as_accurate_as_pytorch(name: str, device: str) -> None:
+    case = LAYERS[name]
+    inputs = case.tensors({"b": 2, "m": 70, "n": 136, "k": 96, "h": 200}, torch.bfloat16, device)
+    exact = values_and_gradients(case.plain, [x.detach().double().requires_grad_() for x in inputs])
+    ours, theirs = values_and_gradients(case.ours, inputs), values_and_gradients(case.plain, inputs)
+    for position, (our, their, right) in enumerate(zip(ours, theirs, exact, strict=True)):
+        assert (our.dtype, our.shape) == (their.dtype, their.shape)
+        # A single number has no RMS error. It sums a term per element of the result, and each term may round.
+        bound = 1.25 * (their - right).norm() if right.numel() > 1 else 2**-8 * exact[0].norm()
+        assert (our - right).norm() <= bound, position
+
+
+@pytest.mark.parametrize("name", ACTIVATIONS)
+def test_activations(name: str) -> None:
+    inputs = LAYERS["linear"].tensors(SMALL)[:3]
+    ours = values_and_gradients(lambda *x: eft.linear(*x, activation=name), inputs)
+    torch.testing.assert_close(ours, values_and_gradients(lambda *x: ACTIVATIONS[name](F.linear(*x)), inputs))
+
+
+@pytest.mark.parametrize("real", [None, 0, 1, 2])
+def test_complex(real: int | None) -> None:
+    case = fused("conj(acc) * c[n]", lambda acc, c: acc.conj() * c, c="n")
+    inputs = case.tensors(SMALL, torch.complex128)
+    if real is not None:
+        inputs[real] = inputs[real].real.detach().requires_grad_()
+    expected = values_and_gradients(lambda *x: case.plain(*(y.to(torch.complex128) for y in x)), inputs)
+    torch.testing.assert_close(values_and_gradients(case.ours, inputs), expected)
+
+
+@pytest.mark.parametrize("name", LAYERS)
+def test_one_gradient_at_a_time_from_a_stride_0_upstream(name: str) -> None:
+    case = LAYERS[name]
+    for position in range(len(case.inputs)):
+        inputs = [x.requires_grad_(other == position) for other, x in enumerate(case.tensors(SMALL))]
+        results = [function(*inputs) for function in (case.ours, case.plain)]
+        totals = [(result[0] if isinstance(result, tuple) else result).sum() for result in results]
+        torch.testing.assert_close(*(torch.autograd.grad(total, inputs[position]) for total in totals))
+
+
+@pytest.mark.parametrize("empty", ["m", "k"])
+@pytest.mark.parametrize("name", ["bias and gelu", "linear", "loss per token"])
+def test_empty_extents(name: str, empty: str) -> None:
+    case = CASES[name]
+    inputs = [
+        torch.ones([0 if mode == empty else SMALL[mode] for mode in modes], dtype=torch.float64, requires_grad=True)
+        for modes in case.inputs
+    ]
+    torch.testing.assert_close(values_and_gradients(case.ours, inputs), values_and_gradients(case.plain, inputs))
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_the_loss_in_several_slabs(device: str, monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.setattr(_cross_entropy, "SLAB_ELEMENTS", 1)
+    case = CASES["loss per token"]
+    inputs = case.tensors({"b": 2, "m": 60, "n": 3 * _cross_entropy.SLAB_GRANULE + 15, "k": 16}, torch.float32, device)
+    torch.testing.assert_close(values_and_gradients(case.ours, inputs), values_and_gradients(case.plain, inputs))
+
+
+def test_a_target_outside_the_classes_spoils_its_row_only() -> None:
+    x, w = plain_einsum("mk,nk").tensors(SMALL)
+    losses = eft.linear_cross_entropy(x, w, torch.tensor([0, 5, 4]), reduction="none")
+    losses.sum().backward()
+    assert losses.isnan().tolist() == x.grad.isnan().any(1).tolist() == [False, True, False]
+
+
+def test_a_learnt_factor_has_a_gradient_at_zero() -> None:
+    a, b = plain_einsum("mk,kn").tensors(SMALL)
+    alpha = torch.zeros((), dtype=torch.float64, requires_grad=True)
+    eft.gemm(a, b, alpha=alpha).sum().backward()
+    torch.testing.assert_close(alpha.grad, (a @ b).sum())
+
+
+def test_results_may_be_changed_in_place() -> None:
+    inputs = LAYERS["linear"].tensors(SMALL)
+    ours = values_and_gradients(lambda *x: LAYERS["linear"].ours(*x).mul_(2), inputs)
+    torch.testing.assert_close(ours, values_and_gradients(lambda *x: 2 * LAYERS["linear"].plain(*x), inputs))
+
+
+@pytest.mark.parametrize("name", ["linear", "mlp", "mean loss"])
+def test_checkpointing(name: str) -> None:
+    from torch.utils.checkpoint import checkpoint
+
+    case = CASES[name]
+    inputs = case.tensors(SMALL)
+    ours = values_and_gradients(lambda *x: checkpoint(case.ours, *x, use_reentrant=False), inputs)
+    torch.testing.assert_close(ours, values_and_gradients(case.plain, inputs))
+
+
+def test_a_plain_call_keeps_the_gradient() -> None:
+    inputs = LAYERS["linear"].tensors(SMALL)[:3]
+    for position in range(3):
+        inputs = [x.requires_grad_(other == position) for other, x in enumerate(inputs)]
+        totals = ef.linear(*inputs, activation="gelu").sum(), F.gelu(F.linear(*inputs)).sum()
+        torch.testing.assert_close(*(torch.autograd.grad(total, inputs[position]) for total in totals))
+
+
+def test_what_would_lose_a_derivative_is_refused() -> None:
+    x, w = plain_einsum("mk,nk").tensors(SMALL)
+    with pytest.raises(ef.ValueError, match="requires a gradient"):
+        ef.plan(ef.linear, x, w)(x, w)
+    with pytest.raises(ef.ValueError, match="`out` cannot be used with gradients"):
+        ef.linear(x, w, out=torch.empty(3, 5, dtype=torch.float64))
+    with pytest.raises(ef.Error, match="no second derivatives"):
+        torch.autograd.grad(ef.linear(x, w).sum(), x, create_graph=True)
+    with torch.autograd.forward_ad.dual_level(), pytest.raises(ef.ValueError, match="tangent"):
+        ef.linear(torch.autograd.forward_ad.make_dual(x.detach(), x.detach()), w.detach())
+
+
+def test_autograd_notices_that_out_was_overwritten() -> None:
+    x = torch.ones(4, 4, requires_grad=True)
+    saved = torch.ones(4, 4)
+    total = (x * saved).sum()
+    ef.linear(x.detach(), x.detach(), out=saved)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        total.backward()

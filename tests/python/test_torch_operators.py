@@ -1,0 +1,203 @@
+"""Tensors, operators, torch.compile, autocast, streams and CUDA graphs."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import einfuse as ef
+import pytest
+
+pytestmark = pytest.mark.torch
+torch = pytest.importorskip("torch")
+
+import einfuse.torch as eft
+import torch.nn.functional as F
+from torch._dynamo.testing import CompileCounterWithBackend
+from torch_cases import CASES, DEVICES, LAYERS, SMALL, as_tuple, values_and_gradients
+
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
+
+
+@pytest.fixture(autouse=True)
+def fresh_compiler() -> Iterator[None]:
+    torch.compiler.reset()
+    # A cached graph would hide a change in what an operator decomposes into.
+    with torch._functorch.config.patch(enable_autograd_cache=False):
+        yield
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_parameters_and_lazy_views(device: str) -> None:
+    z = torch.randn(6, 8, dtype=torch.complex64, device=device)
+    with torch.no_grad():
+        for x in (torch.nn.Parameter(z), z.conj(), z.conj().imag):
+            w = z.to(x.dtype) if x.is_complex() else z.real
+            torch.testing.assert_close(ef.linear(x, w), x @ w.T)
+    with pytest.raises(ef.ValueError, match="conjugate"):
+        ef.gemm(z, z.T, out=torch.empty(6, 6, dtype=z.dtype, device=device).conj())
+
+
+def test_tensors_without_strided_memory_are_refused() -> None:
+    x = torch.eye(4)
+    with pytest.raises(ef.TypeError, match="weight is no plain strided tensor"):
+        ef.linear(x, x.to_sparse())
+    with pytest.raises(ef.TypeError, match="weight lies on meta"):
+        ef.linear(x, x.to("meta"))
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_meta_tensors_give_shapes(name: str) -> None:
+    case = CASES[name]
+    extents = dict.fromkeys(SMALL, 4)  # Equal extents must not confuse the modes.
+    for sizes in (SMALL, extents):
+        results = [as_tuple(case.ours(*case.tensors(sizes, torch.float32, device))) for device in ("meta", "cpu")]
+        assert [(x.shape, x.dtype) for x in results[0]] == [(x.shape, x.dtype) for x in results[1]]
+
+
+@pytest.mark.parametrize("name", LAYERS)
+def test_opcheck(name: str, monkeypatch: pytest.MonkeyPatch) -> None:
+    calls = []
+
+    def record(operator: str, *arguments: Any) -> None:
+        calls.append((getattr(torch.ops.einfuse, operator).default, arguments))
+
+    inputs = LAYERS[name].tensors(SMALL, torch.float32)
+    if "mlp" in name:
+        record(
+            "feed_forward", inputs[0], [x for x in inputs[1:] if x.ndim == 2], [None] * (2 + ("gated" in name)), "silu"
+        )
+    else:
+        with monkeypatch.context() as patch:
+            patch.setattr(eft._calls, "invoke", record)
+            LAYERS[name].ours(*inputs)
+    ((operator, arguments),) = calls
+    assert set(torch.library.opcheck(operator, arguments).values()) == {"SUCCESS"}
+
+
+@pytest.mark.parametrize("name", [*LAYERS, "reductions", "mmk,k->m", "norm extras"])
+def test_one_graph_serves_every_size(name: str) -> None:
+    case, counter = CASES[name], CompileCounterWithBackend("aot_eager")
+    compiled = torch.compile(case.ours, backend=counter, fullgraph=True, dynamic=True)
+    for extents in ({"b": 3, "m": 7, "n": 5, "k": 4, "h": 6}, {"b": 4, "m": 9, "n": 11, "k": 8, "h": 3}):
+        inputs = case.tensors(extents)
+        torch.testing.assert_close(values_and_gradients(compiled, inputs), values_and_gradients(case.plain, inputs))
+    assert counter.frame_count == 1
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_inductor(device: str) -> None:
+    def model(library: Any, x: Any, w: Any, bias: Any, residual: Any) -> Any:
+        hidden = library.linear(x, w, bias, activation="gelu", residual=residual)
+        hidden = library.einsum("bmn,nk->bmk", hidden, w, epilogue="tanh(s * acc)", s=0.5)
+        return library.linear_cross_entropy(hidden, w, x.argmax(-1))
+
+    inputs = LAYERS["linear"].tensors(SMALL, torch.float32, device)
+    expected = values_and_gradients(lambda *x: model(eft, *x), inputs)
+    torch.testing.assert_close(
+        values_and_gradients(torch.compile(lambda *x: model(eft, *x), fullgraph=True), inputs), expected
+    )
+    with torch.no_grad():
+        torch.testing.assert_close(torch.compile(lambda *x: model(ef, *x), fullgraph=True)(*inputs), expected[0])
+
+
+def test_tracers_record_plain_calls() -> None:
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    def layer(x: Any, w: Any) -> Any:
+        return ef.linear(x, w, activation="relu")
+
+    x, w = torch.randn(3, 8), torch.randn(5, 8)
+    torch.testing.assert_close(make_fx(layer)(x, w)(-x, w), F.relu(-x @ w.T))
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_autocast(device: str) -> None:
+    x, w, bias, residual = LAYERS["linear"].tensors(SMALL, torch.float32, device)
+    with torch.autocast(device, torch.bfloat16):
+        y = eft.linear(x, w, bias)
+        assert y.dtype == eft.einsum("bmk,nk->bmn", x, w).dtype == torch.bfloat16
+        assert eft.linear(x, w, residual=residual).dtype == eft.linear_layernorm(x, w, bias).dtype == torch.float32
+        assert eft.linear(x.double(), w.double()).dtype == torch.float64
+        assert ef.linear(x, w).dtype == torch.float32
+        compiled = torch.compile(lambda: eft.linear(x, w, bias), backend="aot_eager", fullgraph=True)()
+    rounded = F.linear(x.bfloat16().float(), w.bfloat16().float(), bias).bfloat16()
+    torch.testing.assert_close([y, compiled], [rounded, rounded])
+    y.sum().backward()
+    assert w.grad.dtype == torch.float32
+
+
+@pytest.mark.parametrize("requires_grad", [False, True])
+def test_pytorch_s_precision_setting_is_followed(requires_grad: bool, monkeypatch: pytest.MonkeyPatch) -> None:
+    asked, call = [], ef._core.Call
+
+    def record(function: str, values: Any, attributes: Any, stream: int) -> Any:
+        asked.append(attributes.get("precision") or "highest")
+        return call(function, values, attributes, stream)
+
+    monkeypatch.setattr(ef._core, "Call", record)
+    x = torch.ones(4, 4, requires_grad=requires_grad)
+
+    def precision_of(function: Any, **keywords: Any) -> str:
+        function(x, x, **keywords)
+        return asked[-1]
+
+    assert precision_of(eft.linear) == "highest"
+    torch.set_float32_matmul_precision("high")
+    try:
+        assert precision_of(eft.linear) == "tf32"
+        assert precision_of(eft.linear, precision="highest") == precision_of(ef.linear) == "highest"
+    finally:
+        torch.set_float32_matmul_precision("highest")
+
+
+@needs_gpu
+def test_a_graph_replays_on_new_values() -> None:
+    case = LAYERS["linear"]
+    inputs = case.tensors(SMALL, torch.float32, "cuda")
+
+    def step(function: Any) -> list[Any]:
+        y = function(*inputs)
+        return [y.detach(), *torch.autograd.grad(y, inputs, torch.ones_like(y))]
+
+    step(case.ours)  # On the default stream: nothing of it may be remembered.
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        results = step(case.ours)
+    for x in inputs:
+        x.detach().mul_(-0.5)
+    graph.replay()
+    torch.testing.assert_close(results, step(case.plain))
+
+
+@needs_gpu
+def test_a_first_call_may_be_captured() -> None:
+    x, graph = torch.ones(40, 27, device="cuda", dtype=torch.float16), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        y = ef.einsum("mk,nk->mn", x, x, epilogue="acc + 1234")
+    x.fill_(2)
+    graph.replay()
+    assert (y == 27 * 4 + 1234).all()
+
+
+@needs_gpu
+def test_work_follows_the_current_stream() -> None:
+    with torch.cuda.stream(torch.cuda.Stream()):
+        x = torch.zeros(64, 64, device="cuda")
+        ef.linear(x, x)
+        torch.cuda._sleep(50_000_000)  # Work on any other stream would overtake this, and see zeros.
+        assert (ef.linear(x.fill_(1), x) == 64).all()
+
+
+@needs_gpu
+def test_an_array_of_another_framework_is_waited_for() -> None:
+    cupy = pytest.importorskip("cupy")
+    x = torch.ones(64, 64, device="cuda")
+    with cupy.cuda.Stream(non_blocking=True):
+        w = cupy.ones((64, 64), "float32")
+        assert (ef.linear(x, w) == 64).all()
+
+
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
+def test_a_gpu_that_is_not_current() -> None:
+    x = torch.ones(64, 64, device="cuda:1")
+    y = ef.linear(x, x)
+    assert y.device == x.device and (y == 64).all() and torch.cuda.current_device() == 0

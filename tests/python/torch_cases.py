@@ -1,0 +1,202 @@
+"""Calls with their meaning in plain PyTorch, which the tests of gradients, compilation and sharding share."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import einfuse.torch as eft
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU"))]
+
+
+@dataclasses.dataclass(frozen=True)
+class Case:
+    #: A letter for each dimension of each input; 1 is a dimension of size 1.
+    inputs: Sequence[str]
+    ours: Callable[..., Any]
+    plain: Callable[..., Any]
+
+    def tensors(self, extents: dict[str, int], dtype: torch.dtype = torch.float64, device: str = "cpu") -> list[Tensor]:
+        generator = torch.Generator().manual_seed(0)
+        drawn = torch.complex128 if dtype.is_complex else torch.float64
+        tensors = []
+        for modes in self.inputs:
+            tensor = torch.randn(
+                [{"1": 1, "g": 2, **extents}[mode] for mode in modes], generator=generator, dtype=drawn
+            )
+            # Sums over k stay near 1.
+            tensors.append((tensor * extents["k"] ** -0.25 if "k" in modes else tensor).to(device, dtype))
+        return [tensor.requires_grad_() for tensor in tensors]
+
+
+SMALL = {"b": 2, "m": 3, "n": 5, "k": 4, "h": 6}
+
+
+def as_tuple(results: Any) -> tuple[Tensor, ...]:
+    return tuple(results) if isinstance(results, tuple | list) else (results,)
+
+
+def values_and_gradients(function: Callable[..., Any], inputs: Sequence[Tensor]) -> list[Tensor]:
+    """The upstream gradients are multiples of 1/8, which every type holds exactly."""
+    results = as_tuple(function(*inputs))
+    generator = torch.Generator().manual_seed(1)
+    upstream = [(torch.randint(-16, 17, x.shape, generator=generator) / 8).to(x.device, x.dtype) for x in results]
+    return [*(x.detach() for x in results), *torch.autograd.grad(results, inputs, upstream, materialize_grads=True)]
+
+
+def plain_einsum(spec: str) -> Case:
+    inputs = spec.split("->")[0].replace("...", "b").split(",")
+    return Case(inputs, lambda *x: eft.einsum(spec, *x), lambda *x: torch.einsum(spec, *x))
+
+
+def fused(epilogue: str, plain: Callable[..., Any], **inputs: str) -> Case:
+    """An epilogue over x @ w.T, with inputs of the given modes."""
+    names = list(inputs)
+    return Case(
+        ["mk", "nk", *inputs.values()],
+        lambda x, w, *rest: eft.einsum("mk,nk->mn", x, w, epilogue=epilogue, **dict(zip(names, rest, strict=True))),
+        lambda x, w, *rest: plain(x @ w.T, *rest),
+    )
+
+
+def targets(x: Tensor, w: Tensor) -> Tensor:
+    """Every fifth is ignored."""
+    positions = torch.arange(x.shape[:-1].numel(), device=x.device).view(x.shape[:-1])
+    return torch.where(positions % 5 == 1, -100, positions * 7 % w.shape[0])
+
+
+def loss(reduction: str) -> Case:
+    def plain(x: Tensor, w: Tensor, bias: Tensor) -> Tensor:
+        logits = F.linear(x, w, bias).to(torch.promote_types(x.dtype, torch.float32))
+        return F.cross_entropy(logits.mT, targets(x, w), reduction=reduction)
+
+    def ours(x: Tensor, w: Tensor, bias: Tensor) -> Any:
+        return eft.linear_cross_entropy(x, w, targets(x, w), bias=bias, reduction=reduction)  # type: ignore[arg-type]
+
+    return Case(["bmk", "nk", "n"], ours, plain)
+
+
+def _softmax_with_extras(a: Tensor, b: Tensor, c: Tensor) -> tuple[Tensor, ...]:
+    z = 0.5 * a @ b + c
+    return z.softmax(-1), z, z.amax(-1), (z - z.amax(-1, keepdim=True)).exp().sum(-1)
+
+
+def _norm_with_extras(x: Tensor, w: Tensor, gamma: Tensor, beta: Tensor, bias: Tensor, r: Tensor) -> tuple[Tensor, ...]:
+    z = F.linear(x, w, bias) + r
+    return F.layer_norm(z, gamma.shape, gamma, beta), z, z.mean(-1), (z.var(-1, correction=0) + 1e-5).rsqrt()
+
+
+def _chain(x: Tensor, w0: Tensor, gamma: Tensor, w1: Tensor, bias1: Tensor) -> tuple[Tensor, Tensor]:
+    normalized = F.rms_norm(F.linear(x, w0), gamma.shape, gamma, 1e-5)
+    return F.silu(F.linear(normalized, w1, bias1)), normalized
+
+
+def _mlp(x: Tensor, w1: Tensor, b1: Tensor, w2: Tensor, b2: Tensor) -> Tensor:
+    return torch.ops.einfuse.feed_forward(x, [w1, w2], [b1, b2], "gelu")[0]
+
+
+def _gated_mlp(x: Tensor, up: Tensor, gate: Tensor, gate_bias: Tensor, down: Tensor) -> Tensor:
+    return torch.ops.einfuse.feed_forward(x, [up, gate, down], [None, gate_bias, None], "silu")[0]
+
+
+#: What a model is made of.
+LAYERS = {
+    "bias and gelu": fused("gelu(acc + bias[n])", lambda acc, bias: F.gelu(acc + bias), bias="n"),
+    "swiglu": Case(
+        ["mk", "gnk"],
+        lambda x, w: eft.einsum("mk,gnk->mgn", x, w, epilogue="silu(acc[g=0]) * acc[g=1]"),
+        lambda x, w: F.silu(x @ w[0].T) * (x @ w[1].T),
+    ),
+    "linear": Case(
+        ["bmk", "nk", "n", "bmn"],
+        lambda x, w, bias, r: eft.linear(x, w, bias, activation="gelu", residual=r),
+        lambda x, w, bias, r: F.gelu(F.linear(x, w, bias)) + r,
+    ),
+    "gemm": Case(
+        ["bmk", "kn", "mn", ""],
+        lambda a, b, c, alpha: eft.gemm(a, b, c, alpha=alpha, beta=2, activation="tanh"),
+        lambda a, b, c, alpha: (alpha * (a @ b) + 2 * c).tanh(),
+    ),
+    "gemm_softmax": Case(
+        ["bmk", "bkn", "n"],
+        lambda a, b, c: eft.gemm_softmax(a, b, c, alpha=0.5),
+        lambda a, b, c: (0.5 * a @ b + c).softmax(-1),
+    ),
+    "linear_layernorm": Case(
+        ["bmk", "nk", "n", "n", "n", "bmn"],
+        lambda x, w, gamma, beta, bias, r: eft.linear_layernorm(x, w, gamma, beta, bias=bias, residual=r),
+        lambda *inputs: _norm_with_extras(*inputs)[0],
+    ),
+    "linear_layernorm_linear": Case(
+        ["mk", "hk", "h", "nh", "n"],
+        lambda x, w0, gamma, w1, bias1: eft.linear_layernorm_linear(
+            x, w0, gamma, None, w1, rms=True, bias1=bias1, activation="silu", return_normalized=True
+        ),
+        _chain,
+    ),
+    "mean loss": loss("mean"),
+    "loss per token": loss("none"),
+    "mlp": Case(
+        ["bmk", "hk", "h", "kh", "k"], _mlp, lambda x, w1, b1, w2, b2: F.linear(F.gelu(F.linear(x, w1, b1)), w2, b2)
+    ),
+    "gated mlp": Case(
+        ["mk", "hk", "hk", "h", "kh"],
+        _gated_mlp,
+        lambda x, up, gate, gate_bias, down: F.linear(F.silu(F.linear(x, gate, gate_bias)) * F.linear(x, up), down),
+    ),
+}
+
+SPECS = [
+    "mk,kn->nm",
+    "...mk,...kn->...mn",
+    "mk,nk",
+    "mk,kh,hn->mn",
+    "mk,nh->mn",
+    "mmk,k->m",
+    "kk->",
+    "mk->km",
+    "m,n->mn",
+]
+
+#: Corners of the spec and of the epilogue language.
+CORNERS = {
+    **{spec: plain_einsum(spec) for spec in SPECS},
+    "broadcast operands": dataclasses.replace(plain_einsum("bmk,bkn->bmn"), inputs=["1mk", "b1n"]),
+    "broadcast inputs": fused(
+        "s * acc * c[n,m] + r[m,n]", lambda acc, s, c, r: s * acc * c.T + r, s="", c="nm", r="m1"
+    ),
+    "unused product": fused("exp(c[m,n])", lambda acc, c: c.exp() + 0 * acc, c="mn"),
+    "choices": fused(
+        "where(acc > c[m,n], clamp(acc, -0.5, 0.5), leaky_relu(acc, 0.1)) + maximum(acc, c[m,n]) + round(acc)",
+        lambda acc, c: (
+            torch.where(acc > c, acc.clamp(-0.5, 0.5), F.leaky_relu(acc, 0.1)) + acc.maximum(c) + acc.round()
+        ),
+        c="mn",
+    ),
+    "reductions": fused(
+        "return logsumexp(acc, n), mean(acc * acc, m), max(abs(acc), m, n), log_softmax(acc, m)",
+        lambda acc: (acc.logsumexp(1), (acc * acc).mean(0), acc.abs().max(), acc.log_softmax(0)),
+    ),
+    "causal softmax": fused(
+        "softmax(where(index(n) <= index(m), acc, -inf), n)",
+        lambda acc: acc.masked_fill(torch.ones_like(acc, dtype=torch.bool).triu(1), -torch.inf).softmax(1),
+    ),
+    "softmax extras": Case(
+        ["bmk", "bkn", "n"],
+        lambda a, b, c: eft.gemm_softmax(a, b, c, alpha=0.5, return_logits=True, return_stats=True),
+        _softmax_with_extras,
+    ),
+    "norm extras": Case(
+        ["bmk", "nk", "n", "n", "n", "mn"],
+        lambda x, w, gamma, beta, bias, r: eft.linear_layernorm(
+            x, w, gamma, beta, bias=bias, residual=r, return_prenorm=True, return_stats=True
+        ),
+        _norm_with_extras,
+    ),
+    "summed loss": loss("sum"),
+}
+CASES = LAYERS | CORNERS
