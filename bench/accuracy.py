@@ -89,7 +89,15 @@ def bert_cases() -> Iterator[Case]:
     yield gelu("BERT", seen[widen], widen.weight, widen.bias)
     yield softmax("BERT", q, k)
     norm = output.LayerNorm
-    yield chain("BERT", seen[output.dense], output.dense.weight, hidden + output.dense.bias, norm.weight, norm.bias, widen.weight)
+    yield chain(
+        "BERT",
+        seen[output.dense],
+        output.dense.weight,
+        hidden + output.dense.bias,
+        norm.weight,
+        norm.bias,
+        widen.weight,
+    )
 
 
 def errors(case: Case, dtype: torch.dtype, device: str) -> tuple[float, float]:

@@ -59,7 +59,9 @@ def dense() -> Iterator[Case]:
 def contraction(spec: str, extents: dict[str, int]) -> Case:
     a, b = (normal(*(extents[mode] for mode in modes)) for modes in spec.split("->")[0].split(","))
     name = f"{spec} {'x'.join(map(str, extents.values()))}"
-    return Case(name, partial(ef.einsum, spec, a, b), lambda: np.asarray(np.einsum(spec, a, b, optimize=True), order="C"))
+    return Case(
+        name, partial(ef.einsum, spec, a, b), lambda: np.asarray(np.einsum(spec, a, b, optimize=True), order="C")
+    )
 
 
 def contractions() -> Iterator[Case]:
@@ -120,7 +122,9 @@ def rows() -> Iterator[Case]:
         yield Case(f"softmax {batch}x{m}x{n}x{k}", partial(ef.gemm_softmax, a, b), partial(softmax_of_product, a, b))
     x = normal(2048, 768)
     chain = (x, normal(768, 768, fan_in=768), normal(768), normal(768), normal(3072, 768, fan_in=768))
-    yield Case("layernorm 2048x768->3072", partial(ef.linear_layernorm_linear, *chain), partial(layernorm_chain, *chain))
+    yield Case(
+        "layernorm 2048x768->3072", partial(ef.linear_layernorm_linear, *chain), partial(layernorm_chain, *chain)
+    )
     loss = (x[:512], normal(50304, 768, fan_in=768), generator.integers(50304, size=512))
     yield Case("cross-entropy 512x50304x768", partial(ef.linear_cross_entropy, *loss), partial(cross_entropy, *loss))
     w = normal(2, 2048, 768, fan_in=768)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+
 from einfuse import _dtypes, _errors
 from einfuse._adapters import adapter_of
 from einfuse._request import as_number

@@ -4,6 +4,7 @@ import numbers
 from typing import Any
 
 import numpy as np
+
 from einfuse import _core, _dtypes, _errors
 from einfuse._adapters import adapter_of
 from einfuse._adapters.base import CPU, Adapter, Description, describe_dlpack

@@ -11,7 +11,6 @@ torch = pytest.importorskip("torch")
 
 import einfuse.torch as eft
 import torch.nn.functional as F
-from torch._dynamo.testing import CompileCounterWithBackend
 from torch_cases import CASES, DEVICES, LAYERS, SMALL, as_tuple, values_and_gradients
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
@@ -75,12 +74,13 @@ def test_opcheck(name: str, monkeypatch: pytest.MonkeyPatch) -> None:
 
 @pytest.mark.parametrize("name", [*LAYERS, "reductions", "mmk,k->m", "norm extras"])
 def test_one_graph_serves_every_size(name: str) -> None:
-    case, counter = CASES[name], CompileCounterWithBackend("aot_eager")
-    compiled = torch.compile(case.ours, backend=counter, fullgraph=True, dynamic=True)
-    for extents in ({"b": 3, "m": 7, "n": 5, "k": 4, "h": 6}, {"b": 4, "m": 9, "n": 11, "k": 8, "h": 3}):
-        inputs = case.tensors(extents)
-        torch.testing.assert_close(values_and_gradients(compiled, inputs), values_and_gradients(case.plain, inputs))
-    assert counter.frame_count == 1
+    case = CASES[name]
+    compiled = torch.compile(case.ours, backend="aot_eager", fullgraph=True, dynamic=True)
+    for stance, sizes in [("default", (3, 7, 5, 4, 6)), ("fail_on_recompile", (4, 9, 11, 8, 3))]:
+        inputs = case.tensors(dict(zip("bmnkh", sizes, strict=True)))
+        with torch.compiler.set_stance(stance):
+            results = values_and_gradients(compiled, inputs)
+        torch.testing.assert_close(results, values_and_gradients(case.plain, inputs))
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -88,9 +88,10 @@ def test_inductor(device: str) -> None:
     def model(library: Any, x: Any, w: Any, bias: Any, residual: Any) -> Any:
         hidden = library.linear(x, w, bias, activation="gelu", residual=residual)
         hidden = library.einsum("bmn,nk->bmk", hidden, w, epilogue="tanh(s * acc)", s=0.5)
-        return library.linear_cross_entropy(hidden, w, x.argmax(-1))
+        return library.linear_cross_entropy(hidden, w, target, reduction="none")
 
     inputs = LAYERS["linear"].tensors(SMALL, torch.float32, device)
+    target = inputs[0].argmax(-1)
     expected = values_and_gradients(lambda *x: model(eft, *x), inputs)
     torch.testing.assert_close(
         values_and_gradients(torch.compile(lambda *x: model(eft, *x), fullgraph=True), inputs), expected

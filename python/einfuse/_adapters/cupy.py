@@ -3,6 +3,7 @@
 from typing import Any
 
 import cupy
+
 from einfuse import _dtypes
 from einfuse._adapters.base import Adapter, Description
 from einfuse._adapters.numpy import describe_strided

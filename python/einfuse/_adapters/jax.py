@@ -5,6 +5,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+
 from einfuse import _core, _dtypes, _errors
 from einfuse._adapters.base import CPU, Adapter, Description, describe_dlpack
 

@@ -4,6 +4,7 @@ import functools
 from typing import Any
 
 import numpy as np
+
 from einfuse import _dtypes, _errors
 from einfuse._adapters.base import CPU, Adapter, Description
 

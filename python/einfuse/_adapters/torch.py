@@ -4,9 +4,10 @@ import functools
 from typing import Any
 
 import torch
+from torch.autograd import forward_ad
+
 from einfuse import _dtypes, _errors
 from einfuse._adapters.base import CPU, Adapter, Description, NeedsOperatorError
-from torch.autograd import forward_ad
 
 DTYPES: list[torch.dtype] = [getattr(torch, name) for name in _dtypes.NAMES]
 CODES = {dtype: code for code, dtype in enumerate(DTYPES)}

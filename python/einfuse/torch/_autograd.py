@@ -5,11 +5,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
+from torch import Tensor
+
 from einfuse import _errors
 from einfuse._adapters.torch import tracks_tangents
 from einfuse.torch._backward import backward
 from einfuse.torch._einsum import Einsum
-from torch import Tensor
 
 
 @dataclasses.dataclass(frozen=True)

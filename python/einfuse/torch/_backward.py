@@ -7,9 +7,10 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
+from torch import Tensor
+
 from einfuse._cache import Cache
 from einfuse.torch._einsum import Anatomy, Einsum, call_without_data, define_primitive
-from torch import Tensor
 
 
 class Derivative(NamedTuple):

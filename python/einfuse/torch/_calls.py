@@ -5,13 +5,14 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import torch
+from torch import Tensor
+
 from einfuse import _calls, _errors
 from einfuse._adapters.base import NeedsOperatorError
 from einfuse._execute import execute
 from einfuse._request import Request, as_number
 from einfuse.torch._einsum import Einsum, Settings, current_precision
 from einfuse.torch._operators import PARAMETERS, invoke
-from torch import Tensor
 
 Call = TypeVar("Call", bound=Callable[..., Any])
 

@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
+from torch import Tensor
+
 from einfuse._execute import execute
 from einfuse._request import Request
 from einfuse.torch._autograd import refuse_second_derivatives
 from einfuse.torch._backward import product_type, spread
 from einfuse.torch._einsum import SETTINGS_SCHEMA, Einsum, Settings, define_primitive
-from torch import Tensor
 
 #: Large enough for its products to fill a GPU many times over.
 SLAB_ELEMENTS = 1 << 26

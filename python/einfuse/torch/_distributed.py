@@ -5,13 +5,14 @@ import math
 from collections.abc import Mapping, Sequence
 
 import torch
+from torch import Tensor
+from torch.distributed.tensor import DTensor, Partial, Placement, Replicate, Shard
+
 from einfuse import _errors
 from einfuse.torch._autograd import Sequel, differentiable
 from einfuse.torch._backward import product_type
 from einfuse.torch._cross_entropy import RowLosses
 from einfuse.torch._einsum import Einsum, Settings
-from torch import Tensor
-from torch.distributed.tensor import DTensor, Partial, Placement, Replicate, Shard
 
 Modes = Sequence[int]
 
@@ -103,7 +104,7 @@ def sharded_losses(
     if classes not in split.modes:
         return split.joined(RowLosses.apply(*arguments, target, ignore_index, settings)[0], rows)
 
-    first, count, extents[parts] = 0, len(weight), 1
+    first, count, extents[parts] = 0, weight.shape[0], 1
     for axis, mode in enumerate(split.modes):
         if mode == classes:
             size = -(-count // split.mesh.size(axis))
@@ -124,6 +125,6 @@ def sharded_losses(
     split.modes = [None if mode == parts else mode for mode in split.modes]
     logsumexp, target_logit = split.local(statistics, [parts, pair, *rows]).unbind(1)
     losses = (logsumexp.logsumexp(0) - target_logit.sum(0)).masked_fill(
-        (target < 0) | (target >= len(weight)), torch.nan
+        (target < 0) | (target >= weight.shape[0]), torch.nan
     )
     return split.joined(torch.where(kept, losses, 0), rows)

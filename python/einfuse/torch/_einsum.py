@@ -5,11 +5,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
+from torch import Tensor
+
 from einfuse import _calls, _core, _dtypes, _errors
 from einfuse._adapters.torch import CODES, DTYPES, check_device
 from einfuse._cache import Cache
 from einfuse._request import Request, as_tuple
-from torch import Tensor
 
 LIBRARY = torch.library.Library("einfuse", "DEF")
 

@@ -7,10 +7,11 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
+from torch import Tensor
+
 from einfuse.torch._autograd import Sequel, refuse_second_derivatives
 from einfuse.torch._backward import backward
 from einfuse.torch._einsum import Einsum, Settings
-from torch import Tensor
 
 
 def affine(x: Tensor, weight: Tensor, bias: Tensor | None, settings: Settings) -> Einsum:

@@ -6,12 +6,13 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
+from torch import Tensor
+
 from einfuse.torch._autograd import Sequel, differentiable
 from einfuse.torch._backward import product_type
 from einfuse.torch._cross_entropy import RowLosses
 from einfuse.torch._einsum import Einsum, Settings
 from einfuse.torch._feed_forward import affine
-from torch import Tensor
 
 Types = Sequence[torch.dtype]
 
@@ -107,7 +108,7 @@ def linear_layernorm(
 ) -> list[Tensor]:
     layer = affine(x, weight, bias, settings)
     if dropout:
-        shape = (*x.shape[:-1], len(weight))
+        shape = (*x.shape[:-1], weight.shape[0])
         keep = torch.empty_like(x[..., :1].expand(shape), dtype=torch.bool, memory_format=torch.contiguous_format)
         scale = 1 / (1 - dropout) if dropout < 1 else 0.0
         epilogue = f"where(keep[...], scale * ({layer.epilogue}), 0)"

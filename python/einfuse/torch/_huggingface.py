@@ -1,8 +1,9 @@
 """Puts fused layers into a model of Hugging Face's transformers, which this file does not import."""
 
+from torch import Tensor, nn
+
 from einfuse.torch._calls import linear
 from einfuse.torch._modules import GatedMLP, feed_forward, linear_norm
-from torch import Tensor, nn
 
 _ACTIVATIONS = {
     "GELUActivation": "gelu",

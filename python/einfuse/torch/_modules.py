@@ -2,9 +2,10 @@
 
 from typing import Any
 
+from torch import Tensor, nn
+
 from einfuse.torch._calls import linear, linear_cross_entropy, linear_layernorm, run, through_operator
 from einfuse.torch._operators import invoke
-from torch import Tensor, nn
 
 
 def feed_forward(x: Tensor, weights: list[Tensor], biases: list[Tensor | None], activation: str) -> Tensor:

@@ -8,13 +8,14 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
+from torch import Tensor
+
 from einfuse._adapters.torch import CODES
 from einfuse._request import Request
 from einfuse.torch import _formulas
 from einfuse.torch._autograd import needs_autograd
 from einfuse.torch._einsum import LIBRARY, SETTINGS_SCHEMA, Einsum, Settings, result_types
 from einfuse.torch._feed_forward import FeedForward, affine, hidden_value
-from torch import Tensor
 
 # A schema cannot say "tensor or number", so a factor has an argument for each.
 _GEMM = "Tensor a, Tensor b, Tensor? c, Tensor? alpha, Tensor? beta, Scalar? alpha_number, Scalar? beta_number"
@@ -25,7 +26,8 @@ _SCHEMAS = {
     "linear": "Tensor x, Tensor weight, Tensor? bias, Tensor? residual, str? activation",
     "linear_layernorm": f"Tensor x, Tensor weight, Tensor? bias, {_NORM}, float dropout",
     "linear_layernorm_linear": (
-        f"Tensor x, Tensor w0, Tensor? bias0, {_NORM}, Tensor w1, Tensor? bias1, str? activation, bool return_normalized"
+        f"Tensor x, Tensor w0, Tensor? bias0, {_NORM}, "
+        "Tensor w1, Tensor? bias1, str? activation, bool return_normalized"
     ),
     "linear_cross_entropy": "Tensor x, Tensor weight, Tensor target, Tensor? bias, int ignore_index, str reduction",
 }
@@ -78,7 +80,7 @@ def _feed_forward(x: Tensor, weights: list[Tensor], biases: list[Tensor | None],
     x, weights, settings = _autocast(x), list(map(_autocast, weights)), Settings(None, False, None)
     up, *gating, down = zip(weights, biases, strict=True)
     for layer in (*gating, up, down):
-        stand_in = x if layer is not down else torch.empty((1, len(up[0])), dtype=x.dtype, device="meta")
+        stand_in = x if layer is not down else torch.empty((1, up[0].shape[0]), dtype=x.dtype, device="meta")
         values = {"x": stand_in, "weight": layer[0], "bias": layer[1]}
         dtypes = result_types(Request("linear", values, {"activation": activation}, {}))
 
