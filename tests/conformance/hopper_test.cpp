@@ -29,8 +29,8 @@ constexpr std::array kConfigurations{
     "schedule=pingpong,tile=512x16,cluster=1x1,swap=0,depth=32,band=1",
     "schedule=sidebyside,tile=64x256,cluster=1x2,swap=0,depth=64",
     "schedule=sidebyside,tile=128x80,cluster=2x1,swap=1,depth=32,band=2",
-    "schedule=cooperative,tile=256x64,cluster=1x1,swap=1,depth=64,promote=1",
-    "schedule=pingpong,tile=64x128,cluster=2x1,swap=0,depth=64,promote=1",
+    "schedule=cooperative,tile=256x64,cluster=1x1,swap=1,depth=64",
+    "schedule=pingpong,tile=64x128,cluster=2x1,swap=0,depth=64",
 };
 
 CONFORMANCE(Hopper, Configurations, .variants = 4 * kConfigurations.size(), .emulated = kConfigurations.size()) {

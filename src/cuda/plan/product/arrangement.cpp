@@ -227,11 +227,7 @@ Arrangement arrange(Problem problem, const Route& route, Buffers buffers) {
   // Packed operands follow the K order of the one that stays. Two that are packed follow the larger, unless the order
   // of summation must not depend on sizes.
   const Product& product = result.product();
-  const auto length = [&](const std::vector<int>& modes) {
-    std::int64_t count = 1;
-    for (const int mode : modes) count *= result.problem.extents[mode];
-    return count;
-  };
+  const auto length = [&](const std::vector<int>& modes) { return length_of(modes, result.problem); };
   const bool both = route.pack_a && route.pack_b;
   const bool follow_b =
       both ? result.problem.batch_invariant || length(result.modes.n) >= length(result.modes.m) : route.pack_a;

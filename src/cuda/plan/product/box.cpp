@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <limits>
 
 #include "core/integers.hpp"
 #include "core/text.hpp"
@@ -37,6 +38,14 @@ Box operator+(Box first, const Box& second) {
 int size_along(const Box& box, int mode) {
   const auto found = std::ranges::find(box, mode, &BoxMode::mode);
   return found == box.end() ? 1 : found->size;
+}
+
+std::int64_t length_of(const std::vector<int>& modes, const Problem& problem) {
+  std::int64_t length = 1;
+  for (const int mode : modes) {
+    if (__builtin_mul_overflow(length, problem.extents[mode], &length)) return std::numeric_limits<std::int64_t>::max();
+  }
+  return length;
 }
 
 std::int64_t count_boxes(const Box& box, const Problem& problem) {

@@ -23,6 +23,9 @@ Box operator+(Box first, const Box& second);
 /// The box's size along a mode: 1 for one that it does not list.
 int size_along(const Box& box, int mode);
 
+/// The product of these modes' extents, or the largest 64-bit number if it is larger.
+std::int64_t length_of(const std::vector<int>& modes, const Problem& problem);
+
 /// How many boxes cover the problem.
 std::int64_t count_boxes(const Box& box, const Problem& problem);
 

@@ -5,6 +5,14 @@
 
 namespace einfuse::cuda {
 
+constexpr double kLaunchSeconds = 2.0e-6;
+
+double memory_seconds(double bytes, const Gpu& gpu);
+double clock_seconds(double clocks, const Gpu& gpu);
+
+/// Two limits that overlap well, but not perfectly.
+double overlapped(double first, double second);
+
 /// Every element of every tensor, once.
 double traffic_bytes(const Problem& problem);
 
@@ -14,9 +22,10 @@ double map_seconds(const Problem& problem, const Gpu& gpu);
 /// The passes before and after the product kernel.
 double passes_seconds(const Arrangement& arrangement, int splits, const Gpu& gpu);
 
-/// No design of this configuration is faster.
-double least_kernel_seconds(const Arrangement& arrangement, const Config& config, const Gpu& gpu);
+/// The clocks of one warpgroup's epilogue, while `sharers` warpgroups run theirs.
+double epilogue_clocks(const Problem& problem, const Design& design, int sharers);
 
-double kernel_seconds(const Arrangement& arrangement, const Design& design, const Gpu& gpu);
+/// The bytes that cross the memory bus, weighted by how scattered they are.
+double scattered_bytes(const Arrangement& arrangement, const Design& design);
 
 }  // namespace einfuse::cuda

@@ -11,43 +11,11 @@ namespace {
 constexpr int kWidestSpan = 128;
 constexpr int kNarrowestSpan = 16;
 constexpr int kSwizzlePeriod = 1024;
-constexpr int kMostStages = 16;
-constexpr int kConsumerRegisters = 232;
-
-Tensor operand_of(const Product& product, bool is_a, int accumulator) {
-  Tensor operand = is_a ? product.a : product.b;
-  operand.offset += is_a ? product.accumulators[accumulator].a_offset : product.accumulators[accumulator].b_offset;
-  return operand;
-}
-
-std::optional<Reading> reading_of(const Arrangement& arrangement, bool is_a) {
-  const Product& product = arrangement.product();
-  const ModeLists& lists = arrangement.modes;
-  const std::vector<int>& side = is_a ? lists.m : lists.n;
-  const Tensor& operand = is_a ? product.a : product.b;
-  if (operand.type != multiplied_type(product, operand)) return std::nullopt;
-
-  std::vector<int> modes = lists.k;
-  modes.insert(modes.end(), side.begin(), side.end());
-  std::vector<int> lines = modes;
-  std::ranges::stable_partition(lines, [&](int mode) { return arrangement.problem.extents[mode] > 1; });
-  modes.insert(modes.end(), lists.batch.begin(), lists.batch.end());
-  std::erase(modes, arrangement.split_mode);
-  for (const int line : lines) {
-    bool readable = true;
-    for (std::size_t i = 0; i < product.accumulators.size(); ++i) {
-      const Tensor share = operand_of(product, is_a, static_cast<int>(i));
-      readable = readable && tma_addresses(share, modes, line, arrangement.problem, arrangement.buffers);
-    }
-    if (readable) return Reading{.line_mode = line, .transposed = !contains(product.contracted, line)};
-  }
-  return std::nullopt;
-}
+constexpr int kMostInputRegisters = 96;
 
 /// `side` is the tile's rows or columns, of which one instruction takes `part`.
-std::optional<OperandStage> stage_operand(const Tensor& operand, const Reading& reading, const Box& side, int length,
+std::optional<OperandStage> stage_operand(int element_bytes, const Reading& reading, const Box& side, int length,
                                           int part, int shares, const Config& config) {
-  const int element_bytes = size_of(operand.type);
   const Box& along = reading.transposed ? side : config.depths;
   int span = std::gcd(along[0].size * element_bytes, kWidestSpan);
   if (reading.transposed) span = std::gcd(span, part * element_bytes);
@@ -68,35 +36,29 @@ std::optional<OperandStage> stage_operand(const Tensor& operand, const Reading& 
 }
 
 /// Decides whether inputs are loaded a chunk ahead; false if the registers do not suffice either way.
-bool fit_registers(Design& design, const Problem& problem, int accumulators) {
-  const Config& config = design.config;
-  const int slab = accumulators * config.width / 2;
-  const int sums = config.slabs * slab;
-  int in_loop = 0;
-  if (design.readings.method == Method::kPromoted) in_loop = slab;
-  if (design.readings.method == Method::kFromRegisters) in_loop = config.slabs * config.depth / 2;
-  // Addresses and loop state, and the values that the epilogue's arithmetic keeps in flight.
-  const int fixed = 30;
-  const bool plain =
-      epilogue_instructions(problem) <= 1 &&
-      std::ranges::all_of(design.staging.outputs, [](const auto& output) { return output.tma.has_value(); });
+bool fit_registers(Design& design, const Problem& problem, const Resources& resources) {
+  const auto by_tma = [](const OutputStaging& output) { return output.tma.has_value(); };
+  const bool plain = epilogue_instructions(problem) <= 1 && std::ranges::all_of(design.staging.outputs, by_tma);
+  // The values that the epilogue's arithmetic keeps in flight.
   const int working = plain ? 8 : 28;
   const int inputs = design.staging.input_registers();
-  const int spare = kConsumerRegisters - sums - fixed;
-  design.loads_ahead = inputs > 0 && std::max(in_loop + inputs, working + 2 * inputs) <= spare;
-  return std::max(in_loop, working + std::min(inputs, 2 * kSlabRows)) <= spare;
+  design.loads_ahead =
+      inputs > 0 && std::max(resources.loop_registers + inputs, working + 2 * inputs) <= resources.spare_registers;
+  // An epilogue with very many inputs spills, but still runs.
+  return std::max(resources.loop_registers, working + std::min(inputs, kMostInputRegisters)) <=
+         resources.spare_registers;
 }
 
-bool fit_shared_memory(Design& design, const Context& context) {
+bool fit_shared_memory(Design& design, const Resources& resources, const Context& context) {
   const auto stages_with = [&](int buffers) {
     design.buffers = buffers;
     design.stages = 0;
-    return std::min((context.gpu.shared_bytes_per_block - design.shared_bytes()) / (design.stage_bytes + 16),
-                    kMostStages);
+    return std::min((resources.shared_bytes - design.shared_bytes()) / (design.stage_bytes + 16),
+                    resources.most_stages);
   };
-  // Memory that no further stage could use goes to the stores.
+  // Memory that no further stage could use goes to TMA stores.
   const int stages = stages_with(2);
-  int buffers = 4;
+  int buffers = resources.tma ? 4 : 2;
   while (stages_with(buffers) < stages) --buffers;
   const int most = stages_with(std::max(2, context.forced_number("buffers").value_or(buffers)));
   design.stages = context.forced_number("stages").value_or(most);
@@ -104,6 +66,20 @@ bool fit_shared_memory(Design& design, const Context& context) {
 }
 
 }  // namespace
+
+std::vector<Config> varied(const std::vector<Config>& configs, int Config::* choice, const std::vector<int>& values) {
+  std::vector<Config> result;
+  for (const Config& config : configs) {
+    for (const int value : values) result.emplace_back(config).*choice = value;
+  }
+  return result;
+}
+
+bool promotes_sums(const Problem& problem) {
+  const Product& product = *problem.product;
+  const bool fp8 = size_of(product.operand_type) == 1 && product.sum_type == DType::kF32;
+  return product.promoted || (fp8 && problem.precision != Precision::kFast);
+}
 
 double epilogue_instructions(const Problem& problem) {
   double count = 0;
@@ -125,72 +101,41 @@ Grid grid_of(const Arrangement& arrangement, const Config& config, const Gpu& gp
   for (const int mode : arrangement.modes.batch) {
     grid.batches *= mode == arrangement.split_mode ? config.splits : problem.extents[mode];
   }
-  const int resident = config.cluster() == 1 ? gpu.multiprocessors : gpu.resident_clusters.at(config.cluster());
+  const int resident = config.cluster() == 1 ? gpu.multiprocessors * config.blocks_per_multiprocessor
+                                             : gpu.resident_clusters.at(config.cluster());
   grid.clusters = std::min<std::int64_t>(grid.visits(), resident);
   return grid;
 }
 
-std::optional<Readings> readings_of(const Arrangement& arrangement, const Context& context) {
-  const Product& product = arrangement.product();
-  const auto a = reading_of(arrangement, true);
-  const auto b = reading_of(arrangement, false);
-  if (!a || !b || (!a->transposed && !b->transposed && a->line_mode != b->line_mode)) return std::nullopt;
-  for (const Accumulator& accumulator : product.accumulators) {
-    if (accumulator.a_offset != product.accumulators[0].a_offset) return std::nullopt;
-  }
+Tensor operand_of(const Product& product, bool is_a, int accumulator) {
+  Tensor operand = is_a ? product.a : product.b;
+  operand.offset += is_a ? product.accumulators[accumulator].a_offset : product.accumulators[accumulator].b_offset;
+  return operand;
+}
 
-  Readings readings{.a = *a, .b = *b};
+std::optional<Design> lay_out_design(const Arrangement& arrangement, const Readings& readings, const Config& config,
+                                     const Resources& resources, const Context& context) {
+  const Product& product = arrangement.product();
   const int bytes = size_of(product.operand_type);
-  if (bytes != 2 && (b->transposed || (a->transposed && bytes != 4))) return std::nullopt;
-  const bool fp8 = bytes == 1 && product.sum_type == DType::kF32;
-  if (bytes == 4 && a->transposed) {
-    readings.method = Method::kFromRegisters;
-  } else if ((fp8 && arrangement.problem.precision != Precision::kFast) || context.forced("promote") == "1") {
-    readings.method = Method::kPromoted;
-  }
-  return readings;
-}
-
-std::optional<TmaPlan> plan_operand(const Arrangement& arrangement, const Design& design, bool is_a, int accumulator) {
-  const Product& product = arrangement.product();
-  const int sharers = is_a ? design.config.cluster_columns : design.config.cluster_rows;
-  const int shares = is_a ? 1 : static_cast<int>(product.accumulators.size());
-  auto plan = plan_tma(operand_of(product, is_a, accumulator), (is_a ? design.a : design.b).layout, arrangement.problem,
-                       sharers / std::gcd(sharers, shares));
-  if (plan) {
-    plan->map.round_to_tf32 = product.operand_type == DType::kF32;
-    plan->map.l2_promotion_bytes = 256;
-  }
-  return plan;
-}
-
-std::optional<Design> design_of(const Arrangement& arrangement, const Readings& readings, const Config& config,
-                                const Context& context) {
-  const Product& product = arrangement.product();
-  const int accumulators = static_cast<int>(product.accumulators.size());
+  const int shares = static_cast<int>(product.accumulators.size());
   const auto rows = leading_part(config.rows, config.slabs * kSlabRows);
   const auto columns = leading_part(config.columns, config.width);
-  const auto a = stage_operand(product.a, readings.a, config.rows, config.tile_rows(), kSlabRows, 1, config);
-  const auto b =
-      stage_operand(product.b, readings.b, config.columns, config.tile_columns(), config.width, accumulators, config);
+  const auto a = stage_operand(bytes, readings.a, config.rows, config.tile_rows(), kSlabRows, 1, config);
+  const auto b = stage_operand(bytes, readings.b, config.columns, config.tile_columns(), config.width, shares, config);
   if (!rows || !columns || !a || !b) return std::nullopt;
   auto staging = plan_staging(arrangement, {.rows = *rows,
                                             .columns = *columns,
                                             .slabs = config.slabs,
                                             .width = config.width,
-                                            .tma = context.allows("drain", "tma")});
+                                            .tma = resources.tma && context.allows("drain", "tma"),
+                                            .matrices = resources.stores_matrices});
   if (!staging) return std::nullopt;
 
   Design design{.config = config, .readings = readings, .a = *a, .b = *b, .staging = std::move(*staging)};
   design.b.offset = static_cast<int>(round_up(design.a.bytes, kSwizzlePeriod));
   design.stage_bytes = static_cast<int>(round_up(design.b.offset + design.b.bytes, kSwizzlePeriod));
-  if (!fit_registers(design, arrangement.problem, accumulators) || !fit_shared_memory(design, context))
+  if (!fit_registers(design, arrangement.problem, resources) || !fit_shared_memory(design, resources, context))
     return std::nullopt;
-  for (const bool is_a : {true, false}) {
-    const auto copies = plan_operand(arrangement, design, is_a, 0);
-    // A cluster's last tiles may lie beyond the problem, where a folded map would read stray addresses.
-    if (!copies || (copies->folded && config.cluster() > 1)) return std::nullopt;
-  }
   return design;
 }
 

@@ -8,19 +8,11 @@
 
 namespace einfuse::cuda {
 
-/// How the two consumer warpgroups share the work.
-enum class Schedule : std::uint8_t {
-  kCooperative,  ///< One tile, one above the other.
-  kSideBySide,   ///< One tile, one beside the other.
-  kPingPong,     ///< A tile each, in turns.
-};
-
-/// See Method in device/sm90/multiply.hpp.
-enum class Method : std::uint8_t { kDirect, kPromoted, kFromRegisters };
-
 /// The free choices.
 struct Config {
-  Schedule schedule = Schedule::kCooperative;
+  int teams = 1;       ///< Each takes tiles of its own.
+  int group_rows = 1;  ///< A team's warpgroups, above one another.
+  int group_columns = 1;
   int slabs = 1;   ///< Of 64 rows, in each warpgroup.
   int width = 8;   ///< A warpgroup's columns, for each accumulator.
   int depth = 64;  ///< Elements of K in a stage.
@@ -29,25 +21,32 @@ struct Config {
   Box depths;
   int cluster_rows = 1;  ///< Blocks above one another share B.
   int cluster_columns = 1;
+  int blocks_per_multiprocessor = 1;
   int splits = 1;
 
-  [[nodiscard]] int group_rows() const { return schedule == Schedule::kCooperative ? 2 : 1; }
-  [[nodiscard]] int group_columns() const { return schedule == Schedule::kSideBySide ? 2 : 1; }
-  [[nodiscard]] int tile_rows() const { return group_rows() * slabs * kSlabRows; }
-  [[nodiscard]] int tile_columns() const { return group_columns() * width; }
+  [[nodiscard]] int warpgroups() const { return teams * group_rows * group_columns; }
+  [[nodiscard]] int tile_rows() const { return group_rows * slabs * kSlabRows; }
+  [[nodiscard]] int tile_columns() const { return group_columns * width; }
   [[nodiscard]] int cluster() const { return cluster_rows * cluster_columns; }
+  /// As the option "schedule" names it.
+  [[nodiscard]] std::string_view schedule() const {
+    return teams > 1 ? "pingpong" : group_columns > 1 ? "sidebyside" : group_rows > 1 ? "cooperative" : "single";
+  }
 };
 
-/// How TMA can read an operand.
+/// Each configuration with each value of one choice.
+std::vector<Config> varied(const std::vector<Config>& configs, int Config::* choice, const std::vector<int>& values);
+
+/// How an operand reaches shared memory.
 struct Reading {
-  int line_mode = 0;        ///< The contiguous mode.
+  int line_mode = 0;        ///< The mode that is contiguous there.
   bool transposed = false;  ///< It is an M or N mode.
+  int gather = 0;           ///< The elements that a thread copies at once; 0 if TMA copies them.
 };
 
 struct Readings {
   Reading a;
   Reading b;
-  Method method = Method::kDirect;
 };
 
 /// One operand's place in a stage. See Panels in device/tile/operand.hpp.
@@ -59,6 +58,7 @@ struct OperandStage {
   int offset = 0;
 };
 
+/// Shared memory holds the stages, then each warpgroup's staging buffers, then `extra_bytes`, then barriers.
 struct Design {
   Config config;
   Readings readings;
@@ -68,10 +68,14 @@ struct Design {
   int stage_bytes = 0;
   int stages = 0;
   int buffers = 2;  ///< Of staging, for each warpgroup.
+  int extra_bytes = 0;
   bool loads_ahead = false;
 
   [[nodiscard]] int staging_offset() const { return stages * stage_bytes; }
-  [[nodiscard]] int barrier_offset() const { return staging_offset() + 2 * buffers * staging.buffer_bytes; }
+  [[nodiscard]] int extra_offset() const {
+    return staging_offset() + config.warpgroups() * buffers * staging.buffer_bytes;
+  }
+  [[nodiscard]] int barrier_offset() const { return extra_offset() + extra_bytes; }
   [[nodiscard]] int shared_bytes() const { return barrier_offset() + 16 * (stages + 1); }
 };
 
@@ -89,15 +93,25 @@ struct Grid {
 
 Grid grid_of(const Arrangement& arrangement, const Config& config, const Gpu& gpu);
 
-/// There are none if the kernel cannot read these operands.
-std::optional<Readings> readings_of(const Arrangement& arrangement, const Context& context);
+/// What a family of kernels has to offer to a design.
+struct Resources {
+  int shared_bytes = 0;
+  int most_stages = 0;
+  int spare_registers = 0;  ///< A thread's, less its sums, addresses and loop state.
+  int loop_registers = 0;   ///< Those of them that the main loop needs.
+  bool tma = false;
+  bool stores_matrices = false;
+};
 
-/// There is none if the configuration breaks a rule of the hardware or does not fit its registers or shared memory.
-std::optional<Design> design_of(const Arrangement& arrangement, const Readings& readings, const Config& config,
-                                const Context& context);
+/// Lays out the stages and the staging buffers. There is no design if the configuration does not fit.
+std::optional<Design> lay_out_design(const Arrangement& arrangement, const Readings& readings, const Config& config,
+                                     const Resources& resources, const Context& context);
 
-/// A's copies or those of one accumulator's share of B.
-std::optional<TmaPlan> plan_operand(const Arrangement& arrangement, const Design& design, bool is_a, int accumulator);
+/// A, or one accumulator's share of B.
+Tensor operand_of(const Product& product, bool is_a, int accumulator);
+
+/// Whether each stage's product is added to the sums by the f32 adder. Tensor cores drop low bits as they add.
+bool promotes_sums(const Problem& problem);
 
 /// A rough count of the instructions that the epilogue takes for each element.
 double epilogue_instructions(const Problem& problem);

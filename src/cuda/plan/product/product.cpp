@@ -3,10 +3,11 @@
 #include <algorithm>
 
 #include "core/text.hpp"
-#include "cuda/codegen/product_printer.hpp"
 #include "cuda/plan/map/map.hpp"
 #include "cuda/plan/product/cost.hpp"
+#include "cuda/plan/product/printer.hpp"
 #include "cuda/plan/product/search.hpp"
+#include "cuda/plan/sm90/hopper.hpp"
 #include "einfuse/error.hpp"
 
 namespace einfuse::cuda {
@@ -16,21 +17,23 @@ constexpr std::size_t kMostAccumulators = 4;
 // The planner adds up to four modes of its own.
 constexpr int kMostModes = 60;
 
-bool has_tensor_cores(const Problem& problem, const Gpu& gpu) {
-  const Product& product = *problem.product;
-  if (gpu.capability != 90 || problem.rank() > kMostModes) return false;
-  if (product.operand_type == DType::kF32) return problem.precision != Precision::kHighest;
-  return size_of(product.operand_type) <= 2 && product.operand_type != DType::kBool && product.sum_type != DType::kF64;
+/// The first family that the options allow and that can multiply the operands; null leaves the memory-source kernels.
+const Family* family_for(const Problem& problem, const Context& context) {
+  const std::vector<const Family*> families{&sm90::family()};
+  const auto name = context.forced("family");
+  if (name && name != "map" && std::ranges::count(families, *name, &Family::name) == 0) {
+    throw ValueError(concat("options: there is no family \"", *name, "\""));
+  }
+  for (const Family* family : families) {
+    if (context.allows("family", family->name()) && family->multiplies(problem, context.gpu)) return family;
+  }
+  return nullptr;
 }
 
 /// Whether tiles would be nearly empty: a vector for an operand, hardly a sum, or tiny matrices.
 bool is_degenerate(const Problem& problem) {
   const ModeLists modes = sort_modes(problem);
-  const auto length = [&](const std::vector<int>& list) {
-    double count = 1;
-    for (const int mode : list) count *= static_cast<double>(problem.extents[mode]);
-    return count;
-  };
+  const auto length = [&](const std::vector<int>& list) { return static_cast<double>(length_of(list, problem)); };
   return modes.m.empty() || modes.n.empty() || length(modes.k) <= 4 ||
          (!modes.batch.empty() && length(modes.m) * length(modes.n) <= 256);
 }
@@ -63,20 +66,17 @@ void add_steps(const Choice& choice, Context& context) {
 }  // namespace
 
 void plan_product(const Problem& problem, Context& context) {
-  const auto family = context.forced("family");
-  if (family && family != "sm90" && family != "map") {
-    throw ValueError(concat("options: family is \"", *family, "\" but must be sm90 or map"));
-  }
-  if (family != "map" && has_tensor_cores(problem, context.gpu)) {
+  const Family* family = family_for(problem, context);
+  if (family != nullptr && problem.rank() <= kMostModes) {
     if (!shares_an_operand(*problem.product)) {
       for (const Problem& part : separate_accumulators(problem, context.plan.buffers)) plan_problem(part, context);
       return;
     }
-    const auto choice = search(problem, context);
+    const auto choice = search(problem, *family, context);
     if (!choice && forces_a_design(context)) {
       throw ValueError("options: no kernel configuration fits this problem with these options. Leave some out");
     }
-    const bool is_free = !family && !forces_a_design(context) && !problem.batch_invariant;
+    const bool is_free = !context.forced("family") && !forces_a_design(context) && !problem.batch_invariant;
     if (choice && !(is_free && is_degenerate(problem) && map_seconds(problem, context.gpu) < choice->seconds)) {
       add_steps(*choice, context);
       return;

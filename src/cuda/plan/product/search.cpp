@@ -13,7 +13,6 @@ namespace {
 constexpr double kNever = std::numeric_limits<double>::infinity();
 // Tile numbers and coordinates have 32 bits in the kernel, and may step past the last by a grid or a tile.
 constexpr std::int64_t kCountLimit = (std::int64_t{1} << 31) - (1 << 16);
-constexpr int kWidestInstruction = 256;
 
 std::string sizes_of(const Box& box) {
   std::vector<int> sizes;
@@ -26,8 +25,10 @@ std::string sizes_of(const Box& box) {
 /// Searches the configurations of one arrangement.
 class ConfigSearch {
  public:
-  ConfigSearch(const Arrangement& arrangement, const Readings& readings, const Context& context, double to_beat)
-      : arrangement_(arrangement),
+  ConfigSearch(const Family& family, const Arrangement& arrangement, const Readings& readings, const Context& context,
+               double to_beat)
+      : family_(family),
+        arrangement_(arrangement),
         problem_(arrangement.problem),
         readings_(readings),
         context_(context),
@@ -36,34 +37,28 @@ class ConfigSearch {
     row_orders_ = orders(arrangement.modes.m, product.a, readings.a.transposed ? readings.a.line_mode : -1);
     column_orders_ = orders(arrangement.modes.n, product.b, readings.b.transposed ? readings.b.line_mode : -1);
     const bool follow_a =
-        !readings.a.transposed || (readings.b.transposed && length(arrangement.modes.m) > length(arrangement.modes.n));
+        !readings.a.transposed ||
+        (readings.b.transposed && length_of(arrangement.modes.m, problem_) > length_of(arrangement.modes.n, problem_));
     depth_orders_ = {fastest_first(arrangement.modes.k, (follow_a ? product.a : product.b).strides)};
   }
 
   std::optional<Choice> run() {
-    for (const Schedule schedule : {Schedule::kCooperative, Schedule::kPingPong, Schedule::kSideBySide}) {
-      if (!context_.allows("schedule", name_of(schedule))) continue;
-      for (const int width : widths()) {
-        for (const int slabs : {1, 2, 3, 4, 8}) {
-          for (const int depth : depths())
-            try_shape({.schedule = schedule, .slabs = slabs, .width = width, .depth = depth});
-        }
-      }
+    for (const Config& shape : family_.shapes(arrangement_, readings_, context_)) {
+      if (is_allowed(shape)) try_shape(shape);
     }
     if (!best_) return std::nullopt;
-    return Choice{.arrangement = arrangement_, .design = std::move(*best_), .seconds = seconds_};
+    return Choice{.family = &family_, .arrangement = arrangement_, .design = std::move(*best_), .seconds = seconds_};
   }
 
  private:
   using Orders = std::vector<std::vector<int>>;
 
-  [[nodiscard]] std::int64_t length(const std::vector<int>& modes) const {
-    std::int64_t count = 1;
-    for (const int mode : modes) count *= problem_.extents[mode];
-    return count;
+  [[nodiscard]] bool is_allowed(const Config& shape) const {
+    if (context_.overrides.empty()) return true;
+    return context_.allows("schedule", shape.schedule()) && context_.allows("depth", concat(shape.depth)) &&
+           context_.allows("tile", concat(shape.tile_rows(), "x", shape.tile_columns())) &&
+           context_.allows("cluster", concat(shape.cluster_rows, "x", shape.cluster_columns));
   }
-
-  [[nodiscard]] int accumulators() const { return static_cast<int>(arrangement_.product().accumulators.size()); }
 
   /// A side's modes in the output's order, and with the operand's fastest mode second. A line mode must lead.
   [[nodiscard]] Orders orders(const std::vector<int>& modes, const Tensor& operand, int line_mode) const {
@@ -76,36 +71,6 @@ class ConfigSearch {
       result.push_back(rest);
     }
     return result;
-  }
-
-  /// A short menu, so that a server that sees every size compiles few kernels; and the widths that fit small extents.
-  [[nodiscard]] std::vector<int> widths() const {
-    std::vector<int> widths;
-    const bool any = context_.forced("tile") || problem_.rank() - arrangement_.modes.batch.size() > 3;
-    const bool integers = arrangement_.product().sum_type == DType::kI32;
-    for (int width = kWidestInstruction / accumulators() / 8 * 8; width >= 8; width -= 8) {
-      const int total = width * accumulators();
-      const bool on_menu = total % 64 == 0 || width == 16 || width == 32;
-      const bool fits_extent = std::ranges::any_of(arrangement_.modes.n, [&](int mode) {
-        const std::int64_t extent = problem_.extents[mode];
-        return (width % extent == 0 && extent >= 8) || round_up(ceil_div(extent, ceil_div(extent, width)), 8) == width;
-      });
-      if (integers && total > 32 && total % 16 != 0) continue;
-      if (on_menu || (any && (fits_extent || context_.forced("tile")))) widths.push_back(width);
-    }
-    return widths;
-  }
-
-  [[nodiscard]] std::vector<int> depths() const {
-    const int line = 128 / size_of(arrangement_.product().operand_type);
-    if (const auto depth = context_.forced_number("depth")) {
-      const bool valid = *depth == line / 4 || *depth == line / 2 || *depth == line || *depth == 2 * line;
-      return valid ? std::vector{*depth} : std::vector<int>{};
-    }
-    // The depth sets how often sums are promoted.
-    if (readings_.method == Method::kPromoted || length(arrangement_.modes.k) >= 4 * line) return {line};
-    if (length(arrangement_.modes.k) <= line / 4) return {line / 4};
-    return {line, line / 2};
   }
 
   [[nodiscard]] std::vector<Box> boxes(const Orders& orders, int length, std::string_view option) const {
@@ -122,15 +87,6 @@ class ConfigSearch {
   }
 
   void try_shape(Config config) {
-    const int sums = config.slabs * config.width * accumulators() / 2;
-    if (sums > 192 || (config.schedule == Schedule::kSideBySide && accumulators() > 1)) return;
-    if (context_.forced("tile")) {
-      if (!context_.allows("tile", concat(config.tile_rows(), "x", config.tile_columns()))) return;
-    } else if (config.schedule == Schedule::kSideBySide && !context_.forced("schedule")) {
-      return;
-    } else if (arrangement_.modes.m.size() == 1 && config.slabs > 2) {
-      return;
-    }
     const std::array<std::vector<Box>, 3> candidates{boxes(row_orders_, config.tile_rows(), "rows"),
                                                      boxes(column_orders_, config.tile_columns(), "columns"),
                                                      boxes(depth_orders_, config.depth, "")};
@@ -155,36 +111,29 @@ class ConfigSearch {
   /// Enough parts to give each multiprocessor work, and none of them empty.
   [[nodiscard]] int splits_of(const Grid& grid, const Config& config) const {
     if (!arrangement_.route.detour || problem_.batch_invariant) return 1;
-    const std::int64_t filling = context_.gpu.multiprocessors / config.cluster() / grid.visits();
+    const std::int64_t filling =
+        context_.gpu.multiprocessors * config.blocks_per_multiprocessor / config.cluster() / grid.visits();
     const std::int64_t wanted = context_.forced_number("split").value_or(std::min(filling, grid.steps / 4));
     return static_cast<int>(ceil_div(grid.steps, ceil_div(grid.steps, std::max<std::int64_t>(wanted, 1))));
   }
 
-  /// Tries each cluster shape, and returns the least time.
   double try_config(Config config) {
-    double least = kNever;
-    for (const auto& [rows, columns] : {std::pair{1, 1}, {2, 1}, {1, 2}}) {
-      if (context_.forced("cluster") && !context_.allows("cluster", concat(rows, "x", columns))) continue;
-      config.cluster_rows = rows;
-      config.cluster_columns = columns;
-      config.splits = 1;
-      const Grid grid = grid_of(arrangement_, config, context_.gpu);
-      if (grid.clusters == 0 || grid.visits() >= kCountLimit / 2 || grid.steps >= kCountLimit) continue;
-      config.splits = splits_of(grid, config);
-      const double passes = passes_seconds(arrangement_, config.splits, context_.gpu);
-      if (passes + least_kernel_seconds(arrangement_, config, context_.gpu) >= seconds_) continue;
-      auto design = design_of(arrangement_, readings_, config, context_);
-      if (!design) continue;
-      const double seconds = passes + kernel_seconds(arrangement_, *design, context_.gpu);
-      least = std::min(least, seconds);
-      if (seconds < seconds_) {
-        seconds_ = seconds;
-        best_ = std::move(design);
-      }
+    const Grid grid = grid_of(arrangement_, config, context_.gpu);
+    if (grid.clusters == 0 || grid.visits() >= kCountLimit / 2 || grid.steps >= kCountLimit) return kNever;
+    config.splits = splits_of(grid, config);
+    const double passes = passes_seconds(arrangement_, config.splits, context_.gpu);
+    if (passes + family_.least_seconds(arrangement_, config, context_.gpu) >= seconds_) return kNever;
+    auto design = family_.design(arrangement_, readings_, config, context_);
+    if (!design) return kNever;
+    const double seconds = passes + family_.seconds(arrangement_, *design, context_.gpu);
+    if (seconds < seconds_) {
+      seconds_ = seconds;
+      best_ = std::move(design);
     }
-    return least;
+    return seconds;
   }
 
+  const Family& family_;
   const Arrangement& arrangement_;
   const Problem& problem_;
   Readings readings_;
@@ -208,6 +157,16 @@ bool fuses(const Problem& problem) {
          std::ranges::none_of(problem.graph.nodes, [](const Node& node) { return is_reduction(node.op); });
 }
 
+bool suits_a_kernel(const Arrangement& arrangement, const Problem& original) {
+  const std::vector<Accumulator>& accumulators = arrangement.product().accumulators;
+  const bool share_a =
+      std::ranges::count(accumulators, accumulators[0].a_offset, &Accumulator::a_offset) == std::ssize(accumulators);
+  // Along one K mode every design adds the same terms in the same order; packing both operands makes one of several.
+  const bool one_order = sort_modes(original).k.size() <= 1 || (arrangement.route.pack_a && arrangement.route.pack_b);
+  return share_a && (one_order || !original.batch_invariant) &&
+         std::ranges::max(arrangement.problem.extents) < kCountLimit;
+}
+
 /// The routes that the options allow, those with fewer passes first.
 std::vector<Route> routes_of(const Problem& problem, const Context& context) {
   const bool must_detour = !fuses(problem) || (context.forced_number("split") > 1 && !problem.batch_invariant);
@@ -227,30 +186,22 @@ std::vector<Route> routes_of(const Problem& problem, const Context& context) {
 
 }  // namespace
 
-std::string_view name_of(Schedule schedule) {
-  return schedule == Schedule::kCooperative ? "cooperative"
-         : schedule == Schedule::kPingPong  ? "pingpong"
-                                            : "sidebyside";
-}
-
-std::optional<Choice> search(const Problem& problem, const Context& context) {
+std::optional<Choice> search(const Problem& problem, const Family& family, const Context& context) {
   std::optional<Choice> best;
   for (const Route& route : routes_of(problem, context)) {
     const Arrangement arrangement = arrange(problem, route, context.plan.buffers);
-    const auto readings = readings_of(arrangement, context);
-    if (!readings || std::ranges::max(arrangement.problem.extents) >= kCountLimit) continue;
-    // With one K mode every design adds the same terms in the same order.
-    if (problem.batch_invariant &&
-        (arrangement.modes.k.size() > 1 || (sort_modes(problem).k.size() > 1 && !(route.pack_a && route.pack_b))))
-      continue;
-    // A later route must gain enough to be worth one more kernel to compile.
-    auto choice = ConfigSearch(arrangement, *readings, context, best ? 0.98 * best->seconds : kNever).run();
-    if (choice) best = std::move(choice);
+    if (!suits_a_kernel(arrangement, problem)) continue;
+    for (const Readings& readings : family.readings(arrangement, context)) {
+      // A later route must gain enough to be worth one more kernel to compile.
+      auto choice = ConfigSearch(family, arrangement, readings, context, best ? 0.98 * best->seconds : kNever).run();
+      if (choice) best = std::move(choice);
+    }
   }
   if (best && best->design.config.splits > 1) {
     Route route = best->arrangement.route;
     route.splits = best->design.config.splits;
     best->arrangement = arrange(problem, route, context.plan.buffers);
+    best->design = family.design(best->arrangement, best->design.readings, best->design.config, context).value();
   }
   return best;
 }

@@ -3,19 +3,11 @@
 
 #include <optional>
 
-#include "cuda/plan/product/design.hpp"
+#include "cuda/plan/product/family.hpp"
 
 namespace einfuse::cuda {
 
-struct Choice {
-  Arrangement arrangement;
-  Design design;
-  double seconds = 0;
-};
-
 /// There is none if no design fits the problem and the options.
-std::optional<Choice> search(const Problem& problem, const Context& context);
-
-std::string_view name_of(Schedule schedule);
+std::optional<Choice> search(const Problem& problem, const Family& family, const Context& context);
 
 }  // namespace einfuse::cuda

@@ -1,81 +1,59 @@
-#include "cuda/codegen/product_printer.hpp"
+#include "cuda/plan/product/printer.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "core/integers.hpp"
 #include "cuda/codegen/epilogue_printer.hpp"
-#include "cuda/codegen/kernel_builder.hpp"
 
 namespace einfuse::cuda {
 namespace {
 
-constexpr int kThreads = 384;
 constexpr std::array<std::string_view, 4> kWriteNames{"kMatrices", "kTransposedMatrices", "kPairs", "kSingles"};
-constexpr std::array<std::string_view, 3> kMethodNames{"kDirect", "kPromoted", "kFromRegisters"};
 
 class ProductPrinter {
  public:
   ProductPrinter(const Choice& choice, const Context& context)
-      : arrangement_(choice.arrangement),
+      : choice_(choice),
+        arrangement_(choice.arrangement),
         problem_(arrangement_.problem),
         product_(arrangement_.product()),
         design_(choice.design),
         config_(design_.config),
         context_(context),
-        grid_(grid_of(arrangement_, config_, context.gpu)),
-        seconds_(choice.seconds) {
+        grid_(grid_of(arrangement_, config_, context.gpu)) {
     for (const int mode : arrangement_.modes.batch) batch_.push_back({.mode = mode});
     for (const BoxMode& part : config_.rows + config_.columns + batch_) output_modes_.push_back(part.mode);
-    all_modes_ = output_modes_;
-    for (const BoxMode& part : config_.depths) all_modes_.push_back(part.mode);
+    printing_.modes = output_modes_;
+    for (const BoxMode& part : config_.depths) printing_.modes.push_back(part.mode);
   }
 
   Step print() {
-    define_instruction();
-    Members members;
+    Members& members = printing_.config;
     add_tiling(members);
     add_schedule(members);
-    add_main_loop(members);
+    add_stage(true);
+    add_stage(false);
+    KernelBuilder::Launch launch = choice_.family->print_main_loop(choice_, printing_);
+    members.type("A", kernel_.declare("OperandA", printing_.a)).type("B", kernel_.declare("OperandB", printing_.b));
+    members.integer("kStages", design_.stages).integer("kStageBytes", design_.stage_bytes);
+    members.integer("kStagingOffset", design_.staging_offset()).integer("kExtraOffset", design_.extra_offset());
+    members.integer("kBarrierOffset", design_.barrier_offset());
     add_finisher(members);
     kernel_.declare("Config", members);
-    return kernel_.finish({.name = "einfuse_product",
-                           .header = "sm90/product.hpp",
-                           .entry = "sm90::Product<Config>::run",
-                           .description = description(),
-                           .blocks = grid_.clusters * config_.cluster(),
-                           .threads = kThreads,
-                           .cluster = config_.cluster(),
-                           .shared_bytes = design_.shared_bytes()},
-                          context_.gpu);
+
+    launch.name = "einfuse_product";
+    launch.description = description(launch.description);
+    launch.blocks = grid_.clusters * config_.cluster();
+    launch.blocks_per_multiprocessor = config_.blocks_per_multiprocessor;
+    launch.cluster = config_.cluster();
+    launch.shared_bytes = design_.shared_bytes();
+    return kernel_.finish(launch, context_.gpu);
   }
 
  private:
   [[nodiscard]] int accumulators() const { return static_cast<int>(product_.accumulators.size()); }
-
-  /// A mode's number in the kernel.
-  [[nodiscard]] int number_of(int mode) const {
-    return static_cast<int>(std::ranges::find(all_modes_, mode) - all_modes_.begin());
-  }
-
-  void define_instruction() {
-    const auto ptx_name = [](DType type) -> std::string_view {
-      return type == DType::kF32 ? "tf32" : type == DType::kI8 ? "s8" : name_of(type);
-    };
-    const int width = accumulators() * config_.width;
-    kernel_.define("EF_WGMMA_SHAPE", concat("\"m64n", width, "k", 32 / size_of(product_.a.type),
-                                            product_.sum_type == DType::kI32 ? ".s32." : ".f32.",
-                                            ptx_name(product_.a.type), ".", ptx_name(product_.b.type), "\""));
-    std::vector<std::string> numbers;
-    std::vector<std::string> operands;
-    for (int i = 0; i < width / 2; ++i) {
-      numbers.push_back(concat("%", i));
-      operands.push_back(concat("as(sums[", i, "])"));
-    }
-    kernel_.define("EF_WGMMA_SUMS", concat("\"", join(numbers, ","), "\""));
-    kernel_.define("EF_WGMMA_BIND(as, sums)", join(operands, ","));
-    for (int i = 0; i < 6; ++i) kernel_.define(concat("EF_WGMMA_NEXT", i), concat("\"%", width / 2 + i, "\""));
-  }
 
   void add_tiling(Members& members) {
     std::vector<std::string> modes;
@@ -92,8 +70,8 @@ class ProductPrinter {
     add_side("kBatch", batch_, 1);
     members.type("Modes", list_of(modes));
     members.integer("kSlabs", config_.slabs).integer("kColumns", config_.width).integer("kDepth", config_.depth);
-    members.integer("kAccumulators", accumulators());
-    members.integer("kGroupRows", config_.group_rows()).integer("kGroupColumns", config_.group_columns());
+    members.integer("kAccumulators", accumulators()).type("Sum", name_of(product_.sum_type));
+    members.integer("kGroupRows", config_.group_rows).integer("kGroupColumns", config_.group_columns);
     members.integer("kClusterRows", config_.cluster_rows).integer("kClusterColumns", config_.cluster_columns);
   }
 
@@ -102,7 +80,7 @@ class ProductPrinter {
     for (const auto& [mode, size] : box) {
       const std::string count =
           mode == box.back().mode ? "void" : kernel_.divisor(ceil_div(problem_.extents[mode], size));
-      digits.push_back(concat("Digit<", number_of(mode), ", ", size, ", ", count, ">"));
+      digits.push_back(concat("Digit<", printing_.number_of(mode), ", ", size, ", ", count, ">"));
     }
     return list_of(digits);
   }
@@ -138,61 +116,22 @@ class ProductPrinter {
     members.type("DepthDigits", digits(config_.depths));
     members.type("Steps", kernel_.word(grid_.steps));
     members.type("StepsPerSplit", kernel_.word(grid_.steps_per_split));
-    members.integer("kSplitMode", arrangement_.split_mode < 0 ? -1 : number_of(arrangement_.split_mode));
+    members.integer("kSplitMode", arrangement_.split_mode < 0 ? -1 : printing_.number_of(arrangement_.split_mode));
   }
 
-  std::string dimensions(const TmaPlan& plan, const std::vector<int>& modes) {
-    std::vector<std::string> dimensions;
-    dimensions.reserve(plan.dimensions.size());
-    for (const Strides& dimension : plan.dimensions) dimensions.push_back(kernel_.strides(dimension, modes));
-    return list_of(dimensions);
-  }
-
-  static std::string copy_of(const TmaCopy& copy, int map, int offset, int issuer) {
-    return concat("Copy<", map, ", ", offset + copy.offset, ", ", issuer, ", ", ints_of(copy.shifts), ">");
-  }
-
-  std::string declare_operand(bool is_a) {
+  void add_stage(bool is_a) {
     const OperandStage& stage = is_a ? design_.a : design_.b;
-    const int sharers = is_a ? config_.cluster_columns : config_.cluster_rows;
-    Members members;
-    std::vector<int> maps;
-    std::vector<std::string> copies;
-    for (int share = 0; share < (is_a ? 1 : accumulators()); ++share) {
-      const TmaPlan plan = plan_operand(arrangement_, design_, is_a, share).value();
-      if (share == 0) members.type("Dimensions", dimensions(plan, all_modes_));
-      maps.push_back(kernel_.tensor_map(plan.map));
-      for (const TmaCopy& copy : plan.copies) {
-        const int issuer = sharers == 1 ? -1 : static_cast<int>(copies.size()) % sharers;
-        copies.push_back(copy_of(copy, maps.back(), share * stage.share_offset, issuer));
-      }
-    }
-    members.type("Maps", ints_of(maps)).type("Copies", list_of(copies));
-    members.type("Element", name_of((is_a ? product_.a : product_.b).type));
+    Members& members = is_a ? printing_.a : printing_.b;
+    members.type("Element", name_of(multiplied_type(product_, is_a ? product_.a : product_.b)));
     members.flag("kTransposed", (is_a ? design_.readings.a : design_.readings.b).transposed);
     members.integer("kSpan", stage.layout.line_bytes()).integer("kLines", stage.lines);
     members.integer("kOffset", stage.offset).integer("kBytes", stage.bytes);
-    return kernel_.declare(is_a ? "OperandA" : "OperandB", members);
-  }
-
-  void add_main_loop(Members& members) {
-    members.type("A", declare_operand(true));
-    members.type("B", declare_operand(false));
-    members.type("Sum", name_of(product_.sum_type));
-    members.text(concat("  static constexpr auto kMethod = sm90::Method::",
-                        kMethodNames.at(static_cast<std::size_t>(design_.readings.method)), ";\n"));
-    members.integer("kStages", design_.stages).integer("kStageBytes", design_.stage_bytes);
-    members.integer("kStagingOffset", design_.staging_offset()).integer("kBarrierOffset", design_.barrier_offset());
   }
 
   std::string declare_output(std::size_t slot) {
     const OutputStaging& output = design_.staging.outputs[slot];
-    std::vector<std::string> axes;
-    for (const auto& [mode, unit, extent, pitch] : output.layout.axes) {
-      axes.push_back(concat("Axis<", number_of(mode), ", ", unit, ", ", extent, ", ", pitch, ">"));
-    }
     Members members;
-    members.type("Axes", list_of(axes)).integer("kSwizzle", output.layout.swizzle);
+    members.type("Axes", print_axes(printing_, output.layout)).integer("kSwizzle", output.layout.swizzle);
     members.integer("kBytes", output.layout.bytes())
         .integer("kOffset", output.offset)
         .integer("kVector", output.vector);
@@ -201,8 +140,8 @@ class ProductPrinter {
     std::vector<std::string> copies;
     if (output.tma) {
       const int map = kernel_.tensor_map(output.tma->map);
-      for (const TmaCopy& copy : output.tma->copies) copies.push_back(copy_of(copy, map, 0, -1));
-      members.type("Dimensions", dimensions(*output.tma, output_modes_));
+      for (const TmaCopy& copy : output.tma->copies) copies.push_back(print_copy(copy, map, 0, -1));
+      members.type("Dimensions", print_dimensions(kernel_, *output.tma, output_modes_));
     }
     return kernel_.declare(concat("Output", slot), members.type("Copies", list_of(copies)));
   }
@@ -231,22 +170,23 @@ class ProductPrinter {
     members.flag("kStoresByTma", outputs_by_tma() > 0);
   }
 
-  [[nodiscard]] std::string description() const {
-    const auto order = [](const Reading& reading) { return reading.transposed ? "MN-major" : "K-major"; };
-    std::string text = concat("product: sm90 ", name_of(config_.schedule), ", tile ", config_.tile_rows(), "x",
-                              config_.tile_columns(), "x", config_.depth, " (", describe(config_.rows, problem_), " | ",
-                              describe(config_.columns, problem_), " | ", describe(config_.depths, problem_), "), ",
-                              design_.stages, " stages, cluster ", config_.cluster_rows, "x", config_.cluster_columns);
+  [[nodiscard]] std::string description(std::string_view main_loop) const {
+    std::string text =
+        concat("product: ", choice_.family->name(), " ", config_.schedule(), ", tile ", config_.tile_rows(), "x",
+               config_.tile_columns(), "x", config_.depth, " (", describe(config_.rows, problem_), " | ",
+               describe(config_.columns, problem_), " | ", describe(config_.depths, problem_), "), ", design_.stages,
+               " stages, cluster ", config_.cluster_rows, "x", config_.cluster_columns);
     if (arrangement_.route.swap) text += ", operands swapped";
-    text += concat(", TMA loads ", order(design_.readings.a), " and ", order(design_.readings.b));
+    text += concat(", ", main_loop);
     if (accumulators() > 1) text += concat(", ", accumulators(), " accumulators");
-    if (design_.readings.method == Method::kPromoted) text += ", promoted sums";
+    if (promotes_sums(problem_)) text += ", promoted sums";
     if (config_.splits > 1) text += concat(", K split ", config_.splits, " ways");
     return concat(text, outputs_by_tma() == std::ssize(problem_.outputs) ? ", TMA stores, " : ", predicated stores, ",
-                  grid_.clusters * config_.cluster(), " blocks, estimated ", std::round(seconds_ * 1e7) / 10,
+                  grid_.clusters * config_.cluster(), " blocks, estimated ", std::round(choice_.seconds * 1e7) / 10,
                   " us in all");
   }
 
+  const Choice& choice_;
   const Arrangement& arrangement_;
   const Problem& problem_;
   const Product& product_;
@@ -254,14 +194,35 @@ class ProductPrinter {
   const Config& config_;
   const Context& context_;
   Grid grid_;
-  double seconds_;
   Box batch_;
   std::vector<int> output_modes_;  ///< The kernel's modes: rows, columns, batch.
-  std::vector<int> all_modes_;     ///< The same, then depth.
-  KernelBuilder kernel_;
+  Printing printing_;
+  KernelBuilder& kernel_ = printing_.kernel;
 };
 
 }  // namespace
+
+int Printing::number_of(int mode) const { return static_cast<int>(std::ranges::find(modes, mode) - modes.begin()); }
+
+std::string print_axes(const Printing& printing, const SharedLayout& layout) {
+  std::vector<std::string> axes;
+  axes.reserve(layout.axes.size());
+  for (const auto& [mode, unit, extent, pitch] : layout.axes) {
+    axes.push_back(concat("Axis<", printing.number_of(mode), ", ", unit, ", ", extent, ", ", pitch, ">"));
+  }
+  return list_of(axes);
+}
+
+std::string print_dimensions(KernelBuilder& kernel, const TmaPlan& plan, std::span<const int> modes) {
+  std::vector<std::string> dimensions;
+  dimensions.reserve(plan.dimensions.size());
+  for (const Strides& dimension : plan.dimensions) dimensions.push_back(kernel.strides(dimension, modes));
+  return list_of(dimensions);
+}
+
+std::string print_copy(const TmaCopy& copy, int map, int offset, int issuer) {
+  return concat("Copy<", map, ", ", offset + copy.offset, ", ", issuer, ", ", ints_of(copy.shifts), ">");
+}
 
 Step print_product(const Choice& choice, const Context& context) { return ProductPrinter(choice, context).print(); }
 

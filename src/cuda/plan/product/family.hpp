@@ -1,0 +1,64 @@
+// What differs between the product kernels of GPU generations: the main loop. They share tiles, schedules, epilogues,
+// packs and split K.
+#pragma once
+
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "cuda/codegen/kernel_builder.hpp"
+#include "cuda/plan/product/design.hpp"
+
+namespace einfuse::cuda {
+
+class Family;
+
+struct Choice {
+  const Family* family = nullptr;
+  Arrangement arrangement;
+  Design design;
+  double seconds = 0;
+};
+
+/// A kernel while it is printed.
+struct Printing {
+  KernelBuilder kernel;
+  Members config;
+  Members a;  ///< The operands' declarations, which already say where they lie in a stage.
+  Members b;
+  std::vector<int> modes;  ///< The problem's, in the kernel's order: rows, columns, batch, depth.
+
+  [[nodiscard]] int number_of(int mode) const;
+};
+
+class Family {
+ public:
+  Family() = default;
+  Family(const Family&) = delete;
+  Family& operator=(const Family&) = delete;
+  virtual ~Family() = default;
+
+  [[nodiscard]] virtual std::string_view name() const = 0;
+  /// Whether it has an instruction for the problem's types and precision on this GPU.
+  [[nodiscard]] virtual bool multiplies(const Problem& problem, const Gpu& gpu) const = 0;
+
+  /// The ways in which it can read the operands as they are arranged.
+  [[nodiscard]] virtual std::vector<Readings> readings(const Arrangement& arrangement,
+                                                       const Context& context) const = 0;
+  /// The configurations worth trying, with no boxes and no splits yet. Ties go to the earlier.
+  [[nodiscard]] virtual std::vector<Config> shapes(const Arrangement& arrangement, const Readings& readings,
+                                                   const Context& context) const = 0;
+  [[nodiscard]] virtual std::optional<Design> design(const Arrangement& arrangement, const Readings& readings,
+                                                     const Config& config, const Context& context) const = 0;
+
+  /// No design of this configuration is faster.
+  [[nodiscard]] virtual double least_seconds(const Arrangement& arrangement, const Config& config,
+                                             const Gpu& gpu) const = 0;
+  [[nodiscard]] virtual double seconds(const Arrangement& arrangement, const Design& design, const Gpu& gpu) const = 0;
+
+  /// Declares the loaders and the multiplier. Returns the launch's header, entry and threads, and their part of its
+  /// description.
+  virtual KernelBuilder::Launch print_main_loop(const Choice& choice, Printing& printing) const = 0;
+};
+
+}  // namespace einfuse::cuda

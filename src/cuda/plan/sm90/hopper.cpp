@@ -1,0 +1,171 @@
+#include "cuda/plan/sm90/hopper.hpp"
+
+#include <algorithm>
+#include <numeric>
+
+#include "core/integers.hpp"
+
+namespace einfuse::cuda::sm90 {
+namespace {
+
+constexpr int kMostStages = 16;
+constexpr int kWidestInstruction = 256;
+constexpr int kMostSums = 192;
+// Of a consumer's 232, what addresses and loop state leave.
+constexpr int kFreeRegisters = 202;
+
+int accumulators_of(const Arrangement& arrangement) {
+  return static_cast<int>(arrangement.product().accumulators.size());
+}
+
+std::optional<Reading> reading_by_tma(const Arrangement& arrangement, bool is_a) {
+  const Product& product = arrangement.product();
+  const ModeLists& lists = arrangement.modes;
+  const std::vector<int>& side = is_a ? lists.m : lists.n;
+  const Tensor& operand = is_a ? product.a : product.b;
+  if (operand.type != multiplied_type(product, operand)) return std::nullopt;
+
+  std::vector<int> modes = lists.k;
+  modes.insert(modes.end(), side.begin(), side.end());
+  std::vector<int> lines = modes;
+  std::ranges::stable_partition(lines, [&](int mode) { return arrangement.problem.extents[mode] > 1; });
+  modes.insert(modes.end(), lists.batch.begin(), lists.batch.end());
+  std::erase(modes, arrangement.split_mode);
+  for (const int line : lines) {
+    bool readable = true;
+    for (int share = 0; share < accumulators_of(arrangement); ++share) {
+      readable = readable &&
+                 tma_addresses(operand_of(product, is_a, share), modes, line, arrangement.problem, arrangement.buffers);
+    }
+    if (readable) return Reading{.line_mode = line, .transposed = !contains(product.contracted, line)};
+  }
+  return std::nullopt;
+}
+
+/// A short menu, so that a server that sees every size compiles few kernels; and for tensors of many modes, the widths
+/// that fit their small extents.
+std::vector<int> widths_of(const Arrangement& arrangement, const Context& context) {
+  const Problem& problem = arrangement.problem;
+  const bool many_modes = problem.rank() - arrangement.modes.batch.size() > 3;
+  const bool integers = arrangement.product().sum_type == DType::kI32;
+  std::vector<int> widths;
+  for (int width = kWidestInstruction / accumulators_of(arrangement) / 8 * 8; width >= 8; width -= 8) {
+    const int total = width * accumulators_of(arrangement);
+    const bool on_menu = total % 64 == 0 || width == 16 || width == 32;
+    const bool fits_extent = std::ranges::any_of(arrangement.modes.n, [&](int mode) {
+      const std::int64_t extent = problem.extents[mode];
+      return (width % extent == 0 && extent >= 8) || round_up(ceil_div(extent, ceil_div(extent, width)), 8) == width;
+    });
+    if (integers && total > 32 && total % 16 != 0) continue;
+    if (on_menu || (many_modes && fits_extent) || context.forced("tile")) widths.push_back(width);
+  }
+  return widths;
+}
+
+std::vector<int> depths_of(const Arrangement& arrangement, Method method, const Context& context) {
+  const int line = 128 / size_of(arrangement.product().operand_type);
+  if (context.forced("depth")) return {line / 4, line / 2, line, 2 * line};
+  const std::int64_t length = length_of(arrangement.modes.k, arrangement.problem);
+  // The depth sets how often sums are promoted.
+  if (method == Method::kPromoted || length >= 4 * line) return {line};
+  if (length <= line / 4) return {line / 4};
+  return {line, line / 2};
+}
+
+class Hopper final : public Family {
+ public:
+  [[nodiscard]] std::string_view name() const override { return "sm90"; }
+
+  [[nodiscard]] bool multiplies(const Problem& problem, const Gpu& gpu) const override {
+    const Product& product = *problem.product;
+    if (gpu.capability != 90 || product.sum_type == DType::kF64) return false;
+    if (product.operand_type == DType::kF32) return problem.precision != Precision::kHighest;
+    return size_of(product.operand_type) <= 2 && product.operand_type != DType::kBool;
+  }
+
+  [[nodiscard]] std::vector<Readings> readings(const Arrangement& arrangement,
+                                               const Context& /*context*/) const override {
+    const auto a = reading_by_tma(arrangement, true);
+    const auto b = reading_by_tma(arrangement, false);
+    if (!a || !b || (!a->transposed && !b->transposed && a->line_mode != b->line_mode)) return {};
+    // wgmma transposes 16-bit elements only, and only A can pass through registers.
+    const int bytes = size_of(arrangement.product().operand_type);
+    if (bytes != 2 && (b->transposed || (a->transposed && bytes != 4))) return {};
+    return {{.a = *a, .b = *b}};
+  }
+
+  [[nodiscard]] std::vector<Config> shapes(const Arrangement& arrangement, const Readings& readings,
+                                           const Context& context) const override {
+    std::vector<Config> configs{{.group_rows = 2}, {.teams = 2}};
+    if (context.forced("schedule") && accumulators_of(arrangement) == 1) configs.push_back({.group_columns = 2});
+    const bool tall = arrangement.modes.m.size() > 1 || context.forced("tile");
+    configs = varied(configs, &Config::width, widths_of(arrangement, context));
+    configs = varied(configs, &Config::slabs, tall ? std::vector{1, 2, 3, 4, 8} : std::vector{1, 2});
+    std::erase_if(configs, [&](const Config& config) {
+      return config.slabs * config.width * accumulators_of(arrangement) / 2 > kMostSums;
+    });
+    configs = varied(configs, &Config::depth, depths_of(arrangement, method_of(arrangement, readings), context));
+    configs = varied(varied(configs, &Config::cluster_columns, {1, 2}), &Config::cluster_rows, {1, 2});
+    std::erase_if(configs, [](const Config& config) { return config.cluster() > 2; });
+    return configs;
+  }
+
+  [[nodiscard]] std::optional<Design> design(const Arrangement& arrangement, const Readings& readings,
+                                             const Config& config, const Context& context) const override {
+    const int slab = accumulators_of(arrangement) * config.width / 2;
+    const Method method = method_of(arrangement, readings);
+    Resources resources{.shared_bytes = context.gpu.shared_bytes_per_block,
+                        .most_stages = kMostStages,
+                        .spare_registers = kFreeRegisters - config.slabs * slab,
+                        .tma = true,
+                        .stores_matrices = true};
+    if (method == Method::kPromoted) resources.loop_registers = slab;
+    if (method == Method::kFromRegisters) resources.loop_registers = config.slabs * config.depth / 2;
+    auto design = lay_out_design(arrangement, readings, config, resources, context);
+    if (!design) return std::nullopt;
+    for (const bool is_a : {true, false}) {
+      const auto copies = plan_operand(arrangement, *design, is_a, 0);
+      // A cluster's last tiles may lie beyond the problem, where a folded map would read stray addresses.
+      if (!copies || (copies->folded && config.cluster() > 1)) return std::nullopt;
+    }
+    return design;
+  }
+
+  [[nodiscard]] double least_seconds(const Arrangement& arrangement, const Config& config,
+                                     const Gpu& gpu) const override {
+    return sm90::least_seconds(arrangement, config, gpu);
+  }
+  [[nodiscard]] double seconds(const Arrangement& arrangement, const Design& design, const Gpu& gpu) const override {
+    return sm90::seconds(arrangement, design, gpu);
+  }
+  KernelBuilder::Launch print_main_loop(const Choice& choice, Printing& printing) const override {
+    return sm90::print_main_loop(choice, printing);
+  }
+};
+
+}  // namespace
+
+const Family& family() {
+  static const Hopper hopper;
+  return hopper;
+}
+
+Method method_of(const Arrangement& arrangement, const Readings& readings) {
+  if (readings.a.transposed && size_of(arrangement.product().operand_type) == 4) return Method::kFromRegisters;
+  return promotes_sums(arrangement.problem) ? Method::kPromoted : Method::kDirect;
+}
+
+std::optional<TmaPlan> plan_operand(const Arrangement& arrangement, const Design& design, bool is_a, int accumulator) {
+  const Product& product = arrangement.product();
+  const int sharers = is_a ? design.config.cluster_columns : design.config.cluster_rows;
+  const int shares = is_a ? 1 : accumulators_of(arrangement);
+  auto plan = plan_tma(operand_of(product, is_a, accumulator), (is_a ? design.a : design.b).layout, arrangement.problem,
+                       sharers / std::gcd(sharers, shares));
+  if (plan) {
+    plan->map.round_to_tf32 = product.operand_type == DType::kF32;
+    plan->map.l2_promotion_bytes = 256;
+  }
+  return plan;
+}
+
+}  // namespace einfuse::cuda::sm90

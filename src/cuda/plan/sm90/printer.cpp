@@ -1,0 +1,71 @@
+// Declares the loaders and the multiplier of the Hopper product kernel.
+#include <array>
+
+#include "cuda/plan/product/printer.hpp"
+#include "cuda/plan/sm90/hopper.hpp"
+
+namespace einfuse::cuda::sm90 {
+namespace {
+
+constexpr int kThreads = 384;
+constexpr std::array<std::string_view, 3> kMethodNames{"kDirect", "kPromoted", "kFromRegisters"};
+
+/// The macros that device/ptx/wgmma.hpp asks for.
+void define_instruction(KernelBuilder& kernel, const Product& product, int width) {
+  const auto ptx_name = [](DType type) -> std::string_view {
+    return type == DType::kF32 ? "tf32" : type == DType::kI8 ? "s8" : name_of(type);
+  };
+  kernel.define("EF_WGMMA_SHAPE", concat("\"m64n", width, "k", 32 / size_of(product.a.type),
+                                         product.sum_type == DType::kI32 ? ".s32." : ".f32.", ptx_name(product.a.type),
+                                         ".", ptx_name(product.b.type), "\""));
+  std::vector<std::string> numbers;
+  std::vector<std::string> operands;
+  for (int i = 0; i < width / 2; ++i) {
+    numbers.push_back(concat("%", i));
+    operands.push_back(concat("as(sums[", i, "])"));
+  }
+  kernel.define("EF_WGMMA_SUMS", concat("\"", join(numbers, ","), "\""));
+  kernel.define("EF_WGMMA_BIND(as, sums)", join(operands, ","));
+  for (int i = 0; i < 6; ++i) kernel.define(concat("EF_WGMMA_NEXT", i), concat("\"%", width / 2 + i, "\""));
+}
+
+void declare_copies(const Choice& choice, bool is_a, Printing& printing) {
+  const Design& design = choice.design;
+  const int sharers = is_a ? design.config.cluster_columns : design.config.cluster_rows;
+  const int shares = is_a ? 1 : static_cast<int>(choice.arrangement.product().accumulators.size());
+  Members& members = is_a ? printing.a : printing.b;
+  std::vector<int> maps;
+  std::vector<std::string> copies;
+  for (int share = 0; share < shares; ++share) {
+    const TmaPlan plan = plan_operand(choice.arrangement, design, is_a, share).value();
+    if (share == 0) members.type("Dimensions", print_dimensions(printing.kernel, plan, printing.modes));
+    maps.push_back(printing.kernel.tensor_map(plan.map));
+    for (const TmaCopy& copy : plan.copies) {
+      const int issuer = sharers == 1 ? -1 : static_cast<int>(copies.size()) % sharers;
+      copies.push_back(print_copy(copy, maps.back(), share * design.b.share_offset, issuer));
+    }
+  }
+  members.type("Maps", ints_of(maps)).type("Copies", list_of(copies));
+}
+
+}  // namespace
+
+KernelBuilder::Launch print_main_loop(const Choice& choice, Printing& printing) {
+  const Product& product = choice.arrangement.product();
+  const Readings& readings = choice.design.readings;
+  const Method method = method_of(choice.arrangement, readings);
+  define_instruction(printing.kernel, product,
+                     static_cast<int>(product.accumulators.size()) * choice.design.config.width);
+  declare_copies(choice, true, printing);
+  declare_copies(choice, false, printing);
+  printing.config.text(concat(
+      "  static constexpr auto kMethod = sm90::Method::", kMethodNames.at(static_cast<std::size_t>(method)), ";\n"));
+
+  const auto order = [](const Reading& reading) { return reading.transposed ? "MN-major" : "K-major"; };
+  return {.header = "sm90/product.hpp",
+          .entry = "sm90::Product<Config>::run",
+          .description = concat("TMA loads ", order(readings.a), " and ", order(readings.b)),
+          .threads = kThreads};
+}
+
+}  // namespace einfuse::cuda::sm90
