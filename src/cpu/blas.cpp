@@ -75,8 +75,7 @@ struct ThreadSetting {
 
   void restore() const {
     // Any other number is the host program's newer choice.
-    if (original != 1 && blas_threads() == 1)
-      EINFUSE_BLAS(openblas_set_num_threads)(original);
+    if (original != 1 && blas_threads() == 1) EINFUSE_BLAS(openblas_set_num_threads)(original);
   }
 };
 

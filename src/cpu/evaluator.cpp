@@ -93,6 +93,7 @@ const std::byte* Evaluator::execute(const Instruction& instruction, std::byte* p
       load_statistic(instruction, place);
       break;
     case Kind::kPointwise:
+      if (instruction.store >= 0) place = destination(work_.sweep->instructions[instruction.store], place);
       instruction.pointwise(place, argument(instruction, 0), argument(instruction, 1), argument(instruction, 2),
                             size(instruction.modes));
       break;
@@ -157,6 +158,14 @@ void Evaluator::merge_statistic(const Instruction& instruction) {
         if (seconds != nullptr) part.second = get<double>(seconds, position);
         merge(reduction, first[offset], part);
       });
+}
+
+/// Where a store's value is best computed: in the output if the strip is contiguous there, else in `place`.
+std::byte* Evaluator::destination(const Instruction& instruction, std::byte* place) {
+  const Tensor& output = step_.problem.outputs[instruction.slot];
+  const Walk walk(strip_.sizes, step_.space.order, instruction.modes, output.strides, dense(instruction.modes));
+  const bool is_stored = agree(strip_.origin, step_.space.whole.origin, ~instruction.modes);
+  return is_stored && walk.is_contiguous() ? address_in(output) : place;
 }
 
 void Evaluator::store(const Instruction& instruction) {

@@ -1,5 +1,7 @@
 #include "cpu/scratch.hpp"
 
+#include <sys/mman.h>
+
 #include <array>
 
 #include "core/integers.hpp"
@@ -10,6 +12,7 @@ namespace einfuse::cpu {
 namespace {
 
 constexpr std::int64_t kKeptBytes = std::int64_t{16} << 20;
+constexpr std::int64_t kHugePage = std::int64_t{2} << 20;
 
 thread_local std::array<Scratch::Allocation, 8> kept;
 
@@ -25,9 +28,12 @@ Scratch::Scratch(std::int64_t bytes) {
     std::swap(allocation_, *best);
     return;
   }
-  allocation_.bytes = round_up(bytes, kAlignment);
-  allocation_.memory.reset(static_cast<std::byte*>(std::aligned_alloc(kAlignment, allocation_.bytes)));
+  const std::int64_t alignment = bytes >= kHugePage ? kHugePage : kAlignment;
+  allocation_.bytes = round_up(bytes, alignment);
+  allocation_.memory.reset(static_cast<std::byte*>(std::aligned_alloc(alignment, allocation_.bytes)));
   if (!allocation_.memory) throw DeviceError(concat("out of memory: the CPU back end needs ", bytes, " more bytes"));
+  // Only advice: small pages work too, but their faults cost as much as a sweep.
+  if (alignment == kHugePage) madvise(allocation_.memory.get(), allocation_.bytes, MADV_HUGEPAGE);
 }
 
 Scratch::~Scratch() {

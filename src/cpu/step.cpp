@@ -4,6 +4,7 @@
 
 #include "core/text.hpp"
 #include "cpu/statistic.hpp"
+#include "cpu/threads.hpp"
 
 namespace einfuse::cpu {
 namespace {
@@ -43,7 +44,8 @@ Step::Step(Problem rewritten_problem)
     blocks_together = Grid(tiling.blocks.shape(), only(space.order, space.invariant)).count(panel);
     const std::int64_t affordable = kMostStatisticBytes / (statistic_count * std::int64_t{sizeof(Statistic)});
     const std::int64_t most = std::min({tiling.blocks.count(panel) / blocks_together, kMostGroups, affordable});
-    if (most > tiling.panels.count(space.whole.sizes)) groups = most;
+    // Threads that work on one panel also share one copy of its kept sums.
+    if (most > tiling.panels.count(space.whole.sizes) || (tiling.keeps_sums && most >= enough_tasks())) groups = most;
   }
 }
 

@@ -100,6 +100,7 @@ class SweepBuilder {
     for (const Instruction& store : stores_) emit(store);
     sweep_.stores = static_cast<int>(stores_.size());
     assign_places();
+    find_direct_store();
     return std::move(sweep_);
   }
 
@@ -182,9 +183,12 @@ class SweepBuilder {
     if (node.op == Op::kReduceSumExp) {
       const int infinity = constant(type, {.real = std::numeric_limits<double>::infinity()});
       const int is_infinite = apply(Op::kEqual, DType::kBool, {apply(Op::kAbs, type, {second}), infinity});
-      const int shift = apply(Op::kWhere, type, {is_infinite, constant(type, {}), second});
-      x = apply(Op::kExp, type, {apply(Op::kSubtract, type, {x, shift})});
-    } else if (node.op == Op::kReduceSquaredDeviation) {
+      // Shifted by the maximum itself, the exponentials are those that a softmax needs too. Where it is infinite, the
+      // sum is 0 or infinity.
+      const int sum = reduce(Op::kAdd, apply(Op::kExp, type, {apply(Op::kSubtract, type, {x, second})}), node.reduced);
+      return apply(Op::kWhere, type, {is_infinite, apply(Op::kRelu, type, {second}), sum});
+    }
+    if (node.op == Op::kReduceSquaredDeviation) {
       const int count = convert(emit({.kind = Kind::kCount, .type = DType::kI64, .reduced = node.reduced}), type);
       const int deviation = apply(Op::kSubtract, type, {x, apply(Op::kDivide, type, {second, count})});
       x = apply(Op::kMultiply, type, {deviation, deviation});
@@ -221,6 +225,23 @@ class SweepBuilder {
   int value_of(int node_number) {
     if (values_[node_number] < 0) values_[node_number] = lower(node_number);
     return values_[node_number];
+  }
+
+  /// Only the last value qualifies, since every input has been read by then.
+  void find_direct_store() {
+    if (stores_.size() != 1) return;
+    std::vector<Instruction>& list = sweep_.instructions;
+    const int last = static_cast<int>(list.size()) - 2;
+    const auto may_overwrite = [&](const Tensor& input) {
+      return may_be_same_view(problem_.outputs[list.back().slot], input);
+    };
+    const auto reads_output = [&](int argument) {
+      return argument >= 0 && at(argument).kind == Kind::kInput && may_overwrite(problem_.inputs[at(argument).slot]);
+    };
+    if (list.back().arguments[0] == last && list[last].kind == Kind::kPointwise &&
+        std::ranges::none_of(list[last].arguments, reads_output)) {
+      list[last].store = last + 1;
+    }
   }
 
   void assign_places() {

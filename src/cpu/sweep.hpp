@@ -36,6 +36,8 @@ struct Instruction {
   ModeSet inner = 0;
   PointwiseLoop pointwise = nullptr;
   ReductionLoop reduction = nullptr;
+  /// A store that is the only use of this value, which may therefore be computed straight into the output; or -1.
+  int store = -1;
   int place = 0;  ///< Values that are never needed together share a place.
 };
 

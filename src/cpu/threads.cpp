@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 #include <sched.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <charconv>
@@ -125,6 +126,11 @@ int thread_limit() {
                             "\", but must be a positive whole number. Unset it to use every processor."));
   }
   return std::min(threads, kMostThreads);
+}
+
+int enough_tasks() {
+  static const auto processors = static_cast<int>(sysconf(_SC_NPROCESSORS_CONF));
+  return std::clamp(processors, 2, 32);
 }
 
 void share(std::int64_t task_count, int threads, const std::function<void(Tasks&)>& work) {

@@ -11,6 +11,9 @@ namespace einfuse::cpu {
 /// EINFUSE_NUM_THREADS, or else the processors that this process may use.
 int thread_limit();
 
+/// Into how many tasks work is worth cutting. It depends on the machine, and on no setting of the process.
+int enough_tasks();
+
 /// Hands out each of the numbers below `count` once.
 class Tasks {
  public:

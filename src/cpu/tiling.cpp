@@ -7,23 +7,23 @@
 #include "core/integers.hpp"
 #include "cpu/blas.hpp"
 #include "cpu/shaper.hpp"
+#include "cpu/threads.hpp"
 
 namespace einfuse::cpu {
 namespace {
 
 // All in elements.
-constexpr std::int64_t kStrip = 2048;
+constexpr std::int64_t kStrip = 4096;
 constexpr std::int64_t kLongestWholeRow = 8192;
 constexpr std::int64_t kCacheLine = 16;
 constexpr std::int64_t kRun = 2 * kCacheLine;
 constexpr std::int64_t kCachedBlock = 64 << 10;  ///< With its operands, it fits a core's own cache.
 constexpr std::int64_t kLargestBlock = 2 << 20;
-constexpr std::int64_t kLargestKeptPanel = 16 << 20;
+constexpr std::int64_t kLargestKeptPanel = 32 << 20;
 constexpr std::int64_t kSide = 512;  ///< BLAS packs both matrices on every call, which costs little from here on.
 constexpr std::int64_t kSmallestSide = 128;
 constexpr std::int64_t kDepth = 384;
 constexpr std::int64_t kShortestSlice = 2048;
-constexpr std::int64_t kEnoughTasks = 32;
 
 Modes last_first(const Problem& problem) {
   Modes modes(problem.rank());
@@ -90,13 +90,15 @@ class ProductTiler {
   [[nodiscard]] Sizes block_shape() const {
     const std::int64_t depth = extent(tiling_.k);
     // A shallow product is bound by the traffic of its sums. A deep one finds its tasks by slicing the depth.
-    std::int64_t area = depth < kSmallestSide ? kCachedBlock : kSide * kSide;
-    while (area > kSmallestSide * kSmallestSide && volume(space_.whole.sizes) < area * kEnoughTasks &&
+    std::int64_t area = depth < kSmallestSide ? kCachedBlock : (depth < kSide ? 1 : 4) * kSide * kSide;
+    // Blocks that are large anyway come in several turns, which evens out the threads' shares.
+    if (volume(space_.whole.sizes) < 2 * area * enough_tasks()) area = std::min(area, 2 * kSide * kSide);
+    while (area > kSmallestSide * kSmallestSide && volume(space_.whole.sizes) < area * enough_tasks() &&
            (depth < 4 * kShortestSlice || problem_.batch_invariant)) {
       area /= 2;
     }
     const std::int64_t side = std::int64_t{1} << ((std::bit_width(static_cast<std::uint64_t>(area)) - 1) / 2);
-    const std::int64_t longest = std::max(kSide, 2 * kCachedBlock / volume(tiling_.chunk));
+    const std::int64_t longest = std::max(2 * kSide, 2 * kCachedBlock / volume(tiling_.chunk));
 
     Shaper shaper = start_shape(problem_, space_, problem_.extents, kLargestBlock);
     const auto size = [&](const Modes& modes) { return volume(shaper.shape(), set_of(modes)); };
@@ -105,8 +107,8 @@ class ProductTiler {
     shaper.lengthen_run(right_->strides, kRun);
     shaper.grow(tiling_.n, std::min(area / std::min(side, extent(tiling_.m)), longest));
     // Whole rows may already exceed the area; they still need enough height to pay for packing.
-    const std::int64_t rows_per_task = extent(tiling_.m) * extent(tiling_.batch) / (kEnoughTasks / 2);
-    const std::int64_t height = std::min({side, depth, std::max(rows_per_task, kSmallestSide / 2)});
+    const std::int64_t rows_per_task = extent(tiling_.m) * extent(tiling_.batch) / enough_tasks();
+    const std::int64_t height = std::min({side, 4 * depth, std::max(rows_per_task, kSmallestSide / 2)});
     shaper.grow(tiling_.m, std::clamp(area / size(tiling_.n), height, longest));
     const std::int64_t footprint =
         size(tiling_.m) * size(tiling_.n) + (size(tiling_.m) + size(tiling_.n)) * volume(tiling_.chunk);
@@ -122,9 +124,9 @@ class ProductTiler {
     const bool right_lies_well = avoid_packing(*right_, tiling_.n, tiling_.m, sizes);
 
     const std::int64_t depth = extent(tiling_.k);
-    if (block_count <= kEnoughTasks / 4) {
+    if (block_count < enough_tasks()) {
       const std::int64_t shortest = std::max(kShortestSlice, 4 * kCachedBlock / volume(block));
-      tiling_.slices = std::clamp<std::int64_t>(depth / shortest, 1, kEnoughTasks / block_count);
+      tiling_.slices = std::clamp<std::int64_t>(depth / shortest, 1, 2 * enough_tasks() / block_count);
     }
     // With nothing to pack, BLAS cuts the depth itself. Its vector products do not, and would lose accuracy.
     if (left_lies_well && right_lies_well && tiling_.k.size() == 1 && problem_.product->sum_type != DType::kI32) {

@@ -1,4 +1,5 @@
-// How a Problem is cut up. It depends on the Problem alone, so the number of threads never changes a result.
+// How a Problem is cut up. It depends on the Problem and the machine alone, so the number of threads never changes a
+// result.
 //
 // A panel holds every coordinate of the reduced modes, and so needs nothing from another panel. It is cut into blocks,
 // each one call of the product, and those into strips, whose values stay in the nearest cache through the epilogue.

@@ -29,9 +29,9 @@ class Threads {
 };
 
 Floats random_floats(std::int64_t count, unsigned seed) {
-  std::minstd_rand generator(seed);
+  std::mt19937 generator(seed);
   Floats values(count);
-  for (float& value : values) value = static_cast<float>(generator()) * 0x1p-30F - 1;
+  for (float& value : values) value = static_cast<float>(generator()) * 0x1p-31F - 1;
   return values;
 }
 
@@ -78,9 +78,9 @@ TEST(CpuBackend, GivesTheSameBitsOnAnyNumberOfThreads) {
 }
 
 TEST(CpuBackend, KeepsARowsBitsUnderBatchInvariance) {
-  for (const Fusion& fusion :
-       {Fusion{"acc", 300, 77, 1000}, Fusion{"acc", 300, 1, 5000}, Fusion{"softmax(acc, n)", 300, 1000, 20},
-        Fusion{"logsumexp(acc, n)", 70, 20000, 5}, Fusion{"h = layer_norm(acc, n); return h, max(h, m, n)", 300, 700, 9}}) {
+  for (const Fusion& fusion : {Fusion{"acc", 300, 77, 1000}, Fusion{"acc", 300, 1, 5000},
+                               Fusion{"softmax(acc, n)", 300, 1000, 20}, Fusion{"logsumexp(acc, n)", 70, 20000, 5},
+                               Fusion{"h = layer_norm(acc, n); return h, max(h, m, n)", 300, 700, 9}}) {
     const Floats all = fusion.run(fusion.m, true);
     for (const std::int64_t rows : {1, 2, 3, 5, 12, 33, 64}) {
       const Floats some = fusion.run(rows, true);
@@ -180,7 +180,9 @@ TEST(CpuThreads, LeaveTheSettingOfBlasAsTheyFoundIt) {
   const int before = cpu::blas_threads();
   {
     const cpu::SerialBlas outer;
-    { const cpu::SerialBlas inner; }
+    {
+      const cpu::SerialBlas inner;
+    }
     EXPECT_EQ(cpu::blas_threads(), 1);
   }
   EXPECT_EQ(cpu::blas_threads(), before);

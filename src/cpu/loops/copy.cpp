@@ -86,7 +86,11 @@ void copy(void* destination, const void* source, Axis inner, Axis outer) {
   auto* to = static_cast<T*>(destination);
   const auto* from = static_cast<const T*>(source);
   const bool rows = inner.to == 1 && (inner.from == 0 || inner.from == 1);
-  if (rows && inner.extent >= 2 * kSide<T>) {
+  if (rows && inner.from == 1 && inner.extent >= 64 * kSide<T>) {
+    for (std::int64_t row = 0; row < outer.extent; ++row) {
+      __builtin_memcpy(to + row * outer.to, from + row * outer.from, inner.extent * sizeof(T));
+    }
+  } else if (rows && inner.extent >= 2 * kSide<T>) {
     copy_rows<32>(to, from, inner, outer);
   } else if (rows && inner.extent >= kSide<T>) {
     copy_rows<16>(to, from, inner, outer);
