@@ -3,4 +3,4 @@
 add_library(einfuse_reference STATIC array.cpp compare.cpp contraction.cpp elements.cpp field.cpp functions.cpp
                                      reductions.cpp)
 target_include_directories(einfuse_reference PUBLIC "${PROJECT_SOURCE_DIR}/include" "${PROJECT_SOURCE_DIR}")
-target_compile_options(einfuse_reference PRIVATE -O2)
+target_compile_options(einfuse_reference PRIVATE -O3 -fno-semantic-interposition)

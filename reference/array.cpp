@@ -1,6 +1,7 @@
 #include "reference/array.hpp"
 
 #include <algorithm>
+#include <cstring>
 
 #include "reference/elements.hpp"
 
@@ -25,6 +26,20 @@ double Array::get(std::int64_t position, int part) const {
 
 void Array::set(std::int64_t position, double value, int part) {
   encode(part_of(type), value, &bytes.at(position * bytes_of(type) + part * bytes_of(type) / 2));
+}
+
+void Array::fill(double value) {
+  if (!bytes.empty()) set(0, value);
+  for (std::size_t done = bytes_of(part_of(type)); done < bytes.size(); done *= 2) {
+    std::memcpy(&bytes[done], bytes.data(), std::min(done, bytes.size() - done));
+  }
+}
+
+void Array::assign(const std::vector<double>& numbers) {
+  std::size_t next = 0;
+  for (const std::int64_t position : positions()) {
+    for (int part = 0; part < (is_complex(type) ? 2 : 1); ++part) set(position, numbers[next++ % numbers.size()], part);
+  }
 }
 
 void Array::dirty() { std::fill(bytes.begin(), bytes.end(), std::byte{0xff}); }

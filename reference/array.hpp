@@ -26,6 +26,10 @@ struct Array {
   /// Part 1 is a complex element's imaginary part.
   [[nodiscard]] double get(std::int64_t position, int part = 0) const;
   void set(std::int64_t position, double value, int part = 0);
+  /// Fills the whole buffer, padding and imaginary parts too.
+  void fill(double value);
+  /// Gives the elements, or their parts, these numbers in row-major order, over and over.
+  void assign(const std::vector<double>& numbers);
   /// Sets every bit, which makes every floating element NaN.
   void dirty();
   /// Fills every element with seeded random numbers from [low, high], or with whole ones.

@@ -12,35 +12,77 @@ namespace {
 
 using enum DType;
 
-/// An operand as dense rows along K.
-struct Rows {
-  std::vector<double> values, magnitudes, radii;
+using Numbers = std::vector<double>;
+
+/// What decides whether an operand's products can be exact.
+struct Survey {
   bool exact = true;
   bool whole = true;
   double largest = 0;
 
-  explicit Rows(const Field& operand) {
+  explicit Survey(const Field& operand) {
     for (const Interval element : operand.real) {
-      values.push_back(element.middle());
-      magnitudes.push_back(element.magnitude());
-      radii.push_back(element.radius());
       exact = exact && element.radius() == 0;
-      whole = whole && element.exact() && element.low == std::trunc(element.low);
+      whole = whole && element.exact() && element.low == std::rint(element.low);
       largest = std::max(largest, element.magnitude());
     }
   }
 };
 
-double dot(const double* a, const double* b, std::int64_t length) {
-  // Independent sums keep the processor's adders busy.
-  std::array<double, 4> sums{};
-  std::int64_t k = 0;
-  for (; k + 4 <= length; k += 4) {
-    sums = {sums[0] + a[k] * b[k], sums[1] + a[k + 1] * b[k + 1], sums[2] + a[k + 2] * b[k + 2],
-            sums[3] + a[k + 3] * b[k + 3]};
+using Aspect = double (Interval::*)() const;
+
+struct Sizes {
+  std::int64_t batches, rows, columns, length;
+};
+
+constexpr std::int64_t kPanel = 4;
+
+/// Interleaves each kPanel rows of an operand, and pads each batch with rows of zeros.
+Numbers panels_of(const Field& operand, Aspect aspect, std::int64_t rows, const Sizes& sizes) {
+  const std::int64_t padded = (rows + kPanel - 1) / kPanel * kPanel;
+  Numbers panels(sizes.batches * padded * sizes.length);
+  for (std::int64_t row = 0; row < sizes.batches * rows; ++row) {
+    const std::int64_t place = row / rows * padded + row % rows;
+    for (std::int64_t k = 0; k < sizes.length; ++k) {
+      panels[(place / kPanel * sizes.length + k) * kPanel + place % kPanel] =
+          (operand.real[row * sizes.length + k].*aspect)();
+    }
   }
-  for (; k < length; ++k) sums[0] += a[k] * b[k];
-  return sums[0] + sums[1] + sums[2] + sums[3];
+  return panels;
+}
+
+using Block = std::array<std::array<double, kPanel>, kPanel>;
+
+Block multiply_panels(const double* a, const double* b, std::int64_t length) {
+  Block sums{};
+  for (std::int64_t k = 0; k < length; ++k, a += kPanel, b += kPanel) {
+    for (std::int64_t i = 0; i < kPanel; ++i) {
+      for (std::int64_t j = 0; j < kPanel; ++j) sums[i][j] += a[i] * b[j];
+    }
+  }
+  return sums;
+}
+
+/// The (batches, rows, columns) products of one aspect of (batches, rows, length) and one of (batches, columns,
+/// length).
+Numbers multiply(const Field& a, Aspect a_aspect, const Field& b, Aspect b_aspect, const Sizes& sizes) {
+  const Numbers left = panels_of(a, a_aspect, sizes.rows, sizes);
+  const Numbers right = panels_of(b, b_aspect, sizes.columns, sizes);
+  Numbers product(sizes.batches * sizes.rows * sizes.columns);
+  const double* rows = left.data();
+  for (std::int64_t batch = 0; batch < sizes.batches; ++batch) {
+    const double* const columns = right.data() + batch * (std::ssize(right) / sizes.batches);
+    for (std::int64_t row = 0; row < sizes.rows; row += kPanel, rows += kPanel * sizes.length) {
+      for (std::int64_t column = 0; column < sizes.columns; column += kPanel) {
+        const Block sums = multiply_panels(rows, columns + column * sizes.length, sizes.length);
+        for (std::int64_t i = 0; i < std::min(kPanel, sizes.rows - row); ++i) {
+          std::copy_n(sums[i].begin(), std::min(kPanel, sizes.columns - column),
+                      &product[(batch * sizes.rows + row + i) * sizes.columns + column]);
+        }
+      }
+    }
+  }
+  return product;
 }
 
 struct Summation {
@@ -82,36 +124,37 @@ Field contract_real(const Field& a, const Field& b, std::string_view modes, DTyp
     for (const char mode : list) shape.push_back(frame.extent(mode));
     return shape;
   };
-  const Rows left(a.arranged(batch + m + k, extents(batch + m + k)));
-  const Rows right(b.arranged(batch + n + k, extents(batch + n + k)));
-  const std::int64_t rows = count_of(extents(m));
-  const std::int64_t columns = count_of(extents(n));
-  const std::int64_t length = count_of(extents(k));
-  const Summation summation =
-      summation_of(operands, precision, static_cast<double>(length), std::max(left.largest, right.largest));
-  const bool whole = left.whole && right.whole;
-  const bool all_exact = whole && left.largest * right.largest * static_cast<double>(length) < summation.exact_below;
+  const Field left = a.arranged(batch + m + k, extents(batch + m + k));
+  const Field right = b.arranged(batch + n + k, extents(batch + n + k));
+  const Sizes sizes{count_of(extents(batch)), count_of(extents(m)), count_of(extents(n)), count_of(extents(k))};
+  const auto length = static_cast<double>(sizes.length);
+  const Survey of_a(a);
+  const Survey of_b(b);
+  const Summation summation = summation_of(operands, precision, length, std::max(of_a.largest, of_b.largest));
+  const bool whole = of_a.whole && of_b.whole;
 
   Field result = frame;
   result.modes = batch + m + n;
   result.extents = extents(result.modes);
   result.integer = is_integer(operands);
-  result.real.resize(count_of(result.extents));
-  for (std::int64_t element = 0; element < std::ssize(result.real); ++element) {
-    const std::int64_t i = element / columns * length;
-    const std::int64_t j = (element / (rows * columns) * columns + element % columns) * length;
-    double value = dot(left.values.data() + i, right.values.data() + j, length);
+  result.real.reserve(count_of(result.extents));
+  for (double value : multiply(left, &Interval::middle, right, &Interval::middle, sizes)) {
     if (result.integer) value = wrapped_to_32_bits(value);
-    double error = 0;
-    if (!all_exact) {
-      const double magnitude = dot(left.magnitudes.data() + i, right.magnitudes.data() + j, length);
-      if (!whole || magnitude >= summation.exact_below) error = summation.error * magnitude;
-    }
-    if (!left.exact) error += dot(left.radii.data() + i, right.magnitudes.data() + j, length);
-    if (!right.exact) error += dot(left.magnitudes.data() + i, right.radii.data() + j, length);
-    result.real[element] = Interval{value, value}.widened(error);
+    result.real.push_back({value, value});
   }
-  return result.arranged(modes);
+  const auto widen = [&](Aspect a_aspect, Aspect b_aspect, double factor, double ignored_below) {
+    const Numbers errors = multiply(left, a_aspect, right, b_aspect, sizes);
+    for (std::size_t i = 0; i < errors.size(); ++i) {
+      if (errors[i] >= ignored_below) result.real[i] = result.real[i].widened(factor * errors[i]);
+    }
+  };
+  if (!whole || of_a.largest * of_b.largest * length >= summation.exact_below) {
+    widen(&Interval::magnitude, &Interval::magnitude, summation.error, whole ? summation.exact_below : 0);
+  }
+  if (!of_a.exact) widen(&Interval::radius, &Interval::magnitude, 1, 0);
+  if (!of_b.exact) widen(&Interval::magnitude, &Interval::radius, 1, 0);
+  if (result.modes != modes) return result.arranged(modes);
+  return result;
 }
 
 }  // namespace

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cmath>
 #include <cstdint>
 #include <cstring>
@@ -39,7 +40,11 @@ constexpr std::array<Format, 11> kFormats{{
 const Format& format_of(DType type) { return kFormats.at(static_cast<std::size_t>(part_of(type))); }
 
 /// The exponent of a finite number's leading bit; subnormal numbers share that of the smallest normal one.
-int exponent_of(const Format& format, double value) { return std::max(std::ilogb(value), 1 - format.bias); }
+int exponent_of(const Format& format, double value) {
+  return std::max(static_cast<int>(std::bit_cast<std::uint64_t>(std::abs(value)) >> 52) - 1023, 1 - format.bias);
+}
+
+double power_of_two(int exponent) { return std::bit_cast<double>(static_cast<std::uint64_t>(exponent + 1023) << 52); }
 
 unsigned sign_bit(const Format& format) { return 1U << (8 * format.bytes - 1); }
 unsigned infinity_bits(const Format& format) { return (2U * format.bias + 1) << format.fraction_bits; }
@@ -50,7 +55,7 @@ unsigned narrow_bits(const Format& format, double rounded) {
   if (std::isinf(rounded)) return sign | infinity_bits(format);
   const int exponent = exponent_of(format, rounded);
   // A normal number's leading bit carries into the exponent field.
-  const auto significand = static_cast<unsigned>(std::ldexp(std::abs(rounded), format.fraction_bits - exponent));
+  const auto significand = static_cast<unsigned>(std::abs(rounded) * power_of_two(format.fraction_bits - exponent));
   return sign | ((static_cast<unsigned>(exponent + format.bias - 1) << format.fraction_bits) + significand);
 }
 
@@ -59,7 +64,7 @@ double narrow_value(DType type, unsigned bits) {
   const unsigned magnitude = bits & (sign_bit(format) - 1);
   const int field = std::max(static_cast<int>(magnitude >> format.fraction_bits), 1);
   const unsigned significand = magnitude - (static_cast<unsigned>(field - 1) << format.fraction_bits);
-  double value = std::ldexp(significand, field - format.bias - format.fraction_bits);
+  double value = significand * power_of_two(field - format.bias - format.fraction_bits);
   if (value > format.highest) value = magnitude == infinity_bits(format) ? kInfinity : std::nan("");
   return magnitude == bits ? value : -value;
 }
@@ -99,11 +104,11 @@ double smallest_step(DType type) {
 double round_to(DType type, double value) {
   const Format& format = format_of(type);
   if (type == kBool) return value != 0 ? 1 : 0;
-  if (is_integer(type)) return std::isnan(value) ? 0 : std::clamp(std::nearbyint(value), format.lowest, format.highest);
+  if (is_integer(type)) return std::isnan(value) ? 0 : std::clamp(std::rint(value), format.lowest, format.highest);
   if (format.bytes == 8 || std::isnan(value)) return value;
   if (std::isfinite(value)) {
     const int step = exponent_of(format, value) - format.fraction_bits;
-    value = std::ldexp(std::nearbyint(std::ldexp(value, -step)), step);
+    value = std::rint(value * power_of_two(-step)) * power_of_two(step);
   }
   if (std::abs(value) <= format.highest) return value;
   return std::copysign(is_fp8(type) ? format.highest : kInfinity, value);

@@ -3,36 +3,30 @@
 #include <algorithm>
 #include <cmath>
 #include <stdexcept>
+#include <utility>
 
 #include "reference/elements.hpp"
 
 namespace einfuse::reference {
 namespace {
 
-std::vector<Interval> gather(const std::vector<Interval>& elements, const std::vector<std::int64_t>& offsets) {
-  std::vector<Interval> gathered(offsets.size());
-  for (std::size_t i = 0; i < offsets.size(); ++i) gathered[i] = elements.at(offsets[i]);
-  return gathered;
-}
-
 /// The elements at `first` plus the given coordinates; along its other modes `x` stays where `first` puts it.
 Field window(const Field& x, std::string_view modes, const Shape& extents, std::int64_t first) {
-  const Shape own = dense_strides(x.extents);
-  Shape strides(modes.size());
-  for (std::size_t i = 0; i < x.modes.size(); ++i) {
-    const std::size_t place = modes.find(x.modes[i]);
-    if (place == std::string_view::npos || x.extents[i] == 1) continue;
-    if (x.extents[i] != extents[place]) throw std::logic_error("reference: extents differ along a mode of " + x.modes);
-    strides[place] += own[i];
-  }
-  std::vector<std::int64_t> offsets = offsets_of(extents, strides);
-  for (std::int64_t& offset : offsets) offset += first;
-  Field result = x.with(gather(x.real, offsets));
+  const Runs runs(x, modes, extents);
+  const auto gather = [&](const std::vector<Interval>& elements) {
+    std::vector<Interval> gathered;
+    gathered.reserve(count_of(extents));
+    for (const std::int64_t start : runs.starts) {
+      for (std::int64_t i = 0; i < runs.length; ++i) gathered.push_back(elements.at(first + start + i * runs.stride));
+    }
+    return gathered;
+  };
+  Field result = x.with(gather(x.real));
   result.modes = modes;
   result.extents = extents;
   result.integer = x.integer;
   result.complex = x.complex;
-  if (x.complex) result.imaginary = gather(x.imaginary, offsets);
+  if (x.complex) result.imaginary = gather(x.imaginary);
   return result;
 }
 
@@ -95,6 +89,22 @@ Field Field::arranged(std::string_view new_modes) const {
   Shape new_extents;
   for (const char mode : new_modes) new_extents.push_back(extent(mode));
   return arranged(new_modes, new_extents);
+}
+
+Runs::Runs(const Field& field, std::string_view modes, Shape extents) {
+  const Shape own = dense_strides(field.extents);
+  Shape strides(modes.size());
+  for (std::size_t i = 0; i < field.modes.size(); ++i) {
+    const std::size_t place = modes.find(field.modes[i]);
+    if (place == std::string_view::npos || field.extents[i] == 1) continue;
+    if (field.extents[i] != extents[place]) throw std::logic_error("reference: extents differ in " + field.modes);
+    strides[place] += own[i];
+  }
+  if (!extents.empty()) {
+    length = std::exchange(extents.back(), 1);
+    stride = strides.back();
+  }
+  starts = offsets_of(extents, strides);
 }
 
 Field common_frame(const Field& x, const Field& y) {

@@ -61,6 +61,20 @@ struct Field {
   [[nodiscard]] Field arranged(std::string_view new_modes) const;
 };
 
+/// Reads a field as if it were transposed and broadcast to other modes, along the last of them at a time.
+struct Runs {
+  std::vector<std::int64_t> starts;
+  std::int64_t length = 1;
+  std::int64_t stride = 0;
+
+  /// The field stays at coordinate zero of the modes that `modes` lacks.
+  Runs(const Field& field, std::string_view modes, Shape extents);
+  /// The field's element that stands at this row-major place.
+  [[nodiscard]] std::int64_t index(std::int64_t place) const {
+    return starts[place / length] + place % length * stride;
+  }
+};
+
 /// A field without elements that has the modes of both, and the coarser accuracy.
 Field common_frame(const Field& x, const Field& y);
 /// The coordinate along a mode.

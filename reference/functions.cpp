@@ -40,18 +40,23 @@ Field map(const Field& x, Interval (*operation)(Interval), bool integer) {
 /// What an operation gives for two integers.
 enum class Kind : std::uint8_t { kInteger, kBoolean, kReal };
 
-Field zip(const Field& x, const Field& y, Kind kind, Interval (*operation)(Interval, Interval)) {
+template <class Operation>
+Field zip(const Field& x, const Field& y, Kind kind, Operation operation) {
   Field result = common_frame(x, y);
   const bool in_integers = x.integer && y.integer && kind != Kind::kReal;
   const double rounding = in_integers ? 0 : result.accuracy.rounding;
   result.integer = in_integers || kind == Kind::kBoolean;
-  result.real = x.arranged(result.modes, result.extents).real;
-  const Field other = y.arranged(result.modes, result.extents);
-  for (std::size_t i = 0; i < other.real.size(); ++i) {
-    // An interval has been through a rounding; one number may be a literal or an integer that has yet to be.
-    const auto argument = [&](Interval value) { return value.exact() ? rounded(value, rounding) : value; };
-    result.real[i] = operation(argument(result.real[i]), argument(other.real[i]));
-    if (kind != Kind::kBoolean) result.real[i] = rounded(result.real[i], rounding);
+  // An interval has been through a rounding; one number may be a literal or an integer that has yet to be.
+  const auto argument = [&](Interval value) { return value.exact() ? rounded(value, rounding) : value; };
+  const Runs left(x, result.modes, result.extents);
+  const Runs right(y, result.modes, result.extents);
+  result.real.reserve(count_of(result.extents));
+  for (std::size_t run = 0; run < left.starts.size(); ++run) {
+    for (std::int64_t i = 0; i < left.length; ++i) {
+      const Interval value = operation(argument(x.real[left.starts[run] + i * left.stride]),
+                                       argument(y.real[right.starts[run] + i * right.stride]));
+      result.real.push_back(kind == Kind::kBoolean ? value : rounded(value, rounding));
+    }
   }
   return result;
 }
@@ -165,7 +170,11 @@ Field minimum(const Field& x, const Field& y) {
   });
 }
 
-Field maximum(const Field& x, const Field& y) { return -minimum(-x, -y); }
+Field maximum(const Field& x, const Field& y) {
+  return zip(x, y, Kind::kInteger,
+             [](Interval a, Interval b) { return between(std::max(a.low, b.low), hull(a, b).high); });
+}
+
 Field clamp(const Field& x, const Field& low, const Field& high) { return minimum(maximum(x, low), high); }
 Field leaky_relu(const Field& x, const Field& slope) { return where(x > 0, x, slope * x); }
 Field conj(const Field& x) { return x.complex ? complex_of(real(x), -imag(x)) : x; }

@@ -33,7 +33,8 @@ constexpr std::array kConfigurations{
     "schedule=pingpong,tile=64x128,cluster=2x1,swap=0,depth=64",
 };
 
-CONFORMANCE(Hopper, Configurations, .variants = 4 * kConfigurations.size(), .emulated = kConfigurations.size()) {
+CONFORMANCE(Hopper, Configurations, .variants = 4 * kConfigurations.size(), .emulated = kConfigurations.size(),
+            .cpu = false) {
   const int row = variant % kConfigurations.size();
   const int round = variant / kConfigurations.size();
   for (const Extents& extents : awkward_sizes()) {
@@ -49,7 +50,7 @@ CONFORMANCE(Hopper, Configurations, .variants = 4 * kConfigurations.size(), .emu
   }
 }
 
-CONFORMANCE(Hopper, Tf32, .variants = 4, .emulated = 3) {
+CONFORMANCE(Hopper, Tf32, .variants = 4, .emulated = 3, .cpu = false) {
   const auto [spec, options] = std::array<std::pair<int, const char*>, 4>{
       {
           {0, "schedule=pingpong,tile=128x128,cluster=2x1"},
@@ -66,7 +67,7 @@ CONFORMANCE(Hopper, Tf32, .variants = 4, .emulated = 3) {
   }
 }
 
-CONFORMANCE(Hopper, Routes, .variants = 6, .emulated = 4) {
+CONFORMANCE(Hopper, Routes, .variants = 6, .emulated = 4, .cpu = false) {
   constexpr std::array kRoutes{"split=3,schedule=pingpong,tile=64x64,cluster=1x1",
                                "pack=ab,detour=1,swap=1",
                                "split=2,schedule=cooperative,tile=128x64,cluster=2x1",
@@ -101,7 +102,7 @@ constexpr std::array<Boxed, 8> kBoxed{{
     {"cged,bafg->fedcba", "swap=0,schedule=cooperative,tile=128x192,columns=24x8,drain=threads"},
 }};
 
-CONFORMANCE(Hopper, TilesOverSeveralModes, .variants = 2 * kBoxed.size(), .emulated = kBoxed.size()) {
+CONFORMANCE(Hopper, TilesOverSeveralModes, .variants = 2 * kBoxed.size(), .emulated = kBoxed.size(), .cpu = false) {
   const Boxed& boxed = kBoxed.at(variant % kBoxed.size());
   const bool many = std::string_view(boxed.spec).find('g') != std::string_view::npos;
   check(

@@ -1,5 +1,4 @@
 // Offsets and counts that do not fit in 32 bits, or in a grid's dimensions. Too large for the oracle's fields.
-#include <algorithm>
 #include <array>
 #include <cstring>
 #include <memory>
@@ -94,10 +93,7 @@ CONFORMANCE(Large, MoreBatchesThanAGridDimension, .emulated = 0) {
   const std::int64_t rows = on_gpu() ? 225 : 25;
   const auto filled = [](const Shape& extents, double value) {
     Array array = Array::dense(kF16, extents);
-    array.set(0, value);
-    for (std::size_t done = 2; done < array.bytes.size(); done *= 2) {
-      std::memcpy(&array.bytes[done], array.bytes.data(), std::min(done, array.bytes.size() - done));
-    }
+    array.fill(value);
     return array;
   };
   Resident a(filled({batches, rows, 4}, 1), backend().device);

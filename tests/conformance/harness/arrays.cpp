@@ -2,8 +2,9 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstring>
 #include <numeric>
+
+#include "reference/compare.hpp"
 
 namespace einfuse::conformance {
 namespace {
@@ -71,49 +72,17 @@ Array make_input(const Case& test, const ArraySpec& spec, std::uint64_t seed) {
   const Values values = spec.values.value_or(array.type == kBool ? integers(0, 1) : test.values);
   if (values.listed.empty()) {
     array.randomize(seed, values.low, values.high, values.whole);
-    return array;
-  }
-  std::size_t next = 0;
-  for (const std::int64_t position : array.positions()) {
-    for (int part = 0; part < (is_complex(array.type) ? 2 : 1); ++part) {
-      array.set(position, values.listed[next++ % values.listed.size()], part);
-    }
+  } else {
+    array.assign(values.listed);
   }
   return array;
 }
 
 Array make_output(const Case& test, const ArraySpec& spec, const Field& expected) {
   Array array = allocate(test, spec);
-  const DType part = part_of(array.type);
-  const std::size_t part_bytes = bytes_of(part);
-  encode(array.type == kU8 || array.type == kBool ? kI8 : part, -127, array.bytes.data());
-  for (std::size_t done = part_bytes; done < array.bytes.size(); done *= 2) {
-    std::memcpy(&array.bytes[done], array.bytes.data(), std::min(done, array.bytes.size() - done));
-  }
-  const std::vector<std::int64_t> positions = array.positions();
-  const Field right = expected.arranged(spec.modes, array.extents);
-  for (std::size_t i = 0; i < positions.size(); ++i) {
-    const double value = right.real[i].low;
-    if (is_integer(part)) {
-      array.set(positions[i], round_to(part, value) == 0 ? 1 : 0);
-    } else if (!std::isnan(value)) {
-      // NaN also shows in the result if a kernel reads the output and multiplies it by zero.
-      std::memset(&array.bytes[positions[i] * bytes_of(array.type)], 0xff, bytes_of(array.type));
-    }
-  }
+  array.fill(array.type == kU8 ? 129 : -127);
+  spoil(array, spec.modes, expected);
   return array;
-}
-
-std::optional<std::int64_t> stray_change(const Array& before, const Array& after, bool written) {
-  const int element_bytes = bytes_of(before.type);
-  std::vector<std::byte> bytes = after.bytes;
-  if (written) {
-    for (const std::int64_t position : before.positions()) {
-      std::memcpy(&bytes[position * element_bytes], &before.bytes[position * element_bytes], element_bytes);
-    }
-  }
-  if (std::memcmp(bytes.data(), before.bytes.data(), bytes.size()) == 0) return std::nullopt;
-  return (std::ranges::mismatch(bytes, before.bytes).in1 - bytes.begin()) / element_bytes - before.origin;
 }
 
 }  // namespace einfuse::conformance

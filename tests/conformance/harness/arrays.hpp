@@ -17,8 +17,4 @@ Array make_input(const Case& test, const ArraySpec& spec, std::uint64_t seed);
 /// The margins and the padding are -127, and the elements are wrong.
 Array make_output(const Case& test, const ArraySpec& spec, const Field& expected);
 
-/// The first element of the buffer that differs between the two, from the origin; the view's own do not count if it
-/// is `written`.
-std::optional<std::int64_t> stray_change(const Array& before, const Array& after, bool written);
-
 }  // namespace einfuse::conformance

@@ -79,7 +79,7 @@ struct Terms {
 
 struct Results {
   std::vector<Field> fields;
-  Results(Field field) : fields{std::move(field)} {}  // NOLINT(google-explicit-constructor)
+  Results(Field field) { fields.push_back(std::move(field)); }  // NOLINT(google-explicit-constructor)
   Results(std::initializer_list<Field> list) : fields(list) {}
 };
 

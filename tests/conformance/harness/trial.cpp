@@ -26,9 +26,9 @@ Field contract_all(const std::vector<Field>& operands, const std::string& output
     for (std::size_t later = i + 1; later < operands.size(); ++later) needed += operands[later].modes;
     std::string kept = common_frame(product, operands[i]).modes;
     std::erase_if(kept, [&](char mode) { return needed.find(mode) == std::string::npos; });
-    product = contract(product, operands[i], kept, type, precision);
+    product = contract(product, operands[i], i + 1 == operands.size() ? output : kept, type, precision);
   }
-  return product.arranged(output);
+  return product;
 }
 
 }  // namespace
@@ -108,7 +108,7 @@ void Trial::make_arrays() {
   for (const auto* list : {&test_.operands, &test_.inputs}) {
     for (const ArraySpec& spec : *list) place(next++, spec, make_input(test_, spec, seeds.bits()));
   }
-  expected_ = test_.expected ? test_.expected(terms()).fields : std::vector{terms().acc};
+  expected_ = (test_.expected ? test_.expected(terms()) : Results(terms().acc)).fields;
   results_.clear();
   for (std::size_t i = 0; i < expected_.size(); ++i) {
     ArraySpec spec = i < test_.results.size() ? test_.results[i] : ArraySpec{};
