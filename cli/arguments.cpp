@@ -25,7 +25,8 @@ CLI::Option* add_read(CLI::App& app, const std::string& name, const std::string&
 template <class Count>
 void add_count(CLI::App& app, const std::string& name, Count& count, const std::string& help) {
   const auto read = [&count, name](const std::string& text) {
-    count = static_cast<Count>(parse_count(text, name, std::numeric_limits<std::make_signed_t<Count>>::max()));
+    count = static_cast<Count>(
+        parse_count(text, name.substr(0, name.find(',')), std::numeric_limits<std::make_signed_t<Count>>::max()));
   };
   add_read(app, name, help, read)->type_name("COUNT")->default_str(concat(count));
 }
@@ -68,9 +69,9 @@ void declare(CLI::App& app, MeasureFlags& flags) {
 }
 
 void declare(CLI::App& app, GemmFlags& flags) {
-  add_count(app, "M", flags.m, "Rows of A and D");
-  add_count(app, "N", flags.n, "Columns of B and D");
-  add_count(app, "K", flags.k, "Columns of A, rows of B");
+  add_count(app, "M,--m", flags.m, "Rows of A and D");
+  add_count(app, "N,--n", flags.n, "Columns of B and D");
+  add_count(app, "K,--k", flags.k, "Columns of A, rows of B");
   add_read(app, "--activation", "none, or a function such as relu or gelu; by default hardswish, for real types",
            [&flags](const std::string& name) { flags.activation = name; });
   add_scales(app, flags.alpha, flags.beta);
