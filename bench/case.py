@@ -61,6 +61,10 @@ class Case:
     references: Mapping[str, Function] = dataclasses.field(default_factory=dict)
     #: The peer that torch.compile is tried on.
     compilable: Function | None = None
+    #: Turns the compiled function into the peer.
+    around_compiled: Callable[[Function], Function] = lambda function: function
+    #: `ours` is several calls, so it has no one plan and takes neither `out` nor `options`.
+    composite: bool = False
     tf32: bool = False
     #: Times the host's share of a call instead of the device's.
     host_time: bool = False

@@ -53,15 +53,15 @@ def select_precision(case: Case) -> None:
     torch.set_float32_matmul_precision("high" if case.tf32 else "highest")
 
 
-def compiled(function: Function, compiler: str) -> Function:
-    return torch.compile(function, mode=COMPILE_MODES[compiler], dynamic=False)
+def compiled(case: Case, compiler: str) -> Function:
+    return case.around_compiled(torch.compile(case.compilable, mode=COMPILE_MODES[compiler], dynamic=False))
 
 
 def _peers_of(case: Case, settings: Settings) -> dict[str, Function]:
     peers = dict(case.peers)
     if case.compilable and settings.compilers:
         torch.compiler.reset()  # Cases share functions, and one function may only be compiled a few times.
-        peers |= {compiler: compiled(case.compilable, compiler) for compiler in settings.compilers}
+        peers |= {compiler: compiled(case, compiler) for compiler in settings.compilers}
     return peers
 
 
@@ -83,14 +83,21 @@ class _Measurement:
         count = timing.input_set_count(case.input_bytes(), settings.device)
         self.sets = [case.random_inputs(settings.device) for _ in range(count)]
         self.oracle = Oracle(case, self.sets[0])
+        # Cached memory, a dead graph's too, cannot be reclaimed during a capture.
+        if self.on_gpu and torch.cuda.memory_reserved() > torch.cuda.get_device_properties().total_memory // 4:
+            torch.cuda.empty_cache()
         self.peers = _peers_of(case, settings)
         self.passes: dict[str, timing.Pass] = {}
         self.row = Row(case.group, case.name, describe_machine(settings.device), settings.quick)
         self.row.peers, self.row.references = list(self.peers), list(case.references)
-        self.row.swept = list(settings.sweep)
+        self.row.swept = [] if case.composite else list(settings.sweep)
 
     def enter_ours(self, name: str) -> None:
         calls = [bound_call(self.case, name, inputs) for inputs in self.sets]
+        if self.case.composite:
+            self.row.rms_errors[name] = self.oracle.check(calls[0](), self.case.tolerance)
+            self._enter(name, calls)
+            return
         try:
             self.row.plans[name] = plan_of(calls[0]).explain()
         except ef.ValueError as refusal:
@@ -146,7 +153,7 @@ def measure(case: Case, settings: Settings, barred: Mapping[str, str], announce:
     select_precision(case)
     measurement = _Measurement(case, settings)
     row = measurement.row
-    ours = [OURS, *settings.sweep]
+    ours = [OURS, *row.swept]
     for name in [*row.peers, *row.references, *ours]:
         if name in barred:
             row.failures[name] = barred[name]

@@ -62,17 +62,13 @@ def child(work: Callable[[Callable[[Any], None]], None]) -> Iterator[Callable[[f
 
 
 def _work(cases: Sequence[Case], settings: Settings, barred: Mapping[str, str], send: Callable[[Any], None]) -> None:
-    on_gpu = settings.device.type == "cuda"
-    if on_gpu:
+    if settings.device.type == "cuda":
         torch.cuda.set_device(settings.device.index or 0)
         torch.cuda.set_stream(torch.cuda.Stream())  # Graphs cannot be captured on the default stream.
     warm.compile_our_kernels(cases, settings)
     send(None)
     for position, case in enumerate(cases):
         send(measure(case, settings, barred if position == 0 else {}, send))
-        # A dead graph's memory stays reserved, and cannot be reclaimed during the next capture.
-        if on_gpu and torch.cuda.memory_reserved() > torch.cuda.get_device_properties().total_memory // 4:
-            torch.cuda.empty_cache()
 
 
 def measure_all(cases: Sequence[Case], settings: Settings, hang_seconds: float) -> Iterator[Row]:

@@ -15,7 +15,7 @@ from bench.results import OURS
 
 
 def compile_our_kernels(cases: Sequence[Case], settings: Settings) -> None:
-    # Planning reads no data, so one allocation stands in for every input.
+    # No result is looked at, so one allocation stands in for every input.
     largest = max(array.size_bytes(case.extents) for case in cases for array in case.arrays)
     memory = torch.empty(largest, dtype=torch.uint8, device=settings.device)
 
@@ -25,19 +25,24 @@ def compile_our_kernels(cases: Sequence[Case], settings: Settings) -> None:
             for array in case.arrays
         ]
         with contextlib.suppress(ef.Error):  # The measurement meets the same error, and records it.
-            plan_of(bound_call(case, contender, inputs))
+            if not case.composite:
+                plan_of(bound_call(case, contender, inputs))
+            elif contender == OURS:
+                # Autograd's own thread would compile one case's backward pass after another.
+                with torch.autograd.set_multithreading_enabled(False):
+                    case.ours(*inputs)()
 
     # Threads that want one kernel wait for each other, so there are more threads than cores.
     with concurrent.futures.ThreadPoolExecutor(3 * len(os.sched_getaffinity(0))) as pool:
         for job in [pool.submit(plan, case, name) for case in cases for name in (OURS, *settings.sweep)]:
             job.result()
+    torch.get_device_module(settings.device).synchronize(settings.device)
 
 
 def _compile_peer(case: Case, compiler: str, device: torch.device) -> None:
-    assert case.compilable
     select_precision(case)
     with contextlib.suppress(Exception):  # As above.
-        compiled(case.compilable, compiler)(*case.random_inputs(device))
+        compiled(case, compiler)(*case.random_inputs(device))
 
 
 def compile_peers(cases: Sequence[Case], settings: Settings, limit_seconds: float) -> None:

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Callable, Iterable
 
 from bench.case import Case
-from bench.groups import contractions, fusions, memory, products
+from bench.groups import contractions, fusions, memory, products, training
 
 GROUPS: dict[str, Callable[[], Iterable[Case]]] = {
     "dense": products.dense,
@@ -22,6 +22,9 @@ GROUPS: dict[str, Callable[[], Iterable[Case]]] = {
     "logsumexp": fusions.logsumexp,
     "cross-entropy": fusions.cross_entropy,
     "ampere-rows": fusions.ampere_rows,
+    "bert-block": training.bert_block,
+    "train-mlp": training.mlp,
+    "train-loss": training.loss,
     "host": fusions.host,
     "tccg": contractions.tccg,
     "tccg-odd": contractions.tccg_odd,

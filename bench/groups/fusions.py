@@ -25,10 +25,11 @@ def fusion(modes: str, shape: Sequence[int], arrays: Sequence[Array], eager: Fun
         "sampled": "m",
         "tolerance": tolerance_of(arrays[0].dtype, fields.get("tf32", False)),
         "peers": {"eager": eager},
+        "compilable": eager,
         "references": {"bare": lambda x, w, *_: F.linear(x, w)},
     }
     extents = dict(zip(modes, shape, strict=True))
-    return Case(extents=extents, arrays=tuple(arrays), exact=eager, compilable=eager, **(defaults | fields))
+    return Case(extents=extents, arrays=tuple(arrays), exact=eager, **(defaults | fields))
 
 
 def widened(x: Tensor) -> Tensor:

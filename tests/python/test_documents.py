@@ -9,10 +9,13 @@ import pytest
 
 ROOT = pathlib.Path(__file__).resolve().parents[2]
 TORCH, MODELS = pytest.mark.torch, pytest.mark.models
+PRETRAINED = ["bert_feed_forward.py", "bert_masked_words.py", "gpt2_training.py"]
 
 
-@pytest.mark.parametrize("page", ["python.md"])
+@pytest.mark.parametrize("page", ["python.md", pytest.param("pytorch.md", marks=TORCH)])
 def test_snippets(page: str) -> None:
+    if page == "pytorch.md":
+        pytest.importorskip("transformers")
     snippets = re.findall(r"^```python\n(.*?)^```", (ROOT / "docs" / page).read_text(), re.DOTALL | re.MULTILINE)
     assert snippets
     names = {"__name__": "snippets"}
@@ -21,10 +24,10 @@ def test_snippets(page: str) -> None:
 
 
 @pytest.mark.parametrize(
-    "name", ["rotary.py", "quaternions.py", pytest.param("bert_feed_forward.py", marks=[TORCH, MODELS])]
+    "name", ["rotary.py", "quaternions.py", *(pytest.param(name, marks=[TORCH, MODELS]) for name in PRETRAINED)]
 )
 def test_example(name: str, monkeypatch: pytest.MonkeyPatch, capsys: pytest.CaptureFixture[str]) -> None:
-    if name not in ("rotary.py", "quaternions.py"):
+    if name in PRETRAINED:
         pytest.importorskip("transformers")
     monkeypatch.setattr(sys, "argv", [name])
     runpy.run_path(str(ROOT / "examples" / name), run_name="__main__")

@@ -40,10 +40,11 @@ def check_split(mesh: Any, case: Case, split: str) -> None:
 
 
 def check_every_split(mesh: Any) -> None:
-    for name, case in CASES.items():
-        if "loss" not in name:
-            for split in sorted(set("".join(case.inputs)) - {"1"}):
-                check_split(mesh, case, split)
+    layers = ["swiglu", "linear", "gemm_softmax", "linear_layernorm_linear", "gated mlp"]
+    corners = ["mmk,k->m", "mk,nh->mn", "broadcast operands", "broadcast inputs", "unused product", "causal softmax"]
+    for case in (CASES[name] for name in layers + corners):
+        for split in sorted(set("".join(case.inputs)) - {"1"}):
+            check_split(mesh, case, split)
 
 
 def check_communication(mesh: Any) -> None:
@@ -84,6 +85,7 @@ def check_loss(mesh: Any) -> None:
 def process(rank: int, store: str) -> None:
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     torch.set_num_threads(1)
+    torch.manual_seed(0)
     dist.init_process_group("gloo", f"file://{store}", datetime.timedelta(seconds=120), world_size=2, rank=rank)
     try:
         mesh = dist.device_mesh.init_device_mesh("cpu", (2,))

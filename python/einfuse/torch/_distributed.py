@@ -90,7 +90,7 @@ def sharded_einsum(einsum: Einsum, sequel: Sequel | None, dtypes: Sequence[torch
 def sharded_losses(
     x: Tensor, weight: Tensor, bias: Tensor | None, target: Tensor, ignore_index: int, settings: Settings
 ) -> Tensor:
-    """Each row's loss. Where the classes are split, the processes exchange three numbers a row and no logits."""
+    """Each row's loss. Where the classes are split, the processes exchange two numbers a row and no logits."""
     rows = list(range(target.ndim))
     classes, depth, parts = target.ndim, target.ndim + 1, target.ndim + 2
     extents = dict(enumerate([*target.shape, *weight.shape]))
