@@ -122,9 +122,10 @@ class Sweep {
   template <int kSlot>
   EF_DEVICE void start() {
     EF_UNROLL
-    for (auto& totals : totals_) {
+    for (int row = 0; row < kRows; ++row) {
       EF_UNROLL
-      for (auto& total : get<kSlot>(totals)) total = At<kSlot, typename Epilogue::Reductions>::identity();
+      for (int i = 0; i < kVector; ++i)
+        get<kSlot>(totals_[row])[i] = At<kSlot, typename Epilogue::Reductions>::identity();
     }
   }
 
@@ -157,8 +158,8 @@ class Sweep {
     using Reduction = At<kSlot, typename Epilogue::Reductions>;
     constexpr int kValues = Config::kAlongReduced ? 1 : kVector;
     EF_UNROLL
-    for (auto& totals : totals_) {
-      auto& values = get<kSlot>(totals);
+    for (int row = 0; row < kRows; ++row) {
+      auto& values = get<kSlot>(totals_[row]);
       if constexpr (Config::kAlongReduced) values[0] = merge_tree<Reduction, kVector>(values);
       EF_UNROLL
       for (int distance = 1; distance < kLanesInWarp; distance *= 2) {

@@ -39,6 +39,7 @@ struct Deal {
 
 /// Besides what Chunk needs, Config has:
 ///   kThreads, kTileColumns, kTileRows
+///   kUnrolled        whether a thread has all its chunks in flight at once, or takes them one by one
 ///   Columns, Rows    axes of single elements
 ///   Stages           a Stage per staged input, each read in aligned vectors of kStagedVector elements
 ///   DirectInputs     the other inputs
@@ -57,25 +58,23 @@ class Transpose {
     ptx::wait_for_earlier_kernels();
     ptx::release_next_kernel();
 
-    Work chunks[Writing::kItems];
-    EF_UNROLL
-    for (int item = 0; item < Writing::kItems; ++item) {
-      chunks[item].load(typename Config::DirectInputs{}, words, place_of(Writing::along(item), Writing::across(item)));
-    }
-    for_each(typename Config::Stages{}, [&]<class Stage>() EF_LAMBDA { stage<Stage>(); });
-    if constexpr (Config::Stages::kSize > 0) ptx::sync_block();
-
     const u32 columns = Config::Columns::length(words) - first_column;
     const u32 rows = Config::Rows::length(words) - first_row;
-    EF_UNROLL
-    for (int item = 0; item < Writing::kItems; ++item) {
-      const u32 column = Writing::along(item);
-      const u32 row = Writing::across(item);
-      for_each(typename Config::Stages{}, [&]<class Stage>() EF_LAMBDA { fetch<Stage>(chunks[item], column, row); });
-      Here place = place_of(column, row);
-      if (column >= columns || row >= rows) place.count = 0;
-      typename Work::Totals none;
-      chunks[item].template run<0>(Range<Epilogue::Outputs::kSize>{}, words, place, none);
+    if constexpr (Config::kUnrolled) {
+      Work chunks[Writing::kItems];
+      EF_UNROLL
+      for (int item = 0; item < Writing::kItems; ++item) load_direct(chunks[item], words, item);
+      stage_inputs();
+      EF_UNROLL
+      for (int item = 0; item < Writing::kItems; ++item) finish(chunks[item], words, item, columns, rows);
+    } else {
+      stage_inputs();
+      EF_NO_UNROLL
+      for (int item = 0; item < Writing::kItems; ++item) {
+        Work chunk;
+        load_direct(chunk, words, item);
+        finish(chunk, words, item, columns, rows);
+      }
     }
   }
 
@@ -125,6 +124,26 @@ class Transpose {
     EF_UNROLL
     for (int entry = 0; entry < Here::kEntries; ++entry) place.entries[entry] = look_up(entry, column, row);
     return place;
+  }
+
+  static EF_DEVICE void load_direct(Work& chunk, Words words, int item) {
+    chunk.load(typename Config::DirectInputs{}, words, place_of(Writing::along(item), Writing::across(item)));
+  }
+
+  static EF_DEVICE void stage_inputs() {
+    for_each(typename Config::Stages{}, [&]<class Stage>() EF_LAMBDA { stage<Stage>(); });
+    if constexpr (Config::Stages::kSize > 0) ptx::sync_block();
+  }
+
+  /// Computes and stores a chunk, if it lies within the tile's first `columns` and `rows`.
+  static EF_DEVICE void finish(Work& chunk, Words words, int item, u32 columns, u32 rows) {
+    const u32 column = Writing::along(item);
+    const u32 row = Writing::across(item);
+    for_each(typename Config::Stages{}, [&]<class Stage>() EF_LAMBDA { fetch<Stage>(chunk, column, row); });
+    Here place = place_of(column, row);
+    if (column >= columns || row >= rows) place.count = 0;
+    typename Work::Totals none;
+    chunk.template run<0>(Range<Epilogue::Outputs::kSize>{}, words, place, none);
   }
 
   template <class Stage>

@@ -82,6 +82,18 @@ CONFORMANCE(Maps, TransposeWithEpilogueInPlace) {
                 .explained = "transpose"});
 }
 
+// Too much code to repeat for each of a thread's elements.
+CONFORMANCE(Maps, TransposeWithLongEpilogue) {
+  check_mapped({.spec = "mn->nm",
+                .extents = mn(70, 82),
+                .type = kF64,
+                .values = reals(),
+                .epilogue = "sin(acc) + tanh(c[n,m])",
+                .inputs = {{"c", "nm"}},
+                .expected = [](const Terms& t) { return sin(t.acc) + tanh(t["c"]); },
+                .explained = "transpose"});
+}
+
 CONFORMANCE(Sweeps, BothKindsOfResultInPlace, .variants = 2, .emulated = 2) {
   check_mapped({.spec = "mn->mn",
                 .extents = variant == 0 ? mn(9, 2104) : mn(2, 70000),

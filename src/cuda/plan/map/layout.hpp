@@ -32,6 +32,9 @@ int fastest_mode(const Tensor& tensor);
 /// How many elements along `mode`, a power of two up to `most`, the tensor allows in one aligned access.
 int aligned_width(const Buffers& buffers, const Tensor& tensor, int mode, int most);
 
+/// For how many elements the epilogue's code may be repeated, for a kernel that compiles quickly. At least 1.
+int affordable_copies(const Graph& graph);
+
 /// An Axis of device/map/place.hpp over these modes, the kernel's from `first` on, in chunks along the first of them.
 std::string declare_axis(KernelBuilder& kernel, const Problem& problem, std::span<const int> modes, int first,
                          int chunk);

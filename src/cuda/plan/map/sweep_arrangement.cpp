@@ -75,7 +75,6 @@ int choose_vector(const Problem& problem, const Sweep& sweep, const Buffers& buf
 /// How many chunks a thread holds at once: enough to cover the latency, few enough for the registers and the compiler.
 int choose_items(const Problem& problem, const Sweep& sweep, const Buffers& buffers) {
   constexpr int kRegisters = 40;
-  constexpr int kOperations = 1600;
   int registers = 0;
   for (const Tensor& input : problem.inputs) {
     if (!sweep.reduced.empty() && stride_of(input, sweep.reduced.front()) == 0 && !is_heavy(problem, input, 4))
@@ -84,11 +83,11 @@ int choose_items(const Problem& problem, const Sweep& sweep, const Buffers& buff
     const int width = aligned_width(buffers, input, sweep.lead(), elements);
     registers += elements / width * static_cast<int>(ceil_div(std::int64_t{width} * size_of(input.type), 4));
   }
-  const int operations = sweep.vector * static_cast<int>(problem.graph.nodes.size());
+  const int copies = affordable_copies(problem.graph);
   // A short sum across rows, such as that of a split product, costs little but the latency of each round of loads.
   const bool sums_across = !sweep.reduced.empty() && !sweep.along_reduced;
   int items = sums_across || (sweep.vector <= 2 && registers <= 2) ? 8 : 4;
-  while (items > 1 && (items * registers > kRegisters || items * operations > kOperations)) items /= 2;
+  while (items > 1 && (items * registers > kRegisters || items * sweep.vector > copies)) items /= 2;
   return items;
 }
 

@@ -100,12 +100,7 @@ void choose_tile(Tiling& tiling) {
 }
 
 std::optional<Tiling> choose_tiling(const Problem& problem, const Buffers& buffers) {
-  // A thread holds its share of every input in registers.
-  constexpr int kMostInputBytes = 24;
-  int input_bytes = 0;
-  for (const Tensor& input : problem.inputs) input_bytes += std::max(4, size_of(input.type));
-  if (problem.rank() < 2 || problem.inputs.empty() || input_bytes > kMostInputBytes) return std::nullopt;
-
+  if (problem.rank() < 2 || problem.inputs.empty()) return std::nullopt;
   const Tensor& output = problem.outputs.front();
   const int lead = fastest_mode(output);
   const Tensor* crossed = largest_crossed(problem, lead);
@@ -123,6 +118,15 @@ std::optional<Tiling> choose_tiling(const Problem& problem, const Buffers& buffe
   choose_vectors(problem, buffers, tiling);
   choose_tile(tiling);
   return tiling;
+}
+
+/// Whether registers hold a thread's share of every input, and the compiler can afford the code for it.
+bool can_unroll(const Problem& problem, int threads) {
+  constexpr int kRegisters = 96;
+  const int elements = kTileElements / threads;
+  int registers = 0;
+  for (const Tensor& input : problem.inputs) registers += elements * static_cast<int>(ceil_div(size_of(input.type), 4));
+  return registers <= kRegisters && elements <= affordable_copies(problem.graph);
 }
 
 /// Declares how each tensor moves, and returns the bytes of shared memory.
@@ -172,7 +176,7 @@ std::optional<Step> transpose_step(const Problem& problem, std::string_view purp
   if (shared_bytes > context.gpu.shared_bytes_per_block / 2) return std::nullopt;
   config.integer("kThreads", threads).integer("kTileColumns", columns.tile).integer("kTileRows", rows.tile);
   config.integer("kVector", columns.vector).integer("kStagedVector", rows.vector);
-  config.integer("kLead", 0).flag("kRagged", false);
+  config.integer("kLead", 0).flag("kRagged", false).flag("kUnrolled", can_unroll(problem, threads));
   config.type("Columns", declare_axis(kernel, problem, columns.modes, 0, 1));
   config.type("Rows", declare_axis(kernel, problem, rows.modes, static_cast<int>(columns.modes.size()), 1));
   // Blocks that run together cover the shorter side whole, so that both tensors are touched in long runs.
