@@ -74,6 +74,10 @@ bool may_be_same_view(const Tensor& output, const Tensor& input) {
   return size_of(output.type) == size_of(input.type) && output.strides == input.strides;
 }
 
+bool may_overwrite_input(const Problem& problem, const Tensor& output) {
+  return std::ranges::any_of(problem.inputs, [&](const Tensor& input) { return may_be_same_view(output, input); });
+}
+
 Program rewritten(Program program) {
   std::vector<Problem> problems;
   for (Problem& problem : program.problems) {
@@ -82,8 +86,7 @@ Program rewritten(Program program) {
     const std::int64_t elements = volume(problem.extents, ~contracted);
     std::vector<Problem> copies;
     for (Tensor& output : problem.outputs) {
-      if (volume(problem.extents, modes_of(output.strides)) < elements &&
-          std::ranges::any_of(problem.inputs, [&](const Tensor& input) { return may_be_same_view(output, input); })) {
+      if (volume(problem.extents, modes_of(output.strides)) < elements && may_overwrite_input(problem, output)) {
         copies.push_back(detour(problem, output, program.buffers));
       }
     }

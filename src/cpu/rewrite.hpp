@@ -7,6 +7,7 @@ namespace einfuse::cpu {
 
 /// Whether a caller may pass the same view for both.
 bool may_be_same_view(const Tensor& output, const Tensor& input);
+bool may_overwrite_input(const Problem& problem, const Tensor& output);
 
 /// In the result, every product has matrices worth the name, and an output that may be an input has every mode.
 Program rewritten(Program program);

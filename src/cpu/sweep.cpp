@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <limits>
+#include <optional>
 #include <tuple>
 
 #include "cpu/rewrite.hpp"
@@ -85,15 +86,22 @@ class SweepBuilder {
     sweep_.merges.push_back(slots_[number]);
   }
 
-  void add_store(int output) {
+  void add_store(int output, int node) {
     const Tensor& tensor = problem_.outputs[output];
-    const int converted = convert(value_of(problem_.graph.results[output]), tensor.type);
+    const int converted = convert(value_of(node), tensor.type);
     const int value = broadcast(converted, at(converted).modes | modes_of(tensor.strides));
     stores_.push_back({.kind = Kind::kStore,
                        .type = tensor.type,
                        .modes = at(value).modes,
                        .arguments = {value, -1, -1},
                        .slot = output});
+  }
+
+  void read_from_last_input(int node_number) {
+    Node node = problem_.graph.nodes[node_number];
+    node.op = Op::kInput;
+    node.slot = static_cast<int>(problem_.inputs.size()) - 1;
+    values_[node_number] = leaf(node);
   }
 
   Sweep finish() {
@@ -275,10 +283,29 @@ class SweepBuilder {
   Sweep sweep_;
 };
 
-}  // namespace
+/// Where the first sweep leaves the sums for the later ones.
+struct Parking {
+  int accumulator;  ///< A node.
+  int output;
+};
 
-Epilogue lower_epilogue(const Problem& problem, const Space& space) {
-  const Schedule schedule(problem, space);
+std::optional<Parking> find_parking(const Problem& problem, const Space& space, const Schedule& schedule) {
+  const std::vector<Node>& nodes = problem.graph.nodes;
+  if (std::ranges::count(nodes, Op::kAccumulator, &Node::op) != 1) return std::nullopt;
+  const auto accumulator = std::ranges::find(nodes, Op::kAccumulator, &Node::op);
+  if (accumulator->modes != set_of(space.order)) return std::nullopt;
+  for (int output = 0; output < std::ssize(problem.outputs); ++output) {
+    const Tensor& tensor = problem.outputs[output];
+    if (tensor.type == accumulator->type && modes_of(tensor.strides) == accumulator->modes &&
+        schedule.sweep_of_store(output) == schedule.sweeps() - 1 && !may_overwrite_input(problem, tensor)) {
+      return Parking{static_cast<int>(accumulator - nodes.begin()), output};
+    }
+  }
+  return std::nullopt;
+}
+
+Epilogue build_sweeps(const Problem& problem, const Space& space, const Schedule& schedule,
+                      const std::optional<Parking>& parking) {
   Epilogue epilogue;
   std::vector<int> slots;
   for (const Node& node : problem.graph.nodes) {
@@ -287,15 +314,29 @@ Epilogue lower_epilogue(const Problem& problem, const Space& space) {
   }
   for (int sweep = 0; sweep < schedule.sweeps(); ++sweep) {
     SweepBuilder builder(problem, space, slots);
+    if (parking && sweep == 0) builder.add_store(parking->output, parking->accumulator);
+    if (parking && sweep > 0) builder.read_from_last_input(parking->accumulator);
     for (int node = 0; node < std::ssize(slots); ++node) {
       if (slots[node] >= 0 && schedule.sweep_of_merge(node) == sweep) builder.add_merge(node);
     }
     for (int output = 0; output < std::ssize(problem.outputs); ++output) {
-      if (schedule.sweep_of_store(output) == sweep) builder.add_store(output);
+      if (schedule.sweep_of_store(output) == sweep) builder.add_store(output, problem.graph.results[output]);
     }
     epilogue.sweeps.push_back(builder.finish());
   }
   return epilogue;
+}
+
+}  // namespace
+
+Epilogue lower_epilogue(Problem& problem, const Space& space) {
+  const Schedule schedule(problem, space);
+  Epilogue epilogue = build_sweeps(problem, space, schedule, std::nullopt);
+  if (std::ranges::count(epilogue.sweeps, true, &Sweep::reads_sums) < 2) return epilogue;
+  const std::optional<Parking> parking = find_parking(problem, space, schedule);
+  if (!parking) return epilogue;
+  problem.inputs.push_back(problem.outputs[parking->output]);
+  return build_sweeps(problem, space, schedule, parking);
 }
 
 }  // namespace einfuse::cpu

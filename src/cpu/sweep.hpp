@@ -56,6 +56,7 @@ struct Epilogue {
   std::vector<Node> merged;  ///< The reductions that span strips.
 };
 
-Epilogue lower_epilogue(const Problem& problem, const Space& space);
+/// Sums that several sweeps need wait in an output where one suits; it then becomes an input of the problem too.
+Epilogue lower_epilogue(Problem& problem, const Space& space);
 
 }  // namespace einfuse::cpu

@@ -14,13 +14,13 @@ T multiply_add(T a, T b, T sum) {
   }
 }
 
-/// The sums stay in registers. With more than one column, B's rows are contiguous.
+/// The sums stay in registers. `columns` is the tile's part of B; if it has several, its rows are contiguous.
 template <class T, int Rows, int Columns>
-void multiply_tile(const MatrixProduct& product, std::int64_t row, std::int64_t column) {
+void multiply_tile(const MatrixProduct& product, const Matrix& columns, std::int64_t row, std::int64_t column) {
   const T* a = static_cast<const T*>(product.a.data) + row * product.a.row_stride();
-  const T* b = static_cast<const T*>(product.b.data) + column * product.b.column_stride();
+  const T* b = static_cast<const T*>(columns.data);
   T sums[Rows][Columns] = {};
-  for (std::int64_t k = 0; k < product.k; ++k, a += product.a.column_stride(), b += product.b.row_stride()) {
+  for (std::int64_t k = 0; k < product.k; ++k, a += product.a.column_stride(), b += columns.row_stride()) {
 #pragma GCC unroll 8
     for (int i = 0; i < Rows; ++i) {
       const T factor = a[i * product.a.row_stride()];
@@ -38,11 +38,22 @@ void multiply_tile(const MatrixProduct& product, std::int64_t row, std::int64_t 
 
 template <class T, int Columns>
 void multiply_columns(const MatrixProduct& product, std::int64_t column) {
-  constexpr int kRows = 4;
+  constexpr int kRows = sizeof(T) == 4 ? 6 : 3;
+  constexpr std::int64_t kPanelDepth = 384;
+  alignas(64) T panel[kPanelDepth][Columns];
   for (; column + Columns <= product.n; column += Columns) {
+    Matrix b = product.b;
+    b.data = static_cast<const T*>(b.data) + column * b.column_stride();
+    if (product.m > 2 * kRows && product.k <= kPanelDepth) {
+      // Where they lie, the rows of these columns may all compete for one set of the cache.
+      for (std::int64_t k = 0; k < product.k; ++k) {
+        __builtin_memcpy(panel[k], static_cast<const T*>(b.data) + k * b.row_stride(), sizeof(panel[k]));
+      }
+      b = {.data = panel, .leading = Columns, .transposed = false};
+    }
     std::int64_t row = 0;
-    for (; row + kRows <= product.m; row += kRows) multiply_tile<T, kRows, Columns>(product, row, column);
-    for (; row < product.m; ++row) multiply_tile<T, 1, Columns>(product, row, column);
+    for (; row + kRows <= product.m; row += kRows) multiply_tile<T, kRows, Columns>(product, b, row, column);
+    for (; row < product.m; ++row) multiply_tile<T, 1, Columns>(product, b, row, column);
   }
   if constexpr (Columns > 1) multiply_columns<T, Columns / 4>(product, column);
 }
