@@ -64,7 +64,9 @@ std::vector<std::string> compiler_command() {
   // Line tables let a fault name its place. Locals start as a pattern, as registers start with anything.
   return {kCompiler,
           "-std=c++20",
-          "-O0",
+          "-O1",
+          "-fno-strict-aliasing",
+          "-fno-optimize-sibling-calls",
           "-g1",
           "-pipe",
           "-shared",
