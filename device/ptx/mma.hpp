@@ -10,6 +10,7 @@ namespace einfuse::device::ptx {
 
 /// ldmatrix: loads kCount (1, 2 or 4) 8x8 matrices of 16-bit elements, one into each register. Lane 8i + r gives the
 /// address of row r of matrix i. Lane 4g + t gets elements 2t and 2t + 1 of row g, or of column g if transposed.
+/// NVRTC 13.0 can crash for sm_90a if the address is a compile-time constant.
 template <int kCount, bool kTransposed>
 EF_DEVICE void load_matrices(SharedAddress address, u32 (&registers)[kCount]) {
 #define EF_LOAD_MATRICES(form)                                                                                        \

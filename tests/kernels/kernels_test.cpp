@@ -1,0 +1,188 @@
+// Compiles the kernels of typical calls with NVRTC, for a GPU that need not be there, and reads ptxas's report.
+#include <gtest/gtest.h>
+
+#include <map>
+#include <sstream>
+
+#include "api/prepared.hpp"
+#include "core/text.hpp"
+#include "cuda/devices.hpp"
+#include "cuda/jit/jit.hpp"
+#include "cuda/kernels.hpp"
+
+namespace einfuse::cuda {
+namespace {
+
+using enum DType;
+
+/// The lines of ptxas's report that say that a kernel is slower than its source suggests.
+std::string complaints(const KernelSource& source) {
+  const std::string& log = cubin_for(source).log;
+  if (log.find("bytes spill stores") == std::string::npos) return "no report from ptxas in: " + log;
+  std::istringstream lines(log);
+  std::string found;
+  for (std::string line; std::getline(lines, line);) {
+    const auto has = [&](std::string_view text) { return line.find(text) != std::string::npos; };
+    const bool spills = has("bytes spill stores") && !has(" 0 bytes spill stores");
+    if (spills || has("Potential Performance Loss") || has("serialized")) found += line + "\n";
+  }
+  return found;
+}
+
+struct Workload {
+  std::string name;
+  std::string spec = "mk,nk->mn";
+  std::map<char, std::int64_t> extents{{'m', 4096}, {'n', 3072}, {'k', 768}};
+  DType type = kBF16;
+  std::string epilogue{};  ///< May use bias[n], c[m,n] and the scalar s.
+  Precision precision = Precision::kHighest;
+};
+
+void PrintTo(const Workload& workload, std::ostream* stream) { *stream << workload.spec << " " << workload.epilogue; }
+
+Call call_of(const Workload& workload) {
+  const auto array = [&](std::string_view modes, DType type) {
+    ConstView view{.type = type, .device = Device::cuda()};
+    for (const char mode : modes) view.extents.push_back(workload.extents.at(mode));
+    return view;
+  };
+  std::vector<ConstView> operands;
+  std::istringstream terms(workload.spec.substr(0, workload.spec.find('-')));
+  for (std::string modes; std::getline(terms, modes, ',');) operands.push_back(array(modes, workload.type));
+
+  EinsumOptions options{.epilogue = workload.epilogue, .settings = {.precision = workload.precision}};
+  const auto uses = [&](std::string_view text) { return workload.epilogue.find(text) != std::string::npos; };
+  const DType input_type = size_of(workload.type) == 1 ? kF32 : workload.type;
+  if (uses("bias[n]")) options.inputs.push_back({"bias", array("n", input_type)});
+  if (uses("c[m,n]")) options.inputs.push_back({"c", array("mn", input_type)});
+  if (uses("s * ")) options.inputs.push_back({"s", 0.5});
+  return Call::einsum(workload.spec, operands, options);
+}
+
+std::map<char, std::int64_t> mnk(std::int64_t m, std::int64_t n, std::int64_t k) {
+  return {{'m', m}, {'n', n}, {'k', k}};
+}
+
+std::vector<Workload> workloads() {
+  return {
+      {.name = "Large", .extents = mnk(8192, 8192, 8192)},
+      {.name = "Small", .spec = "mk,kn->mn", .extents = mnk(1024, 1024, 1024), .type = kF16},
+      {.name = "BothTransposed", .spec = "km,kn->mn", .extents = mnk(4096, 4096, 4096)},
+      {.name = "FewRows", .extents = mnk(16, 4096, 4096), .epilogue = "acc + bias[n]"},
+      {.name = "LongContraction", .extents = mnk(128, 128, 65536)},
+      {.name = "OddSizes", .extents = mnk(4095, 4097, 1023), .epilogue = "relu(acc + bias[n])"},
+      {.name = "BiasGelu", .epilogue = "gelu(acc + bias[n])"},
+      {.name = "BiasGeluLong", .extents = mnk(8192, 8192, 8192), .epilogue = "gelu(acc + bias[n])"},
+      {.name = "Residual", .epilogue = "s * acc + bias[n] + c[m,n]"},
+      {.name = "TwoResults", .epilogue = "h = acc + bias[n]; return gelu(h), h"},
+      {.name = "SwiGlu",
+       .spec = "mk,gnk->mgn",
+       .extents = {{'m', 4096}, {'g', 2}, {'n', 14336}, {'k', 4096}},
+       .epilogue = "silu(acc[g=0]) * acc[g=1]"},
+      {.name = "Tf32", .spec = "mk,kn->mn", .type = kF32, .precision = Precision::kTf32},
+      {.name = "F32", .type = kF32},
+      {.name = "F64", .type = kF64},
+      {.name = "Fp8", .type = kE4M3, .epilogue = "s * acc"},
+      {.name = "Requantised", .type = kI8, .epilogue = "i8(s * acc + bias[n])"},
+      {.name = "Softmax", .extents = mnk(4096, 4096, 128), .epilogue = "softmax(s * acc, n)"},
+      {.name = "LayerNorm", .extents = mnk(4096, 768, 768), .epilogue = "layer_norm(acc + bias[n] + c[m,n], n)"},
+      {.name = "Contraction",
+       .spec = "aebd,ce->dcba",
+       .extents = {{'a', 72}, {'b', 72}, {'c', 24}, {'d', 72}, {'e', 72}}},
+      {.name = "Permutation", .spec = "mkn->nkm"},
+  };
+}
+
+class H100Kernels : public testing::TestWithParam<Workload> {};
+
+TEST_P(H100Kernels, NeitherSpillNorSerialise) {
+  const Call call = call_of(GetParam());
+  const Steps steps = plan(api::program_of(call, api::dense_outputs(call)), named_gpu("h100"), {});
+  ASSERT_FALSE(steps.steps.empty());
+  for (const Step& step : steps.steps) EXPECT_EQ(complaints(source_of(step)), "") << step.description;
+}
+
+INSTANTIATE_TEST_SUITE_P(, H100Kernels, testing::ValuesIn(workloads()),
+                         [](const auto& test) { return test.param.name; });
+
+KernelSource kernel(std::string_view architecture, std::string_view macros, std::string_view body) {
+  std::string text(macros);
+  for (const char* header : {"async_copy", "memory", "mma", "thread", "wgmma"}) {
+    text += concat("#include \"ptx/", header, ".hpp\"\n");
+  }
+  text += concat("namespace einfuse::device::ptx {\nEF_KERNEL(probe, 1024, 1, Parameters<0, 8>) {\n",
+                 "const u64 address = parameters.words[0];\n", body, "}}\n");
+  return {"probe", text, std::string(architecture)};
+}
+
+/// The smallest wgmma; see device/ptx/wgmma.hpp.
+constexpr std::string_view kWgmmaMacros = R"(
+#define EF_WGMMA_SHAPE "m64n8k16.f32.f16.f16"
+#define EF_WGMMA_SUMS "%0, %1, %2, %3"
+#define EF_WGMMA_BIND(as, sums) as(sums[0]), as(sums[1]), as(sums[2]), as(sums[3])
+#define EF_WGMMA_NEXT0 "%4"
+#define EF_WGMMA_NEXT1 "%5"
+#define EF_WGMMA_NEXT2 "%6"
+#define EF_WGMMA_NEXT3 "%7"
+#define EF_WGMMA_NEXT4 "%8"
+#define EF_WGMMA_NEXT5 "%9"
+)";
+
+TEST(Complaints, NameASpill) {
+  EXPECT_NE(complaints(kernel("sm_90a", kWgmmaMacros, R"(
+    f32 held[96];
+    EF_UNROLL for (int i = 0; i < 96; ++i) held[i] = load_global<f32>(address + 4 * (i + thread_index()));
+    sync_block();
+    EF_UNROLL for (int i = 0; i < 96; ++i) store_shared(4 * i, held[i]);
+  )"))
+                .find("spill"),
+            std::string::npos);
+}
+
+TEST(Complaints, NameASerialisedWgmma) {
+  EXPECT_NE(complaints(kernel("sm_90a", kWgmmaMacros, R"(
+    f32 sums[4] = {};
+    wgmma_fence();
+    wgmma<f16, f16, 8, false, false>(sums, address, address, true);
+    store_global(address, sums[0]);
+    wgmma<f16, f16, 8, false, false>(sums, address, address, true);
+    wgmma_commit();
+    wgmma_wait<0>();
+    store_global(address, sums[1]);
+  )"))
+                .find("serialized"),
+            std::string::npos);
+}
+
+TEST(WarpInstructions, AssembleForEveryArchitecture) {
+  for (const char* architecture : {"sm_80", "sm_89", "sm_90a"}) {
+    EXPECT_NO_THROW(cubin_for(kernel(architecture, kWgmmaMacros, R"(
+      u32 a[4], b[2], c[1];
+      const SharedAddress row = shared_base() + 16 * thread_index();
+      copy_async<4>(0, address), copy_async<8>(0, address, 4), copy_async<16>(0, address, thread_index());
+      commit_copies(), wait_for_copies<1>(), arrive_after_copies(16);
+      load_matrices<4, false>(row, a), load_matrices<2, false>(row, b), load_matrices<1, false>(row, c);
+      load_matrices<4, true>(row, a), load_matrices<2, true>(row, b), load_matrices<1, true>(row, c);
+      f32 reals[4] = {};
+      i32 integers[4] = {};
+      f64 small[2] = {}, large[4] = {};
+      mma<f16, f16>(reals, a, b), mma<bf16, bf16>(reals, a, b), mma<f32, f32>(reals, a, b);
+      mma<i8, i8>(integers, a, b), mma<i8, u8>(integers, a, b), mma<u8, i8>(integers, a, b), mma<u8, u8>(integers, a, b);
+      const f64 x = load_global<f64>(address);
+      mma_f64_8x8(small, x, x);
+    #if __CUDA_ARCH__ >= 890
+      mma<e4m3, e4m3>(reals, a, b), mma<e4m3, e5m2>(reals, a, b);
+      mma<e5m2, e4m3>(reals, a, b), mma<e5m2, e5m2>(reals, a, b);
+    #endif
+    #if __CUDA_ARCH__ >= 900
+      mma_f64_16x8<4>(large, {x, x}, {x}), mma_f64_16x8<8>(large, {x, x, x, x}, {x, x});
+      mma_f64_16x8<16>(large, {x, x, x, x, x, x, x, x}, {x, x, x, x});
+    #endif
+      store_global(address, small[0] + large[0] + integers[0] + c[0] + round_to_tf32(reals[0]));
+    )")))
+        << architecture;
+  }
+}
+
+}  // namespace
+}  // namespace einfuse::cuda
