@@ -55,7 +55,7 @@ test-torch: test-tools
 	@$(RUN) $(PYTHON) -m pytest -q -m "torch or models"
 
 test-package: test-tools all
-	@tests/package/cmake_package.sh $(BUILD)
+	@$(RUN) tests/package/cmake_package.sh $(BUILD)
 	@$(RUN) tests/package/python_package.sh $(PYTHON)
 
 check-targets: test-tools
