@@ -14,6 +14,10 @@ namespace {
 constexpr std::int64_t kBusyThreads = 512;
 constexpr int kSectorBytes = 32;
 
+std::int64_t reductions_in(const Problem& problem) {
+  return std::ranges::count_if(problem.graph.nodes, is_reduction, &Node::op);
+}
+
 const Tensor* largest_with(const Problem& problem, ModeSet modes) {
   const Tensor* largest = nullptr;
   for (const Tensor* tensor : tensors_of(problem)) {
@@ -83,7 +87,9 @@ int choose_items(const Problem& problem, const Sweep& sweep, const Buffers& buff
     const int width = aligned_width(buffers, input, sweep.lead(), elements);
     registers += elements / width * static_cast<int>(ceil_div(std::int64_t{width} * size_of(input.type), 4));
   }
-  const int copies = affordable_copies(problem.graph);
+  // Each phase repeats the code for a cut chunk, with its branches.
+  const bool is_branchy = extent_of(problem, sweep.lead()) % sweep.vector != 0 && reductions_in(problem) > 1;
+  const int copies = std::min(affordable_copies(problem.graph), (is_branchy ? 2 : 8) * sweep.vector);
   // A short sum across rows, such as that of a split product, costs little but the latency of each round of loads.
   const bool sums_across = !sweep.reduced.empty() && !sweep.along_reduced;
   int items = sums_across || (sweep.vector <= 2 && registers <= 2) ? 8 : 4;
@@ -123,10 +129,9 @@ void share_rows(const Problem& problem, Sweep& sweep, const Gpu& gpu) {
   sweep.threads = std::max(sweep.lanes, sweep.along_reduced || sweep.lanes == 1 ? 128 : 256);
 
   // Parts cost further kernels, one for each reduction that waits for another and one to finish.
-  const auto reductions = std::ranges::count_if(problem.graph.nodes, is_reduction, &Node::op);
   const std::int64_t steps = ceil_div(reduced_length(problem, sweep), sweep.lanes);
   const std::int64_t threads = round_up(kept_length(problem, sweep) * sweep.lanes, sweep.threads);
-  if (threads >= kBusyThreads * gpu.multiprocessors || steps <= (reductions > 1 ? 32 : 16)) return;
+  if (threads >= kBusyThreads * gpu.multiprocessors || steps <= (reductions_in(problem) > 1 ? 32 : 16)) return;
   const std::int64_t parts = 2 * kBusyThreads * gpu.multiprocessors / threads;
   sweep.part_length = round_up(ceil_div(steps, parts), 8) * sweep.lanes;
 }
