@@ -197,7 +197,8 @@ Wire Lowering::normalization(const Term& term, const Positions& positions) {
   Row row = row_of(term, positions);
   if (formula == Formula::kSoftmax || formula == Formula::kLogSoftmax) {
     const Wire maximum = reduce(Op::kReduceMax, row);
-    const Wire sum = reduce(Op::kReduceSumExp, row);
+    // The difference is 0, or NaN where the maximum is infinite: such a row is all NaN, as in PyTorch.
+    const Wire sum = reduce(Op::kReduceSumExp, row) + (maximum - maximum);  // NOLINT(misc-redundant-expression)
     if (formula == Formula::kLogSoftmax) return (x - maximum) - apply(Op::kLog, sum);
     const Wire probability = apply(Op::kExp, x - maximum) * (x.like(1) / sum);
     if (term.arguments.size() == 1) return probability;

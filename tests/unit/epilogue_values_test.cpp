@@ -75,6 +75,18 @@ TEST(Reductions, HandleInfiniteRowsOfEveryLength) {
   }
 }
 
+TEST(Softmax, OneInfiniteLogitMakesItsWholeRowNan) {
+  const Dense<double> x{{2, 2}, {0, kInfinity, 3, 3}};
+  EXPECT_THAT(evaluate("mn", x, "softmax(acc, n)"), ElementsAre(IsNan(), IsNan(), 0.5, 0.5));
+  EXPECT_THAT(evaluate("mn", x, "log_softmax(acc, n)[m=0]"), Each(IsNan()));
+}
+
+TEST(Limits, TheDeepestEpilogueRuns) {
+  std::string text = "acc";
+  for (int depth = 1; depth < 256; ++depth) text += " + 1";
+  EXPECT_THAT(evaluate("n", Dense<double>{{1}, {1}}, text), ElementsAre(256));
+}
+
 TEST(LayerNorm, GivesZeroForAConstantRowWhateverEps) {
   for (const int length : {1, 7, 768, 5001}) {
     const Dense<float> x{{length}, std::vector(length, 100.1F)};
