@@ -52,6 +52,7 @@ class Product {
       prefetch_maps<typename Config::B>(maps);
       stages().initialise(1, 4 * kTeamGroups);
       if constexpr (kPingPong) Turns(barriers(), 0).initialise(4);
+      Finisher<Config>::set_up();
       ptx::mbarrier_publish();
     }
     if constexpr (Tiles::kCluster > 1) {

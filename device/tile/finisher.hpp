@@ -3,35 +3,26 @@
 
 #include "epilogue/phases.hpp"
 #include "ptx/thread.hpp"
+#include "rows/reducer.hpp"
+#include "tile/chunks.hpp"
 #include "tile/staged_output.hpp"
 
 namespace einfuse::device {
 
-/// How an input is read: see InputChunk and prefetch_input. Steps of 0 ask for no prefetch.
-template <bool kPairedValue, int kRowStepValue, int kColumnStepValue>
-struct InputAccess {
-  static constexpr bool kPaired = kPairedValue;
-  static constexpr int kRowStep = kRowStepValue;
-  static constexpr int kColumnStep = kColumnStepValue;
-};
-
-/// A warpgroup holds kSlabs slabs of sums. Each has kAccumulators products side by side, kColumns wide each.
 template <class Config>
 class Finisher {
-  using Map = TileMap<typename Config::Modes>;
+  using Chunk = Chunks<Config>;
+  using Map = typename Chunk::Map;
   using Epilogue = typename Config::Graph;
-  using Sum = typename Config::Sum;
+  using Inputs = typename Chunk::Inputs;
 
+  static constexpr bool kReduces = !kSame<typename Config::Rows, void>;
   static constexpr int kInputs = Epilogue::Inputs::kSize;
   static constexpr int kOutputs = Epilogue::Outputs::kSize;
-  static constexpr int kChunkGroups = Config::kChunkColumns / 8;
-  static constexpr int kChunksAcross = Config::kColumns / Config::kChunkColumns;
-  static constexpr int kChunks = Config::kSlabs / Config::kChunkSlabs * kChunksAcross;
+  static constexpr int kLastPhase = Epilogue::Phases::kSize - 1;
 
-  template <int kSlot>
-  using Input = InputChunk<Map, At<kSlot, typename Epilogue::Inputs>,
-                           At<kSlot, typename Config::InputAccesses>::kPaired, 2 * Config::kChunkSlabs, kChunkGroups>;
-  using Inputs = Table<kInputs, Input>;
+  using Reducer = Select<kReduces, RowReducer<Config>, NoRows>;
+  using Rows = typename Reducer::Values;
   template <int kSlot>
   using Output = StagedOutput<Map, At<kSlot, typename Epilogue::Outputs>, At<kSlot, typename Config::OutputLayouts>>;
   template <int kSlot>
@@ -39,11 +30,14 @@ class Finisher {
   using Results = Table<kOutputs, Values>;
 
  public:
-  using Sums = Sum[Config::kSlabs][Config::kAccumulators * Config::kColumns / 2];
+  using Sums = typename Chunk::Sums;
+
+  /// Where rows span a cluster, one thread calls it before it publishes the block's barriers.
+  static EF_DEVICE void set_up() { Reducer::set_up(); }
 
   /// `buffers` is this warpgroup's own staging memory, and `barrier` its own named barrier.
   EF_DEVICE Finisher(const TensorMap* maps, Words words, Lane lane, SharedAddress buffers, int barrier)
-      : maps_(maps), words_(words), lane_(lane), buffers_(buffers), barrier_(barrier) {}
+      : maps_(maps), words_(words), lane_(lane), buffers_(buffers), barrier_(barrier), reducer_(words, lane) {}
 
   /// Starts to fetch the part's inputs, so that they arrive while its product is computed.
   EF_DEVICE void prepare(const Part<Map>& part) {
@@ -54,23 +48,24 @@ class Finisher {
                        Access::kRowStep, Access::kColumnStep>(words_, part, lane_);
       }
     });
-    if constexpr (Config::kLoadsAhead) load_inputs(part, 0, ahead_);
+    reducer_.prepare(part);
+    if constexpr (Config::kLoadsAhead) Chunk::template load<kLastPhase>(words_, part, lane_, 0, ahead_);
   }
 
   EF_DEVICE void finish(const Part<Map>& part, const Sums& sums) {
-    EF_UNROLL
-    for (int chunk = 0; chunk < kChunks; ++chunk) {
-      if constexpr (!Config::kLoadsAhead) load_inputs(part, chunk, ahead_);
-      const Inputs inputs = ahead_;
-      if (Config::kLoadsAhead && chunk + 1 < kChunks) load_inputs(part, chunk + 1, ahead_);
+    Rows rows{};
+    if constexpr (kReduces) {
+      // The copy takes over the sums' registers.
+      Sums held;
+      constexpr int kSlabSums = sizeof(held[0]) / sizeof(held[0][0]);
       EF_UNROLL
-      for (int slab = 0; slab < Config::kChunkSlabs; ++slab) {
-        EF_UNROLL
-        for (int group = 0; group + 2 <= kChunkGroups; group += 2) stage<2>(part, sums, inputs, chunk, slab, group);
-        if constexpr (kChunkGroups % 2 == 1) stage<1>(part, sums, inputs, chunk, slab, kChunkGroups - 1);
+      for (int i = 0; i < Config::kSlabs * kSlabSums; ++i) {
+        held[i / kSlabSums][i % kSlabSums] = sums[i / kSlabSums][i % kSlabSums];
       }
-      const auto corner = Map::position(first_slab(chunk) * Lane::kSlabRows, first_column(chunk));
-      drain(Part<Map>(words_, part.origin + corner));
+      reducer_.reduce(part, held, rows);
+      if constexpr (kOutputs > 0) store(part, held, rows);
+    } else {
+      store(part, sums, rows);
     }
   }
 
@@ -82,57 +77,47 @@ class Finisher {
   }
 
  private:
-  /// One element, as the printed epilogue sees it. Its row and group count from the chunk's corner.
-  struct Element {
-    const Finisher& finisher;
-    const Part<Map>& part;
-    const Sums& sums;
-    const Inputs& inputs;
+  struct Element : Chunk::Element {
     Results& results;
-    int chunk, row, group, neighbour, result;
+    int result;
 
-    template <int kSlot>
-    [[nodiscard]] EF_DEVICE Sum accumulator() const {
-      const int column = kSlot * Config::kColumns + first_column(chunk) + group * 8;
-      return sums[first_slab(chunk) + row / 2][column / 2 + row % 2 * 2 + neighbour];
-    }
-    template <int kSlot>
-    [[nodiscard]] EF_DEVICE auto input() const {
-      return get<kSlot>(inputs).at(row, group, neighbour);
-    }
-    template <int kSlot>
-    [[nodiscard]] EF_DEVICE i64 index() const {
-      const At<kSlot, typename Epilogue::Indices> strides{};
-      const Lane lane = finisher.lane_;
-      const auto start = part.origin + Map::position(lane.row(2 * first_slab(chunk) + row), lane.first_column());
-      const auto step = Map::position(0, first_column(chunk) + group * 8 + neighbour);
-      return dot(strides, finisher.words_, start.at) + dot(strides, finisher.words_, step.at);
-    }
     template <int kSlot, class Value>
     EF_DEVICE void store(Value value) {
       get<kSlot>(results)[result] = value;
     }
   };
 
-  static EF_DEVICE int first_slab(int chunk) { return chunk / kChunksAcross * Config::kChunkSlabs; }
-  static EF_DEVICE int first_column(int chunk) { return chunk % kChunksAcross * Config::kChunkColumns; }
   [[nodiscard]] EF_DEVICE SharedAddress buffer() const { return buffers_ + turn_ * Config::kBufferBytes; }
 
-  EF_DEVICE void load_inputs(const Part<Map>& part, int chunk, Inputs& inputs) const {
-    for_each(Range<kInputs>{}, [&]<int kSlot>() EF_LAMBDA {
-      get<kSlot>(inputs).load(words_, part, lane_, 2 * first_slab(chunk), first_column(chunk));
+  EF_DEVICE void store(const Part<Map>& part, const Sums& sums, Rows& rows) {
+    Chunk::template sweep<kLastPhase>(words_, part, lane_, ahead_, [&](int chunk, const Inputs& inputs) EF_LAMBDA {
+      EF_UNROLL
+      for (int slab = 0; slab < Config::kChunkSlabs; ++slab) {
+        EF_UNROLL
+        for (int group = 0; group + 2 <= Chunk::kGroups; group += 2) {
+          stage<2>(part, sums, rows, inputs, chunk, slab, group);
+        }
+        if constexpr (Chunk::kGroups % 2 == 1) stage<1>(part, sums, rows, inputs, chunk, slab, Chunk::kGroups - 1);
+      }
+      const auto corner = Map::position(Chunk::first_slab(chunk) * Lane::kSlabRows, Chunk::first_column(chunk));
+      drain(Part<Map>(words_, part.origin + corner));
     });
   }
 
   /// Computes kGroups groups of 8 columns of one of the chunk's slabs, and writes them to the buffer.
   template <int kGroups>
-  EF_DEVICE void stage(const Part<Map>& part, const Sums& sums, const Inputs& inputs, int chunk, int slab,
-                       int group) const {
+  EF_DEVICE void stage(const Part<Map>& part, const Sums& sums, [[maybe_unused]] Rows& rows, const Inputs& inputs,
+                       int chunk, int slab, int group) const {
     Results results;
     EF_UNROLL
     for (int i = 0; i < 4 * kGroups; ++i) {
-      Element element{*this, part, sums, inputs, results, chunk, 2 * slab + i / 2 % 2, group + i / 4, i % 2, i};
-      Epilogue::template run<0>(words_, element);
+      Element element{
+          {words_, part, lane_, sums, inputs, chunk, 2 * slab + i / 2 % 2, group + i / 4, i % 2}, results, i};
+      if constexpr (kReduces) {
+        Epilogue::template run<kLastPhase>(words_, rows[element.thread_row()], element);
+      } else {
+        Epilogue::template run<0>(words_, element);
+      }
     }
     for_each(Range<kOutputs>{}, [&]<int kSlot>() EF_LAMBDA {
       Output<kSlot>::template write<kGroups>(buffer(), lane_, slab, group * 8, get<kSlot>(results));
@@ -166,7 +151,8 @@ class Finisher {
   SharedAddress buffers_;
   int barrier_;
   int turn_ = 0;
-  Inputs ahead_;
+  Reducer reducer_;
+  Inputs ahead_{};
 };
 
 }  // namespace einfuse::device

@@ -27,22 +27,19 @@ std::string_view merge_of(Op op) {
   throw Error("internal error: a paired reduction reached the epilogue printer");
 }
 
-/// Whether the cheaper forms of functions vanish in the rounding of every result.
-bool results_are_narrow(const Problem& problem) {
-  return std::ranges::all_of(
-      problem.outputs, [](const Tensor& output) { return output.type == DType::kF16 || output.type == DType::kBF16; });
-}
-
 class Printer {
  public:
   Printer(KernelBuilder& kernel, const Problem& problem)
-      : problem_(problem), nodes_(problem.graph.nodes), phases_(phases_of(problem.graph)), places_(nodes_.size()) {
+      : problem_(problem),
+        nodes_(problem.graph.nodes),
+        phases_(phases_of(problem.graph)),
+        expressions_(kernel, problem, problem.graph),
+        places_(nodes_.size()) {
     for (std::size_t id = 0; id < nodes_.size(); ++id) {
       const Node& node = nodes_[id];
-      if (node.op == Op::kScalar) places_[id] = kernel.scalar(problem.scalars[node.slot], node.type);
       if (!is_reduction(node.op)) continue;
       places_[id] = static_cast<int>(reductions_.size());
-      reductions_.push_back(concat("Reduction<", node.type, ", ", merge_of(node.op), ">"));
+      reductions_.push_back(reduction_of(node));
       last_phase_ = std::max(last_phase_, phases_[id] + 1);
     }
   }
@@ -96,29 +93,16 @@ class Printer {
   [[nodiscard]] std::string expression(std::size_t id) const {
     const Node& node = nodes_[id];
     if (is_reduction(node.op)) return concat("at.template reduced<", places_[id], ">()");
-    switch (node.op) {
-      case Op::kAccumulator:
-        return concat("convert<", node.type, ">(at.template accumulator<", node.slot, ">())");
-      case Op::kInput:
-        return concat("convert<", node.type, ">(at.template input<", node.slot, ">())");
-      case Op::kIndex:
-        return concat("at.template index<", node.slot, ">()");
-      case Op::kScalar:
-        return concat("scalar<", node.type, ", ", places_[id], ">(words)");
-      case Op::kConstant:
-        return constant(node);
-      case Op::kCast:
-        return concat("convert<", node.type, ">(convert<", node.storage, ">(v", node.arguments[0], "))");
-      default:
-        return concat(results_are_narrow(problem_) ? "narrow::" : "device::", function_of(node.op), "(v",
-                      join(node.arguments, ", v"), ")");
-    }
+    std::vector<std::string> arguments;
+    for (const int argument : node.arguments) arguments.push_back(concat("v", argument));
+    return expressions_.of(static_cast<int>(id), arguments, are_narrow(problem_.outputs));
   }
 
   const Problem& problem_;
   const std::vector<Node>& nodes_;
   std::vector<int> phases_;
-  std::vector<int> places_;  ///< A scalar's word, or a reduction's number.
+  Expressions expressions_;
+  std::vector<int> places_;  ///< Each reduction's number.
   std::vector<std::string> reductions_;
   int last_phase_ = 0;
 };
@@ -137,21 +121,60 @@ std::vector<int> phases_of(const Graph& graph) {
   return phases;
 }
 
-std::string declare_epilogue(KernelBuilder& kernel, const Problem& problem, std::span<const int> modes) {
-  const auto tensors = [&](const std::vector<Tensor>& list) {
-    std::vector<std::string> items;
-    items.reserve(list.size());
-    for (const Tensor& tensor : list) items.push_back(kernel.tensor(tensor, modes));
-    return list_of(items);
-  };
+bool are_narrow(const std::vector<Tensor>& outputs) {
+  return std::ranges::all_of(
+      outputs, [](const Tensor& output) { return output.type == DType::kF16 || output.type == DType::kBF16; });
+}
+
+std::string reduction_of(const Node& node) { return concat("Reduction<", node.type, ", ", merge_of(node.op), ">"); }
+
+Expressions::Expressions(KernelBuilder& kernel, const Problem& problem, const Graph& graph) : graph_(graph) {
+  for (const Node& node : graph.nodes) {
+    words_.push_back(node.op == Op::kScalar ? kernel.scalar(problem.scalars[node.slot], node.type) : -1);
+  }
+}
+
+std::string Expressions::of(int id, const std::vector<std::string>& arguments, bool narrow) const {
+  const Node& node = graph_.nodes[id];
+  switch (node.op) {
+    case Op::kAccumulator:
+      return concat("convert<", node.type, ">(at.template accumulator<", node.slot, ">())");
+    case Op::kInput:
+      return concat("convert<", node.type, ">(at.template input<", node.slot, ">())");
+    case Op::kIndex:
+      return concat("at.template index<", node.slot, ">()");
+    case Op::kScalar:
+      return concat("scalar<", node.type, ", ", words_[id], ">(words)");
+    case Op::kConstant:
+      return constant(node);
+    case Op::kCast:
+      return concat("convert<", node.type, ">(convert<", node.storage, ">(", arguments[0], "))");
+    default:
+      return concat(narrow ? "narrow::" : "device::", function_of(node.op), "(", join(arguments, ", "), ")");
+  }
+}
+
+std::string tensors_of(KernelBuilder& kernel, const std::vector<Tensor>& tensors, std::span<const int> modes) {
+  std::vector<std::string> items;
+  items.reserve(tensors.size());
+  for (const Tensor& tensor : tensors) items.push_back(kernel.tensor(tensor, modes));
+  return list_of(items);
+}
+
+Members declare_tensors(KernelBuilder& kernel, const Problem& problem, std::span<const int> modes) {
   std::vector<std::string> indices;
   indices.reserve(problem.indices.size());
   for (const Strides& strides : problem.indices) indices.push_back(kernel.strides(strides, modes));
 
   Members members;
-  members.type("Inputs", tensors(problem.inputs));
-  members.type("Outputs", tensors(problem.outputs));
+  members.type("Inputs", tensors_of(kernel, problem.inputs, modes));
+  members.type("Outputs", tensors_of(kernel, problem.outputs, modes));
   members.type("Indices", list_of(indices));
+  return members;
+}
+
+std::string declare_epilogue(KernelBuilder& kernel, const Problem& problem, std::span<const int> modes) {
+  Members members = declare_tensors(kernel, problem, modes);
   Printer(kernel, problem).print(members);
   return kernel.declare("Epilogue", members);
 }

@@ -14,6 +14,30 @@ namespace einfuse::cuda {
 /// A reduction is fed in its own phase.
 std::vector<int> phases_of(const Graph& graph);
 
+/// Whether the cheaper forms of functions vanish in the rounding of each of these outputs.
+bool are_narrow(const std::vector<Tensor>& outputs);
+
+/// The `Reduction` type of a plain reduction.
+std::string reduction_of(const Node& node);
+
+/// Prints a graph's leaves and pointwise nodes.
+class Expressions {
+ public:
+  /// Gives each scalar that the graph reads its word.
+  Expressions(KernelBuilder& kernel, const Problem& problem, const Graph& graph);
+
+  [[nodiscard]] std::string of(int id, const std::vector<std::string>& arguments, bool narrow) const;
+
+ private:
+  const Graph& graph_;
+  std::vector<int> words_;
+};
+
+std::string tensors_of(KernelBuilder& kernel, const std::vector<Tensor>& tensors, std::span<const int> modes);
+
+/// An epilogue's Inputs, Outputs and Indices.
+Members declare_tensors(KernelBuilder& kernel, const Problem& problem, std::span<const int> modes);
+
 /// Declares the epilogue and returns its name. Tensors' strides are listed along `modes`. Reductions are numbered in
 /// the graph's order; each is a sum, a maximum or a minimum.
 std::string declare_epilogue(KernelBuilder& kernel, const Problem& problem, std::span<const int> modes);

@@ -14,9 +14,9 @@ namespace einfuse::cuda {
 namespace {
 
 // docs/architecture.md gives each option's values.
-constexpr std::array<std::string_view, 17> kOptions{
-    "band", "buffers", "cluster",  "columns", "dependent_launch", "depth", "detour", "drain", "family", "map",
-    "pack", "rows",    "schedule", "split",   "stages",           "swap",  "tile"};
+constexpr std::array<std::string_view, 19> kOptions{
+    "band", "buffers", "cluster", "columns", "dependent_launch", "depth", "detour", "drain", "family", "map",
+    "pack", "part",    "reduce",  "rows",    "schedule",         "split", "stages", "swap",  "tile"};
 
 void check_options(const Overrides& overrides) {
   for (const auto& [key, value] : overrides) {

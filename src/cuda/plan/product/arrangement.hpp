@@ -23,6 +23,22 @@ struct Pass {
   Problem problem;
 };
 
+/// Asks that the kernel run the problem's reductions, which are all over one mode.
+struct RowRequest {
+  bool whole = false;  ///< If not, each warpgroup reduces only its own columns, and stores its own row outputs.
+  int width = 0;       ///< Of a warpgroup's columns; 0 is any.
+  std::size_t row_outputs = 0;  ///< The problem's last outputs, which do not vary along a warpgroup's columns.
+};
+
+/// How a kernel reduces along its columns: see src/cuda/plan/rows.
+struct RowFusion {
+  RowRequest request;
+  int along = 0;
+  Graph graph;                    ///< What the kernel runs. Its results are the problem's, then those of `outputs`.
+  std::vector<Tensor> outputs{};  ///< The row outputs, which the arranged problem no longer lists.
+  std::vector<int> summary{};     ///< The nodes that the parts of a row send each other.
+};
+
 struct Arrangement {
   Route route;
   Buffers buffers;  ///< The plan's, and the temporaries that this arrangement adds.
@@ -33,8 +49,12 @@ struct Arrangement {
   Problem problem;
   ModeLists modes;
   int split_mode = -1;  ///< On a detour, the last batch mode; neither operand has it.
+  std::optional<RowFusion> rows{};
 
   [[nodiscard]] const Product& product() const { return *problem.product; }
+  [[nodiscard]] const Tensor& first_output() const {
+    return problem.outputs.empty() ? rows->outputs[0] : problem.outputs[0];
+  }
 };
 
 /// The type in which an operand is multiplied.

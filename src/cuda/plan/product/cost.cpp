@@ -61,7 +61,8 @@ double epilogue_clocks(const Problem& problem, const Design& design, int sharers
   if (!staging.inputs.empty() && !design.loads_ahead) waits = std::max(waits, 200.0);
   // A warpgroup has one warp on each scheduler, which cannot issue in every clock.
   const double issue = elements * instructions * std::max(1.5, 1.1 * sharers);
-  return overlapped(issue + chunks * waits, elements * memory * sharers / kStoreBytesPerClock);
+  const double exchange = design.exchange_bytes == 0 ? 0 : design.config.cluster_columns > 1 ? 900 : 400;
+  return overlapped(issue + chunks * waits + exchange, elements * memory * sharers / kStoreBytesPerClock);
 }
 
 double scattered_bytes(const Arrangement& arrangement, const Design& design) {

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "core/integers.hpp"
+#include "cuda/plan/rows/fusion.hpp"
 
 namespace einfuse::cuda {
 namespace {
@@ -82,11 +83,14 @@ bool promotes_sums(const Problem& problem) {
 }
 
 double epilogue_instructions(const Problem& problem) {
+  ModeSet reduced = 0;
+  for (const Node& node : problem.graph.nodes) reduced |= node.reduced;
   double count = 0;
   for (const Node& node : problem.graph.nodes) {
     double cost = node.op >= Op::kGelu ? 10 : node.op == Op::kDivide ? 4 : 1;
     if (node.op == Op::kHardswish || node.op == Op::kExp) cost = 4;
-    if (node.op == Op::kAccumulator || node.modes == 0) cost = 0;
+    if (node.op == Op::kAccumulator || node.modes == 0 || (reduced & ~node.modes) != 0) cost = 0;
+    if (is_reduction(node.op)) cost = node.op == Op::kReduceSquaredDeviation ? 2.5 : 1.5;
     count += cost * (size_of(node.type) == 8 ? 2 : 1);
   }
   return count;
@@ -134,6 +138,7 @@ std::optional<Design> lay_out_design(const Arrangement& arrangement, const Readi
   Design design{.config = config, .readings = readings, .a = *a, .b = *b, .staging = std::move(*staging)};
   design.b.offset = static_cast<int>(round_up(design.a.bytes, kSwizzlePeriod));
   design.stage_bytes = static_cast<int>(round_up(design.b.offset + design.b.bytes, kSwizzlePeriod));
+  if (arrangement.rows) design.exchange_bytes = rows::exchange_bytes(*arrangement.rows, config);
   if (!fit_registers(design, arrangement.problem, resources) || !fit_shared_memory(design, resources, context))
     return std::nullopt;
   return design;

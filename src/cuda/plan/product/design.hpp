@@ -58,7 +58,8 @@ struct OperandStage {
   int offset = 0;
 };
 
-/// Shared memory holds the stages, then each warpgroup's staging buffers, then `extra_bytes`, then barriers.
+/// Shared memory holds the stages, then each warpgroup's staging buffers, then `extra_bytes`, then the rows' mailboxes,
+/// then barriers.
 struct Design {
   Config config;
   Readings readings;
@@ -69,13 +70,15 @@ struct Design {
   int stages = 0;
   int buffers = 2;  ///< Of staging, for each warpgroup.
   int extra_bytes = 0;
+  int exchange_bytes = 0;
   bool loads_ahead = false;
 
   [[nodiscard]] int staging_offset() const { return stages * stage_bytes; }
   [[nodiscard]] int extra_offset() const {
     return staging_offset() + config.warpgroups() * buffers * staging.buffer_bytes;
   }
-  [[nodiscard]] int barrier_offset() const { return extra_offset() + extra_bytes; }
+  [[nodiscard]] int exchange_offset() const { return extra_offset() + extra_bytes; }
+  [[nodiscard]] int barrier_offset() const { return exchange_offset() + exchange_bytes; }
   [[nodiscard]] int shared_bytes() const { return barrier_offset() + 16 * (stages + 1); }
 };
 

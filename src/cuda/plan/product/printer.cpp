@@ -6,6 +6,7 @@
 
 #include "core/integers.hpp"
 #include "cuda/codegen/epilogue_printer.hpp"
+#include "cuda/plan/rows/printer.hpp"
 
 namespace einfuse::cuda {
 namespace {
@@ -92,7 +93,7 @@ class ProductPrinter {
     const std::int64_t width = std::int64_t{config_.cluster_columns} * config_.tile_columns() * accumulators();
     const bool a_stays = grid_.rows * height <= context_.gpu.l2_bytes / 6 / line_bytes;
     const bool b_stays = grid_.columns * width <= context_.gpu.l2_bytes / 6 / line_bytes;
-    const Strides& strides = problem_.outputs[0].strides;
+    const Strides& strides = arrangement_.first_output().strides;
     const bool rows_fastest = std::abs(strides[config_.rows[0].mode]) < std::abs(strides[config_.columns[0].mode]);
     std::int64_t rows =
         std::llround(std::sqrt(static_cast<double>(grid_.clusters * width) / static_cast<double>(height)));
@@ -162,7 +163,11 @@ class ProductPrinter {
       layouts.push_back(declare_output(slot));
       result_types.emplace_back(name_of(problem_.graph.nodes[problem_.graph.results[slot]].type));
     }
-    members.type("Graph", declare_epilogue(kernel_, problem_, output_modes_));
+    if (arrangement_.rows) {
+      rows::declare_rows(choice_, printing_, output_modes_);
+    } else {
+      members.type("Graph", declare_epilogue(kernel_, problem_, output_modes_)).type("Rows", "void");
+    }
     members.type("InputAccesses", list_of(accesses)).flag("kLoadsAhead", design_.loads_ahead);
     members.type("OutputLayouts", list_of(layouts)).type("ResultTypes", list_of(result_types));
     members.integer("kChunkSlabs", staging.chunk_slabs).integer("kChunkColumns", staging.chunk_columns);
@@ -180,10 +185,11 @@ class ProductPrinter {
     text += concat(", ", main_loop);
     if (accumulators() > 1) text += concat(", ", accumulators(), " accumulators");
     if (promotes_sums(problem_)) text += ", promoted sums";
+    if (arrangement_.rows) text += concat(", ", rows::describe_rows(choice_));
     if (config_.splits > 1) text += concat(", K split ", config_.splits, " ways");
-    return concat(text, outputs_by_tma() == std::ssize(problem_.outputs) ? ", TMA stores, " : ", predicated stores, ",
-                  grid_.clusters * config_.cluster(), " blocks, estimated ", std::round(choice_.seconds * 1e7) / 10,
-                  " us in all");
+    const bool by_tma = outputs_by_tma() == std::ssize(problem_.outputs) && !problem_.outputs.empty();
+    return concat(text, by_tma ? ", TMA stores, " : ", predicated stores, ", grid_.clusters * config_.cluster(),
+                  " blocks, estimated ", std::round(choice_.seconds * 1e7) / 10, " us in all");
   }
 
   const Choice& choice_;

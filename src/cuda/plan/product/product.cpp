@@ -7,6 +7,7 @@
 #include "cuda/plan/product/cost.hpp"
 #include "cuda/plan/product/printer.hpp"
 #include "cuda/plan/product/search.hpp"
+#include "cuda/plan/rows/methods.hpp"
 #include "cuda/plan/sm90/hopper.hpp"
 #include "einfuse/error.hpp"
 
@@ -55,12 +56,29 @@ bool forces_a_design(const Context& context) {
   });
 }
 
-void add_steps(const Choice& choice, Context& context) {
+/// A kernel, and the passes that a fused reduction leaves.
+std::pair<std::optional<Choice>, std::vector<Pass>> choose(const Problem& problem, const Family& family,
+                                                           const Context& context) {
+  auto method = rows::best_method(problem, family, context);
+  std::optional<Choice> plain;
+  const bool may_detour = context.allows("detour", "1") && context.allows("reduce", "detour");
+  if (!method || (may_detour && !problem.batch_invariant)) plain = search(problem, family, context);
+  if (method && (!plain || method->first.seconds < plain->seconds)) {
+    return {std::move(method->first), std::move(method->after)};
+  }
+  const bool reduces = std::ranges::any_of(problem.graph.nodes, is_reduction, &Node::op);
+  return {reduces && !context.allows("reduce", "detour") ? std::nullopt : std::move(plain), {}};
+}
+
+void add_steps(const Choice& choice, const std::vector<Pass>& after, Context& context) {
   const Arrangement& arrangement = choice.arrangement;
   context.plan.buffers = arrangement.buffers;
   for (const Pass& pass : arrangement.before) plan_map(pass.problem, pass.purpose, context);
   context.plan.steps.push_back(print_product(choice, context));
   for (const Pass& pass : arrangement.after) plan_map(pass.problem, pass.purpose, context);
+  for (const Pass& pass : after) {
+    pass.problem.product ? plan_product(pass.problem, context) : plan_map(pass.problem, pass.purpose, context);
+  }
 }
 
 }  // namespace
@@ -72,13 +90,13 @@ void plan_product(const Problem& problem, Context& context) {
       for (const Problem& part : separate_accumulators(problem, context.plan.buffers)) plan_problem(part, context);
       return;
     }
-    const auto choice = search(problem, *family, context);
+    auto [choice, after] = choose(problem, *family, context);
     if (!choice && forces_a_design(context)) {
       throw ValueError("options: no kernel configuration fits this problem with these options. Leave some out");
     }
     const bool is_free = !context.forced("family") && !forces_a_design(context) && !problem.batch_invariant;
     if (choice && !(is_free && is_degenerate(problem) && map_seconds(problem, context.gpu) < choice->seconds)) {
-      add_steps(*choice, context);
+      add_steps(*choice, after, context);
       return;
     }
   }

@@ -6,6 +6,7 @@
 #include "core/integers.hpp"
 #include "core/text.hpp"
 #include "cuda/plan/product/cost.hpp"
+#include "cuda/plan/rows/fusion.hpp"
 
 namespace einfuse::cuda {
 namespace {
@@ -43,7 +44,9 @@ class ConfigSearch {
   }
 
   std::optional<Choice> run() {
-    for (const Config& shape : family_.shapes(arrangement_, readings_, context_)) {
+    std::vector<Config> shapes = family_.shapes(arrangement_, readings_, context_);
+    if (arrangement_.rows) shapes = rows::fitted_shapes(arrangement_, shapes);
+    for (const Config& shape : shapes) {
       if (is_allowed(shape)) try_shape(shape);
     }
     if (!best_) return std::nullopt;
@@ -62,7 +65,7 @@ class ConfigSearch {
 
   /// A side's modes in the output's order, and with the operand's fastest mode second. A line mode must lead.
   [[nodiscard]] Orders orders(const std::vector<int>& modes, const Tensor& operand, int line_mode) const {
-    std::vector<int> order = fastest_first(modes, problem_.outputs[0].strides);
+    std::vector<int> order = fastest_first(modes, arrangement_.first_output().strides);
     std::ranges::stable_partition(order, [&](int mode) { return mode == line_mode; });
     Orders result{order};
     std::vector<int> rest = fastest_first({order.begin() + 1, order.end()}, operand.strides);
@@ -86,9 +89,14 @@ class ConfigSearch {
     return boxes;
   }
 
+  [[nodiscard]] std::vector<Box> column_boxes(int length) const {
+    if (arrangement_.rows) return {rows::columns_of(arrangement_, length)};
+    return boxes(column_orders_, length, "columns");
+  }
+
   void try_shape(Config config) {
     const std::array<std::vector<Box>, 3> candidates{boxes(row_orders_, config.tile_rows(), "rows"),
-                                                     boxes(column_orders_, config.tile_columns(), "columns"),
+                                                     column_boxes(config.tile_columns()),
                                                      boxes(depth_orders_, config.depth, "")};
     if (candidates[0].empty() || candidates[1].empty()) return;
     const std::array<Box*, 3> sides{&config.rows, &config.columns, &config.depths};
@@ -168,10 +176,12 @@ bool suits_a_kernel(const Arrangement& arrangement, const Problem& original) {
 }
 
 /// The routes that the options allow, those with fewer passes first.
-std::vector<Route> routes_of(const Problem& problem, const Context& context) {
-  const bool must_detour = !fuses(problem) || (context.forced_number("split") > 1 && !problem.batch_invariant);
+std::vector<Route> routes_of(const Problem& problem, bool fuses_rows, const Context& context) {
+  const bool must_detour =
+      !(fuses_rows || fuses(problem)) || (context.forced_number("split") > 1 && !problem.batch_invariant);
   std::vector<Route> routes;
   for (const bool detour : {false, true}) {
+    if (detour && fuses_rows) break;
     if (must_detour ? !detour : !context.allows("detour", detour ? "1" : "0")) continue;
     for (const std::string_view pack : {"none", "a", "b", "ab"}) {
       for (const bool swap : {false, true}) {
@@ -186,11 +196,12 @@ std::vector<Route> routes_of(const Problem& problem, const Context& context) {
 
 }  // namespace
 
-std::optional<Choice> search(const Problem& problem, const Family& family, const Context& context) {
+std::optional<Choice> search(const Problem& problem, const Family& family, const Context& context,
+                             const std::optional<RowRequest>& rows) {
   std::optional<Choice> best;
-  for (const Route& route : routes_of(problem, context)) {
-    const Arrangement arrangement = arrange(problem, route, context.plan.buffers);
-    if (!suits_a_kernel(arrangement, problem)) continue;
+  for (const Route& route : routes_of(problem, rows.has_value(), context)) {
+    Arrangement arrangement = arrange(problem, route, context.plan.buffers);
+    if (!suits_a_kernel(arrangement, problem) || (rows && !rows::fuse_rows(arrangement, *rows))) continue;
     for (const Readings& readings : family.readings(arrangement, context)) {
       // A later route must gain enough to be worth one more kernel to compile.
       auto choice = ConfigSearch(family, arrangement, readings, context, best ? 0.98 * best->seconds : kNever).run();

@@ -8,6 +8,7 @@
 namespace einfuse::cuda {
 
 /// There is none if no design fits the problem and the options.
-std::optional<Choice> search(const Problem& problem, const Family& family, const Context& context);
+std::optional<Choice> search(const Problem& problem, const Family& family, const Context& context,
+                             const std::optional<RowRequest>& rows = std::nullopt);
 
 }  // namespace einfuse::cuda

@@ -107,6 +107,7 @@ std::optional<Staging> plan_staging(const Arrangement& arrangement, const Stagin
   const Problem& problem = arrangement.problem;
   int element_bytes = 0;
   for (const Tensor& output : problem.outputs) element_bytes += size_of(output.type);
+  element_bytes = std::max(element_bytes, 1);
 
   // Long runs in global memory matter most, then few chunks, as long as buffers and registers stay small.
   Staging best;

@@ -23,7 +23,7 @@ struct OutputStaging {
   std::int64_t run_bytes = 0;  ///< What lies side by side in global memory within a chunk.
 };
 
-/// See InputAccess in device/tile/finisher.hpp.
+/// See InputAccess in device/tile/chunks.hpp.
 struct InputAccess {
   bool paired = false;
   int row_step = 0;

@@ -97,7 +97,9 @@ class Hopper final : public Family {
   [[nodiscard]] std::vector<Config> shapes(const Arrangement& arrangement, const Readings& readings,
                                            const Context& context) const override {
     std::vector<Config> configs{{.group_rows = 2}, {.teams = 2}};
-    if (context.forced("schedule") && accumulators_of(arrangement) == 1) configs.push_back({.group_columns = 2});
+    if ((context.forced("schedule") || (arrangement.rows && arrangement.rows->request.whole)) &&
+        accumulators_of(arrangement) == 1)
+      configs.push_back({.group_columns = 2});
     const bool tall = arrangement.modes.m.size() > 1 || context.forced("tile");
     configs = varied(configs, &Config::width, widths_of(arrangement, context));
     configs = varied(configs, &Config::slabs, tall ? std::vector{1, 2, 3, 4, 8} : std::vector{1, 2});

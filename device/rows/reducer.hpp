@@ -1,0 +1,208 @@
+// Runs the phases of an epilogue that reduce along a tile's rows, on the sums in registers.
+//
+// A row is cut into parts, one for each warpgroup that holds some of it. Such an epilogue declares what
+// epilogue/phases.hpp lists, except Reductions, and also:
+//
+//   struct Summary         a part's statistics, which the other parts need
+//   struct Row : Summary   all values that are the same along a part of a row
+//   RowInputs, RowOutputs  the Ints of the inputs, and the List of the outputs, that have one element for each row
+//   open<kPhase>(words, row, at)   once for each row: ends the last phase's reductions and starts this one's
+//   run<kPhase>(words, row, at)    once for each element, or for each part
+//
+// The last phase is the Finisher's, which stores the full results.
+#pragma once
+
+#include "epilogue/phases.hpp"
+#include "rows/exchange.hpp"
+#include "tile/chunks.hpp"
+
+namespace einfuse::device {
+
+/// What a phase runs over.
+enum class Over {
+  kColumns,
+  kNewSummaries,  ///< The parts, once they have exchanged their summaries.
+  kSummaries,     ///< The parts again.
+};
+
+template <Over kOverValue, class InputSlots>
+struct RowPhase {
+  static constexpr Over kOver = kOverValue;
+  using Inputs = InputSlots;
+};
+
+/// Config::Rows declares kMode, the one mode along the columns; kRagged, whether a tile may reach past its end; and
+/// kParts, how many parts meet in the kernel. With kStoresParts, each part has its own element of each row output.
+template <class Config>
+class RowReducer {
+  using Chunk = Chunks<Config>;
+  using Map = typename Chunk::Map;
+  using Epilogue = typename Config::Graph;
+  using Rows = typename Config::Rows;
+  using Sums = typename Chunk::Sums;
+  using Summary = typename Epilogue::Summary;
+
+  static constexpr int kRows = 2 * Config::kSlabs;
+  static constexpr int kLastPhase = Epilogue::Phases::kSize - 1;
+
+  struct alignas(16) Message {
+    Summary rows[kRows];
+  };
+  using Mail = Exchange<Config, Message>;
+
+  template <int kSlot>
+  using RowInput = InputChunk<Map, At<kSlot, typename Epilogue::Inputs>, false, kRows, 1>;
+
+ public:
+  using Values = typename Epilogue::Row[kRows];
+
+  static EF_DEVICE void set_up() { Mail::set_up(); }
+
+  EF_DEVICE RowReducer(Words words, Lane lane) : words_(words), lane_(lane) {}
+
+  EF_DEVICE void prepare(const Part<Map>& part) {
+    for_each(typename Epilogue::RowInputs{},
+             [&]<int kSlot>() EF_LAMBDA { get<kSlot>(row_inputs_).load(words_, part, lane_, 0, 0); });
+  }
+
+  /// Stores the row outputs, and leaves in `held` and `rows` what the last phase needs.
+  EF_DEVICE void reduce(const Part<Map>& part, Sums& held, Values& rows) {
+    Message received[Mail::kReceived];
+    for_each(Range<kLastPhase + 1>{}, [&]<int kPhase>() EF_LAMBDA {
+      EF_UNROLL
+      for (int row = 0; row < kRows; ++row) {
+        RowView view{*this, part, row};
+        Epilogue::template open<kPhase>(words_, rows[row], view);
+      }
+      constexpr Over kOver = At<kPhase, typename Epilogue::Phases>::kOver;
+      if constexpr (kOver == Over::kNewSummaries) exchange(part, rows, received);
+      if constexpr (kOver != Over::kColumns) {
+        run_over_parts<kPhase>(received, rows);
+      } else if constexpr (kPhase < kLastPhase) {
+        run_over_columns<kPhase>(part, held, rows);
+      }
+    });
+  }
+
+ private:
+  static EF_DEVICE int number_of(const Part<Map>& part) {
+    return static_cast<int>(static_cast<u32>(part.origin.at[Rows::kMode]) / Config::kColumns);
+  }
+
+  struct RowView {
+    const RowReducer& reducer;
+    const Part<Map>& part;
+    int row;
+
+    template <int kSlot>
+    [[nodiscard]] EF_DEVICE auto input() const {
+      return get<kSlot>(reducer.row_inputs_).at(row, 0, 0);
+    }
+    template <int kSlot>
+    [[nodiscard]] EF_DEVICE i64 index() const {
+      return Chunk::template index<kSlot>(reducer.words_, part, reducer.lane_, row, 0);
+    }
+
+    /// Merges the values of a quad's lanes. Each gets the same bits, since merging two values commutes.
+    template <class Reduction, class Value>
+    [[nodiscard]] EF_DEVICE Value across_lanes(Value value) const {
+      EF_UNROLL
+      for (int mask = 1; mask < kQuadLanes; mask *= 2) {
+        auto bits = bit_cast<Vector<u32, sizeof(Value) / 4>>(value);
+        EF_UNROLL
+        for (u32& word : bits.elements) word = ptx::shuffle_xor(word, mask);
+        value = Reduction::merge(value, bit_cast<Value>(bits));
+      }
+      return value;
+    }
+
+    template <int kSlot, class Value>
+    EF_DEVICE void store(Value value) const {
+      using Tensor = At<kSlot, typename Epilogue::RowOutputs>;
+      const auto step = Map::position(reducer.lane_.row(row), 0);
+      auto position = part.origin + step;
+      position.at[Rows::kMode] = number_of(part);
+      const bool mine = reducer.lane_.first_column() == 0 && (Rows::kStoresParts || number_of(part) == 0);
+      ptx::store_global(Tensor::address(reducer.words_, dot(typename Tensor::Strides{}, reducer.words_, position.at)),
+                        convert<typename Tensor::Element>(value), mine && Map::inside(part.room, step));
+    }
+  };
+
+  /// Adds a value to a reduction, unless it lies beyond the row.
+  struct Term {
+    bool counts;
+
+    template <class Reduction, class Value>
+    EF_DEVICE void reduce(Value& total, Value value) const {
+      total = counts ? Reduction::merge(total, value) : total;
+    }
+  };
+
+  struct ColumnView : Chunk::Element, Term {
+    Sums& held;
+
+    /// Replaces one of the element's sums for the later phases.
+    template <int kSlot, class Value>
+    EF_DEVICE void keep(Value value) const {
+      held[this->thread_row() / 2][this->place(kSlot)] = bit_cast<typename Config::Sum>(value);
+    }
+  };
+
+  struct PartView : Term {
+    const Summary& summary;
+  };
+
+  template <int kPhase>
+  EF_DEVICE void run_over_columns(const Part<Map>& part, Sums& held, Values& rows) const {
+    // Comparing again in each phase is cheaper than holding a predicate for each column.
+    const int room = ptx::opaque(part.room.at[Rows::kMode] - lane_.first_column());
+    typename Chunk::Inputs ahead{};
+    if constexpr (Config::kLoadsAhead) Chunk::template load<kPhase>(words_, part, lane_, 0, ahead);
+    Chunk::template sweep<kPhase>(words_, part, lane_, ahead, [&](int chunk, const auto& inputs) EF_LAMBDA {
+      constexpr int kChunkRows = 2 * Config::kChunkSlabs;
+      EF_UNROLL
+      for (int i = 0; i < 2 * Chunk::kGroups * kChunkRows; ++i) {
+        const int column = i / kChunkRows;
+        const typename Chunk::Element element{words_, part,           lane_,      held,      inputs,
+                                              chunk,  i % kChunkRows, column / 2, column % 2};
+        ColumnView view{element, {!Rows::kRagged || element.column() < room}, held};
+        Epilogue::template run<kPhase>(words_, rows[element.thread_row()], view);
+      }
+    });
+  }
+
+  EF_DEVICE void exchange(const Part<Map>& part, const Values& rows, Message (&received)[Mail::kReceived]) {
+    Message message{};
+    EF_UNROLL
+    for (int row = 0; row < kRows; ++row) message.rows[row] = rows[row];
+    mail_.swap(number_of(part), message, received);
+  }
+
+  template <int kPhase>
+  EF_DEVICE void run_over_parts(const Message (&received)[Mail::kReceived], Values& rows) const {
+    EF_UNROLL
+    for (int i = 0; i < Mail::kReceived * kRows; ++i) {
+      const int round = i / kRows;
+      PartView view{{round * kQuadLanes + (lane_.thread & (kQuadLanes - 1)) < Rows::kParts},
+                    received[round].rows[i % kRows]};
+      Epilogue::template run<kPhase>(words_, rows[i % kRows], view);
+    }
+  }
+
+  Words words_;
+  Lane lane_;
+  Mail mail_;
+  Table<Epilogue::Inputs::kSize, RowInput> row_inputs_;
+};
+
+/// Takes the reducer's place where the epilogue is pointwise.
+struct NoRows {
+  struct Values {};
+
+  static EF_DEVICE void set_up() {}
+  EF_DEVICE NoRows(Words, Lane) {}
+  template <class Map>
+  EF_DEVICE void prepare(const Part<Map>&) {}
+};
+
+}  // namespace einfuse::device

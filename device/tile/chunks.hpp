@@ -1,0 +1,96 @@
+// A warpgroup's part of a tile is finished chunk by chunk, so that few inputs are in registers at once.
+#pragma once
+
+#include "tile/inputs.hpp"
+
+namespace einfuse::device {
+
+/// How an input is read: see InputChunk and prefetch_input. Steps of 0 ask for no prefetch.
+template <bool kPairedValue, int kRowStepValue, int kColumnStepValue>
+struct InputAccess {
+  static constexpr bool kPaired = kPairedValue;
+  static constexpr int kRowStep = kRowStepValue;
+  static constexpr int kColumnStep = kColumnStepValue;
+};
+
+/// A warpgroup holds kSlabs slabs of sums. Each has kAccumulators products side by side, kColumns wide each.
+template <class Config>
+struct Chunks {
+  using Map = TileMap<typename Config::Modes>;
+  using Epilogue = typename Config::Graph;
+  using Sum = typename Config::Sum;
+  using Sums = Sum[Config::kSlabs][Config::kAccumulators * Config::kColumns / 2];
+
+  static constexpr int kGroups = Config::kChunkColumns / 8;
+  static constexpr int kAcross = Config::kColumns / Config::kChunkColumns;
+  static constexpr int kCount = Config::kSlabs / Config::kChunkSlabs * kAcross;
+
+  template <int kSlot>
+  using Input = InputChunk<Map, At<kSlot, typename Epilogue::Inputs>,
+                           At<kSlot, typename Config::InputAccesses>::kPaired, 2 * Config::kChunkSlabs, kGroups>;
+  using Inputs = Table<Epilogue::Inputs::kSize, Input>;
+
+  static EF_DEVICE int first_slab(int chunk) { return chunk / kAcross * Config::kChunkSlabs; }
+  static EF_DEVICE int first_column(int chunk) { return chunk % kAcross * Config::kChunkColumns; }
+
+  /// Loads the inputs that the phase reads.
+  template <int kPhase>
+  static EF_DEVICE void load(Words words, const Part<Map>& part, Lane lane, int chunk, Inputs& inputs) {
+    for_each(typename At<kPhase, typename Epilogue::Phases>::Inputs{}, [&]<int kSlot>() EF_LAMBDA {
+      get<kSlot>(inputs).load(words, part, lane, 2 * first_slab(chunk), first_column(chunk));
+    });
+  }
+
+  /// Calls `visit(chunk, inputs)` for each chunk. With kLoadsAhead, `ahead` already holds the first chunk's inputs.
+  template <int kPhase, class Function>
+  static EF_DEVICE void sweep(Words words, const Part<Map>& part, Lane lane, Inputs& ahead, Function&& visit) {
+    EF_UNROLL
+    for (int chunk = 0; chunk < kCount; ++chunk) {
+      if constexpr (!Config::kLoadsAhead) load<kPhase>(words, part, lane, chunk, ahead);
+      const Inputs inputs = ahead;
+      if (Config::kLoadsAhead && chunk + 1 < kCount) load<kPhase>(words, part, lane, chunk + 1, ahead);
+      visit(chunk, inputs);
+    }
+  }
+
+  /// The value of an index at one of the thread's rows, so many columns past the thread's first.
+  template <int kSlot>
+  static EF_DEVICE i64 index(Words words, const Part<Map>& part, Lane lane, int row, int column) {
+    const At<kSlot, typename Epilogue::Indices> strides{};
+    const auto start = part.origin + Map::position(lane.row(row), lane.first_column());
+    return dot(strides, words, start.at) + dot(strides, words, Map::position(0, column).at);
+  }
+
+  /// What a printed epilogue reads of one element. Its row and group count from the chunk's corner.
+  struct Element {
+    Words words;
+    const Part<Map>& part;
+    Lane lane;
+    const Sums& sums;
+    const Inputs& inputs;
+    int chunk, row, group, neighbour;
+
+    /// Which of the thread's rows it lies in, and how far past the thread's first column.
+    [[nodiscard]] EF_DEVICE int thread_row() const { return 2 * first_slab(chunk) + row; }
+    [[nodiscard]] EF_DEVICE int column() const { return first_column(chunk) + group * 8 + neighbour; }
+    /// Its place within its slab of sums.
+    [[nodiscard]] EF_DEVICE int place(int slot) const {
+      return (slot * Config::kColumns + first_column(chunk) + group * 8) / 2 + row % 2 * 2 + neighbour;
+    }
+
+    template <int kSlot>
+    [[nodiscard]] EF_DEVICE Sum accumulator() const {
+      return sums[thread_row() / 2][place(kSlot)];
+    }
+    template <int kSlot>
+    [[nodiscard]] EF_DEVICE auto input() const {
+      return get<kSlot>(inputs).at(row, group, neighbour);
+    }
+    template <int kSlot>
+    [[nodiscard]] EF_DEVICE i64 index() const {
+      return Chunks::index<kSlot>(words, part, lane, thread_row(), column());
+    }
+  };
+};
+
+}  // namespace einfuse::device

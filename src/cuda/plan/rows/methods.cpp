@@ -1,0 +1,152 @@
+#include "cuda/plan/rows/methods.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include "core/text.hpp"
+#include "cuda/plan/map/rewrite.hpp"
+#include "cuda/plan/product/cost.hpp"
+#include "cuda/plan/product/search.hpp"
+#include "cuda/plan/rows/long_rows.hpp"
+#include "cuda/plan/rows/split.hpp"
+#include "einfuse/error.hpp"
+
+namespace einfuse::cuda::rows {
+namespace {
+
+// The mode that counts parts comes on top of the planner's own.
+constexpr int kMostModes = 58;
+constexpr std::array<std::string_view, 4> kMethodNames{"whole", "parts", "rescale", "twice"};
+
+/// The modes that every reduction of the sums reduces and that a tile's columns can run along, the longest first.
+std::vector<int> candidate_modes(const Problem& problem) {
+  const std::vector<bool> needs = needs_sums(problem.graph);
+  ModeSet common = full_modes(problem);
+  bool reduces = false;
+  for (const Node& node : problem.graph.nodes) {
+    if (node.op == Op::kAccumulator && (full_modes(problem) & ~node.modes) != 0) return {};
+    if (!is_reduction(node.op) || !needs[node.arguments[0]]) continue;
+    if (node.type == DType::kBool) return {};
+    common &= node.reduced;
+    reduces = true;
+  }
+  const ModeLists lists = sort_modes(problem);
+  std::vector<int> modes;
+  for (std::vector<int> side : {lists.n, lists.m}) {
+    std::erase_if(side, [&](int mode) { return !reduces || !contains(common, mode); });
+    if (!side.empty()) modes.push_back(std::ranges::max(side, {}, [&](int mode) { return problem.extents[mode]; }));
+  }
+  return modes;
+}
+
+class MethodSearch {
+ public:
+  MethodSearch(const Problem& problem, const Family& family, const Context& context)
+      : problem_(problem), family_(family), context_(context), forced_width_(context.forced_number("part")) {}
+
+  std::optional<Method> run() {
+    for (const int along : candidate_modes(problem_)) {
+      if (context_.allows("reduce", "whole")) try_whole(along);
+      if (context_.allows("reduce", "parts")) try_parts(along, Completion::kNone);
+      if (context_.allows("reduce", "rescale")) try_parts(along, Completion::kRescale);
+      if (context_.allows("reduce", "twice")) try_parts(along, Completion::kTwice);
+    }
+    return std::move(best_);
+  }
+
+ private:
+  /// A row's bits depend on the method and on the width of its parts. Without estimates, only its length chooses them.
+  [[nodiscard]] bool is_settled() const { return best_ && problem_.batch_invariant; }
+
+  void consider(Method method) {
+    if (!best_ || method.first.seconds < best_->first.seconds) best_ = std::move(method);
+  }
+
+  /// The problem with its full outputs first, if all its reductions and outputs agree on what a row is.
+  [[nodiscard]] std::optional<std::pair<Problem, std::size_t>> as_whole_rows(int along) const {
+    const ModeSet full = full_modes(problem_);
+    const std::vector<bool> needs = needs_sums(problem_.graph);
+    for (const Node& node : problem_.graph.nodes) {
+      if (is_reduction(node.op) && (node.reduced != mode_bit(along) || !needs[node.arguments[0]])) return std::nullopt;
+    }
+    Problem sorted = problem_;
+    sorted.outputs.clear();
+    sorted.graph.results.clear();
+    std::size_t row_outputs = 0;
+    for (const ModeSet modes : {full, full & ~mode_bit(along)}) {
+      for (std::size_t slot = 0; slot < problem_.outputs.size(); ++slot) {
+        const int result = problem_.graph.results[slot];
+        if (modes_of(problem_.outputs[slot].strides) != modes || (problem_.graph.nodes[result].modes & ~modes) != 0)
+          continue;
+        sorted.outputs.push_back(problem_.outputs[slot]);
+        sorted.graph.results.push_back(result);
+        row_outputs += modes == full ? 0 : 1;
+      }
+    }
+    if (sorted.outputs.size() < problem_.outputs.size()) return std::nullopt;
+    return std::pair(std::move(sorted), row_outputs);
+  }
+
+  void try_whole(int along) {
+    const auto whole = as_whole_rows(along);
+    if (!whole) return;
+    std::vector<int> widths{forced_width_.value_or(0)};
+    if (problem_.batch_invariant && !forced_width_) widths = {128, 256, 64};
+    for (const int width : widths) {
+      if (is_settled()) return;
+      const RowRequest request{.whole = true, .width = width, .row_outputs = whole->second};
+      if (auto choice = search(whole->first, family_, context_, request)) consider({.first = std::move(*choice)});
+    }
+  }
+
+  [[nodiscard]] std::vector<int> part_widths() const {
+    if (forced_width_) return {*forced_width_};
+    return problem_.batch_invariant ? std::vector{128, 64, 32} : std::vector{256, 192, 128, 64, 32};
+  }
+
+  void try_parts(int along, Completion completion) {
+    constexpr int kNarrowestGoodPart = 128;
+    std::optional<double> second_product;
+    bool found = false;
+    for (const int width : part_widths()) {
+      // Narrow parts have many statistics; they serve where no wider tile fits.
+      if (is_settled() || (found && width < kNarrowestGoodPart && problem_.extents[along] > width)) return;
+      Steps trial{.buffers = context_.plan.buffers, .steps = {}};
+      const Context context{.gpu = context_.gpu, .overrides = context_.overrides, .plan = trial};
+      auto cut = cut_rows(problem_, along, width, completion, trial.buffers);
+      if (!cut) return;
+      auto choice = search(cut->kernel, family_, context, cut->request);
+      if (!choice) continue;
+      for (const Pass& pass : cut->after) {
+        if (pass.problem.product && !second_product) {
+          const auto second = search(pass.problem, family_, context);
+          if (!second) return;
+          second_product = second->seconds;
+        }
+        choice->seconds += pass.problem.product ? *second_product : map_seconds(pass.problem, context.gpu);
+      }
+      consider({.first = std::move(*choice), .after = std::move(cut->after)});
+      found = true;
+    }
+  }
+
+  const Problem& problem_;
+  const Family& family_;
+  const Context& context_;
+  std::optional<int> forced_width_;
+  std::optional<Method> best_;
+};
+
+}  // namespace
+
+std::optional<Method> best_method(const Problem& problem, const Family& family, const Context& context) {
+  const auto name = context.forced("reduce");
+  if (name && name != "detour" && std::ranges::count(kMethodNames, *name) == 0) {
+    throw ValueError(concat("options: reduce is \"", *name, "\" but must be ", join(kMethodNames, ", "), " or detour"));
+  }
+  const bool must_detour = !context.allows("detour", "0") || context.forced_number("split") > 1;
+  if (must_detour || problem.rank() > kMostModes) return std::nullopt;
+  return MethodSearch(problem, family, context).run();
+}
+
+}  // namespace einfuse::cuda::rows

@@ -1,0 +1,127 @@
+// Each way in which a product's kernel runs reductions, forced, so that none goes untested.
+#include <array>
+#include <limits>
+
+#include "conformance/harness/case.hpp"
+
+namespace einfuse::conformance {
+namespace {
+
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
+
+struct Forced {
+  std::int64_t columns;
+  const char* options;
+  const char* explained;
+};
+
+// The causal mask empties whole parts, the others whole rows. Several waves reuse each mailbox.
+CONFORMANCE(RowFusions, MaskedSoftmax, .variants = 10, .emulated = 5) {
+  const Forced forced = std::array<Forced, 10>{
+      {
+          {150, "reduce=whole,schedule=pingpong,tile=64x32", "whole in a cluster"},
+          {104, "reduce=whole,schedule=sidebyside,tile=64x128", "whole in a block"},
+          {2100, "reduce=rescale,part=128", "rescale"},
+          {200, "reduce=twice,part=64", "in parts of 64"},
+          {50, "reduce=whole,schedule=cooperative,tile=128x64", "whole in a warpgroup"},
+          {512, "reduce=whole,schedule=pingpong,tile=64x256", "whole in a cluster"},
+          {1000, "reduce=whole,schedule=pingpong,tile=128x128", "whole in a cluster"},
+          {2048, "reduce=whole,schedule=cooperative,tile=128x256", "whole in a cluster"},
+          {500, "reduce=whole,schedule=sidebyside,tile=64x512", "whole in a block"},
+          {4099, "reduce=rescale,part=256", "rescale"},
+      }}.at(variant);
+  const std::int64_t batches = forced.columns > 2048 ? 3 : sized(7, 40);
+  std::vector<double> keep(batches * forced.columns, 1);
+  for (std::int64_t i = 1; i < std::ssize(keep); ++i) keep[i] = i / forced.columns != 1 && i % 7 != 3 ? 1 : 0;
+  check(
+      {.spec = "bmk,bnk->bmn",
+       .extents =
+           {{'b', batches}, {'m', forced.columns > 2048 ? 20 : sized(140, 300)}, {'n', forced.columns}, {'k', 16}},
+       .values = reals(),
+       .epilogue = "x = where(keep[b,n] & index(n) <= 20 * index(m), acc - 50, -inf); return softmax(x, n), max(x, n)",
+       .inputs = {{.name = "keep", .modes = "bn", .type = kBool, .values = listed(keep)}},
+       .results = {{}, {.type = kF32}},
+       .expected =
+           [&](const Terms& t) {
+             const Field x = where(t["keep"] & (t.index('n') <= t.index('m') * 20), t.acc - 50, -kInfinity);
+             return Results{stored_softmax(kF16, x, "n"), max(x, "n")};
+           },
+       .options = forced.options,
+       .explained = forced.explained});
+}
+
+// The mean is a hundred times the deviation, and the result overwrites the residual.
+CONFORMANCE(RowFusions, LayerNormInPlace, .variants = 6, .emulated = 2) {
+  const Forced forced = std::array<Forced, 6>{
+      {
+          {168, "reduce=whole,schedule=cooperative,tile=128x64", "whole in a cluster"},
+          {168, "reduce=twice,part=64", "in parts of 64"},
+          {768, "reduce=whole,schedule=cooperative,tile=128x192", "whole in a cluster"},
+          {1024, "reduce=whole,schedule=pingpong,tile=64x256", "whole in a cluster"},
+          {777, "reduce=whole,schedule=pingpong,tile=128x128", "whole in a cluster"},
+          {300, "reduce=whole,schedule=sidebyside", "whole in a block"},
+      }}.at(variant);
+  check({.extents = mnk(sized(270, 9000), forced.columns, 24),
+         .values = reals(),
+         .epilogue = "h = acc + c[m,n] + 160; return layer_norm(h, n) * gamma[n], mean(h, n)",
+         .inputs = {{"c", "mn"}, {"gamma", "n"}},
+         .results = {{"c"}, {.type = kF32}},
+         .expected =
+             [](const Terms& t) {
+               const Field h = t.acc + t["c"] + 160;
+               return Results{layer_norm(h, "n") * t["gamma"], mean(h, "n")};
+             },
+         .options = forced.options,
+         .explained = forced.explained});
+}
+
+// Two exchanges, an integer reduction, more live values than there are sums, and a row result in its input's place.
+CONFORMANCE(RowFusions, ReductionsOfReductions, .variants = 2) {
+  check({.spec = variant == 0 ? "mk,hnk->mhn" : "hnk,mk->hnm",
+         .extents = {{'h', 2}, {'m', sized(72, 2000)}, {'n', 88}, {'k', 24}},
+         .epilogue = "x = relu(acc - min(acc, n) - 20); return x * sum(x > 3, n) + acc, max(x, n) + r[m,h]",
+         .inputs = {{.name = "r", .modes = "mh", .type = kF32}},
+         .results = {{.type = kF32}, variant == 0 ? ArraySpec{"r"} : ArraySpec{.type = kF32}},
+         .expected =
+             [](const Terms& t) {
+               const Field x = relu(t.acc - min(t.acc, "n") - 20);
+               return Results{x * sum(x > 3, "n") + t.acc, max(x, "n") + t["r"]};
+             },
+         .options = "reduce=whole,part=32",
+         .explained = "whole in a cluster"});
+}
+
+CONFORMANCE(RowFusions, StatisticsOnly, .variants = 3) {
+  check({.extents = mnk(sized(70, 700), sized(300, 5001), 24),
+         .values = reals(),
+         .epilogue = "x = acc + bias[n] - 30; logsumexp(x, n) - sum(where(index(n) == t[m], x, 0), n)",
+         .inputs = {{"bias", "n"}, {.name = "t", .modes = "m", .type = kI64, .values = integers(0, 299)}},
+         .results = {{.type = kF32}},
+         .expected =
+             [](const Terms& t) {
+               const Field x = t.acc + t["bias"] - 30;
+               return logsumexp(x, "n") - sum(where(equal(t.index('n'), t["t"]), x, 0), "n");
+             },
+         .options = std::array{"reduce=parts,part=64,cluster=1x2", "reduce=parts,part=256,cluster=2x1",
+                               "reduce=parts,part=128,schedule=pingpong"}
+                        .at(variant),
+         .explained = "merge parts"});
+}
+
+CONFORMANCE(RowFusions, ColumnSumsAndMaximumBesideTheResult) {
+  check({.spec = "bmk,nk->bmn",
+         .extents = {{'b', 2}, {'m', sized(150, 700)}, {'n', 72}, {'k', 24}},
+         .epilogue = "y = acc + bias[n]; return y, sum(y, m), max(abs(y), b, m, n)",
+         .inputs = {{"bias", "n"}},
+         .results = {{}, {.type = kF32}, {.type = kF32}},
+         .expected =
+             [](const Terms& t) {
+               const Field y = t.acc + t["bias"];
+               return Results{y, sum(y, "m"), max(abs(y), "bmn")};
+             },
+         .options = "reduce=parts,part=64",
+         .explained = "reduces m in parts"});
+}
+
+}  // namespace
+}  // namespace einfuse::conformance
