@@ -103,6 +103,14 @@ class Product {
       const Part<Map> part(words, tile.origin + Map::position(first_row, first_column));
       finisher.prepare(part);
       typename Multiplier<Config>::Sums sums;
+      // The assembler holds undefined sums live around the loop, so reductions could not reuse their registers.
+      if constexpr (Finisher<Config>::kReduces) {
+        EF_UNROLL
+        for (auto& slab : sums) {
+          EF_UNROLL
+          for (auto& sum : slab) sum = 0;
+        }
+      }
       if constexpr (kPingPong) turns.take();
       multiplier.multiply(ring, tile.steps, sums, [&]() EF_LAMBDA {
         if constexpr (kPingPong) turns.pass(lane.lane());

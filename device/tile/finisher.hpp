@@ -16,12 +16,11 @@ class Finisher {
   using Epilogue = typename Config::Graph;
   using Inputs = typename Chunk::Inputs;
 
-  static constexpr bool kReduces = !kSame<typename Config::Rows, void>;
   static constexpr int kInputs = Epilogue::Inputs::kSize;
   static constexpr int kOutputs = Epilogue::Outputs::kSize;
   static constexpr int kLastPhase = Epilogue::Phases::kSize - 1;
 
-  using Reducer = Select<kReduces, RowReducer<Config>, NoRows>;
+  using Reducer = Select<kSame<typename Config::Rows, void>, NoRows, RowReducer<Config>>;
   using Rows = typename Reducer::Values;
   template <int kSlot>
   using Output = StagedOutput<Map, At<kSlot, typename Epilogue::Outputs>, At<kSlot, typename Config::OutputLayouts>>;
@@ -30,6 +29,7 @@ class Finisher {
   using Results = Table<kOutputs, Values>;
 
  public:
+  static constexpr bool kReduces = !kSame<typename Config::Rows, void>;
   using Sums = typename Chunk::Sums;
 
   /// Where rows span a cluster, one thread calls it before it publishes the block's barriers.
