@@ -19,7 +19,7 @@ VOCABULARIES = [(8192, 128256, 4096), (8192, 50304, 768)]
 
 def fusion(modes: str, shape: Sequence[int], arrays: Sequence[Array], eager: Function, **fields: Any) -> Case:
     """A case whose peers are `eager` and torch.compile of it. By default its operands are those of a linear layer."""
-    defaults = {
+    defaults: dict[str, Any] = {
         "name": label(*shape),
         "results": ("mn",),
         "sampled": "m",

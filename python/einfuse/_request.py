@@ -85,10 +85,11 @@ def as_number(value: object) -> complex | None:
     plain = value.item() if isinstance(value, np.generic) else value
     if isinstance(plain, bool):
         return plain
-    for kind, convert in ((numbers.Integral, int), (numbers.Real, float), (numbers.Complex, complex)):
-        if isinstance(plain, kind):
-            return convert(plain)  # type: ignore[no-any-return]
-    return None
+    if isinstance(plain, numbers.Integral):
+        return int(plain)
+    if isinstance(plain, numbers.Real):
+        return float(plain)
+    return complex(plain) if isinstance(plain, numbers.Complex) else None
 
 
 def _describe_foreign(value: Any, stream: int) -> Any:

@@ -11,7 +11,7 @@ from einfuse._adapters.base import CPU, Adapter, Description, NeedsOperatorError
 
 DTYPES: list[torch.dtype] = [getattr(torch, name) for name in _dtypes.NAMES]
 CODES = {dtype: code for code, dtype in enumerate(DTYPES)}
-_PLAIN_CLASSES = (torch.Tensor, torch.nn.Parameter)
+PLAIN_CLASSES = (torch.Tensor, torch.nn.Parameter)
 
 
 @functools.cache
@@ -24,13 +24,17 @@ def check_device(tensor: torch.Tensor) -> None:
         raise _errors.TypeError(f"lies on {tensor.device}, neither the CPU nor a CUDA GPU")
 
 
+def is_traced() -> bool:
+    return bool(torch._C._len_torch_dispatch_stack() or torch._C._is_tracing())
+
+
 def tracks_tangents() -> bool:
     return forward_ad._current_level >= 0
 
 
 class TorchAdapter(Adapter):
     def describe_first(self, array: torch.Tensor) -> Description:
-        if torch._C._len_torch_dispatch_stack() or torch._C._is_tracing() or array.is_meta:
+        if is_traced() or array.is_meta:
             raise NeedsOperatorError("is being traced, and a plan cannot be")
         return self.describe(array)
 
@@ -39,12 +43,13 @@ class TorchAdapter(Adapter):
             raise NeedsOperatorError("requires a gradient, which a plan would lose; detach it or use torch.no_grad()")
         if tracks_tangents() and forward_ad.unpack_dual(array).tangent is not None:
             raise _errors.ValueError("has a tangent, and einfuse has no forward-mode derivatives")
-        if type(array) not in _PLAIN_CLASSES and array.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+        if type(array) not in PLAIN_CLASSES and array.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
             raise NeedsOperatorError(f"is a {type(array).__name__}, which a plan cannot read")
         code = CODES.get(array.dtype)
         if code is None:
             raise _dtypes.unsupported(array.dtype)
-        check_device(array)
+        if not array.is_cuda:
+            check_device(array)
         if array.is_conj() or array.is_neg():
             array = array.resolve_conj().resolve_neg()
         try:

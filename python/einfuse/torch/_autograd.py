@@ -25,7 +25,7 @@ class Sequel:
 
     def joined_to(self, einsum: Einsum) -> Einsum:
         epilogue = f"h = {einsum.epilogue or 'acc'}; return {', '.join(self.results)}"
-        return dataclasses.replace(einsum, epilogue=epilogue, inputs={**einsum.inputs, **self.inputs})
+        return einsum._replace(epilogue=epilogue, inputs={**einsum.inputs, **self.inputs})
 
 
 def needs_autograd(tensors: Sequence[Tensor | None]) -> bool:
@@ -77,7 +77,8 @@ class _WithSequel(torch.autograd.Function):
         results = keeping.joined_to(einsum).forward(dtypes)
         h = results[keeping.results.index("h")]
         ctx.first = _without_tensors(einsum)
-        ctx.second = _without_tensors(sequel.joined_to(dataclasses.replace(einsum.over(h), epilogue="", inputs={})))
+        identity = Einsum(einsum.spec, [], "", {}, einsum.settings).over(h, einsum.analysis().anatomy)
+        ctx.second = _without_tensors(sequel.joined_to(identity))
         ctx.save_for_backward(h, *tensors)
         return _finish_forward(ctx, results[:count])
 

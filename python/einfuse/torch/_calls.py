@@ -63,7 +63,8 @@ def plainly_through_operator(request: Request) -> Any:
 
 
 def run(request: Request) -> Any:
-    if not (torch.compiler.is_compiling() or torch._C._is_any_autocast_enabled()):
+    trains = torch.is_grad_enabled() and any(getattr(x, "requires_grad", False) for x in request.values.values())
+    if not (trains or torch.compiler.is_compiling() or torch._C._is_any_autocast_enabled()):
         precision = request.attributes.get("precision")
         request.attributes["precision"] = precision or current_precision()
         try:

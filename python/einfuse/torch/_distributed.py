@@ -1,6 +1,5 @@
 """Sharding rules for DTensors. Along each dimension of the mesh one mode is split, or none."""
 
-import dataclasses
 import math
 from collections.abc import Mapping, Sequence
 
@@ -59,7 +58,7 @@ class _Split:
 
 def sharded_einsum(einsum: Einsum, sequel: Sequel | None, dtypes: Sequence[torch.dtype]) -> list[Tensor]:
     fused = sequel.joined_to(einsum) if sequel else einsum
-    anatomy = fused.anatomy()
+    anatomy = fused.analysis().anatomy
     output = range(anatomy.output_rank)
     whole = set(anatomy.named) | {mode for modes in anatomy.results for mode in output if mode not in modes}
     for readings in [*([modes] for modes in anatomy.operands), *anatomy.inputs.values()]:
@@ -67,14 +66,14 @@ def sharded_einsum(einsum: Einsum, sequel: Sequel | None, dtypes: Sequence[torch
             whole |= {mode for mode in modes if modes.count(mode) > 1 or len(set(readings)) > 1}
     operands = list(zip(einsum.operands, anatomy.operands, strict=True))
     split = _Split(operands, fused.extents(anatomy), whole)
-    local = dataclasses.replace(einsum, operands=[split.local(*operand) for operand in operands])
+    local = einsum._replace(operands=[split.local(*operand) for operand in operands])
 
     if any(mode is not None and mode not in output for mode in split.modes):
         # The epilogue runs once, on the finished sum, which is not rounded on its way.
         is_integer = not any(x.is_floating_point() or x.is_complex() for x in einsum.operands)
         sum_type = torch.int32 if is_integer else torch.promote_types(product_type(einsum.operands), torch.float32)
-        (part,) = differentiable(dataclasses.replace(local, epilogue="", inputs={}), None, [sum_type])
-        return sharded_einsum(einsum.over(split.joined(part, output)), sequel, dtypes)
+        (part,) = differentiable(local._replace(epilogue="", inputs={}), None, [sum_type])
+        return sharded_einsum(einsum.over(split.joined(part, output), anatomy), sequel, dtypes)
 
     def localised(inputs: Mapping[str, object]) -> dict[str, object]:
         return {
@@ -82,7 +81,7 @@ def sharded_einsum(einsum: Einsum, sequel: Sequel | None, dtypes: Sequence[torch
             for name, value in inputs.items()
         }
 
-    local = dataclasses.replace(local, inputs=localised(einsum.inputs))
+    local = local._replace(inputs=localised(einsum.inputs))
     results = differentiable(local, sequel and Sequel(sequel.results, localised(sequel.inputs)), dtypes)
     return [split.joined(result, modes) for result, modes in zip(results, anatomy.results, strict=True)]
 

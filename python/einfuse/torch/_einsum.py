@@ -1,15 +1,16 @@
 """One einsum over tensors, real or fake: what it yields, and the operator that runs it without autograd."""
 
-import dataclasses
-from collections.abc import Mapping, Sequence
+import functools
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from einfuse import _calls, _core, _dtypes, _errors
-from einfuse._adapters.torch import CODES, DTYPES, check_device
+from einfuse import _core, _dtypes, _errors
+from einfuse._adapters.torch import CODES, DTYPES, PLAIN_CLASSES, check_device, is_traced
 from einfuse._cache import Cache
+from einfuse._execute import execute
 from einfuse._request import Request, as_tuple
 
 LIBRARY = torch.library.Library("einfuse", "DEF")
@@ -22,7 +23,8 @@ class Settings(NamedTuple):
     options: str | None
 
     def keywords(self) -> dict[str, Any]:
-        return {**self._asdict(), "precision": self.precision or current_precision()}
+        precision = self.precision or current_precision()
+        return {"precision": precision, "batch_invariant": self.batch_invariant, "options": self.options}
 
 
 SETTINGS_SCHEMA = "str? precision, bool batch_invariant, str? options"
@@ -32,6 +34,13 @@ def current_precision() -> str:
     return "tf32" if torch.backends.cuda.matmul.fp32_precision == "tf32" else "highest"
 
 
+def are_concrete(tensors: Sequence[Tensor | None]) -> bool:
+    """Whether a kernel may be called without the dispatcher, which takes longer than the kernel's own host code."""
+    if is_traced() or torch.compiler.is_compiling():
+        return False
+    return all(x is None or (type(x) in PLAIN_CLASSES and not x.is_meta) for x in tensors)
+
+
 def _example(number: Any) -> Any:
     """The value that a symbolic number has while it is traced. Reading it adds no guard."""
     if not isinstance(number, torch.SymInt | torch.SymFloat | torch.SymBool):
@@ -39,8 +48,11 @@ def _example(number: Any) -> Any:
     return number.node.hint if number.node.has_hint() else number.node.pytype(1)
 
 
-def call_without_data(request: Request) -> _core.Call:
-    """For asking about types and shapes."""
+def _example_shape(tensor: Tensor) -> tuple[int, ...]:
+    return tensor.shape if type(tensor) in PLAIN_CLASSES else tuple(map(_example, tensor.shape))
+
+
+def _call_without_data(request: Request) -> _core.Call:
     values = {}
     for name, value in request.values.items():
         if not isinstance(value, Tensor):
@@ -53,18 +65,9 @@ def call_without_data(request: Request) -> _core.Call:
                 check_device(value)
         except _errors.Error as error:
             raise request.about(name, error) from None
-        values[name] = (0, CODES[value.dtype], -1, tuple(map(_example, value.shape)), (), None)
+        values[name] = (0, CODES[value.dtype], -1, _example_shape(value), (), None)
     attributes = {name: _example(value) for name, value in request.attributes.items()}
     return _core.Call(request.function, values, attributes, 0)
-
-
-_results: Cache[list[torch.dtype]] = Cache()
-
-
-def result_types(request: Request) -> list[torch.dtype]:
-    """Also checks the call."""
-    call = call_without_data(request)
-    return _results.get(call.key) or _results.add(call.key, [DTYPES[code] for code, _ in call.results()])
 
 
 class Anatomy(NamedTuple):
@@ -81,19 +84,61 @@ class Anatomy(NamedTuple):
     named: tuple[int, ...]
 
 
-_anatomies: Cache[Anatomy] = Cache()
+class Derivative(NamedTuple):
+    """The fields of the library's `Gradient`."""
+
+    epilogue: str
+    needs_accumulator: bool
+    has_accumulator_gradient: bool
+    accumulator_gradient_is_upstream: int
+    forward_inputs: list[str]
+    upstream_names: list[str]
+    inputs: list[tuple[str, tuple[int, ...]]]
 
 
-@dataclasses.dataclass(frozen=True)
-class Einsum:
+class Analysis:
+    """What the library says about a call, given its types and shapes. Making one checks the call."""
+
+    def __init__(self, request: Request) -> None:
+        self._call = _call_without_data(request)
+        self._derivatives: dict[Hashable, Derivative] = {}
+        self.dtypes = [DTYPES[code] for code, _ in self._call.results()]
+
+    @functools.cached_property
+    def anatomy(self) -> Anatomy:
+        return Anatomy(*self._call.anatomy())
+
+    def derivative(self, accumulator: bool, inputs: tuple[str, ...], upstream: tuple[bool, ...]) -> Derivative:
+        question = (accumulator, inputs, upstream)
+        if question not in self._derivatives:
+            self._derivatives[question] = Derivative(*self._call.derivative(*question))
+        return self._derivatives[question]
+
+
+_analyses: Cache[Analysis] = Cache()
+
+
+def analysis_of(request: Request) -> Analysis:
+    key: tuple[Any, ...] = (
+        request.function,
+        *request.values,
+        *[(x.dtype, _example_shape(x)) if isinstance(x, Tensor) else type(x) for x in request.values.values()],
+        *request.attributes.values(),
+    )
+    try:
+        known = _analyses.get(key)
+    except TypeError:  # A symbolic number, or a wrong argument, has no hash.
+        return Analysis(request)
+    return known or _analyses.add(key, Analysis(request))
+
+
+class Einsum(NamedTuple):
     spec: str
     operands: Sequence[Tensor]
     epilogue: str
     #: Tensors and numbers.
     inputs: Mapping[str, Any]
     settings: Settings
-
-    SCHEMA = f"str spec, str epilogue, str names, Tensor[] tensors, Scalar[] numbers, {SETTINGS_SCHEMA}"
 
     def tensor_inputs(self) -> dict[str, Tensor]:
         return {name: value for name, value in self.inputs.items() if isinstance(value, Tensor)}
@@ -104,10 +149,10 @@ class Einsum:
     def with_tensors(self, tensors: Sequence[Tensor]) -> "Einsum":
         count = len(self.operands)
         replaced = dict(zip(self.tensor_inputs(), tensors[count:], strict=True))
-        return dataclasses.replace(self, operands=tensors[:count], inputs={**self.inputs, **replaced})
+        return Einsum(self.spec, tensors[:count], self.epilogue, {**self.inputs, **replaced}, self.settings)
 
     def flattened(self) -> tuple[Any, ...]:
-        """As the arguments of SCHEMA. `names` lists the tensors after the operands, and then the numbers."""
+        """As the arguments of EINSUM_SCHEMA. `names` lists the tensors after the operands, and then the numbers."""
         numbers = {name: value for name, value in self.inputs.items() if not isinstance(value, Tensor)}
         names = " ".join([*self.tensor_inputs(), *numbers])
         return self.spec, self.epilogue, names, self.tensors(), list(numbers.values()), *self.settings
@@ -129,11 +174,11 @@ class Einsum:
             "operands": len(values),
             "out_dtype": tuple(out_dtype),
         }
-        return Request("einsum", {**values, **self.inputs}, attributes, {})
+        values.update(self.inputs)
+        return Request("einsum", values, attributes, None)
 
-    def anatomy(self) -> Anatomy:
-        call = call_without_data(self.request())
-        return _anatomies.get(call.key) or _anatomies.add(call.key, Anatomy(*call.anatomy()))
+    def analysis(self) -> Analysis:
+        return analysis_of(self.request())
 
     def extents(self, anatomy: Anatomy) -> dict[int, int]:
         """Of each mode; they may be symbolic."""
@@ -144,19 +189,25 @@ class Einsum:
                     extents[mode] = extent
         return extents
 
-    def over(self, accumulator: Tensor) -> "Einsum":
+    def over(self, accumulator: Tensor, anatomy: Anatomy) -> "Einsum":
         """The same epilogue over a finished contraction."""
-        output = self.anatomy().output
-        return dataclasses.replace(self, spec=f"{output}->{output}", operands=[accumulator])
+        return Einsum(f"{anatomy.output}->{anatomy.output}", [accumulator], self.epilogue, self.inputs, self.settings)
 
-    def run(self, **keywords: Any) -> tuple[Tensor, ...]:
-        """On real tensors."""
-        keywords = {**self.inputs, **self.settings.keywords(), **keywords}
-        return as_tuple(_calls.einsum(self.spec, *self.operands, epilogue=self.epilogue, **keywords))
+    def run(self, dtypes: Sequence[torch.dtype] = (), out: Tensor | None = None) -> list[Tensor]:
+        """On concrete tensors, unseen by autograd."""
+        request = self.request([CODES[dtype] for dtype in dtypes])
+        request.attributes.update(self.settings.keywords())
+        request.out = out
+        return list(as_tuple(execute(request)))
 
     def forward(self, dtypes: Sequence[torch.dtype]) -> list[Tensor]:
         """On any tensors, unseen by autograd."""
+        if are_concrete(self.tensors()):
+            return self.run(dtypes)
         return list(torch.ops.einfuse._einsum_forward([CODES[dtype] for dtype in dtypes], *self.flattened()))
+
+
+EINSUM_SCHEMA = f"str spec, str epilogue, str names, Tensor[] tensors, Scalar[] numbers, {SETTINGS_SCHEMA}"
 
 
 def _is_one(extent: int) -> bool:
@@ -171,12 +222,12 @@ def define_primitive(name: str, schema: str, kernel: Any, fake: Any) -> None:
 
 
 def _forward(out_dtype: Sequence[int], *flattened: Any) -> list[Tensor]:
-    return list(Einsum.unflattened(*flattened).run(out_dtype=[DTYPES[code] for code in out_dtype]))
+    return Einsum.unflattened(*flattened).run([DTYPES[code] for code in out_dtype])
 
 
 def _fake_forward(out_dtype: Sequence[int], *flattened: Any) -> list[Tensor]:
     einsum = Einsum.unflattened(*flattened)
-    anatomy = einsum.anatomy()
+    anatomy = einsum.analysis().anatomy
     extents = einsum.extents(anatomy)
     return [
         einsum.operands[0].new_empty([extents[mode] for mode in modes], dtype=DTYPES[code])
@@ -184,4 +235,4 @@ def _fake_forward(out_dtype: Sequence[int], *flattened: Any) -> list[Tensor]:
     ]
 
 
-define_primitive("_einsum_forward", f"(int[] out_dtype, {Einsum.SCHEMA}) -> Tensor[]", _forward, _fake_forward)
+define_primitive("_einsum_forward", f"(int[] out_dtype, {EINSUM_SCHEMA}) -> Tensor[]", _forward, _fake_forward)

@@ -1,6 +1,5 @@
 """Each call as einsums that autograd can follow. The arguments are already checked, and `dtypes` are the results'."""
 
-import dataclasses
 import sys
 from collections.abc import Sequence
 from typing import Any
@@ -31,7 +30,7 @@ def contract(einsum: Einsum, sequel: Sequel | None, dtypes: Types) -> list[Tenso
 
 
 def _extended(einsum: Einsum, epilogue: str, **inputs: Any) -> Einsum:
-    return dataclasses.replace(einsum, epilogue=epilogue, inputs={**einsum.inputs, **inputs})
+    return einsum._replace(epilogue=epilogue, inputs={**einsum.inputs, **inputs})
 
 
 def _plus_residual(layer: Einsum, residual: Tensor | None) -> Einsum:

@@ -14,7 +14,7 @@ from einfuse._adapters.torch import CODES
 from einfuse._request import Request
 from einfuse.torch import _formulas
 from einfuse.torch._autograd import needs_autograd
-from einfuse.torch._einsum import LIBRARY, SETTINGS_SCHEMA, Einsum, Settings, result_types
+from einfuse.torch._einsum import EINSUM_SCHEMA, LIBRARY, SETTINGS_SCHEMA, Einsum, Settings, analysis_of
 from einfuse.torch._feed_forward import FeedForward, affine, hidden_value
 
 # A schema cannot say "tensor or number", so a factor has an argument for each.
@@ -37,6 +37,8 @@ _OPERANDS = ("a", "b", "x", "weight", "w0", "w1")
 
 
 def _autocast(operand: Tensor) -> Tensor:
+    if not torch._C._is_any_autocast_enabled():
+        return operand
     device = operand.device.type
     is_eligible = operand.dtype in (torch.float32, torch.float16, torch.bfloat16) and device in ("cpu", "cuda")
     return (
@@ -56,7 +58,7 @@ def _einsum(out_dtype: Sequence[int], *flattened: Any) -> list[Tensor]:
     einsum = Einsum.unflattened(*flattened)
     if (count := len(einsum.operands)) > 1:
         einsum = einsum.with_tensors([*map(_autocast, einsum.operands), *einsum.tensors()[count:]])
-    return _formulas.contract(einsum, None, result_types(einsum.request(out_dtype)))
+    return _formulas.contract(einsum, None, analysis_of(einsum.request(out_dtype)).dtypes)
 
 
 def _named(function: str, *positional: Any) -> list[Tensor]:
@@ -70,7 +72,8 @@ def _named(function: str, *positional: Any) -> list[Tensor]:
 
     out_dtype = tuple(out_dtype) or _autocast_type(function, arguments[names[0]], arguments.get("residual"))
     values = {name: x for name, x in arguments.items() if isinstance(x, Tensor) or name in ("alpha", "beta")}
-    dtypes = result_types(Request(function, values, {**arguments, "out_dtype": out_dtype}, {}))
+    attributes = {name: None if name in values else x for name, x in arguments.items()} | {"out_dtype": out_dtype}
+    dtypes = analysis_of(Request(function, values, attributes, None)).dtypes
     results: list[Tensor] = getattr(_formulas, function)(dtypes, Settings(*settings), **arguments)
     return results
 
@@ -82,7 +85,7 @@ def _feed_forward(x: Tensor, weights: list[Tensor], biases: list[Tensor | None],
     for layer in (*gating, up, down):
         stand_in = x if layer is not down else torch.empty((1, up[0].shape[0]), dtype=x.dtype, device="meta")
         values = {"x": stand_in, "weight": layer[0], "bias": layer[1]}
-        dtypes = result_types(Request("linear", values, {"activation": activation}, {}))
+        dtypes = analysis_of(Request("linear", values, {"activation": activation}, None)).dtypes
 
     is_uniform = all(weight.dtype == x.dtype == dtypes[0] for weight in weights)
     tensors = [x, *weights, *biases]
@@ -102,7 +105,7 @@ def _define(name: str, schema: str, kernel: Any) -> None:
     KERNELS[name] = kernel
 
 
-_define("einsum", f"int[] out_dtype, {Einsum.SCHEMA}", _einsum)
+_define("einsum", f"int[] out_dtype, {EINSUM_SCHEMA}", _einsum)
 _define("feed_forward", "Tensor x, Tensor[] weights, Tensor?[] biases, str activation", _feed_forward)
 for _name, _schema in _SCHEMAS.items():
     _define(_name, f"{_schema}, int[] out_dtype, {SETTINGS_SCHEMA}", functools.partial(_named, _name))
