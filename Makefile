@@ -17,7 +17,8 @@ COMPILE = cmake --build $(BUILD) --parallel $(JOBS)
 CONFORMANCE = $(BUILD)/tests/conformance/conformance
 
 # $(call configure,PARTS) turns the named parts on and the others off.
-configure = cmake -S . -B $(BUILD) $(GENERATOR) --log-level=WARNING --no-warn-unused-cli -DPython_EXECUTABLE=$(PYTHON) \
+configure = cmake -S . -B $(BUILD) $(GENERATOR) --log-level=WARNING \
+	$(if $(filter PYTHON,$(1)),-DPython_EXECUTABLE=$(PYTHON)) \
 	$(foreach part,CLI EXAMPLES PYTHON TESTS EMULATOR,-DEINFUSE_BUILD_$(part)=$(if $(filter $(part),$(1)),ON,OFF)) \
 	$(CMAKE_OPTIONS)
 EVERYTHING = CLI EXAMPLES PYTHON TESTS EMULATOR
