@@ -1,6 +1,7 @@
-# libFuzzer targets for the readers of specs and epilogues, with ASan and UBSan. A project of its own, for Clang:
+# libFuzzer targets for the spec, epilogue and .npy readers, with ASan and UBSan. A project of its own, for Clang:
 #   cmake -S tests/fuzz -B build-fuzz -DCMAKE_CXX_COMPILER=clang++ && cmake --build build-fuzz
 #   build-fuzz/fuzz_epilogue -dict=tests/fuzz/words.dict -max_total_time=60
+#   cp -r tests/cli/data corpus && build-fuzz/fuzz_npy corpus -max_total_time=60
 cmake_minimum_required(VERSION 3.22)
 project(einfuse_fuzz LANGUAGES CXX)
 
@@ -21,3 +22,9 @@ foreach(reader spec epilogue)
   add_executable(fuzz_${reader} ${reader}.cpp)
   target_link_libraries(fuzz_${reader} PRIVATE front_end)
 endforeach()
+
+add_executable(fuzz_npy npy.cpp ${root}/cli/npy.cpp ${root}/src/core/types.cpp)
+foreach(name array elements field)
+  target_sources(fuzz_npy PRIVATE ${root}/reference/${name}.cpp)
+endforeach()
+target_include_directories(fuzz_npy PRIVATE ${root} ${root}/include ${root}/src)
