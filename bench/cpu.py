@@ -132,23 +132,23 @@ def rows() -> Iterator[Case]:
     yield Case("swiglu 2048x4096x768", gated, partial(swiglu, x, w))
 
 
-def best_seconds(call: Callable[[], Array], threads: int, repeats: int) -> float:
-    # On one thread the processor time ignores other programs. On several, OpenBLAS's threads spin for a while after
-    # NumPy's turn, and would slow ours.
+def seconds(call: Callable[[], Array], threads: int) -> float:
+    # On one thread, processor time leaves out other programs.
     clock = time.thread_time if threads == 1 else time.perf_counter
-    time.sleep(0 if threads == 1 else 0.2)
-    times = []
-    for _ in range(repeats):
-        start = clock()
+    if threads > 1:
+        # The other contender's threads spin for a while after its turn, and this one's have gone to sleep.
+        time.sleep(0.15)
         call()
-        times.append(clock() - start)
-    return min(times)
+    start = clock()
+    call()
+    return clock() - start
 
 
 def measure(case: Case, threads: int, repeats: int) -> float:
     expected = (case.expected or case.numpy)()
     np.testing.assert_allclose(case.ours(), expected, rtol=0, atol=1e-4 * np.abs(expected).max(), equal_nan=False)
-    ours, theirs = (best_seconds(call, threads, repeats) for call in (case.ours, case.numpy))
+    turns = [(seconds(case.ours, threads), seconds(case.numpy, threads)) for _ in range(repeats)]
+    ours, theirs = map(statistics.median, zip(*turns, strict=True))
     print(f"| `{case.name}` | {ours * 1e3:.1f} | {theirs * 1e3:.1f} | {ours / theirs:.2f} |", flush=True)
     return ours / theirs
 
