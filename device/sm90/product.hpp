@@ -67,15 +67,21 @@ class Product {
     using A = typename Config::A;
     using B = typename Config::B;
     Stages ring = stages();
+    int unfilled = Config::kStages;
     for (Tiles tiles(words); !tiles.done(); tiles.advance()) {
       const auto tile = tiles.tile();
       EF_NO_UNROLL
       for (int step = 0; step < tile.steps; ++step, ring.advance()) {
         const auto corner = tiles.corner(tile, step);
+        const bool loads_a = !A::kResident || unfilled > 0;
+        const bool loads_b = !B::kResident || unfilled > 0;
+        if (unfilled > 0) --unfilled;
         ring.wait_until_empty();
-        ptx::mbarrier_arrive_expecting(ring.filled(), A::kBytes + B::kBytes);
-        load_by_tma<A, Tiles::kCluster>(maps, words, corner.at, ring.stage(), ring.filled(), Tiles::rank());
-        load_by_tma<B, Tiles::kCluster>(maps, words, corner.at, ring.stage(), ring.filled(), Tiles::rank());
+        ptx::mbarrier_arrive_expecting(ring.filled(), (loads_a ? A::kBytes : 0) + (loads_b ? B::kBytes : 0));
+        if (loads_a)
+          load_by_tma<A, Tiles::kCluster>(maps, words, corner.at, ring.stage(), ring.filled(), Tiles::rank());
+        if (loads_b)
+          load_by_tma<B, Tiles::kCluster>(maps, words, corner.at, ring.stage(), ring.filled(), Tiles::rank());
       }
     }
     ring.close();

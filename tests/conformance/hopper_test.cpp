@@ -11,10 +11,11 @@ constexpr std::array kSpecs{"bmk,bnk->bmn", "bmk,bkn->bmn", "bkm,bnk->bmn", "bkm
 std::string forced(std::string_view options) { return concat("family=sm90,detour=0,pack=none,", options); }
 
 /// Ragged in every mode, with an odd count of tiles each way, several waves, and steps that wrap the ring.
-std::vector<Extents> awkward_sizes() {
-  return {{{'b', 1 + sized(1, 2)}, {'m', sized(264, 2200)}, {'n', sized(264, 2200)}, {'k', 200}},
-          {{'b', 3}, {'m', 72}, {'n', 40}, {'k', sized(584, 2120)}},
-          {{'b', sized(7, 300)}, {'m', 8}, {'n', 24}, {'k', 8}}};
+std::vector<Extents> awkward_sizes(bool many_waves = false) {
+  return {
+      {{'b', 2}, {'m', many_waves ? sized(264, 1096) : 264}, {'n', many_waves ? sized(264, 2056) : 264}, {'k', 200}},
+      {{'b', 3}, {'m', 72}, {'n', 40}, {'k', sized(584, 2120)}},
+      {{'b', sized(7, 300)}, {'m', 8}, {'n', 24}, {'k', 8}}};
 }
 
 // Schedule, cluster, operand order, tile, stages and drain meet in pairs.
@@ -37,7 +38,7 @@ CONFORMANCE(Hopper, Configurations, .variants = 4 * kConfigurations.size(), .emu
             .cpu = false) {
   const int row = variant % kConfigurations.size();
   const int round = variant / kConfigurations.size();
-  for (const Extents& extents : awkward_sizes()) {
+  for (const Extents& extents : awkward_sizes(round == 0)) {
     check({.spec = kSpecs.at((row + row / 4 + round) % 4),
            .extents = extents,
            .type = (row + round / 2) % 2 == 0 ? kF16 : kBF16,
@@ -82,6 +83,14 @@ CONFORMANCE(Hopper, Routes, .variants = 6, .emulated = 4, .cpu = false) {
            .expected = [](const Terms& t) { return relu(t.acc + t["bias"]); },
            .options = concat("family=sm90,", kRoutes.at(variant))});
   }
+}
+
+CONFORMANCE(Hopper, ResidentOperand, .variants = 2, .emulated = 2) {
+  check({.spec = variant == 0 ? "mk,kn->mn" : "mk,nk->mn",
+         .extents = mnk(sized(2100, 70000), 24, 72),
+         .options = forced(variant == 0 ? "swap=0,tile=128x32,depth=80,cluster=1x1"
+                                        : "swap=1,tile=64x128,depth=32,cluster=1x1"),
+         .explained = "resident"});
 }
 
 struct Boxed {

@@ -8,10 +8,24 @@
 namespace einfuse::cuda {
 namespace {
 
-// Rates are those of an H100, per multiprocessor and clock; other GPUs scale by their description.
-constexpr double kSustainedClock = 0.85;      // Of the peak, under the power limit.
-constexpr double kSustainedBandwidth = 0.88;  // Of the data sheet's.
-constexpr double kStoreBytesPerClock = 28;    // Out of one multiprocessor.
+// The constants are fitted to timings of an H100. Rates are per multiprocessor and clock, so that other GPUs scale by
+// their description.
+constexpr double kSustainedClock = 0.925;      // Of the peak, under the power limit.
+constexpr double kSustainedBandwidth = 0.816;  // Of the data sheet's.
+constexpr double kOverlapPower = 3.5;
+constexpr double kReadScatterBytes = 4.32;  // What a run costs beyond its own bytes.
+constexpr double kWriteScatterBytes = 71;
+constexpr double kWriteWeight = 0.916;
+constexpr double kStoreBytesPerClock = 29.9;
+constexpr double kChunkClocks = 73.2;
+constexpr double kInputClocks = 589;    // A chunk's wait for an input that has all of its modes.
+constexpr double kInputWeight = 0.468;  // Of a byte read, against one stored.
+constexpr double kLoneIssueClocks = 3.97;
+constexpr double kSharedIssueClocks = 4.57;
+constexpr double kSingleWriteInstructions = 10.5;
+constexpr double kDrainInstructions = 12;
+constexpr double kPassSeconds = 1.17e-06;
+constexpr double kPassSlowdown = 1.01;
 
 double elements_of(const Tensor& tensor, const Problem& problem) {
   double count = 1;
@@ -24,9 +38,9 @@ double elements_of(const Tensor& tensor, const Problem& problem) {
 double bytes_of(const Tensor& tensor, const Problem& problem) {
   return elements_of(tensor, problem) * size_of(tensor.type);
 }
-/// How much longer memory takes over short runs of bytes.
-double scatter_factor(std::int64_t run_bytes) {
-  return 1 + 14.0 / static_cast<double>(std::min<std::int64_t>(run_bytes, 512));
+/// How much longer memory takes over short runs.
+double scatter_factor(std::int64_t run_bytes, double extra_bytes) {
+  return 1 + extra_bytes / static_cast<double>(std::min<std::int64_t>(run_bytes, 512));
 }
 
 }  // namespace
@@ -36,7 +50,9 @@ double memory_seconds(double bytes, const Gpu& gpu) {
 }
 double clock_seconds(double clocks, const Gpu& gpu) { return clocks / (kSustainedClock * gpu.clock_hertz); }
 
-double overlapped(double first, double second) { return std::pow(std::pow(first, 6) + std::pow(second, 6), 1.0 / 6); }
+double overlapped(double first, double second) {
+  return std::pow(std::pow(first, kOverlapPower) + std::pow(second, kOverlapPower), 1 / kOverlapPower);
+}
 
 double epilogue_clocks(const Problem& problem, const Design& design, int sharers) {
   const Staging& staging = design.staging;
@@ -46,21 +62,23 @@ double epilogue_clocks(const Problem& problem, const Design& design, int sharers
   double memory = 0;
   for (std::size_t i = 0; i < staging.outputs.size(); ++i) {
     const OutputStaging& output = staging.outputs[i];
-    instructions += output.write == Write::kSingles ? 5 : output.write == Write::kPairs ? 1.5 : 1;
-    if (!output.tma) instructions += 14.0 / output.vector;
-    memory += 128 * size_of(problem.outputs[i].type) * scatter_factor(output.run_bytes);
+    instructions += output.write == Write::kSingles ? kSingleWriteInstructions
+                    : output.write == Write::kPairs ? 1.5
+                                                    : 1;
+    if (!output.tma) instructions += kDrainInstructions / output.vector;
+    memory += 128 * size_of(problem.outputs[i].type) * scatter_factor(output.run_bytes, kWriteScatterBytes);
   }
-  double waits = 60;
+  double waits = kChunkClocks;
   for (std::size_t i = 0; i < staging.inputs.size(); ++i) {
     const Tensor& input = problem.inputs[i];
     const auto varies = [&](const Box& box) { return input.strides[box[0].mode] != 0; };
     if (!varies(design.config.rows) || !varies(design.config.columns)) continue;
-    memory += (staging.inputs[i].row_step > 0 ? 0.5 * size_of(input.type) : 32) * 128;
-    waits = design.loads_ahead ? 250 : 500;
+    memory += (staging.inputs[i].row_step > 0 ? kInputWeight * size_of(input.type) : 32) * 128;
+    waits = design.loads_ahead ? kInputClocks : 2 * kInputClocks;
   }
-  if (!staging.inputs.empty() && !design.loads_ahead) waits = std::max(waits, 200.0);
+  if (!staging.inputs.empty() && !design.loads_ahead) waits = std::max(waits, kInputClocks);
   // A warpgroup has one warp on each scheduler, which cannot issue in every clock.
-  const double issue = elements * instructions * std::max(1.5, 1.1 * sharers);
+  const double issue = elements * instructions * (sharers == 1 ? kLoneIssueClocks : kSharedIssueClocks * sharers / 2);
   const double exchange = design.exchange_bytes == 0 ? 0 : design.config.cluster_columns > 1 ? 900 : 400;
   return overlapped(issue + chunks * waits + exchange, elements * memory * sharers / kStoreBytesPerClock);
 }
@@ -70,13 +88,14 @@ double scattered_bytes(const Arrangement& arrangement, const Design& design) {
   const Product& product = arrangement.product();
   const Config& config = design.config;
   const Box tile = config.rows + config.columns;
-  const auto weighted = [&](const Tensor& tensor, const Box& box) {
-    return bytes_of(tensor, problem) * scatter_factor(run_bytes(tensor, box, problem));
+  const auto weighted = [&](const Tensor& tensor, const Box& box, double extra_bytes = kReadScatterBytes) {
+    return bytes_of(tensor, problem) * scatter_factor(run_bytes(tensor, box, problem), extra_bytes);
   };
   double bytes = weighted(product.a, config.rows + config.depths) +
                  weighted(product.b, config.columns + config.depths) * static_cast<double>(product.accumulators.size());
   for (const Tensor& input : problem.inputs) bytes += weighted(input, tile);
-  for (const Tensor& output : problem.outputs) bytes += weighted(output, tile) * config.splits;
+  for (const Tensor& output : problem.outputs)
+    bytes += kWriteWeight * weighted(output, tile, kWriteScatterBytes) * config.splits;
   return bytes;
 }
 
@@ -91,8 +110,8 @@ double map_seconds(const Problem& problem, const Gpu& gpu) {
   constexpr double kTermsPerClock = 12;
   double terms = problem.product ? 1 : 0;
   for (const std::int64_t extent : problem.extents) terms *= static_cast<double>(extent);
-  return kLaunchSeconds + std::max(1.15 * memory_seconds(traffic_bytes(problem), gpu),
-                                   clock_seconds(terms / (kTermsPerClock * gpu.multiprocessors), gpu));
+  return kPassSeconds + std::max(kPassSlowdown * memory_seconds(traffic_bytes(problem), gpu),
+                                 clock_seconds(terms / (kTermsPerClock * gpu.multiprocessors), gpu));
 }
 
 double passes_seconds(const Arrangement& arrangement, int splits, const Gpu& gpu) {

@@ -56,6 +56,7 @@ struct OperandStage {
   int share_offset = 0;  ///< From one accumulator's share to the next.
   int bytes = 0;
   int offset = 0;
+  bool resident = false;  ///< Each stage always holds the same box, so it is loaded once.
 };
 
 /// Shared memory holds the stages, then each warpgroup's staging buffers, then `extra_bytes`, then the rows' mailboxes,

@@ -1,7 +1,8 @@
-// The cost model of the Hopper product kernel.
+// The cost model of the Hopper product kernel. Its constants are fitted to timings of an H100.
 #include "cuda/plan/product/cost.hpp"
 
 #include <algorithm>
+#include <numeric>
 
 #include "core/integers.hpp"
 #include "cuda/plan/sm90/hopper.hpp"
@@ -9,10 +10,28 @@
 namespace einfuse::cuda::sm90 {
 namespace {
 
-constexpr double kL2BytesPerClock = 34;    // With every multiprocessor reading.
-constexpr double kPortBytesPerClock = 60;  // Into one multiprocessor.
-constexpr double kLoadLatencyClocks = 1100;
-constexpr double kClocksPerTmaLine = 1.2;
+constexpr int kCacheLineBytes = 128;
+constexpr int kSectorBytes = 32;
+
+constexpr double kStartClocks = 1360;
+constexpr double kClusterStartClocks = 854;
+constexpr double kTileClocks = 87.9;
+constexpr double kStepClocks = 184;
+constexpr double kInstructionClocks = 5.96;  // What a wgmma takes beyond its arithmetic.
+constexpr double kOperandClocks = 24.1;      // What it takes to read A from shared memory.
+constexpr double kLoneWarpgroupFactor = 1.01;
+constexpr double kWaitingFactor = 1.13;  // For the methods that wait after every step.
+constexpr double kHiddenEpilogueShare = 0.0555;
+constexpr double kL2BytesPerClock = 57;        // With every multiprocessor reading.
+constexpr double kPortBytesPerClock = 68.9;    // Into one multiprocessor.
+constexpr double kClocksPerL2Kilobyte = 1.19;  // Power that the tensor cores then lack.
+constexpr double kLoadLatencyClocks = 345;
+constexpr double kIssuedRequestClocks = 1.09;
+constexpr double kReceivedLineClocks = 0.469;
+constexpr double kFilledLineClocks = 5.03;  // For a line out of range.
+constexpr double kStoreRequestClocks = 2.05;
+constexpr double kStraddleWeight = 4.53;
+constexpr double kSplitSectorWeight = 0.842;
 
 /// The clocks for which one step of one tile holds the tensor cores.
 double tensor_clocks(const Arrangement& arrangement, const Config& config) {
@@ -20,18 +39,79 @@ double tensor_clocks(const Arrangement& arrangement, const Config& config) {
   const double width = config.width * static_cast<double>(product.accumulators.size());
   const int instructions =
       config.group_columns * config.tile_rows() / kSlabRows * config.depth * size_of(product.operand_type) / 32;
-  // A narrow instruction waits for its operands from shared memory, and spends more power on them.
-  return instructions * std::max(width / 2 + 4, 20 + width / 4);
+  return instructions * std::max(width / 2 + kInstructionClocks, kOperandClocks + width / 4);
 }
 
-/// The clocks in which TMA fills one stage.
-double load_clocks(const Design& design, double busy_share) {
+/// What TMA does for an average box. It works a line at a time, with a request for each cache line that one touches.
+struct Transfer {
+  double lines = 0;
+  double requests = 0;
+  double filled_lines = 0;
+  double sector_bytes = 0;
+};
+
+Transfer transfer_of(const Tensor& tensor, const SharedLayout& layout, const Box& box, double bytes,
+                     const Problem& problem) {
+  const int line_mode = layout.axes[0].mode;
+  const int line_bytes = layout.line_bytes();
+  const std::int64_t line_extent_bytes = problem.extents[line_mode] * size_of(tensor.type);
+  const std::int64_t lines_in_range = ceil_div(line_extent_bytes, line_bytes);
+  double in_range = 1;
+  for (const auto& [mode, size] : box) {
+    const std::int64_t used = mode == line_mode ? lines_in_range * layout.axes[0].extent : problem.extents[mode];
+    in_range *= static_cast<double>(used) / static_cast<double>(round_up(problem.extents[mode], size));
+  }
+  std::int64_t alignment = lines_in_range > 1 ? std::gcd(line_bytes, kCacheLineBytes) : kCacheLineBytes;
+  for (int mode = 0; mode < problem.rank(); ++mode) {
+    if (mode != line_mode) alignment = std::gcd(alignment, tensor.strides[mode] * size_of(tensor.type));
+  }
+  const double lines = bytes / line_bytes;
+  const double length = static_cast<double>(line_extent_bytes) / static_cast<double>(lines_in_range);
+  const double straddles = std::max(0.0, length - static_cast<double>(alignment)) / kCacheLineBytes;
+  return {.lines = lines * in_range,
+          .requests = lines * in_range *
+                      (1 + kStraddleWeight * straddles + (alignment < kSectorBytes ? kSplitSectorWeight : 0)),
+          .filled_lines = lines * (1 - in_range),
+          .sector_bytes = lines * in_range * (length + (alignment < kSectorBytes ? kSectorBytes / 2 : 0))};
+}
+
+/// One step's loads.
+struct Loads {
+  double engine_clocks = 0;
+  double l2_bytes = 0;
+  double bytes = 0;
+};
+
+Loads loads_of(const Arrangement& arrangement, const Design& design) {
   const Config& config = design.config;
-  const double a = static_cast<double>(design.a.bytes) / config.cluster_columns;
-  const double b = static_cast<double>(design.b.bytes) / config.cluster_rows;
-  const double lines = a / design.a.layout.line_bytes() + b / design.b.layout.line_bytes();
-  return std::max({(a + b) * busy_share / kL2BytesPerClock, (design.a.bytes + design.b.bytes) / kPortBytesPerClock,
-                   lines * kClocksPerTmaLine, kLoadLatencyClocks / (design.stages - 0.5)});
+  Loads loads;
+  const auto add = [&](const Tensor& operand, const OperandStage& stage, const Box& side, int sharers) {
+    if (stage.resident) return;
+    loads.bytes += stage.bytes;
+    const Transfer transfer =
+        transfer_of(operand, stage.layout, side + config.depths, stage.bytes, arrangement.problem);
+    loads.engine_clocks += transfer.requests * kIssuedRequestClocks / sharers + transfer.lines * kReceivedLineClocks +
+                           transfer.filled_lines * kFilledLineClocks;
+    loads.l2_bytes += transfer.sector_bytes / sharers;
+  };
+  add(arrangement.product().a, design.a, config.rows, config.cluster_columns);
+  add(arrangement.product().b, design.b, config.columns, config.cluster_rows);
+  return loads;
+}
+
+/// The clocks for which one tile's stores hold the engine that also loads.
+double store_clocks(const Problem& problem, const Design& design) {
+  const Config& config = design.config;
+  double requests = 0;
+  for (std::size_t slot = 0; slot < problem.outputs.size(); ++slot) {
+    const Tensor& output = problem.outputs[slot];
+    const double bytes = static_cast<double>(config.tile_rows()) * config.tile_columns() * size_of(output.type);
+    if (slot < design.staging.outputs.size() && design.staging.outputs[slot].tma) {
+      requests += transfer_of(output, design.staging.outputs[slot].layout, config.rows + config.columns, bytes, problem)
+                      .requests;
+    }
+  }
+  return requests * kStoreRequestClocks;
 }
 
 }  // namespace
@@ -39,30 +119,35 @@ double load_clocks(const Design& design, double busy_share) {
 double least_seconds(const Arrangement& arrangement, const Config& config, const Gpu& gpu) {
   const Grid grid = grid_of(arrangement, config, gpu);
   const auto steps = static_cast<double>(ceil_div(grid.visits(), grid.clusters) * grid.steps_per_split);
-  return kLaunchSeconds + overlapped(clock_seconds(steps * tensor_clocks(arrangement, config), gpu),
-                                     memory_seconds(traffic_bytes(arrangement.problem), gpu));
+  return clock_seconds(kStartClocks, gpu) + overlapped(clock_seconds(steps * tensor_clocks(arrangement, config), gpu),
+                                                       memory_seconds(traffic_bytes(arrangement.problem), gpu));
 }
 
 double seconds(const Arrangement& arrangement, const Design& design, const Gpu& gpu) {
   const Config& config = design.config;
   const Grid grid = grid_of(arrangement, config, gpu);
   const auto waves = static_cast<double>(ceil_div(grid.visits(), grid.clusters));
-  const double busy_share = static_cast<double>(grid.clusters * config.cluster()) / gpu.multiprocessors;
+  const auto steps = static_cast<double>(grid.steps_per_split);
+  const double busy_share = static_cast<double>(grid.visits() * config.cluster()) / waves / gpu.multiprocessors;
   const bool ping_pong = config.teams > 1;
 
-  double tensor = std::max(tensor_clocks(arrangement, config), 120.0);
-  if (method_of(arrangement, design.readings) != Method::kDirect) tensor *= ping_pong ? 1.6 : 1.06;
-  const double product =
-      static_cast<double>(grid.steps_per_split) * overlapped(tensor, load_clocks(design, busy_share)) + 150;
-  const double epilogue = epilogue_clocks(arrangement.problem, design, ping_pong ? 1 : 2);
-  double clocks = waves * (product + epilogue);
-  if (ping_pong) {
-    const double both = epilogue_clocks(arrangement.problem, design, 2);
-    clocks = product + epilogue +
-             (waves - 1) * std::max(product + 0.05 * epilogue, overlapped(product + epilogue, both) / 2);
-  }
-  if (config.cluster() > 1) clocks += 400;
-  return kLaunchSeconds +
+  double tensor = std::max(tensor_clocks(arrangement, config), kStepClocks) * (ping_pong ? kLoneWarpgroupFactor : 1);
+  if (method_of(arrangement, design.readings) != Method::kDirect) tensor *= kWaitingFactor * (ping_pong ? 1.3 : 1);
+  const Loads loads = loads_of(arrangement, design);
+  const double load =
+      std::max({loads.engine_clocks, loads.l2_bytes * busy_share / kL2BytesPerClock, loads.bytes / kPortBytesPerClock});
+  // A stage is away from the ring while it is fetched, filled and multiplied, and until the next step is issued.
+  const double supply = overlapped(load, (kLoadLatencyClocks + load + 2 * tensor) / design.stages);
+  const double product = steps * (tensor + kClocksPerL2Kilobyte * loads.l2_bytes * busy_share / 1024) + kTileClocks;
+
+  const double shared_epilogue = epilogue_clocks(arrangement.problem, design, 2);
+  const double epilogue = ping_pong ? epilogue_clocks(arrangement.problem, design, 1) : shared_epilogue;
+  const double consumers = ping_pong ? overlapped(product + kHiddenEpilogueShare * epilogue,
+                                                  std::max(product + epilogue, shared_epilogue) / 2)
+                                     : product + epilogue;
+  const double clocks = overlapped(product, steps * supply) + epilogue +
+                        (waves - 1) * overlapped(consumers, steps * supply + store_clocks(arrangement.problem, design));
+  return clock_seconds(kStartClocks + (config.cluster() > 1 ? kClusterStartClocks : 0), gpu) +
          overlapped(clock_seconds(clocks, gpu), memory_seconds(scattered_bytes(arrangement, design), gpu));
 }
 

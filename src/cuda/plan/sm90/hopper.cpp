@@ -64,12 +64,31 @@ std::vector<int> widths_of(const Arrangement& arrangement, const Context& contex
 
 std::vector<int> depths_of(const Arrangement& arrangement, Method method, const Context& context) {
   const int line = 128 / size_of(arrangement.product().operand_type);
-  if (context.forced("depth")) return {line / 4, line / 2, line, 2 * line};
+  if (context.forced("depth")) return {line / 4, line / 2, 3 * line / 4, line, 5 * line / 4, 2 * line};
   const std::int64_t length = length_of(arrangement.modes.k, arrangement.problem);
   // The depth sets how often sums are promoted.
   if (method == Method::kPromoted || length >= 4 * line) return {line};
   if (length <= line / 4) return {line / 4};
-  return {line, line / 2};
+  // Or all of a short K at once, to the next whole instruction.
+  const auto whole = static_cast<int>(round_up(length, line / 4));
+  return length < 2 * line && whole % line != 0 && whole != line / 2 ? std::vector{line, line / 2, whole}
+                                                                     : std::vector{line, line / 2};
+}
+
+/// Where every tile takes the same few boxes of an operand, a ring of whole tiles finds each where it was left.
+void keep_resident(const Arrangement& arrangement, Design& design, const Context& context) {
+  const Config& config = design.config;
+  const Grid grid = grid_of(arrangement, config, context.gpu);
+  const auto stages = static_cast<int>(design.stages / grid.steps * grid.steps);
+  if (grid.visits() < 4 * grid.clusters || config.splits > 1 || stages < 2 || 3 * stages < 2 * design.stages) return;
+  const auto is_shared = [&](const Tensor& operand, const Box& side) {
+    const auto lacks = [&](int mode) { return operand.strides[mode] == 0; };
+    return config.cluster() == 1 && count_boxes(side, arrangement.problem) == 1 &&
+           std::ranges::all_of(arrangement.modes.batch, lacks);
+  };
+  design.a.resident = is_shared(arrangement.product().a, config.rows);
+  design.b.resident = is_shared(arrangement.product().b, config.columns);
+  if (design.a.resident || design.b.resident) design.stages = stages;
 }
 
 class Hopper final : public Family {
@@ -125,6 +144,7 @@ class Hopper final : public Family {
     if (method == Method::kFromRegisters) resources.loop_registers = config.slabs * config.depth / 2;
     auto design = lay_out_design(arrangement, readings, config, resources, context);
     if (!design) return std::nullopt;
+    keep_resident(arrangement, *design, context);
     for (const bool is_a : {true, false}) {
       const auto copies = plan_operand(arrangement, *design, is_a, 0);
       // A cluster's last tiles may lie beyond the problem, where a folded map would read stray addresses.

@@ -46,6 +46,7 @@ void declare_copies(const Choice& choice, bool is_a, Printing& printing) {
     }
   }
   members.type("Maps", ints_of(maps)).type("Copies", list_of(copies));
+  members.flag("kResident", (is_a ? design.a : design.b).resident);
 }
 
 }  // namespace
@@ -64,7 +65,8 @@ KernelBuilder::Launch print_main_loop(const Choice& choice, Printing& printing) 
   const auto order = [](const Reading& reading) { return reading.transposed ? "MN-major" : "K-major"; };
   return {.header = "sm90/product.hpp",
           .entry = "sm90::Product<Config>::run",
-          .description = concat("TMA loads ", order(readings.a), " and ", order(readings.b)),
+          .description = concat("TMA loads ", order(readings.a), " and ", order(readings.b),
+                                choice.design.a.resident || choice.design.b.resident ? ", one operand resident" : ""),
           .threads = kThreads};
 }
 
