@@ -26,6 +26,18 @@ EF_DEVICE u64 describe(SharedAddress stage, u32 row) {
   return start | (kTraded ? kEightLines : kPanels) << 16 | (kTraded ? kPanels : kEightLines) << 32 | kSwizzleCode << 62;
 }
 
+/// What each step's product counts for, where f32 operands are cut into scaled parts: of the six products along K,
+/// three are scaled up twice, then two once.
+struct PartWeights {
+  int first_step;
+  int all_steps;
+
+  [[nodiscard]] EF_DEVICE f32 of(int step) const {
+    const int part_steps = all_steps / 6;
+    return first_step + step < 3 * part_steps ? 0x1p-14F : first_step + step < 5 * part_steps ? 0x1p-7F : 1.0F;
+  }
+};
+
 template <class Config>
 class Multiplier {
   using A = typename Config::A;
@@ -43,9 +55,9 @@ class Multiplier {
   EF_DEVICE Multiplier(Lane lane, int first_row, int first_column)
       : lane_(lane), first_row_(first_row), first_column_(first_column) {}
 
-  /// Calls `on_issued` once it has no more work to give to the tensor cores.
+  /// Calls `on_issued` once it has no more work to give to the tensor cores. Promoted sums must start as zero.
   template <class Ring, class Function>
-  EF_DEVICE void multiply(Ring& ring, int steps, Sums& sums, Function&& on_issued) const {
+  EF_DEVICE void multiply(Ring& ring, int steps, PartWeights weights, Sums& sums, Function&& on_issued) const {
     if constexpr (Config::kMethod == Method::kDirect) {
       u32 previous = 0;
       EF_NO_UNROLL
@@ -71,7 +83,7 @@ class Multiplier {
       for (int step = 0; step < steps; ++step, ring.advance()) {
         ring.wait_until_filled();
         if constexpr (Config::kMethod == Method::kPromoted) {
-          step_promoted(sums, ring.stage(), step);
+          step_promoted(sums, ring.stage(), Config::kInParts ? weights.of(step) : 1);
         } else {
           step_from_registers(sums, ring.stage(), step);
         }
@@ -99,7 +111,7 @@ class Multiplier {
         sums, describe<A>(stage, first_row_) + (a_offset >> 4), describe_b(stage, instruction), add);
   }
 
-  EF_DEVICE void step_promoted(Sums& sums, SharedAddress stage, int step) const {
+  EF_DEVICE void step_promoted(Sums& sums, SharedAddress stage, f32 weight) const {
     EF_UNROLL
     for (int slab = 0; slab < Config::kSlabs; ++slab) {
       Slab partial;
@@ -107,14 +119,11 @@ class Multiplier {
       EF_UNROLL
       for (int i = 0; i < kInstructions; ++i) issue(partial, stage, slab, i, i > 0);
       ptx::wgmma_commit();
-      if (step == 0) {
-        EF_UNROLL
-        for (int i = 0; i < kWidth / 2; ++i) sums[slab][i] = 0;
-      }
+
       ptx::wgmma_wait<0>();
       pin(partial);
       EF_UNROLL
-      for (int i = 0; i < kWidth / 2; ++i) sums[slab][i] += partial[i];
+      for (int i = 0; i < kWidth / 2; ++i) sums[slab][i] += weight * partial[i];
     }
   }
 

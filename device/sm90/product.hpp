@@ -110,7 +110,7 @@ class Product {
       finisher.prepare(part);
       typename Multiplier<Config>::Sums sums;
       // The assembler holds undefined sums live around the loop, so reductions could not reuse their registers.
-      if constexpr (Finisher<Config>::kReduces) {
+      if constexpr (Finisher<Config>::kReduces || Config::kMethod == Method::kPromoted) {
         EF_UNROLL
         for (auto& slab : sums) {
           EF_UNROLL
@@ -118,7 +118,8 @@ class Product {
         }
       }
       if constexpr (kPingPong) turns.take();
-      multiplier.multiply(ring, tile.steps, sums, [&]() EF_LAMBDA {
+      const PartWeights weights{tile.first_step, static_cast<int>(Config::Steps::get(words))};
+      multiplier.multiply(ring, tile.steps, weights, sums, [&]() EF_LAMBDA {
         if constexpr (kPingPong) turns.pass(lane.lane());
       });
       finisher.finish(part, sums);

@@ -37,8 +37,8 @@ struct Product {
   DType operand_type = DType::kF32;
   DType sum_type = DType::kF32;  ///< f32, f64, or i32, which wraps.
   std::vector<Accumulator> accumulators{Accumulator{}};
-  /// Set by a planner whose 16-bit operands are parts of wider ones: their sums need the accuracy of f32 additions.
-  bool promoted = false;
+  /// Set by a planner that has cut f32 operands into scaled 16-bit parts along K.
+  bool in_parts = false;
 };
 
 /// A number that reaches a kernel at run time, so that a new value never recompiles.

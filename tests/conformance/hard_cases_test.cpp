@@ -108,7 +108,7 @@ CONFORMANCE(HardCases, BroadcastBatch) {
          .expected = [](const Terms&) { return Field(4); }});
 }
 
-CONFORMANCE(HardCases, NoSilentTf32) {
+CONFORMANCE(HardCases, NoSilentTf32, .variants = 2, .emulated = 2) {
   constexpr int kSize = 46;
   std::vector<double> identity(kSize + 1);
   identity[0] = 1;
@@ -119,7 +119,8 @@ CONFORMANCE(HardCases, NoSilentTf32) {
     check({.spec = "mk,kn->mn",
            .extents = mnk(kSize, kSize, kSize),
            .type = kF32,
-           .operands = {{.values = listed(identity)}, {.values = listed(numbers)}}});
+           .operands = {{.values = listed(identity)}, {.values = listed(numbers)}},
+           .options = variant == 0 ? "" : "family=sm90"});
   }
 }
 

@@ -2,6 +2,7 @@
 #include <array>
 #include <cmath>
 #include <limits>
+#include <tuple>
 
 #include "conformance/harness/trial.hpp"
 
@@ -96,12 +97,12 @@ CONFORMANCE(Types, ScaledFp8WithLargestMagnitude, .variants = 2) {
 
 // Unpromoted, the running sum outgrows the bits that would hold each further 1.
 CONFORMANCE(Types, Fp8SumsArePromoted, .emulated = 0) {
-  constexpr std::int64_t kDepth = 65536;
-  check({.extents = mnk(64, 64, kDepth),
+  constexpr std::int64_t depth = 65536;
+  check({.extents = mnk(64, 64, depth),
          .type = kE4M3,
          .values = listed({1}),
          .results = {{.modes = "mn", .type = kF32}},
-         .expected = [](const Terms&) { return Field(1.0 * kDepth); },
+         .expected = [](const Terms&) { return Field(1.0 * depth); },
          .batch_invariant = true});
 }
 
@@ -156,14 +157,18 @@ std::vector<double> wide_ranging(std::uint64_t seed, int largest_exponent) {
   return numbers;
 }
 
-CONFORMANCE(Types, F32KeepsItsRangeAndSpecialValues) {
-  Case test{.extents = mnk(sized(70, 200), 136, 72), .type = kF32};
+// The second variant cuts the operands into bf16 parts.
+constexpr std::array kF32Methods{"", "family=sm90"};
+
+CONFORMANCE(Types, F32KeepsItsRangeAndSpecialValues, .variants = 2, .emulated = 2) {
+  Case test{.extents = mnk(sized(70, 200), 136, 72), .type = kF32, .options = kF32Methods.at(variant)};
   const auto check_with = [&](Values a, Values b) {
     test.operands = {{.values = std::move(a)}, {.values = std::move(b)}};
     check(test);
   };
   check_with(listed(wide_ranging(1, 50)), listed(wide_ranging(2, 50)));
   check_with(reals(3e38, 3.402e38), reals(-1e-30, 1e-30));
+  check_with(reals(1e-37, 2e-37), reals(1e30, 2e30));
   std::vector<double> special(1009, 1.5);
   special[3] = kInfinity;
   special[400] = -kInfinity;
@@ -172,15 +177,33 @@ CONFORMANCE(Types, F32KeepsItsRangeAndSpecialValues) {
   check_with(reals(1, 2), listed(special));
 }
 
+CONFORMANCE(Types, F32InParts, .variants = 4, .emulated = 2) {
+  const auto [spec, depth, options] = std::array<std::tuple<const char*, int, const char*>, 4>{
+      {{"mk,kn->mn", 128, "split=4"},
+       {"km,nk->mn", 77, "detour=0"},
+       {"mk,nk->mn", 1000, "split=5"},
+       {"km,kn->nm", 8, "swap=1"}}}.at(variant);
+  check({.spec = spec,
+         .extents = mnk(70, 45, depth),
+         .type = kF32,
+         .values = reals(),
+         .options = concat("family=sm90,", options),
+         .explained = "bf16 parts"});
+}
+
 // Adding K positive terms one by one in f32 gives a relative RMS error of about sqrt(K) / 5 roundings. Truncation,
 // which is what tensor cores do to a long sum, gives far more.
-CONFORMANCE(Types, F32SumsOfPositiveNumbersAreUnbiased, .emulated = 0) {
-  constexpr std::int64_t kDepth = 4096;
-  Trial trial({.extents = mnk(136, 136, kDepth), .type = kF32, .values = reals(0, 1), .batch_invariant = true});
+CONFORMANCE(Types, F32SumsOfPositiveNumbersAreUnbiased, .variants = 3, .emulated = 0) {
+  const std::int64_t depth = variant == 2 ? 512 : 4096;
+  Trial trial({.extents = mnk(136, 136, depth),
+               .type = kF32,
+               .values = reals(0, 1),
+               .batch_invariant = variant == 0,
+               .options = kF32Methods.at(variant > 0 ? 1 : 0)});
   trial.run();
   trial.verify();
-  const double roundings = trial.verdict().rms_error / (kDepth / 4.0) / unit_roundoff(kF32);
-  expect(roundings <= std::sqrt(kDepth) / 4, concat("the RMS error is ", roundings, " roundings\n", trial.describe()));
+  const double roundings = trial.verdict().rms_error / (depth / 4.0) / unit_roundoff(kF32);
+  expect(roundings <= std::sqrt(depth) / 4, concat("the RMS error is ", roundings, " roundings\n", trial.describe()));
 }
 
 }  // namespace

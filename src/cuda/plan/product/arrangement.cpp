@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "core/integers.hpp"
+#include "cuda/plan/map/rewrite.hpp"
 #include "cuda/plan/product/box.hpp"
 
 namespace einfuse::cuda {
@@ -18,30 +19,6 @@ ModeSet set_of(const std::vector<int>& modes) {
   ModeSet set = 0;
   for (const int mode : modes) set |= mode_bit(mode);
   return set;
-}
-
-int add_mode(Problem& problem, std::string name, std::int64_t extent) {
-  problem.extents.push_back(extent);
-  problem.mode_names.push_back(std::move(name));
-  for (Tensor& tensor : problem.inputs) tensor.strides.push_back(0);
-  for (Tensor& tensor : problem.outputs) tensor.strides.push_back(0);
-  for (Strides& strides : problem.indices) strides.push_back(0);
-  if (problem.product) {
-    problem.product->a.strides.push_back(0);
-    problem.product->b.strides.push_back(0);
-  }
-  return problem.rank() - 1;
-}
-
-/// The same modes with nothing on them. Those outside `kept` have extent 1.
-Problem blank(const Problem& problem, ModeSet kept) {
-  Problem result{.extents = problem.extents, .mode_names = problem.mode_names};
-  for (int mode = 0; mode < result.rank(); ++mode) {
-    if (!contains(kept, mode)) result.extents[mode] = 1;
-  }
-  result.precision = problem.precision;
-  result.batch_invariant = problem.batch_invariant;
-  return result;
 }
 
 /// The strides that say in which order results are wanted: those of the output with the most modes.
@@ -82,11 +59,6 @@ ModeSet breaks_in(const Problem& problem, const std::vector<int>& order, const S
   return breaks;
 }
 
-DType computing_type(DType type) {
-  if (type == DType::kF64 || type == DType::kI64 || type == DType::kBool) return type;
-  return type == DType::kI8 || type == DType::kU8 || type == DType::kI32 ? DType::kI32 : DType::kF32;
-}
-
 Problem copy_of(const Problem& problem, ModeSet modes, Tensor from, Tensor to) {
   // A cast would saturate FP8's infinities.
   if (from.type == to.type && size_of(from.type) == 1) from.type = to.type = DType::kU8;
@@ -121,12 +93,7 @@ void pack(Arrangement& arrangement, bool is_a, const std::vector<int>& depth, bo
     layout.elements *= 16 / size_of(type);
   }
 
-  std::vector<std::int64_t> offsets;
-  for (Accumulator& accumulator : product.accumulators) {
-    std::int64_t& offset = is_a ? accumulator.a_offset : accumulator.b_offset;
-    if (std::ranges::count(offsets, offset) == 0) offsets.push_back(offset);
-    offset = (std::ranges::find(offsets, offset) - offsets.begin()) * layout.elements;
-  }
+  const std::vector<std::int64_t> offsets = renumber_shares(product, is_a, layout.elements);
   const auto copies = static_cast<std::int64_t>(offsets.size());
   const int buffer = arrangement.buffers.add_temporary(copies * layout.elements * size_of(type));
   for (std::int64_t i = 0; i < copies; ++i) {
@@ -161,7 +128,7 @@ Detour take_detour(const Problem& problem, int splits, Buffers& buffers) {
   finish.product.reset();
   finish.graph.nodes.clear();
   for (const int mode : modes.k) finish.extents[mode] = 1;
-  const int split_mode = add_mode(finish, "split", splits);
+  const int split_mode = add_mode(finish, splits, "split");
 
   const auto count = static_cast<int>(product.accumulators.size());
   const int buffer = buffers.add_temporary(layout.elements * count * splits * size_of(product.sum_type));
@@ -206,6 +173,31 @@ Detour take_detour(const Problem& problem, int splits, Buffers& buffers) {
 
 }  // namespace
 
+Problem blank(const Problem& problem, ModeSet kept) {
+  Problem result{.extents = problem.extents, .mode_names = problem.mode_names};
+  for (int mode = 0; mode < result.rank(); ++mode) {
+    if (!contains(kept, mode)) result.extents[mode] = 1;
+  }
+  result.precision = problem.precision;
+  result.batch_invariant = problem.batch_invariant;
+  return result;
+}
+
+DType computing_type(DType type) {
+  if (type == DType::kF64 || type == DType::kI64 || type == DType::kBool) return type;
+  return type == DType::kI8 || type == DType::kU8 || type == DType::kI32 ? DType::kI32 : DType::kF32;
+}
+
+std::vector<std::int64_t> renumber_shares(Product& product, bool is_a, std::int64_t pitch) {
+  std::vector<std::int64_t> offsets;
+  for (Accumulator& accumulator : product.accumulators) {
+    std::int64_t& offset = is_a ? accumulator.a_offset : accumulator.b_offset;
+    if (std::ranges::count(offsets, offset) == 0) offsets.push_back(offset);
+    offset = (std::ranges::find(offsets, offset) - offsets.begin()) * pitch;
+  }
+  return offsets;
+}
+
 DType multiplied_type(const Product& product, const Tensor& operand) {
   const bool own = size_of(product.operand_type) == 1 && size_of(operand.type) == 1 &&
                    computing_type(operand.type) == computing_type(product.operand_type);
@@ -244,12 +236,12 @@ Arrangement arrange(Problem problem, const Route& route, Buffers buffers) {
     result.modes.m.swap(result.modes.n);
   }
   for (std::vector<int>* side : {&result.modes.m, &result.modes.n, &result.modes.k}) {
-    if (side->empty()) side->push_back(add_mode(kernel, "1", 1));
+    if (side->empty()) side->push_back(add_mode(kernel, 1, "1"));
   }
   kernel.product->contracted = set_of(result.modes.k);
   result.modes.batch = fastest_first(result.modes.batch, result_order(kernel));
   if (route.detour) {
-    result.split_mode = add_mode(kernel, "split", route.splits);
+    result.split_mode = add_mode(kernel, route.splits, "split");
     result.modes.batch.push_back(result.split_mode);
     for (Tensor& output : kernel.outputs) output.strides.back() = split_stride;
   }

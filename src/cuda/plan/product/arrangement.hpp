@@ -57,6 +57,15 @@ struct Arrangement {
   }
 };
 
+/// The same modes with nothing on them. Those outside `kept` have extent 1.
+Problem blank(const Problem& problem, ModeSet kept);
+
+/// The type in which a graph reads a tensor of this type.
+DType computing_type(DType type);
+
+/// Moves the accumulators' distinct shares of an operand to multiples of `pitch`, and returns where they were.
+std::vector<std::int64_t> renumber_shares(Product& product, bool is_a, std::int64_t pitch);
+
 /// The type in which an operand is multiplied.
 DType multiplied_type(const Product& product, const Tensor& operand);
 

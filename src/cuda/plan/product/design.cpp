@@ -79,7 +79,7 @@ std::vector<Config> varied(const std::vector<Config>& configs, int Config::* cho
 bool promotes_sums(const Problem& problem) {
   const Product& product = *problem.product;
   const bool fp8 = size_of(product.operand_type) == 1 && product.sum_type == DType::kF32;
-  return product.promoted || (fp8 && problem.precision != Precision::kFast);
+  return product.in_parts || (fp8 && problem.precision != Precision::kFast);
 }
 
 double epilogue_instructions(const Problem& problem) {

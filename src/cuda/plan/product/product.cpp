@@ -9,6 +9,7 @@
 #include "cuda/plan/product/search.hpp"
 #include "cuda/plan/rows/methods.hpp"
 #include "cuda/plan/sm90/hopper.hpp"
+#include "cuda/plan/sm90/parts.hpp"
 #include "einfuse/error.hpp"
 
 namespace einfuse::cuda {
@@ -84,6 +85,12 @@ void add_steps(const Choice& choice, const std::vector<Pass>& after, Context& co
 }  // namespace
 
 void plan_product(const Problem& problem, Context& context) {
+  if (problem.rank() < kMostModes && sm90::gains_from_parts(problem, context)) {
+    const sm90::Parts parts = sm90::cut_into_parts(problem, context.plan.buffers);
+    for (const Pass& pass : parts.cuts) plan_map(pass.problem, pass.purpose, context);
+    plan_product(parts.product, context);
+    return;
+  }
   const Family* family = family_for(problem, context);
   if (family != nullptr && problem.rank() <= kMostModes) {
     if (!shares_an_operand(*problem.product)) {
@@ -94,12 +101,15 @@ void plan_product(const Problem& problem, Context& context) {
     if (!choice && forces_a_design(context)) {
       throw ValueError("options: no kernel configuration fits this problem with these options. Leave some out");
     }
-    const bool is_free = !context.forced("family") && !forces_a_design(context) && !problem.batch_invariant;
+    const bool is_free = !context.forced("family") && !forces_a_design(context) && !problem.batch_invariant &&
+                         !problem.product->in_parts;
     if (choice && !(is_free && is_degenerate(problem) && map_seconds(problem, context.gpu) < choice->seconds)) {
       add_steps(*choice, after, context);
       return;
     }
   }
+  if (problem.product->in_parts)
+    throw ValueError("this f32 product is too large for one call. Split it, or pass batch_invariant");
   plan_map(without_product(problem), "product", context);
 }
 

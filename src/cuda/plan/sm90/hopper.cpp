@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "core/integers.hpp"
+#include "cuda/plan/sm90/parts.hpp"
 
 namespace einfuse::cuda::sm90 {
 namespace {
@@ -133,6 +134,7 @@ class Hopper final : public Family {
 
   [[nodiscard]] std::optional<Design> design(const Arrangement& arrangement, const Readings& readings,
                                              const Config& config, const Context& context) const override {
+    if (arrangement.product().in_parts && !keeps_parts_apart(arrangement, config)) return std::nullopt;
     const int slab = accumulators_of(arrangement) * config.width / 2;
     const Method method = method_of(arrangement, readings);
     Resources resources{.shared_bytes = context.gpu.shared_bytes_per_block,

@@ -62,6 +62,8 @@ KernelBuilder::Launch print_main_loop(const Choice& choice, Printing& printing) 
   printing.config.text(concat(
       "  static constexpr auto kMethod = sm90::Method::", kMethodNames.at(static_cast<std::size_t>(method)), ";\n"));
 
+  printing.config.flag("kInParts", product.in_parts);
+
   const auto order = [](const Reading& reading) { return reading.transposed ? "MN-major" : "K-major"; };
   return {.header = "sm90/product.hpp",
           .entry = "sm90::Product<Config>::run",
