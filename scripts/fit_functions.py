@@ -18,17 +18,13 @@ def minimax(basis: Array, target: Array) -> Array:
     weight = np.ones_like(target)
     for _ in range(300):
         root = np.sqrt(weight)
-        solution: Array = np.linalg.lstsq(
-            basis * root[:, None], target * root, rcond=None
-        )[0]
+        solution: Array = np.linalg.lstsq(basis * root[:, None], target * root, rcond=None)[0]
         weight *= np.abs(basis @ solution - target) + 1e-30
         weight /= weight.sum()
     return solution
 
 
-def fit(
-    name: str, curve: Curve, weight: Curve, low: float, high: float, terms: int
-) -> None:
+def fit(name: str, curve: Curve, weight: Curve, low: float, high: float, terms: int) -> None:
     """Rounds one coefficient to f32 at a time, so that the later ones make up for it."""
     x = low + (high - low) * (1 - np.cos((np.arange(600) + 0.5) * np.pi / 600)) / 2
     basis = x[:, None] ** np.arange(terms) * weight(x)[:, None]
