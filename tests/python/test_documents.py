@@ -13,14 +13,14 @@ PRETRAINED = ["bert_feed_forward.py", "bert_masked_words.py", "gpt2_training.py"
 
 
 @pytest.mark.parametrize("page", ["python.md", pytest.param("pytorch.md", marks=TORCH)])
-def test_snippets(page: str) -> None:
+def test_snippets(page: str, tmp_path: pathlib.Path) -> None:
     if page == "pytorch.md":
         pytest.importorskip("transformers")
     snippets = re.findall(r"^```python\n(.*?)^```", (ROOT / "docs" / page).read_text(), re.DOTALL | re.MULTILINE)
     assert snippets
-    names = {"__name__": "snippets"}
-    for snippet in snippets:
-        exec(compile(snippet, page, "exec"), names)
+    script = tmp_path / "snippets.py"
+    script.write_text("\n".join(snippets))
+    runpy.run_path(str(script), run_name="__main__")
 
 
 @pytest.mark.parametrize(
