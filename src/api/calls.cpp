@@ -239,7 +239,7 @@ Call Call::linear_layernorm_linear(const ConstView& x, const ConstView& w0, cons
     check_rank("w1", w1, w1.extents.size() == 2, "(out, in)");
     check_inner_extents("the result of w0", w0, w0.extents[0], "w1", w1, w1.extents[1], "A weight is (out, in).");
     add_norm(recipe, first, options, "bias0", options.bias0, options.return_normalized);
-    first.epilogue += "y";
+    first.epilogue += 'y';
     first.hands_on = true;
     second.epilogue =
         activated(options.activation, "acc" + recipe.input(second, "bias1", options.bias1, " + bias1[n]"));

@@ -54,7 +54,7 @@ std::set<std::int64_t> offsets_of(const Extents& extents, const Extents& strides
 }
 
 TEST(Overlap, AgreesWithCountingOnSlicesOfOneArray) {
-  std::mt19937 random(1);
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): a failure must repeat.
   std::vector<float> memory(7 * 6 * 9);
   int disjoint = 0;
   for (int trial = 0; trial < 3000; ++trial) {

@@ -4,6 +4,7 @@
 
 #include "api/gradient.hpp"
 #include "api_support.hpp"
+#include "core/text.hpp"
 #include "epilogue/functions.hpp"
 #include "epilogue/lexer.hpp"
 
@@ -81,7 +82,7 @@ template <class T = double>
 void expect_differences_agree(const std::string& epilogue, std::map<std::string, Extents> shapes = {},
                               const std::string& spec = "mgn->mgn") {
   SCOPED_TRACE(epilogue);
-  std::mt19937 random(7);
+  std::mt19937 random(7);  // NOLINT(bugprone-random-generator-seed): a failure must repeat.
   shapes["acc"] = {3, 2, 3};
   Trial<T> trial{spec, epilogue};
   for (const auto& [name, extents] : shapes) trial.arrays[name] = random_array<T>(extents, random);
@@ -117,8 +118,8 @@ TEST(Gradient, OfEveryFunctionOfOneValue) {
     if (function.arity != 1 || !epilogue::is_name(name) || name.starts_with('_')) continue;
     const std::string modes = function.modes == epilogue::Modes::kNone ? ")" : ", m, n)";
     const bool needs_positive = name == "log" || name.ends_with("sqrt");
-    expect_differences_agree(name + (needs_positive ? "(acc + 2.5" : "(2 * acc") + modes);
-    if (function.takes_complex) expect_differences_agree<Complex>(name + "(acc" + modes);
+    expect_differences_agree(concat(name, needs_positive ? "(acc + 2.5" : "(2 * acc", modes));
+    if (function.takes_complex) expect_differences_agree<Complex>(concat(name, "(acc", modes));
   }
 }
 
