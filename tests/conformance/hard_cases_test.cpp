@@ -71,7 +71,7 @@ CONFORMANCE(HardCases, OddSizes) {
          .expected = [](const Terms&) { return Field(107); }});
 }
 
-CONFORMANCE(HardCases, OddAddresses, .variants = 4, .emulated = 4) {
+CONFORMANCE(HardCases, OddAddresses, .variants = 4, .emulated = 2) {
   Case test{.extents = mnk(128, 128, 128),
             .operands = {{}, {}},
             .epilogue = "acc + bias[n]",

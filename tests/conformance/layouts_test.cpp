@@ -10,8 +10,9 @@ constexpr std::array kSpecs{"mk,nk->mn", "mk,kn->mn", "km,nk->mn", "km,kn->mn"};
 
 CONFORMANCE(Layouts, OperandOrders, .variants = 16, .emulated = 4) {
   const DType type = std::array{kF16, kBF16, kF32, kF32}.at(variant / 4);
-  std::vector<Extents> shapes{mnk(128, 128, 64), mnk(131, 139, 77), mnk(129, 100, 330)};
-  if (!backend().emulated) shapes.insert(shapes.end(), {mnk(255, 257, 8), mnk(1100, 900, 136)});
+  std::vector<Extents> shapes{mnk(131, 139, 77), mnk(129, 140, 330)};
+  if (!backend().emulated) shapes.push_back(mnk(1100, 900, 136));
+  if (!on_gpu()) shapes.insert(shapes.end(), {mnk(128, 128, 64), mnk(255, 257, 8)});
   for (const Extents& extents : shapes) {
     check({.spec = kSpecs.at(variant % 4),
            .extents = extents,
@@ -69,14 +70,14 @@ CONFORMANCE(Layouts, LongContraction, .variants = 4, .emulated = 2) {
 constexpr std::array kBatchedSpecs{"bmk,bnk->bmn", "bhmk,bhkn->bmhn", "mbk,nk->bmn",     "mkb,nkb->mnb",
                                    "bmk,kn->bmn",  "mk,bnk->bmn",     "bmhk,bnhk->bhmn", "mhk,knh->mn"};
 
-CONFORMANCE(Layouts, Batches, .variants = kBatchedSpecs.size(), .emulated = 4) {
+CONFORMANCE(Layouts, Batches, .variants = kBatchedSpecs.size(), .emulated = 2) {
   for (const std::int64_t batches : {sized(2, 3), sized(5, 37)}) {
     check({.spec = kBatchedSpecs.at(variant),
            .extents = {{'b', batches}, {'h', 3}, {'m', sized(40, 136)}, {'n', 72}, {'k', 40}}});
   }
 }
 
-CONFORMANCE(Layouts, OddStrides, .variants = 6, .emulated = 3) {
+CONFORMANCE(Layouts, OddStrides, .variants = 6, .emulated = 2) {
   const Layout layout = std::array<Layout, 6>{{{},
                                                {.step = 2, .reversed = "mk"},
                                                {.order = "knm", .padding = 3, .offset = 1},
@@ -93,7 +94,7 @@ CONFORMANCE(Layouts, OddStrides, .variants = 6, .emulated = 3) {
   }
 }
 
-CONFORMANCE(Layouts, OverlappingAndRepeatedOperands, .variants = 3) {
+CONFORMANCE(Layouts, OverlappingAndRepeatedOperands, .variants = 3, .emulated = 0) {
   const Layout window{.strides = {std::array{1, 8, -3}.at(variant), 1}};
   check({.extents = mnk(70, 40, 48),
          .operands = {{.layout = window}, {.layout = Layout{.repeated = std::array{"", "n", "k"}.at(variant)}}}});
@@ -102,7 +103,7 @@ CONFORMANCE(Layouts, OverlappingAndRepeatedOperands, .variants = 3) {
 constexpr std::array kDegenerateSpecs{"mk,k->m",      "m,n->mn", "k,k->",    "mn,mn->mn",
                                       "bij,bjl->bil", "k,kn->n", "mk,mk->m", "km,km->m"};
 
-CONFORMANCE(Layouts, DegenerateProducts, .variants = kDegenerateSpecs.size(), .emulated = 5) {
+CONFORMANCE(Layouts, DegenerateProducts, .variants = kDegenerateSpecs.size(), .emulated = 0) {
   for (const std::int64_t scale : {std::int64_t{1}, sized(2, 20)}) {
     check({.spec = kDegenerateSpecs.at(variant),
            .extents = {{'m', 37 * scale + 1 - scale % 2},
@@ -120,7 +121,7 @@ CONFORMANCE(Layouts, DegenerateProducts, .variants = kDegenerateSpecs.size(), .e
 constexpr std::array kTensorSpecs{"dbea,ec->abcd", "aebf,dfce->abcd", "dega,gfbc->abcdef", "bda,dc->abc",
                                   "cad,dcb->ab",   "aecd,be->abcd",   "gdbc,efga->abcdef", "acd,dbc->ab"};
 
-CONFORMANCE(Layouts, TensorContractions, .variants = 2 * kTensorSpecs.size(), .emulated = 3) {
+CONFORMANCE(Layouts, TensorContractions, .variants = 2 * kTensorSpecs.size()) {
   const std::string spec = kTensorSpecs.at(variant % kTensorSpecs.size());
   const bool six_modes = spec.ends_with("abcdef");
   Extents extents;

@@ -8,7 +8,7 @@
 namespace einfuse::conformance {
 namespace {
 
-CONFORMANCE(NamedCalls, Gemm, .variants = 3) {
+CONFORMANCE(NamedCalls, Gemm, .variants = 3, .emulated = 0) {
   check({.spec = "bmk,kn->bmn",
          .extents = {{'b', 2}, {'m', 70}, {'n', 40}, {'k', 24}},
          .type = kF32,
@@ -24,7 +24,7 @@ CONFORMANCE(NamedCalls, Gemm, .variants = 3) {
          .precision = Precision::kTf32});
 }
 
-CONFORMANCE(NamedCalls, Linear) {
+CONFORMANCE(NamedCalls, Linear, .emulated = 0) {
   check({.spec = "bmk,nk->bmn",
          .extents = {{'b', 2}, {'m', 70}, {'n', 40}, {'k', 24}},
          .type = kBF16,

@@ -12,7 +12,7 @@ constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
 
 Extents ragged() { return mnk(sized(70, 200), sized(40, 136), 24); }
 
-CONFORMANCE(Pointwise, BiasGelu, .variants = 4, .emulated = 2) {
+CONFORMANCE(Pointwise, BiasGelu, .variants = 4) {
   const DType type = std::array{kF16, kBF16, kF32, kF64}.at(variant);
   for (const Extents& extents : {ragged(), mnk(sized(130, 700), sized(136, 520), sized(72, 264))}) {
     check({.extents = extents,

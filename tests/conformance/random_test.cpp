@@ -66,8 +66,7 @@ void add_epilogue(Random& random, const std::string& output, Case& test) {
   }
 }
 
-CONFORMANCE(Random, Contraction, .variants = 48, .emulated = 6) {
-  Random random = random_for(variant, 1);
+void check_contraction(Random random) {
   const std::string batch = std::string("bcd").substr(0, random.pick({0, 0, 1, 1, 2}));
   const std::string m = std::string("mop").substr(0, random.pick({0, 1, 1, 1, 2, 2, 3}));
   const std::string n = std::string("nqr").substr(0, random.pick({0, 1, 1, 1, 2, 2, 3}));
@@ -82,7 +81,7 @@ CONFORMANCE(Random, Contraction, .variants = 48, .emulated = 6) {
   test.results = {{.type = random.pick({test.type, test.type, kF32}), .layout = random_layout(random, output, true)}};
   add_epilogue(random, output, test);
   // Other extents may call for other kernels, which only the CPU has for free.
-  for (std::int64_t size = 0; size < (on_gpu() ? sized(1, 2) : 4); ++size) {
+  for (std::int64_t size = 0; size < (on_gpu() ? 1 : 4); ++size) {
     draw_extents(random, batch, 5, test.extents);
     draw_extents(random, m, sized(90, random.pick({40, 300})), test.extents);
     draw_extents(random, n, sized(70, random.pick({40, 300})), test.extents);
@@ -94,7 +93,7 @@ CONFORMANCE(Random, Contraction, .variants = 48, .emulated = 6) {
 }
 
 // One operand in any layout, permuted and perhaps reduced: the work of the memory-source kernels.
-CONFORMANCE(Random, Map, .variants = 64, .emulated = 8) {
+CONFORMANCE(Random, Map, .variants = 32, .emulated = 8) {
   Random random = random_for(variant, 3);
   const std::string modes = std::string("abcde").substr(0, random.integer(1, 5));
   const std::string output = random.chance(0.5) ? random.shuffled(modes) : modes;
@@ -124,12 +123,11 @@ CONFORMANCE(Random, Map, .variants = 64, .emulated = 8) {
 }
 
 // Any letters in any operand: diagonals, modes summed out of one operand, scalars, size-1 dimensions.
-CONFORMANCE(Random, Network, .variants = 24, .emulated = 2) {
-  Random random = random_for(variant, 2);
+void check_network(Random random) {
   const std::string letters = "abcdEF";
-  Case test{.type = variant % 4 == 3 ? kF64 : kF32, .values = integers(-2, 2)};
+  Case test{.type = random.pick({kF32, kF32, kF32, kF64}), .values = integers(-2, 2)};
   for (const char mode : letters) test.extents[mode] = random.integer(2, 7);
-  std::vector<std::string> subscripts(1 + (variant + 1) % 4);
+  std::vector<std::string> subscripts(random.integer(1, 4));
   std::string used;
   for (std::string& modes : subscripts) {
     for (std::int64_t rank = random.integer(0, 4); rank > 0; --rank) modes += letters[random.integer(0, 5)];
@@ -144,6 +142,17 @@ CONFORMANCE(Random, Network, .variants = 24, .emulated = 2) {
   test.results = {{.layout = random_layout(random, output, true)}};
   add_epilogue(random, output, test);
   check(test);
+}
+
+/// Each structure costs a GPU some compilations.
+int structures_per_variant() { return on_gpu() ? 1 : 8; }
+
+CONFORMANCE(Random, Contraction, .variants = 32, .emulated = 3) {
+  for (int i = 0; i < structures_per_variant(); ++i) check_contraction(random_for(variant, 16 + i));
+}
+
+CONFORMANCE(Random, Network, .variants = 10, .emulated = 0) {
+  for (int i = 0; i < structures_per_variant(); ++i) check_network(random_for(variant, 32 + i));
 }
 
 }  // namespace

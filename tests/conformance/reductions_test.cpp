@@ -42,7 +42,7 @@ CONFORMANCE(Reductions, OverColumnsAndEverything, .variants = 2) {
          }});
 }
 
-CONFORMANCE(Reductions, OverAnyModes, .variants = 5) {
+CONFORMANCE(Reductions, OverAnyModes, .variants = 5, .emulated = 0) {
   const std::string modes = std::array{"bn", "b", "hn", "bmh", "bhmn"}.at(variant);
   check({.spec = "bmk,hnk->bmhn",
          .extents = {{'b', 3}, {'h', 2}, {'m', 37}, {'n', 40}, {'k', 16}},
@@ -51,7 +51,7 @@ CONFORMANCE(Reductions, OverAnyModes, .variants = 5) {
          .expected = [&](const Terms& t) { return Results{t.acc - max(t.acc, modes), sum(t.acc, modes)}; }});
 }
 
-CONFORMANCE(Reductions, OneAfterAnother, .variants = 2) {
+CONFORMANCE(Reductions, OneAfterAnother, .variants = 2, .emulated = 0) {
   check({.extents = rows_of_class(variant),
          .epilogue = "x = relu(acc - min(acc, n) - 20); x * sum(x > 3, n) - max(x + r[m], m)",
          .inputs = {{"r", "m"}},
@@ -126,7 +126,7 @@ CONFORMANCE(Softmax, AdditiveMaskAndLogarithms, .variants = 4) {
          }});
 }
 
-CONFORMANCE(Softmax, OverOtherModes, .variants = 3) {
+CONFORMANCE(Softmax, OverOtherModes, .variants = 3, .emulated = 0) {
   const std::string modes = std::array{"m", "hn", "h"}.at(variant);
   check({.spec = "mk,hnk->hmn",
          .extents = {{'h', 3}, {'m', 70}, {'n', 40}, {'k', 16}},

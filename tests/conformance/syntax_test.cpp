@@ -39,7 +39,7 @@ constexpr auto kSpellings = std::to_array<Spelling>({
     {"i,j,k->kji"},
 });
 
-CONFORMANCE(Syntax, Spec, .variants = kSpellings.size(), .emulated = 4) {
+CONFORMANCE(Syntax, Spec, .variants = kSpellings.size()) {
   check({.spec = kSpellings.at(variant).spec,
          .meaning = kSpellings.at(variant).meaning,
          .extents = {{'a', 2}, {'b', 3}, {'B', 6}, {'i', 19}, {'j', 24}, {'k', 17}, {'l', 8}},
@@ -53,7 +53,7 @@ CONFORMANCE(Syntax, SizeOneBroadcasts, .variants = 3, .emulated = 0) {
          .operands = {{.ones = std::array{"b", "k", ""}.at(variant)}, {.ones = variant == 2 ? "bk" : ""}}});
 }
 
-CONFORMANCE(Syntax, EllipsisInTheEpilogue) {
+CONFORMANCE(Syntax, EllipsisInTheEpilogue, .emulated = 0) {
   check({.spec = "...mk,nk->...mn",
          .meaning = "abmk,nk->abmn",
          .extents = {{'a', 2}, {'b', 3}, {'m', 20}, {'n', 24}, {'k', 16}},

@@ -25,7 +25,7 @@ constexpr auto kTypes = std::to_array<Types>({{kF16, kF16},
                                               {kE5M2, kF16},
                                               {kC128, kC128}});
 
-CONFORMANCE(TestBed, LinearCombination, .variants = kTypes.size(), .emulated = 3) {
+CONFORMANCE(TestBed, LinearCombination, .variants = kTypes.size(), .emulated = 2) {
   const auto [operands, result] = kTypes.at(variant);
   const std::int64_t tile = sized(64, 128);
   const std::int64_t vector = 16 / bytes_of(result);

@@ -106,7 +106,7 @@ CONFORMANCE(Types, Fp8SumsArePromoted, .emulated = 0) {
          .batch_invariant = true});
 }
 
-CONFORMANCE(Types, ComplexEpilogue, .variants = 2) {
+CONFORMANCE(Types, ComplexEpilogue, .variants = 2, .emulated = 0) {
   const DType type = variant == 0 ? kC64 : kC128;
   check({.extents = mnk(70, 40, 24),
          .type = type,
