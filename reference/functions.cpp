@@ -72,7 +72,15 @@ Field smooth(const Field& x, Floor floor, double (*function)(double)) {
     // The first step of a function, such as a change of base, may round the argument.
     const Interval argument = element.widened(2 * x.accuracy.rounding * element.magnitude());
     const double middle = function(argument.middle());
-    element = hull(between(function(argument.low), function(argument.high)), {middle, middle});
+    const double low = function(argument.low);
+    const double high = function(argument.high);
+    element = hull(between(low, high), {middle, middle});
+    // An extremum between the samples lies at the vertex of the parabola through them.
+    const double vertex = (low - high) / (2 * (low + high - 2 * middle));
+    if (std::abs(vertex) < 1) {
+      const double extremum = function(argument.middle() + vertex * (argument.high - argument.low) / 2);
+      element = hull(element, {extremum, extremum});
+    }
     double least = 0;
     if (floor != Floor::kNone) least = floor == Floor::kOne ? 1 : std::min(argument.magnitude(), 8.0);
     element = element.widened(x.accuracy.function * std::max(least, element.magnitude()) +

@@ -32,7 +32,7 @@ class StagedOutput {
     if constexpr (Layout::kWrite == Write::kMatrices || Layout::kWrite == Write::kTransposedMatrices) {
       u32 pairs[2 * kGroups];
       EF_UNROLL
-      for (int i = 0; i < 2 * kGroups; ++i) pairs[i] = packed(values[2 * i], values[2 * i + 1]);
+      for (int i = 0; i < 2 * kGroups; ++i) pairs[i] = bit_cast<u32>(converted(values[2 * i], values[2 * i + 1]));
       constexpr bool kTransposed = Layout::kWrite == Write::kTransposedMatrices;
       const int line = lane.lane() & 7;
       const int row = slab * Lane::kSlabRows + lane.warp_row() + (lane.lane() & 8) + (kTransposed ? 0 : line);
@@ -45,7 +45,7 @@ class StagedOutput {
       for (int i = 0; i < 2 * kGroups; ++i) {
         const u32 start = offset(lane.row(2 * slab + i % 2), lane.first_column());
         const int first = column + i / 2 * 8;
-        const Vector<Element, 2> pair{{convert<Element>(values[2 * i]), convert<Element>(values[2 * i + 1])}};
+        const Vector<Element, 2> pair = converted(values[2 * i], values[2 * i + 1]);
         if constexpr (Layout::kWrite == Write::kPairs) {
           ptx::store_shared(place(buffer, start, offset(0, first)), pair);
         } else {
@@ -108,12 +108,13 @@ class StagedOutput {
            constant / kPeriod * kPeriod;
   }
 
+  /// Left to pair two conversions itself, the assembler moves them ahead of wgmma's wait and then serialises wgmma.
   template <class Value>
-  static EF_DEVICE u32 packed(Value low, Value high) {
-    if constexpr (kSame<Value, f32>) {
-      return convert_pair<Element>(low, high);
+  static EF_DEVICE Vector<Element, 2> converted(Value low, Value high) {
+    if constexpr (kSame<Value, f32> && sizeof(Element) == 2) {
+      return bit_cast<Vector<Element, 2>>(convert_pair<Element>(low, high));
     } else {
-      return bit_cast<u32>(Vector<Element, 2>{{convert<Element>(low), convert<Element>(high)}});
+      return {{convert<Element>(low), convert<Element>(high)}};
     }
   }
 };

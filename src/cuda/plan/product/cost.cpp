@@ -10,22 +10,22 @@ namespace {
 
 // The constants are fitted to timings of an H100. Rates are per multiprocessor and clock, so that other GPUs scale by
 // their description.
-constexpr double kSustainedClock = 0.925;      // Of the peak, under the power limit.
-constexpr double kSustainedBandwidth = 0.816;  // Of the data sheet's.
-constexpr double kOverlapPower = 3.5;
-constexpr double kReadScatterBytes = 4.32;  // What a run costs beyond its own bytes.
-constexpr double kWriteScatterBytes = 71;
-constexpr double kWriteWeight = 0.916;
-constexpr double kStoreBytesPerClock = 29.9;
-constexpr double kChunkClocks = 73.2;
-constexpr double kInputClocks = 589;    // A chunk's wait for an input that has all of its modes.
-constexpr double kInputWeight = 0.468;  // Of a byte read, against one stored.
-constexpr double kLoneIssueClocks = 3.97;
-constexpr double kSharedIssueClocks = 4.57;
-constexpr double kSingleWriteInstructions = 10.5;
-constexpr double kDrainInstructions = 12;
-constexpr double kPassSeconds = 1.17e-06;
-constexpr double kPassSlowdown = 1.01;
+constexpr double kSustainedClock = 1;          // Of the peak, under the power limit.
+constexpr double kSustainedBandwidth = 0.823;  // Of the data sheet's.
+constexpr double kOverlapPower = 3.31;
+constexpr double kReadScatterBytes = 8.49;  // What a run costs beyond its own bytes.
+constexpr double kWriteScatterBytes = 85.5;
+constexpr double kWriteWeight = 0.924;
+constexpr double kStoreBytesPerClock = 34.7;
+constexpr double kChunkClocks = 76.4;
+constexpr double kInputClocks = 791;    // A chunk's wait for an input that has all of its modes.
+constexpr double kInputWeight = 0.449;  // Of a byte read, against one stored.
+constexpr double kLoneIssueClocks = 3.63;
+constexpr double kSharedIssueClocks = 4.52;
+constexpr double kSingleWriteInstructions = 10.7;
+constexpr double kDrainInstructions = 11.5;
+constexpr double kPassSeconds = 1.15e-06;
+constexpr double kPassSlowdown = 1;
 
 double elements_of(const Tensor& tensor, const Problem& problem) {
   double count = 1;
@@ -83,10 +83,9 @@ double epilogue_clocks(const Problem& problem, const Design& design, int sharers
   return overlapped(issue + chunks * waits + exchange, elements * memory * sharers / kStoreBytesPerClock);
 }
 
-double scattered_bytes(const Arrangement& arrangement, const Design& design) {
+double scattered_bytes(const Arrangement& arrangement, const Config& config) {
   const Problem& problem = arrangement.problem;
   const Product& product = arrangement.product();
-  const Config& config = design.config;
   const Box tile = config.rows + config.columns;
   const auto weighted = [&](const Tensor& tensor, const Box& box, double extra_bytes = kReadScatterBytes) {
     return bytes_of(tensor, problem) * scatter_factor(run_bytes(tensor, box, problem), extra_bytes);

@@ -26,6 +26,6 @@ double passes_seconds(const Arrangement& arrangement, int splits, const Gpu& gpu
 double epilogue_clocks(const Problem& problem, const Design& design, int sharers);
 
 /// The bytes that cross the memory bus, weighted by how scattered they are.
-double scattered_bytes(const Arrangement& arrangement, const Design& design);
+double scattered_bytes(const Arrangement& arrangement, const Config& config);
 
 }  // namespace einfuse::cuda

@@ -130,7 +130,9 @@ class ConfigSearch {
     if (grid.clusters == 0 || grid.visits() >= kCountLimit / 2 || grid.steps >= kCountLimit) return kNever;
     config.splits = splits_of(grid, config);
     const double passes = passes_seconds(arrangement_, config.splits, context_.gpu);
-    if (passes + family_.least_seconds(arrangement_, config, context_.gpu) >= seconds_) return kNever;
+    const double least = passes + family_.least_seconds(arrangement_, config, context_.gpu);
+    // Configurations that cannot win still point the way to better boxes, behind all that were really estimated.
+    if (least >= seconds_) return 100 * least;
     auto design = family_.design(arrangement_, readings_, config, context_);
     if (!design) return kNever;
     const double seconds = passes + family_.seconds(arrangement_, *design, context_.gpu);

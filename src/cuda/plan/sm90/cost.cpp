@@ -13,25 +13,25 @@ namespace {
 constexpr int kCacheLineBytes = 128;
 constexpr int kSectorBytes = 32;
 
-constexpr double kStartClocks = 1360;
-constexpr double kClusterStartClocks = 854;
-constexpr double kTileClocks = 87.9;
-constexpr double kStepClocks = 184;
-constexpr double kInstructionClocks = 5.96;  // What a wgmma takes beyond its arithmetic.
-constexpr double kOperandClocks = 24.1;      // What it takes to read A from shared memory.
-constexpr double kLoneWarpgroupFactor = 1.01;
+constexpr double kStartClocks = 1410;
+constexpr double kClusterStartClocks = 1100;
+constexpr double kTileClocks = 40.9;
+constexpr double kStepClocks = 168;
+constexpr double kInstructionClocks = 4.72;  // What a wgmma takes beyond its arithmetic.
+constexpr double kOperandClocks = 17;        // What it takes to read A from shared memory.
+constexpr double kLoneWarpgroupFactor = 1;
 constexpr double kWaitingFactor = 1.13;  // For the methods that wait after every step.
-constexpr double kHiddenEpilogueShare = 0.0555;
-constexpr double kL2BytesPerClock = 57;        // With every multiprocessor reading.
-constexpr double kPortBytesPerClock = 68.9;    // Into one multiprocessor.
-constexpr double kClocksPerL2Kilobyte = 1.19;  // Power that the tensor cores then lack.
-constexpr double kLoadLatencyClocks = 345;
-constexpr double kIssuedRequestClocks = 1.09;
-constexpr double kReceivedLineClocks = 0.469;
-constexpr double kFilledLineClocks = 5.03;  // For a line out of range.
-constexpr double kStoreRequestClocks = 2.05;
-constexpr double kStraddleWeight = 4.53;
-constexpr double kSplitSectorWeight = 0.842;
+constexpr double kHiddenEpilogueShare = 0.0403;
+constexpr double kL2BytesPerClock = 59.4;      // With every multiprocessor reading.
+constexpr double kPortBytesPerClock = 67.3;    // Into one multiprocessor.
+constexpr double kClocksPerL2Kilobyte = 5.97;  // Power that the tensor cores then lack.
+constexpr double kLoadLatencyClocks = 155;
+constexpr double kIssuedRequestClocks = 1.34;
+constexpr double kReceivedLineClocks = 0.571;
+constexpr double kFilledLineClocks = 5.57;  // For a line out of range.
+constexpr double kStoreRequestClocks = 1.27;
+constexpr double kStraddleWeight = 1.75;
+constexpr double kSplitSectorWeight = 3.64;
 
 /// The clocks for which one step of one tile holds the tensor cores.
 double tensor_clocks(const Arrangement& arrangement, const Config& config) {
@@ -70,7 +70,8 @@ Transfer transfer_of(const Tensor& tensor, const SharedLayout& layout, const Box
   const double straddles = std::max(0.0, length - static_cast<double>(alignment)) / kCacheLineBytes;
   return {.lines = lines * in_range,
           .requests = lines * in_range *
-                      (1 + kStraddleWeight * straddles + (alignment < kSectorBytes ? kSplitSectorWeight : 0)),
+                      (1 + kStraddleWeight * straddles +
+                       (alignment < kSectorBytes ? kSplitSectorWeight * length / kCacheLineBytes : 0)),
           .filled_lines = lines * (1 - in_range),
           .sector_bytes = lines * in_range * (length + (alignment < kSectorBytes ? kSectorBytes / 2 : 0))};
 }
@@ -120,7 +121,7 @@ double least_seconds(const Arrangement& arrangement, const Config& config, const
   const Grid grid = grid_of(arrangement, config, gpu);
   const auto steps = static_cast<double>(ceil_div(grid.visits(), grid.clusters) * grid.steps_per_split);
   return clock_seconds(kStartClocks, gpu) + overlapped(clock_seconds(steps * tensor_clocks(arrangement, config), gpu),
-                                                       memory_seconds(traffic_bytes(arrangement.problem), gpu));
+                                                       memory_seconds(scattered_bytes(arrangement, config), gpu));
 }
 
 double seconds(const Arrangement& arrangement, const Design& design, const Gpu& gpu) {
@@ -148,7 +149,7 @@ double seconds(const Arrangement& arrangement, const Design& design, const Gpu& 
   const double clocks = overlapped(product, steps * supply) + epilogue +
                         (waves - 1) * overlapped(consumers, steps * supply + store_clocks(arrangement.problem, design));
   return clock_seconds(kStartClocks + (config.cluster() > 1 ? kClusterStartClocks : 0), gpu) +
-         overlapped(clock_seconds(clocks, gpu), memory_seconds(scattered_bytes(arrangement, design), gpu));
+         overlapped(clock_seconds(clocks, gpu), memory_seconds(scattered_bytes(arrangement, config), gpu));
 }
 
 }  // namespace einfuse::cuda::sm90

@@ -10,14 +10,8 @@ namespace einfuse::cuda::sm90 {
 namespace {
 
 constexpr int kMostStages = 16;
-constexpr int kWidestInstruction = 256;
-constexpr int kMostSums = 192;
 // Of a consumer's 232, what addresses and loop state leave.
 constexpr int kFreeRegisters = 202;
-
-int accumulators_of(const Arrangement& arrangement) {
-  return static_cast<int>(arrangement.product().accumulators.size());
-}
 
 std::optional<Reading> reading_by_tma(const Arrangement& arrangement, bool is_a) {
   const Product& product = arrangement.product();
@@ -41,39 +35,6 @@ std::optional<Reading> reading_by_tma(const Arrangement& arrangement, bool is_a)
     if (readable) return Reading{.line_mode = line, .transposed = !contains(product.contracted, line)};
   }
   return std::nullopt;
-}
-
-/// A short menu, so that a server that sees every size compiles few kernels; and for tensors of many modes, the widths
-/// that fit their small extents.
-std::vector<int> widths_of(const Arrangement& arrangement, const Context& context) {
-  const Problem& problem = arrangement.problem;
-  const bool many_modes = problem.rank() - arrangement.modes.batch.size() > 3;
-  const bool integers = arrangement.product().sum_type == DType::kI32;
-  std::vector<int> widths;
-  for (int width = kWidestInstruction / accumulators_of(arrangement) / 8 * 8; width >= 8; width -= 8) {
-    const int total = width * accumulators_of(arrangement);
-    const bool on_menu = total % 64 == 0 || width == 16 || width == 32;
-    const bool fits_extent = std::ranges::any_of(arrangement.modes.n, [&](int mode) {
-      const std::int64_t extent = problem.extents[mode];
-      return (width % extent == 0 && extent >= 8) || round_up(ceil_div(extent, ceil_div(extent, width)), 8) == width;
-    });
-    if (integers && total > 32 && total % 16 != 0) continue;
-    if (on_menu || (many_modes && fits_extent) || context.forced("tile")) widths.push_back(width);
-  }
-  return widths;
-}
-
-std::vector<int> depths_of(const Arrangement& arrangement, Method method, const Context& context) {
-  const int line = 128 / size_of(arrangement.product().operand_type);
-  if (context.forced("depth")) return {line / 4, line / 2, 3 * line / 4, line, 5 * line / 4, 2 * line};
-  const std::int64_t length = length_of(arrangement.modes.k, arrangement.problem);
-  // The depth sets how often sums are promoted.
-  if (method == Method::kPromoted || length >= 4 * line) return {line};
-  if (length <= line / 4) return {line / 4};
-  // Or all of a short K at once, to the next whole instruction.
-  const auto whole = static_cast<int>(round_up(length, line / 4));
-  return length < 2 * line && whole % line != 0 && whole != line / 2 ? std::vector{line, line / 2, whole}
-                                                                     : std::vector{line, line / 2};
 }
 
 /// Where every tile takes the same few boxes of an operand, a ring of whole tiles finds each where it was left.
@@ -116,20 +77,7 @@ class Hopper final : public Family {
 
   [[nodiscard]] std::vector<Config> shapes(const Arrangement& arrangement, const Readings& readings,
                                            const Context& context) const override {
-    std::vector<Config> configs{{.group_rows = 2}, {.teams = 2}};
-    if ((context.forced("schedule") || (arrangement.rows && arrangement.rows->request.whole)) &&
-        accumulators_of(arrangement) == 1)
-      configs.push_back({.group_columns = 2});
-    const bool tall = arrangement.modes.m.size() > 1 || context.forced("tile");
-    configs = varied(configs, &Config::width, widths_of(arrangement, context));
-    configs = varied(configs, &Config::slabs, tall ? std::vector{1, 2, 3, 4, 8} : std::vector{1, 2});
-    std::erase_if(configs, [&](const Config& config) {
-      return config.slabs * config.width * accumulators_of(arrangement) / 2 > kMostSums;
-    });
-    configs = varied(configs, &Config::depth, depths_of(arrangement, method_of(arrangement, readings), context));
-    configs = varied(varied(configs, &Config::cluster_columns, {1, 2}), &Config::cluster_rows, {1, 2});
-    std::erase_if(configs, [](const Config& config) { return config.cluster() > 2; });
-    return configs;
+    return sm90::shapes(arrangement, readings, context);
   }
 
   [[nodiscard]] std::optional<Design> design(const Arrangement& arrangement, const Readings& readings,
@@ -172,6 +120,10 @@ class Hopper final : public Family {
 const Family& family() {
   static const Hopper hopper;
   return hopper;
+}
+
+int accumulators_of(const Arrangement& arrangement) {
+  return static_cast<int>(arrangement.product().accumulators.size());
 }
 
 Method method_of(const Arrangement& arrangement, const Readings& readings) {

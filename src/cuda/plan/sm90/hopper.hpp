@@ -7,6 +7,8 @@ namespace einfuse::cuda::sm90 {
 
 const Family& family();
 
+int accumulators_of(const Arrangement& arrangement);
+
 /// See Method in device/sm90/multiply.hpp.
 enum class Method : std::uint8_t { kDirect, kPromoted, kFromRegisters };
 Method method_of(const Arrangement& arrangement, const Readings& readings);
@@ -15,6 +17,7 @@ Method method_of(const Arrangement& arrangement, const Readings& readings);
 std::optional<TmaPlan> plan_operand(const Arrangement& arrangement, const Design& design, bool is_a, int accumulator);
 
 // The family's methods of these names.
+std::vector<Config> shapes(const Arrangement& arrangement, const Readings& readings, const Context& context);
 double least_seconds(const Arrangement& arrangement, const Config& config, const Gpu& gpu);
 double seconds(const Arrangement& arrangement, const Design& design, const Gpu& gpu);
 KernelBuilder::Launch print_main_loop(const Choice& choice, Printing& printing);
