@@ -89,6 +89,13 @@ class RowReducer {
     return static_cast<int>(static_cast<u32>(part.origin.at[Rows::kMode]) / Config::kColumns);
   }
 
+  /// How many columns of the row lie in that part.
+  [[nodiscard]] EF_DEVICE int columns_in(int part) const {
+    if constexpr (!Rows::kRagged) return Config::kColumns;
+    const int length = static_cast<int>(At<Rows::kMode, typename Config::Modes>::Extent::get(words_));
+    return maximum(lesser(length - part * Config::kColumns, Config::kColumns), 0);
+  }
+
   struct RowView {
     const RowReducer& reducer;
     const Part<Map>& part;
@@ -102,6 +109,8 @@ class RowReducer {
     [[nodiscard]] EF_DEVICE i64 index() const {
       return Chunk::template index<kSlot>(reducer.words_, part, reducer.lane_, row, 0);
     }
+
+    [[nodiscard]] EF_DEVICE int columns() const { return reducer.columns_in(number_of(part)); }
 
     /// Merges the values of a quad's lanes. Each gets the same bits, since merging two values commutes.
     template <class Reduction, class Value>
@@ -150,6 +159,9 @@ class RowReducer {
 
   struct PartView : Term {
     const Summary& summary;
+    int width;
+
+    [[nodiscard]] EF_DEVICE int columns() const { return width; }
   };
 
   template <int kPhase>
@@ -183,8 +195,8 @@ class RowReducer {
     EF_UNROLL
     for (int i = 0; i < Mail::kReceived * kRows; ++i) {
       const int round = i / kRows;
-      PartView view{{round * kQuadLanes + (lane_.thread & (kQuadLanes - 1)) < Rows::kParts},
-                    received[round].rows[i % kRows]};
+      const int part = round * kQuadLanes + (lane_.thread & (kQuadLanes - 1));
+      PartView view{{part < Rows::kParts}, received[round].rows[i % kRows], columns_in(part)};
       Epilogue::template run<kPhase>(words_, rows[i % kRows], view);
     }
   }

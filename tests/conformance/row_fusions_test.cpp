@@ -91,11 +91,28 @@ CONFORMANCE(RowFusions, ReductionsOfReductions, .variants = 2) {
          .explained = "whole in a cluster"});
 }
 
+// Rows start at every alignment, and the logits overwrite an input that the later passes must do without.
+CONFORMANCE(RowFusions, Rescaling, .variants = 4, .emulated = 2) {
+  std::vector<double> mask(2101, -kInfinity);
+  std::fill(mask.begin() + 300, mask.end(), 0.5);
+  const DType type = variant < 2 ? kF16 : variant == 2 ? kBF16 : kF32;
+  check({.extents = mnk(sized(9, 300), std::ssize(mask), 16),
+         .type = type,
+         .layout = {.padding = 2, .offset = 1},
+         .values = reals(-2, 2),
+         .epilogue = concat("x = acc + c[m,n]; return softmax(x, n", variant == 1 ? ", empty=0" : "", "), x"),
+         .inputs = {{.name = "c", .modes = "mn", .values = listed(mask)}},
+         .results = {{}, {"c"}},
+         .expected = [&](const Terms& t) { return Results{stored_softmax(type, t.acc + t["c"], "n"), t.acc + t["c"]}; },
+         .options = "reduce=rescale,part=192",
+         .explained = variant == 1 ? "rescale: pointwise" : "in place"});
+}
+
 CONFORMANCE(RowFusions, StatisticsOnly, .variants = 3) {
   check({.extents = mnk(sized(70, 700), sized(300, 5001), 24),
          .values = reals(),
          .epilogue = "x = acc + bias[n] - 30; logsumexp(x, n) - sum(where(index(n) == t[m], x, 0), n)",
-         .inputs = {{"bias", "n"}, {.name = "t", .modes = "m", .type = kI64, .values = integers(0, 299)}},
+         .inputs = {{"bias", "n"}, {.name = "t", .modes = "m", .type = kI64, .values = listed({0, 299, -1, 64, 0x1p32 + 5, -0x1p63, 63})}},
          .results = {{.type = kF32}},
          .expected =
              [](const Terms& t) {

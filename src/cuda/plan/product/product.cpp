@@ -57,29 +57,26 @@ bool forces_a_design(const Context& context) {
   });
 }
 
-/// A kernel, and the passes that a fused reduction leaves.
-std::pair<std::optional<Choice>, std::vector<Pass>> choose(const Problem& problem, const Family& family,
+/// A kernel, and what a fused reduction leaves to do.
+std::pair<std::optional<Choice>, rows::Sequel> choose(const Problem& problem, const Family& family,
                                                            const Context& context) {
   auto method = rows::best_method(problem, family, context);
   std::optional<Choice> plain;
   const bool may_detour = context.allows("detour", "1") && context.allows("reduce", "detour");
   if (!method || (may_detour && !problem.batch_invariant)) plain = search(problem, family, context);
   if (method && (!plain || method->first.seconds < plain->seconds)) {
-    return {std::move(method->first), std::move(method->after)};
+    return {std::move(method->first), std::move(method->sequel)};
   }
   const bool reduces = std::ranges::any_of(problem.graph.nodes, is_reduction, &Node::op);
   return {reduces && !context.allows("reduce", "detour") ? std::nullopt : std::move(plain), {}};
 }
 
-void add_steps(const Choice& choice, const std::vector<Pass>& after, Context& context) {
+void add_steps(const Choice& choice, Context& context) {
   const Arrangement& arrangement = choice.arrangement;
   context.plan.buffers = arrangement.buffers;
   for (const Pass& pass : arrangement.before) plan_map(pass.problem, pass.purpose, context);
   context.plan.steps.push_back(print_product(choice, context));
   for (const Pass& pass : arrangement.after) plan_map(pass.problem, pass.purpose, context);
-  for (const Pass& pass : after) {
-    pass.problem.product ? plan_product(pass.problem, context) : plan_map(pass.problem, pass.purpose, context);
-  }
 }
 
 }  // namespace
@@ -97,14 +94,15 @@ void plan_product(const Problem& problem, Context& context) {
       for (const Problem& part : separate_accumulators(problem, context.plan.buffers)) plan_problem(part, context);
       return;
     }
-    auto [choice, after] = choose(problem, *family, context);
+    const auto [choice, sequel] = choose(problem, *family, context);
     if (!choice && forces_a_design(context)) {
       throw ValueError("options: no kernel configuration fits this problem with these options. Leave some out");
     }
     const bool is_free = !context.forced("family") && !forces_a_design(context) && !problem.batch_invariant &&
                          !problem.product->in_parts;
     if (choice && !(is_free && is_degenerate(problem) && map_seconds(problem, context.gpu) < choice->seconds)) {
-      add_steps(*choice, after, context);
+      add_steps(*choice, context);
+      rows::plan_sequel(sequel, context);
       return;
     }
   }

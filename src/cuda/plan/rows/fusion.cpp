@@ -24,11 +24,38 @@ std::vector<int> summary_of(const Problem& problem, const RowFusion& fusion) {
         nodes[id].op == Op::kInput && std::ranges::any_of(fusion.outputs, [&](const Tensor& output) {
           return may_alias(output, problem.inputs[nodes[id].slot]);
         });
-    if (needed[id] && (cut.is_local(nodes[id]) || (overwritten && !contains(nodes[id].modes, cut.along))))
+    const bool is_statistic = cut.is_local(nodes[id]) && !counts_columns(fusion.graph, nodes[id]);
+    if (needed[id] && (is_statistic || (overwritten && !contains(nodes[id].modes, cut.along))))
       summary.push_back(id);
   }
   std::ranges::stable_sort(summary, {}, [&](int id) { return -size_of(nodes[id].type); });
   return summary;
+}
+
+/// Turns comparisons of a column's index with a value of its row into comparisons of 32-bit distances from the
+/// thread's first column. A kIndex of type i32 is a column's distance; one that lacks `along` is taken at that column.
+Graph with_narrow_comparisons(const Graph& graph, const Problem& problem, int along) {
+  return rewritten(graph, [&](Graph& result, Node node, int) {
+    const bool compares = node.op >= Op::kLess && node.op <= Op::kNotEqual;
+    for (int side = 0; compares && side < 2; ++side) {
+      Node index = result.nodes[node.arguments[side]];
+      int bound = node.arguments[1 - side];
+      if (index.op != Op::kIndex || problem.indices[index.slot][along] != 1) continue;
+      if (contains(result.nodes[bound].modes, along)) continue;
+      // Far from every index, and from where the subtraction would wrap.
+      constexpr std::int64_t kFar = std::int64_t{1} << 62;
+      for (const auto& [op, limit] : {std::pair(Op::kMaximum, -kFar), std::pair(Op::kMinimum, kFar)}) {
+        bound = add_pointwise(result, op, index.type, {bound, result.add({.type = index.type, .value = {.integer = limit}})});
+      }
+      index.modes &= ~mode_bit(along);
+      const int distance = add_pointwise(result, Op::kSubtract, index.type, {bound, result.add(index)});
+      node.arguments[1 - side] = add_pointwise(result, Op::kCast, DType::kI32, {distance});
+      result.nodes.back().storage = DType::kI32;
+      node.arguments[side] = result.add({.op = Op::kIndex, .type = DType::kI32, .modes = mode_bit(along), .slot = index.slot});
+      break;
+    }
+    return result.add(std::move(node));
+  });
 }
 
 }  // namespace
@@ -40,9 +67,10 @@ bool may_alias(const Tensor& output, const Tensor& input) {
 bool fuse_rows(Arrangement& arrangement, const RowRequest& request) {
   Problem& problem = arrangement.problem;
   const ModeSet reduced = std::ranges::find_if(problem.graph.nodes, is_reduction, &Node::op)->reduced;
-  RowFusion fusion{.request = request, .along = std::countr_zero(reduced), .graph = problem.graph};
+  RowFusion fusion{.request = request, .along = std::countr_zero(reduced), .graph = {}};
   if (std::ranges::count(arrangement.modes.n, fusion.along) == 0) return false;
 
+  fusion.graph = with_narrow_comparisons(problem.graph, problem, fusion.along);
   const std::size_t staged = problem.outputs.size() - request.row_outputs;
   fusion.outputs.assign(problem.outputs.begin() + static_cast<std::ptrdiff_t>(staged), problem.outputs.end());
   problem.outputs.resize(staged);

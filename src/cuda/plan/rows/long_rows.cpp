@@ -6,7 +6,6 @@
 #include "core/integers.hpp"
 #include "core/types.hpp"
 #include "cuda/plan/map/rewrite.hpp"
-#include "cuda/plan/product/box.hpp"
 #include "cuda/plan/rows/fusion.hpp"
 #include "cuda/plan/rows/split.hpp"
 
@@ -76,13 +75,16 @@ class Cutter {
 
     LongRows result{.kernel = kernel(early_ + exponential, statistics),
                     .request = {.width = width_, .row_outputs = statistics.nodes.size()}};
-    if (!merged.nodes.empty()) result.after.push_back({"merge parts", pass(merged, statistics)});
-    if (completion_ == Completion::kTwice) result.after.push_back({"", second_product(merged)});
-    if (completion_ == Completion::kRescale) add_rescaling(pass(late_, merged + exponential), result.after);
+    std::vector<Pass>& passes = result.sequel.passes;
+    if (!merged.nodes.empty()) passes.push_back({"merge parts", pass(merged, statistics)});
+    if (completion_ == Completion::kTwice) passes.push_back({"product", second_product(merged)});
+    if (completion_ == Completion::kRescale) {
+result.sequel.rescaling = {pass(late_, merged + exponential), cut_.along, cut_.part, width_};
+}
     // These come last, since they may overwrite inputs.
     if (!small_.nodes.empty()) {
-      result.after.push_back({"merge parts", pass(small_, statistics)});
-      if (reads_what_is_overwritten(result.after.back().problem, early_ + late_)) return std::nullopt;
+      passes.push_back({"merge parts", pass(small_, statistics)});
+      if (reads_what_is_overwritten(passes.back().problem, early_ + late_)) return std::nullopt;
     }
     if (!merged.nodes.empty() && reads_what_is_overwritten(pass(merged, statistics), early_ + exponential)) {
       return std::nullopt;
@@ -187,19 +189,6 @@ class Cutter {
   }
 
   [[nodiscard]] Problem second_product(const Stores& merged) const { return without_parts(reading(late_, merged)); }
-
-  /// One pass over the whole parts, and one over what is left of each row.
-  void add_rescaling(Problem problem, std::vector<Pass>& passes) const {
-    const std::int64_t length = std::exchange(problem.extents[cut_.along], width_);
-    for (std::vector<Tensor>* tensors : {&problem.inputs, &problem.outputs}) {
-      for (Tensor& tensor : *tensors) tensor.strides[cut_.part] += width_ * tensor.strides[cut_.along];
-    }
-    const std::int64_t whole = length / width_;
-    passes.push_back({"rescale", sliced(problem, cut_.part, 0, whole)});
-    if (length % width_ == 0) return;
-    problem.extents[cut_.along] = length % width_;
-    passes.push_back({"rescale", sliced(problem, cut_.part, whole, whole + 1)});
-  }
 
   [[nodiscard]] bool reads_what_is_overwritten(const Problem& pass, const Stores& written) const {
     return std::ranges::any_of(pass.inputs, [&](const Tensor& input) {

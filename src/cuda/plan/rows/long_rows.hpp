@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "cuda/plan/product/arrangement.hpp"
+#include "cuda/plan/rows/rescale.hpp"
 
 namespace einfuse::cuda::rows {
 
@@ -16,10 +17,16 @@ enum class Completion : std::uint8_t {
   kRescale,  ///< A softmax: the kernel stores exp(x - its part's maximum) in the output, and a pass scales that.
 };
 
+/// What follows the kernel, in this order.
+struct Sequel {
+  std::vector<Pass> passes;  ///< One may have a product.
+  std::optional<Rescaling> rescaling;
+};
+
 struct LongRows {
   Problem kernel;
   RowRequest request;
-  std::vector<Pass> after;
+  Sequel sequel{};
 };
 
 /// Cuts `along`, which every reduction of the sums reduces, into parts of `width`. There is no result if the problem

@@ -4,10 +4,10 @@
 #include <array>
 
 #include "core/text.hpp"
+#include "cuda/plan/map/map.hpp"
 #include "cuda/plan/map/rewrite.hpp"
 #include "cuda/plan/product/cost.hpp"
 #include "cuda/plan/product/search.hpp"
-#include "cuda/plan/rows/long_rows.hpp"
 #include "cuda/plan/rows/split.hpp"
 #include "einfuse/error.hpp"
 
@@ -117,7 +117,7 @@ class MethodSearch {
       if (!cut) return;
       auto choice = search(cut->kernel, family_, context, cut->request);
       if (!choice) continue;
-      for (const Pass& pass : cut->after) {
+      for (const Pass& pass : cut->sequel.passes) {
         if (pass.problem.product && !second_product) {
           const auto second = search(pass.problem, family_, context);
           if (!second) return;
@@ -125,7 +125,8 @@ class MethodSearch {
         }
         choice->seconds += pass.problem.product ? *second_product : map_seconds(pass.problem, context.gpu);
       }
-      consider({.first = std::move(*choice), .after = std::move(cut->after)});
+      if (cut->sequel.rescaling) choice->seconds += map_seconds(cut->sequel.rescaling->problem, context.gpu);
+      consider({.first = std::move(*choice), .sequel = std::move(cut->sequel)});
       found = true;
     }
   }
@@ -147,6 +148,13 @@ std::optional<Method> best_method(const Problem& problem, const Family& family, 
   const bool must_detour = !context.allows("detour", "0") || context.forced_number("split") > 1;
   if (must_detour || problem.rank() > kMostModes) return std::nullopt;
   return MethodSearch(problem, family, context).run();
+}
+
+void plan_sequel(const Sequel& sequel, Context& context) {
+  for (const Pass& pass : sequel.passes) {
+    pass.problem.product ? plan_problem(pass.problem, context) : plan_map(pass.problem, pass.purpose, context);
+  }
+  if (sequel.rescaling) plan_rescaling(*sequel.rescaling, context);
 }
 
 }  // namespace einfuse::cuda::rows

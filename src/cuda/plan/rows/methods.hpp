@@ -2,18 +2,20 @@
 #pragma once
 
 #include <optional>
-#include <vector>
 
 #include "cuda/plan/product/family.hpp"
+#include "cuda/plan/rows/long_rows.hpp"
 
 namespace einfuse::cuda::rows {
 
 struct Method {
   Choice first;             ///< Its seconds are those of the whole method.
-  std::vector<Pass> after;  ///< They may have a product.
+  Sequel sequel{};
 };
 
 /// The fastest method that the options allow; with batch_invariant, the first that applies.
 std::optional<Method> best_method(const Problem& problem, const Family& family, const Context& context);
+
+void plan_sequel(const Sequel& sequel, Context& context);
 
 }  // namespace einfuse::cuda::rows

@@ -73,6 +73,7 @@ class PhasePrinter {
 
   /// The merge of a single part is that part's value.
   [[nodiscard]] bool takes_a_phase(int id) const {
+    if (counts_columns(fusion_.graph, nodes_[id])) return false;
     return is_reduction(nodes_[id].op) && (parts_ > 1 || !cut_.is_merge(nodes_[id]));
   }
   [[nodiscard]] bool is_element(int id) const { return contains(nodes_[id].modes, cut_.along); }
@@ -119,6 +120,8 @@ class PhasePrinter {
     const Node& node = nodes_[id];
     std::vector<std::string> arguments;
     for (const int argument : node.arguments) arguments.push_back(name_of(argument, is_local));
+    if (counts_columns(fusion_.graph, node)) return concat("convert<", node.type, ">(at.columns())");
+    if (node.op == Op::kIndex && node.type == DType::kI32) return "at.column()";
     if (is_reduction(node.op)) return arguments[0];
     const bool cheap = node.op == Op::kExp && node.slot == kUnderMaximum;
     return expressions_.of(id, arguments, are_narrow(problem_.outputs) && (cheap || are_narrow(fusion_.outputs)));

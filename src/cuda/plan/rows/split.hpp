@@ -20,6 +20,11 @@ struct Cut {
   [[nodiscard]] bool is_merge(const Node& node) const { return contains(node.reduced, part); }
 };
 
+/// Whether the node is the number of columns in a part, which a kernel knows without adding.
+inline bool counts_columns(const Graph& graph, const Node& node) {
+  return node.op == Op::kReduceSum && graph.nodes[node.arguments[0]].op == Op::kConstant;
+}
+
 /// Whether each node needs a sum of products other than through a reduction.
 std::vector<bool> needs_sums(const Graph& graph);
 

@@ -1,0 +1,74 @@
+#include "cuda/plan/rows/rescale.hpp"
+
+#include <optional>
+#include <utility>
+
+#include "core/integers.hpp"
+#include "cuda/codegen/kernel_builder.hpp"
+#include "cuda/plan/map/layout.hpp"
+#include "cuda/plan/map/map.hpp"
+#include "cuda/plan/map/rewrite.hpp"
+
+namespace einfuse::cuda::rows {
+namespace {
+
+constexpr int kThreads = 128;
+constexpr int kVectors = 4;
+constexpr std::int64_t kCountLimit = std::int64_t{1} << 30;
+
+/// The kernel of device/rows/rescale.hpp, for a bare product and contiguous rows.
+std::optional<Step> contiguous_step(const Rescaling& rescaling, const Gpu& gpu) {
+  const auto& [problem, along, part, width] = rescaling;
+  const Node& result = problem.graph.nodes[problem.graph.results[0]];
+  const Tensor& values = problem.outputs[0];
+  if (result.op != Op::kMultiply || values.strides[along] != 1) return std::nullopt;
+  const Tensor& factors = problem.inputs[problem.graph.nodes[result.arguments[1]].slot];
+
+  const ModeSet row_modes = modes_of(values.strides) & ~mode_bit(along);
+  const std::int64_t length = problem.extents[along];
+  const std::int64_t rows = map::elements_in(problem, row_modes);
+  const int vector = map::kVectorBytes / size_of(values.type);
+  const std::int64_t segments = ceil_div(length + vector - 1, std::int64_t{kThreads} * kVectors * vector);
+  if (length > kCountLimit || rows > kCountLimit / segments) return std::nullopt;
+
+  KernelBuilder kernel;
+  std::vector<int> modes{part};
+  std::vector<std::string> digits{concat("Digit<0, 1, ", kernel.divisor(segments), ">")};
+  for (const int mode : map::in_order_of(values.strides, row_modes)) {
+    digits.push_back(concat("Digit<", modes.size(), ", 1, ", kernel.divisor(problem.extents[mode]), ">"));
+    modes.push_back(mode);
+  }
+  Members config;
+  config.type("Values", kernel.tensor(values, modes)).type("Factors", kernel.tensor(factors, modes));
+  config.type("Digits", list_of(digits)).type("Length", kernel.word(length));
+  config.integer("kWidth", width).integer("kThreads", kThreads).integer("kVectors", kVectors);
+  return kernel.finish({.name = "einfuse_rescale",
+                        .header = "rows/rescale.hpp",
+                        .entry = concat("Rescale<", kernel.declare("Config", config), ">::run"),
+                        .description = concat("rescale: ", rows, " rows of ", length, " in place, vectors of ", vector),
+                        .blocks = rows * segments,
+                        .threads = kThreads},
+                       gpu);
+}
+
+}  // namespace
+
+void plan_rescaling(const Rescaling& rescaling, Context& context) {
+  if (auto step = contiguous_step(rescaling, context.gpu)) {
+    context.plan.steps.push_back(std::move(*step));
+    return;
+  }
+  // One pass over the whole parts, and one over what is left of each row.
+  auto [problem, along, part, width] = rescaling;
+  const std::int64_t length = std::exchange(problem.extents[along], width);
+  for (std::vector<Tensor>* tensors : {&problem.inputs, &problem.outputs}) {
+    for (Tensor& tensor : *tensors) tensor.strides[part] += width * tensor.strides[along];
+  }
+  const std::int64_t whole = length / width;
+  plan_map(sliced(problem, part, 0, whole), "rescale", context);
+  if (length % width == 0) return;
+  problem.extents[along] = length % width;
+  plan_map(sliced(problem, part, whole, whole + 1), "rescale", context);
+}
+
+}  // namespace einfuse::cuda::rows
