@@ -39,7 +39,9 @@ std::optional<OperandStage> stage_operand(int element_bytes, const Reading& read
 /// Decides whether inputs are loaded a chunk ahead; false if the registers do not suffice either way.
 bool fit_registers(Design& design, const Problem& problem, const Resources& resources) {
   const auto by_tma = [](const OutputStaging& output) { return output.tma.has_value(); };
-  const bool plain = epilogue_instructions(problem) <= 1 && std::ranges::all_of(design.staging.outputs, by_tma);
+  const bool only_reduces = problem.outputs.empty() && problem.inputs.empty();
+  const bool plain =
+      only_reduces || (epilogue_instructions(problem) <= 1 && std::ranges::all_of(design.staging.outputs, by_tma));
   // The values that the epilogue's arithmetic keeps in flight.
   const int working = plain ? 8 : 28;
   const int inputs = design.staging.input_registers();
@@ -127,20 +129,33 @@ std::optional<Design> lay_out_design(const Arrangement& arrangement, const Readi
   const auto a = stage_operand(bytes, readings.a, config.rows, config.tile_rows(), kSlabRows, 1, config);
   const auto b = stage_operand(bytes, readings.b, config.columns, config.tile_columns(), config.width, shares, config);
   if (!rows || !columns || !a || !b) return std::nullopt;
-  auto staging = plan_staging(arrangement, {.rows = *rows,
-                                            .columns = *columns,
-                                            .slabs = config.slabs,
-                                            .width = config.width,
-                                            .tma = resources.tma && context.allows("drain", "tma"),
-                                            .matrices = resources.stores_matrices});
+  StagingRequest request{.rows = *rows,
+                         .columns = *columns,
+                         .slabs = config.slabs,
+                         .width = config.width,
+                         .tma = resources.tma && context.allows("drain", "tma"),
+                         .matrices = resources.stores_matrices};
+  auto staging = plan_staging(arrangement, request);
   if (!staging) return std::nullopt;
 
   Design design{.config = config, .readings = readings, .a = *a, .b = *b, .staging = std::move(*staging)};
   design.b.offset = static_cast<int>(round_up(design.a.bytes, kSwizzlePeriod));
   design.stage_bytes = static_cast<int>(round_up(design.b.offset + design.b.bytes, kSwizzlePeriod));
   if (arrangement.rows) design.exchange_bytes = rows::exchange_bytes(*arrangement.rows, config);
-  if (!fit_registers(design, arrangement.problem, resources) || !fit_shared_memory(design, resources, context))
+  if (design.exchange_bytes > 0 && !context.forced("stages")) {
+    // Smaller buffers may win back a stage that the mailboxes take from a long product.
+    constexpr int kEnoughStages = 4;
+    Design lean = design;
+    request.buffer_bytes /= 2;
+    lean.staging = plan_staging(arrangement, request).value();
+    fit_shared_memory(design, resources, context);
+    fit_shared_memory(lean, resources, context);
+    const bool is_long = count_boxes(config.depths, arrangement.problem) > kEnoughStages;
+    if (is_long && design.stages < kEnoughStages && lean.stages > design.stages) design = std::move(lean);
+  }
+  if (!fit_registers(design, arrangement.problem, resources) || !fit_shared_memory(design, resources, context)) {
     return std::nullopt;
+  }
   return design;
 }
 

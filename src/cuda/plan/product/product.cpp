@@ -64,7 +64,9 @@ std::pair<std::optional<Choice>, rows::Sequel> choose(const Problem& problem, co
   std::optional<Choice> plain;
   const bool may_detour = context.allows("detour", "1") && context.allows("reduce", "detour");
   if (!method || (may_detour && !problem.batch_invariant)) plain = search(problem, family, context);
-  if (method && (!plain || method->first.seconds < plain->seconds)) {
+  // The detour must gain enough to be worth the memory for all its sums.
+  constexpr double kDetourShare = 0.85;
+  if (method && (!plain || kDetourShare * method->first.seconds < plain->seconds)) {
     return {std::move(method->first), std::move(method->sequel)};
   }
   const bool reduces = std::ranges::any_of(problem.graph.nodes, is_reduction, &Node::op);

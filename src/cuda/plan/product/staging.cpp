@@ -11,8 +11,6 @@ namespace {
 constexpr int kLineBytes = 128;
 constexpr int kSectorBytes = 32;
 constexpr int kSwizzlePeriod = 1024;
-// Four buffers of the preferred size leave room for four stages of the largest tile.
-constexpr int kPreferredBufferBytes = 8192;
 constexpr int kLargestBufferBytes = 32768;
 constexpr int kPreferredInputRegisters = 32;
 
@@ -124,12 +122,12 @@ std::optional<Staging> plan_staging(const Arrangement& arrangement, const Stagin
         staging.inputs.push_back(plan_input(arrangement, input, request, slabs, width));
       }
       const Box chunk = *rows + *columns;
-      double score = std::pow(std::min(bytes, kPreferredBufferBytes), 0.25);
+      double score = std::pow(std::min(bytes, request.buffer_bytes), 0.25);
       for (const Tensor& output : problem.outputs) {
         const std::int64_t run = std::min<std::int64_t>(run_bytes(output, chunk, problem), kLineBytes);
         score *= std::pow(static_cast<double>(run), 0.7 / static_cast<double>(problem.outputs.size()));
       }
-      score /= std::max(1.0, static_cast<double>(bytes) / kPreferredBufferBytes);
+      score /= std::max(1.0, static_cast<double>(bytes) / request.buffer_bytes);
       score /= std::max(1.0, static_cast<double>(staging.input_registers()) / kPreferredInputRegisters);
       if (score > best_score) {
         best_score = score;

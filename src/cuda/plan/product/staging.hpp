@@ -49,6 +49,8 @@ struct StagingRequest {
   int width = 8;
   bool tma = true;
   bool matrices = true;
+  /// The size preferred. Four such buffers leave room for four stages of the largest tile.
+  int buffer_bytes = 8192;
 };
 
 /// There is none if the part cannot be cut into boxes that fit a buffer.

@@ -28,9 +28,12 @@ bool is_softmax(const Graph& graph, int id, int along) {
   if (node.op != Op::kMultiply || argument(node, 0).op != Op::kExp || argument(node, 1).op != Op::kDivide) return false;
   const Node& difference = argument(argument(node, 0), 0);
   const Node& one = argument(argument(node, 1), 0);
-  const Node& sum = argument(argument(node, 1), 1);
-  return one.op == Op::kConstant && one.value.real == 1 && sum.op == Op::kReduceSumExp &&
-         difference.op == Op::kSubtract && difference.arguments == sum.arguments;
+  const Node& divisor = argument(argument(node, 1), 1);
+  if (one.op != Op::kConstant || one.value.real != 1 || divisor.op != Op::kAdd) return false;
+  const Node& sum = argument(divisor, 0);
+  const Node& zero = argument(divisor, 1);
+  return sum.op == Op::kReduceSumExp && difference.op == Op::kSubtract && difference.arguments == sum.arguments &&
+         zero.op == Op::kSubtract && zero.arguments[0] == zero.arguments[1];
 }
 
 /// Nodes and the tensors that they are stored to.
@@ -66,7 +69,11 @@ class Cutter {
 
   std::optional<LongRows> rewrite() {
     if (!sort_results()) return std::nullopt;
-    if (completion_ == Completion::kTwice) late_ = std::exchange(early_, {}) + late_;
+    if (completion_ == Completion::kTwice) {
+      late_ = std::exchange(early_, {}) + late_;
+      // Both products must give the same bits, or an element would differ from the maximum that it is.
+      problem_.batch_invariant = true;
+    }
     const Stores merged = temporaries(arguments_of_late_results());
     const Stores statistics = temporaries(locals_under((merged + small_).nodes));
     if (statistics.nodes.empty()) return std::nullopt;
@@ -79,8 +86,8 @@ class Cutter {
     if (!merged.nodes.empty()) passes.push_back({"merge parts", pass(merged, statistics)});
     if (completion_ == Completion::kTwice) passes.push_back({"product", second_product(merged)});
     if (completion_ == Completion::kRescale) {
-result.sequel.rescaling = {pass(late_, merged + exponential), cut_.along, cut_.part, width_};
-}
+      result.sequel.rescaling = {pass(late_, merged + exponential), cut_.along, cut_.part, width_};
+    }
     // These come last, since they may overwrite inputs.
     if (!small_.nodes.empty()) {
       passes.push_back({"merge parts", pass(small_, statistics)});
@@ -185,6 +192,7 @@ result.sequel.rescaling = {pass(late_, merged + exponential), cut_.along, cut_.p
   [[nodiscard]] Problem pass(const Stores& wanted, const Stores& given) const {
     Problem problem = reading(wanted, given);
     problem.product.reset();
+    problem.batch_invariant = original_.batch_invariant;
     return problem;
   }
 
