@@ -47,6 +47,7 @@ class Multiplier {
   static constexpr int kWidth = Config::kAccumulators * Config::kColumns;
   static constexpr int kInstructionDepth = 32 / sizeof(typename A::Element);
   static constexpr int kInstructions = Config::kDepth / kInstructionDepth;
+  static constexpr int kClosingSteps = 16;
 
  public:
   using Slab = Sum[kWidth / 2];
@@ -55,9 +56,12 @@ class Multiplier {
   EF_DEVICE Multiplier(Lane lane, int first_row, int first_column)
       : lane_(lane), first_row_(first_row), first_column_(first_column) {}
 
-  /// Calls `on_issued` once it has no more work to give to the tensor cores. Promoted sums must start as zero.
-  template <class Ring, class Function>
-  EF_DEVICE void multiply(Ring& ring, int steps, PartWeights weights, Sums& sums, Function&& on_issued) const {
+  /// Calls `on_closing` some microseconds before its end, and `on_issued` once it has no more work to give to the
+  /// tensor cores. Promoted sums must start as zero.
+  template <class Ring, class Closing, class Issued>
+  EF_DEVICE void multiply(Ring& ring, int steps, PartWeights weights, Sums& sums, Closing&& on_closing,
+                          Issued&& on_issued) const {
+    const int closing = steps > kClosingSteps ? steps - kClosingSteps : 0;
     if constexpr (Config::kMethod == Method::kDirect) {
       u32 previous = 0;
       EF_NO_UNROLL
@@ -70,6 +74,7 @@ class Multiplier {
           for (int slab = 0; slab < Config::kSlabs; ++slab) issue(sums[slab], ring.stage(), slab, i, step > 0 || i > 0);
         }
         ptx::wgmma_commit();
+        if (step == closing) on_closing();
         ptx::wgmma_wait<1>();
         if (step > 0) ring.release(previous, lane_.lane());
         previous = ring.slot();
@@ -88,6 +93,7 @@ class Multiplier {
           step_from_registers(sums, ring.stage(), step);
         }
         ring.release(ring.slot(), lane_.lane());
+        if (step == closing) on_closing();
       }
       on_issued();
     }

@@ -107,7 +107,7 @@ class Product {
     for (; !tiles.done(); tiles.advance(), skip_other_team()) {
       const auto tile = tiles.tile();
       const Part<Map> part(words, tile.origin + Map::position(first_row, first_column));
-      finisher.prepare(part);
+      finisher.template prepare<false>(part);
       typename Multiplier<Config>::Sums sums;
       // The assembler holds undefined sums live around the loop, so reductions could not reuse their registers.
       if constexpr (Finisher<Config>::kReduces || Config::kMethod == Method::kPromoted) {
@@ -119,7 +119,8 @@ class Product {
       }
       if constexpr (kPingPong) turns.take();
       const PartWeights weights{tile.first_step, static_cast<int>(Config::Steps::get(words))};
-      multiplier.multiply(ring, tile.steps, weights, sums, [&]() EF_LAMBDA {
+      const auto prefetch = [&]() EF_LAMBDA { finisher.prefetch(part); };
+      multiplier.multiply(ring, tile.steps, weights, sums, prefetch, [&]() EF_LAMBDA {
         if constexpr (kPingPong) turns.pass(lane.lane());
       });
       finisher.finish(part, sums);

@@ -39,8 +39,9 @@ class Finisher {
   EF_DEVICE Finisher(const TensorMap* maps, Words words, Lane lane, SharedAddress buffers, int barrier)
       : maps_(maps), words_(words), lane_(lane), buffers_(buffers), barrier_(barrier), reducer_(words, lane) {}
 
-  /// Starts to fetch the part's inputs, so that they arrive while its product is computed.
-  EF_DEVICE void prepare(const Part<Map>& part) {
+  /// Asks for the part's inputs to be brought into L2. Too long before `finish`, the operands would push them out
+  /// again.
+  EF_DEVICE void prefetch(const Part<Map>& part) const {
     for_each(Range<kInputs>{}, [&]<int kSlot>() EF_LAMBDA {
       using Access = At<kSlot, typename Config::InputAccesses>;
       if constexpr (Access::kRowStep > 0) {
@@ -48,6 +49,12 @@ class Finisher {
                        Access::kRowStep, Access::kColumnStep>(words_, part, lane_);
       }
     });
+  }
+
+  /// Starts to load the part's first inputs, so that they arrive while its product is computed.
+  template <bool kPrefetches = true>
+  EF_DEVICE void prepare(const Part<Map>& part) {
+    if constexpr (kPrefetches) prefetch(part);
     reducer_.prepare(part);
     if constexpr (Config::kLoadsAhead) Chunk::template load<kLastPhase>(words_, part, lane_, 0, ahead_);
   }

@@ -1,0 +1,97 @@
+// What the planner chooses for an H100, and the arithmetic that it shares with the kernels.
+#include <gtest/gtest.h>
+
+#include <array>
+#include <set>
+
+#include "api/prepared.hpp"
+#include "cuda/codegen/kernel_builder.hpp"
+#include "cuda/devices.hpp"
+#include "cuda/plan/product/box.hpp"
+#include "einfuse/einfuse.hpp"
+#include "shared/parameters.hpp"
+
+namespace einfuse::cuda {
+namespace {
+
+using Extents = std::vector<std::int64_t>;
+
+ConstView array(Extents extents) { return {nullptr, DType::kBF16, Device::cuda(), std::move(extents), {}}; }
+
+std::vector<Step> steps_of(const Call& call, const Overrides& overrides = {}) {
+  return plan(api::program_of(call, api::dense_outputs(call)), named_gpu("h100"), overrides).steps;
+}
+
+std::string explained(std::string_view spec, Extents a, Extents b, const Overrides& overrides = {}) {
+  std::string text;
+  for (const Step& step : steps_of(Call::einsum(spec, {array(std::move(a)), array(std::move(b))}), overrides)) {
+    text += step.description + "\n";
+  }
+  return text;
+}
+
+TEST(Divisor, IsExactForEveryDividendOf31Bits) {
+  for (const std::uint32_t divisor : {1U, 2U, 3U, 7U, 132U, 641U, 65535U, 65537U, 0x40000001U, 0x7FFFFFFFU}) {
+    KernelBuilder kernel;
+    kernel.divisor(divisor);
+    const Step step = kernel.finish({}, {});
+    const std::array<device::i64, 2> words{step.words[0], step.words[1]};
+    const std::uint32_t last_multiple = 0x7FFFFFFFU / divisor * divisor;
+    for (const std::uint32_t dividend : {0U, divisor - 1, divisor, last_multiple - 1, last_multiple, 0x7FFFFFFFU}) {
+      EXPECT_EQ(device::Divisor<0>::quotient(words.data(), dividend), dividend / divisor)
+          << dividend << " / " << divisor;
+    }
+  }
+}
+
+TEST(Boxes, FillTheirSideAndAddWithoutCarry) {
+  const Problem problem{.extents = {24, 5, 72}};
+  for (const int length : {24, 64, 192, 256}) {
+    for (const Box& box : boxes_of({0, 1, 2}, length, problem)) {
+      int weight = 1;
+      for (const BoxMode& part : box) {
+        const auto coordinate = [&](int position) { return position / weight % part.size; };
+        for (int position = 0; position < length; ++position) {
+          ASSERT_EQ(coordinate(position), coordinate(position / 8 * 8) + coordinate(position % 8));
+        }
+        weight *= part.size;
+      }
+      EXPECT_EQ(weight, length);
+    }
+  }
+}
+
+TEST(Planner, ReadsEveryAlignedMatrixLayoutInPlace) {
+  EXPECT_EQ(steps_of(Call::einsum("mk,nk->mn", {array({2000, 1024}), array({3000, 1024})})).size(), 1);
+  EXPECT_EQ(steps_of(Call::einsum("km,kn->nm", {array({1024, 2048}), array({1024, 3072})})).size(), 1);
+  EXPECT_EQ(steps_of(Call::einsum("aebd,ce->dcba", {array({64, 40, 56, 64}), array({24, 40})})).size(), 1);
+}
+
+TEST(Planner, ExplainsPacksAndSplits) {
+  EXPECT_NE(explained("mk,nk->mn", {3000, 3001}, {3000, 3001}).find("pack A"), std::string::npos);
+  EXPECT_NE(explained("mk,nk->mn", {200, 50000}, {136, 50000}).find("K split"), std::string::npos);
+}
+
+TEST(Planner, CompilesFewKernelsForEveryRowCount) {
+  for (const auto& [columns, depth] : {std::pair{4096, 4096}, {3072, 768}, {256, 128}}) {
+    std::set<std::string> kernels;
+    for (std::int64_t rows = 1; rows <= 8192; rows += 1 + rows / 24) {
+      const Call call = Call::linear(array({rows, depth}), array({columns, depth}), {.bias = array({columns})});
+      for (const Step& step : steps_of(call)) kernels.insert(step.source);
+    }
+    EXPECT_LE(kernels.size(), 12) << columns << " columns, depth " << depth;
+  }
+}
+
+TEST(Planner, RefusesOptionsThatItCannotHonour) {
+  for (const Overrides& overrides : std::vector<Overrides>{{{"tiles", "128x128"}},
+                                                           {{"tile", "100x100"}},
+                                                           {{"stages", "many"}},
+                                                           {{"stages", "99"}},
+                                                           {{"family", "sm70"}}}) {
+    EXPECT_THROW(explained("mk,nk->mn", {512, 512}, {512, 512}, overrides), ValueError) << overrides.begin()->first;
+  }
+}
+
+}  // namespace
+}  // namespace einfuse::cuda
