@@ -52,6 +52,7 @@ void record_contexts(Driver& calls) {
 void record_launches(Driver& calls) {
   calls.compile = [](const Step& step) { return step.source; };
   calls.module_load = [](void**, const void*) { return ++recording->loads, abi::kSuccess; };
+  calls.module_get_function = [](void** function, void*, const char*) { return *function = pointer(1), 0; };
   calls.function_set_attribute = [](void*, abi::FunctionAttribute, int bytes) { return record("allow ", bytes); };
   calls.tensor_map_encode = [](abi::TensorMap* map, abi::TensorMapType type, std::uint32_t rank, void* address,
                                const std::uint64_t* extents, const std::uint64_t* strides, const std::uint32_t* box,

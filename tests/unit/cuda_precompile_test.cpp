@@ -16,8 +16,8 @@ ConstView matrix(std::int64_t rows, std::int64_t columns) {
   return {.type = DType::kBF16, .device = Device::cuda(), .extents = {rows, columns}};
 }
 
-Call layer(std::int64_t rows, const std::string& activation = "relu") {
-  return Call::linear(matrix(rows, 1024), matrix(4096, 1024), {.activation = activation});
+Call layer(std::int64_t rows, const LinearOptions& options = {}) {
+  return Call::linear(matrix(rows, 1024), matrix(4096, 1024), options);
 }
 
 std::string plan_of(const Call& call) {
@@ -60,7 +60,8 @@ TEST_F(Precompiling, ACopiedCacheServesWithoutNvrtc) {
 
   const Variable never("EINFUSE_COMPILE", "never");
   for (const int rows : {2, 100, 1000}) EXPECT_NO_THROW(plan_of(layer(rows))) << "another tile can serve " << rows;
-  EXPECT_THAT(message_of<DeviceError>([] { plan_of(layer(8192, "gelu")); }),
+  const Call unprepared = layer(8192, {.activation = "gelu", .settings = {.options = "tile=128x128"}});
+  EXPECT_THAT(message_of<DeviceError>([&] { plan_of(unprepared); }),
               AllOf(HasSubstr("compiling is forbidden"), HasSubstr(copy), HasSubstr("NVIDIA H100")));
   EXPECT_EQ(cache_counters().compilations, 0);
   EXPECT_GT(cache_counters().disk_hits, 0);
