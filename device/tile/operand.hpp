@@ -21,7 +21,16 @@ struct Panels {
   }
 
   static EF_DEVICE SharedAddress address(SharedAddress stage, u32 row, u32 depth) {
-    return stage + Operand::kOffset + swizzled<kSpan>(offset(row, depth));
+    return place(stage, offset(row, depth), 0);
+  }
+
+  /// The address of the sum of two offsets that share no bit within a period of the swizzle. The second is known at
+  /// compile time: its whole periods become the instruction's immediate offset.
+  static EF_DEVICE SharedAddress place(SharedAddress stage, u32 varying, u32 constant) {
+    constexpr u32 kPiece = Operand::kPiece;
+    constexpr u32 kPeriod = kSpan > kPiece ? 128 / kPiece * kSpan : 1;
+    return stage + (swizzled<kSpan, kPiece>(varying) ^ swizzled<kSpan, kPiece>(constant % kPeriod)) +
+           (Operand::kOffset + constant / kPeriod * kPeriod);
   }
 };
 

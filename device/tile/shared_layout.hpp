@@ -6,11 +6,11 @@
 
 namespace einfuse::device {
 
-/// Permutes the 16-byte pieces of each 128 bytes as TMA and wgmma do; a span of 16 bytes or less changes nothing.
-template <int kSpanBytes>
+/// Permutes the pieces of each 128 bytes; those of 16 bytes as TMA and wgmma do. A span of one piece changes nothing.
+template <int kSpanBytes, int kPieceBytes = 16>
 EF_DEVICE u32 swizzled(u32 offset) {
-  if constexpr (kSpanBytes <= 16) return offset;
-  return offset ^ (offset >> 3 & (kSpanBytes - 16));
+  if constexpr (kSpanBytes <= kPieceBytes) return offset;
+  return offset ^ (offset / (128 / kPieceBytes) & (kSpanBytes - kPieceBytes));
 }
 
 /// kExtent steps, kPitch bytes apart, each of kUnit coordinates along a mode. A mode that is cut into panels has two.

@@ -14,9 +14,10 @@ namespace einfuse::cuda {
 namespace {
 
 // docs/architecture.md gives each option's values.
-constexpr std::array<std::string_view, 19> kOptions{
-    "band", "buffers", "cluster", "columns", "dependent_launch", "depth", "detour", "drain", "family", "map",
-    "pack", "part",    "reduce",  "rows",    "schedule",         "split", "stages", "swap",  "tile"};
+constexpr auto kOptions = std::to_array<std::string_view>(
+    {"band", "blocks", "buffers", "cluster", "columns", "dependent_launch", "depth",  "detour", "drain", "family",
+     "map",  "pack",   "part",    "reduce",  "rows",    "schedule",         "shared", "slice",  "split", "stages",
+     "swap", "tile"});
 
 void check_options(const Overrides& overrides) {
   for (const auto& [key, value] : overrides) {
@@ -50,7 +51,11 @@ void plan_problem(const Problem& problem, Context& context) {
 Steps plan(Program program, const Gpu& gpu, const Overrides& overrides) {
   check_options(overrides);
   Steps steps{.buffers = std::move(program.buffers), .steps = {}};
-  Context context{.gpu = gpu, .overrides = overrides, .plan = steps};
+  Gpu usable = gpu;
+  Context context{.gpu = usable, .overrides = overrides, .plan = steps};
+  if (const auto bytes = context.forced_number("shared")) {
+    usable.shared_bytes_per_block = std::min(*bytes, gpu.shared_bytes_per_block);
+  }
   for (const Problem& problem : program.problems) plan_problem(problem, context);
   for (Step& step : steps.steps) step.dependent_launch &= context.allows("dependent_launch", "1");
   return steps;

@@ -78,6 +78,16 @@ std::vector<Config> varied(const std::vector<Config>& configs, int Config::* cho
   return result;
 }
 
+bool fits_small_extents(const Arrangement& arrangement, int width) {
+  const Problem& problem = arrangement.problem;
+  const bool many_modes = problem.rank() - arrangement.modes.batch.size() > 3;
+  return many_modes && std::ranges::any_of(arrangement.modes.n, [&](int mode) {
+           const std::int64_t extent = problem.extents[mode];
+           const std::int64_t tiles = ceil_div(extent, width);
+           return (width % extent == 0 && extent >= 8) || (tiles <= 4 && round_up(ceil_div(extent, tiles), 8) == width);
+         });
+}
+
 bool promotes_sums(const Problem& problem) {
   const Product& product = *problem.product;
   const bool fp8 = size_of(product.operand_type) == 1 && product.sum_type == DType::kF32;

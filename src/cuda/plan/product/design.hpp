@@ -16,6 +16,7 @@ struct Config {
   int slabs = 1;   ///< Of 64 rows, in each warpgroup.
   int width = 8;   ///< A warpgroup's columns, for each accumulator.
   int depth = 64;  ///< Elements of K in a stage.
+  int slice = 0;   ///< Those of them that a warp holds in registers at once, where the family does so.
   Box rows;
   Box columns;
   Box depths;
@@ -37,11 +38,19 @@ struct Config {
 /// Each configuration with each value of one choice.
 std::vector<Config> varied(const std::vector<Config>& configs, int Config::* choice, const std::vector<int>& values);
 
+inline int accumulators_of(const Arrangement& arrangement) {
+  return static_cast<int>(arrangement.product().accumulators.size());
+}
+
+/// Whether so many columns waste little of a small N extent, in a product of many modes.
+bool fits_small_extents(const Arrangement& arrangement, int width);
+
 /// How an operand reaches shared memory.
 struct Reading {
   int line_mode = 0;        ///< The mode that is contiguous there.
   bool transposed = false;  ///< It is an M or N mode.
   int gather = 0;           ///< The elements that a thread copies at once; 0 if TMA copies them.
+  int piece = 16;           ///< The bytes that the swizzle keeps together.
 };
 
 struct Readings {

@@ -22,6 +22,9 @@ struct Choice {
 
 /// A kernel while it is printed.
 struct Printing {
+  explicit Printing(const Gpu& target) : gpu(target) {}
+
+  const Gpu& gpu;
   KernelBuilder kernel;
   Members config;
   Members a;  ///< The operands' declarations, which already say where they lie in a stage.

@@ -126,6 +126,7 @@ class ProductPrinter {
     members.type("Element", name_of(multiplied_type(product_, is_a ? product_.a : product_.b)));
     members.flag("kTransposed", (is_a ? design_.readings.a : design_.readings.b).transposed);
     members.integer("kSpan", stage.layout.line_bytes()).integer("kLines", stage.lines);
+    members.integer("kPiece", (is_a ? design_.readings.a : design_.readings.b).piece);
     members.integer("kOffset", stage.offset).integer("kBytes", stage.bytes);
   }
 
@@ -202,7 +203,7 @@ class ProductPrinter {
   Grid grid_;
   Box batch_;
   std::vector<int> output_modes_;  ///< The kernel's modes: rows, columns, batch.
-  Printing printing_;
+  Printing printing_{context_.gpu};
   KernelBuilder& kernel_ = printing_.kernel;
 };
 

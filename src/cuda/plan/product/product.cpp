@@ -8,6 +8,7 @@
 #include "cuda/plan/product/printer.hpp"
 #include "cuda/plan/product/search.hpp"
 #include "cuda/plan/rows/methods.hpp"
+#include "cuda/plan/sm80/ampere.hpp"
 #include "cuda/plan/sm90/hopper.hpp"
 #include "cuda/plan/sm90/parts.hpp"
 #include "einfuse/error.hpp"
@@ -21,7 +22,7 @@ constexpr int kMostModes = 60;
 
 /// The first family that the options allow and that can multiply the operands; null leaves the memory-source kernels.
 const Family* family_for(const Problem& problem, const Context& context) {
-  const std::vector<const Family*> families{&sm90::family()};
+  const std::vector<const Family*> families{&sm90::family(), &sm80::family()};
   const auto name = context.forced("family");
   if (name && name != "map" && std::ranges::count(families, *name, &Family::name) == 0) {
     throw ValueError(concat("options: there is no family \"", *name, "\""));
@@ -53,13 +54,14 @@ bool shares_an_operand(const Product& product) {
 
 bool forces_a_design(const Context& context) {
   return std::ranges::any_of(context.overrides, [](const auto& option) {
-    return option.first != "family" && option.first != "dependent_launch" && option.first != "map";
+    return option.first != "family" && option.first != "dependent_launch" && option.first != "map" &&
+           option.first != "shared";
   });
 }
 
 /// A kernel, and what a fused reduction leaves to do.
 std::pair<std::optional<Choice>, rows::Sequel> choose(const Problem& problem, const Family& family,
-                                                           const Context& context) {
+                                                      const Context& context) {
   auto method = rows::best_method(problem, family, context);
   std::optional<Choice> plain;
   const bool may_detour = context.allows("detour", "1") && context.allows("reduce", "detour");

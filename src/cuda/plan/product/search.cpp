@@ -40,7 +40,15 @@ class ConfigSearch {
     const bool follow_a =
         !readings.a.transposed ||
         (readings.b.transposed && length_of(arrangement.modes.m, problem_) > length_of(arrangement.modes.n, problem_));
-    depth_orders_ = {fastest_first(arrangement.modes.k, (follow_a ? product.a : product.b).strides)};
+    std::vector<int> depth = fastest_first(arrangement.modes.k, (follow_a ? product.a : product.b).strides);
+    // A line mode leads. A mode along which a gathered operand is contiguous comes next.
+    std::ranges::stable_partition(depth, [&](int mode) {
+      return (readings.a.gather > 0 && product.a.strides[mode] == 1) ||
+             (readings.b.gather > 0 && product.b.strides[mode] == 1);
+    });
+    std::ranges::stable_partition(
+        depth, [&](int mode) { return mode == readings.a.line_mode || mode == readings.b.line_mode; });
+    depth_orders_ = {depth};
   }
 
   std::optional<Choice> run() {

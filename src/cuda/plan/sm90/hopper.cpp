@@ -122,10 +122,6 @@ const Family& family() {
   return hopper;
 }
 
-int accumulators_of(const Arrangement& arrangement) {
-  return static_cast<int>(arrangement.product().accumulators.size());
-}
-
 Method method_of(const Arrangement& arrangement, const Readings& readings) {
   if (readings.a.transposed && size_of(arrangement.product().operand_type) == 4) return Method::kFromRegisters;
   return promotes_sums(arrangement.problem) ? Method::kPromoted : Method::kDirect;

@@ -7,8 +7,6 @@ namespace einfuse::cuda::sm90 {
 
 const Family& family();
 
-int accumulators_of(const Arrangement& arrangement);
-
 /// See Method in device/sm90/multiply.hpp.
 enum class Method : std::uint8_t { kDirect, kPromoted, kFromRegisters };
 Method method_of(const Arrangement& arrangement, const Readings& readings);

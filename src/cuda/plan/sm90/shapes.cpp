@@ -22,18 +22,12 @@ bool is_instruction(const Arrangement& arrangement, int width) {
 
 /// Round widths, and for tensors of many modes those that fit their small extents.
 std::vector<int> widths_of(const Arrangement& arrangement, const Context& context) {
-  const Problem& problem = arrangement.problem;
-  const bool many_modes = problem.rank() - arrangement.modes.batch.size() > 3;
   std::vector<int> widths;
   for (int width = kWidestInstruction / accumulators_of(arrangement) / 8 * 8; width >= 8; width -= 8) {
     const int total = width * accumulators_of(arrangement);
     const bool is_round = total % 64 == 0 || width == 16 || width == 32;
-    const bool fits_extent = std::ranges::any_of(arrangement.modes.n, [&](int mode) {
-      const std::int64_t extent = problem.extents[mode];
-      const std::int64_t tiles = ceil_div(extent, width);
-      return (width % extent == 0 && extent >= 8) || (tiles <= 4 && round_up(ceil_div(extent, tiles), 8) == width);
-    });
-    if (is_instruction(arrangement, total) && (is_round || (many_modes && fits_extent) || context.forced("tile"))) {
+    if (is_instruction(arrangement, total) &&
+        (is_round || fits_small_extents(arrangement, width) || context.forced("tile"))) {
       widths.push_back(width);
     }
   }

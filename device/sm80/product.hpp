@@ -1,0 +1,84 @@
+// The product kernel for every GPU from Ampere on: persistent, with one or two warpgroups that all copy and multiply.
+#pragma once
+
+#include "sm80/feeder.hpp"
+#include "sm80/units.hpp"
+#include "tile/finisher.hpp"
+
+namespace einfuse::device::sm80 {
+
+/// Config declares Unit, a template of sm80/units.hpp, and kPromotes: whether each stage's product is added to the
+/// sums by the f32 adder, which rounds better than the tensor cores.
+template <class Config>
+class Product {
+  using Tiles = Schedule<Config>;
+  using Map = typename Tiles::Map;
+  using Unit = typename Config::template Unit<Config>;
+  using Fragments = typename Unit::Fragments;
+  using Sums = typename WarpTile<Config>::Sums;
+
+  static constexpr int kSlices = Config::kDepth / Unit::kSlice;
+  static constexpr int kSlabSums = 4 * WarpTile<Config>::kGroups;
+  using Stages = Feeder<Config, kSlices>;
+
+ public:
+  static EF_DEVICE void run(const TensorMap* maps, Words words) {
+    const int group =
+        Config::kGroupRows * Config::kGroupColumns > 1 ? ptx::thread_index() / Lane::kWarpgroupThreads : 0;
+    const Lane lane{ptx::thread_index() % Lane::kWarpgroupThreads};
+    const int first_row = Config::kGroupRows > 1 ? group * Config::kSlabs * Lane::kSlabRows : 0;
+    const int first_column = Config::kGroupColumns > 1 ? group * Config::kColumns : 0;
+    const SharedAddress staging =
+        ptx::shared_base() + Config::kStagingOffset + group * Config::kBuffers * Config::kBufferBytes;
+    ptx::wait_for_earlier_kernels();
+    ptx::release_next_kernel();
+
+    const Unit unit(lane, first_row, first_column);
+    Finisher<Config> finisher(maps, words, lane, staging, 1 + group);
+    Stages stages(words, ptx::thread_index());
+    for (Tiles tiles(words); !tiles.done(); tiles.advance()) {
+      const auto tile = tiles.tile();
+      const Part<Map> part(words, tile.origin + Map::position(first_row, first_column));
+      finisher.prepare(part);
+      Sums sums = {};
+      multiply(unit, stages, tile.steps, sums);
+      finisher.finish(part, sums);
+    }
+    stages.close();
+    finisher.close();
+  }
+
+ private:
+  static EF_DEVICE void multiply(const Unit& unit, Stages& stages, int steps, Sums& sums) {
+    Fragments next;
+    unit.load(stages.stage(), 0, next);
+    EF_NO_UNROLL
+    for (int step = 0; step < steps; ++step) {
+      if constexpr (Config::kPromotes) {
+        Sums partial = {};
+        multiply_stage(unit, stages, next, partial);
+        EF_UNROLL
+        for (int i = 0; i < Config::kSlabs * kSlabSums; ++i) {
+          f32& sum = sums[i / kSlabSums][i % kSlabSums];
+          sum = ptx::fma(partial[i / kSlabSums][i % kSlabSums], Unit::kScale, sum);
+        }
+      } else {
+        multiply_stage(unit, stages, next, sums);
+      }
+    }
+  }
+
+  /// Each slice is loaded while the one before it is multiplied; so the last one's product hides the change of stage.
+  static EF_DEVICE void multiply_stage(const Unit& unit, Stages& stages, Fragments& next, Sums& sums) {
+    for_each(Range<kSlices>{}, [&]<int kSlice>() EF_LAMBDA {
+      constexpr int kNext = (kSlice + 1) % kSlices;
+      const Fragments current = next;
+      if constexpr (kNext == 0) stages.advance();
+      unit.load(stages.stage(), kNext * Unit::kSlice, next);
+      stages.template copy<kNext>();
+      Unit::multiply(current, sums);
+    });
+  }
+};
+
+}  // namespace einfuse::device::sm80

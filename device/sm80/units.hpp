@@ -1,0 +1,295 @@
+// The ways in which a warp multiplies a slice of a stage. Each unit declares kSlice, the slice's depth, and Fragments,
+// the registers that hold it; `load` fills them and `multiply` adds their product to the sums.
+#pragma once
+
+#include "ptx/math.hpp"
+#include "ptx/memory.hpp"
+#include "ptx/mma.hpp"
+#include "tile/operand.hpp"
+
+namespace einfuse::device::sm80 {
+
+/// A thread's place in an operand's stage. Its reads lie at steps from there that are known at compile time.
+template <class Operand>
+class Reader {
+ public:
+  EF_DEVICE Reader(int row, int depth) : mine_(Panels<Operand>::offset(row, depth)) {}
+
+  [[nodiscard]] EF_DEVICE SharedAddress at(SharedAddress stage, int row, int depth) const {
+    return Panels<Operand>::place(stage, mine_, Panels<Operand>::offset(row, depth));
+  }
+
+  template <class Value>
+  [[nodiscard]] EF_DEVICE Value read(SharedAddress stage, int row, int depth) const {
+    return ptx::load_shared<Value>(at(stage, row, depth));
+  }
+
+ private:
+  u32 mine_;
+};
+
+/// A warp has 16 rows of each slab, and all of its warpgroup's groups of 8 columns.
+template <class Config>
+struct WarpTile {
+  using A = typename Config::A;
+  using B = typename Config::B;
+  using Sum = typename Config::Sum;
+
+  static constexpr int kSlabs = Config::kSlabs;
+  static constexpr int kShareGroups = Config::kColumns / 8;
+  static constexpr int kGroups = Config::kAccumulators * kShareGroups;
+  using Sums = Sum[kSlabs][4 * kGroups];
+
+  /// Where a group lies in B's stage, from the warpgroup's first column.
+  static EF_DEVICE int column_of(int group) {
+    return group / kShareGroups * Config::kGroupColumns * Config::kColumns + group % kShareGroups * 8;
+  }
+
+  /// Calls `function(slab, group, four sums)` in a winding order, in which neighbours share an operand.
+  template <class Function>
+  static EF_DEVICE void for_each_block(Sums& sums, Function&& function) {
+    EF_UNROLL
+    for (int i = 0; i < kSlabs * kGroups; ++i) {
+      const int group = i / kSlabs;
+      const int slab = group % 2 == 0 ? i % kSlabs : kSlabs - 1 - i % kSlabs;
+      Sum* block = sums[slab] + 4 * group;
+      Sum four[4] = {block[0], block[1], block[2], block[3]};
+      function(slab, group, four);
+      EF_UNROLL
+      for (int j = 0; j < 4; ++j) block[j] = four[j];
+    }
+  }
+};
+
+/// Two of a register's four FP8 numbers as f16. An e4m3 number keeps its exponent's bits, and so shrinks by 2^8.
+template <class Element>
+EF_DEVICE u32 widened(u32 four, int pair) {
+  const u32 high = (pair == 0 ? four << 8 : four) & 0xFF00FF00;
+  if constexpr (kSame<Element, e5m2>) return high;
+  const u32 magnitude = high & 0x7F007F00;
+  // Only NaN's magnitude carries into the sign's place, from where it completes the exponent.
+  return (high & 0x80008000) | (magnitude | ((magnitude + 0x01000100) & 0x80008000)) >> 1;
+}
+
+/// Tensor cores, for elements of up to 4 bytes. With kWidens, FP8 is multiplied as f16.
+template <class Config, bool kWidens>
+class TensorUnit {
+  using Tile = WarpTile<Config>;
+  using A = typename Config::A;
+  using B = typename Config::B;
+  static constexpr int kBytes = sizeof(typename A::Element);
+  static constexpr int kHalf = 16 / kBytes;
+
+  /// ldmatrix transposes 16-bit elements only.
+  template <class Operand>
+  static constexpr bool kByMatrices = !Operand::kTransposed || kBytes == 2;
+  template <class Operand>
+  static constexpr f32 kShrinkage = kWidens && kSame<typename Operand::Element, e4m3> ? 256 : 1;
+
+ public:
+  static constexpr int kSlice = 2 * kHalf;
+  /// What the products lack.
+  static constexpr f32 kScale = kShrinkage<A> * kShrinkage<B>;
+
+  struct Fragments {
+    u32 a[Tile::kSlabs][4];
+    u32 b[Tile::kGroups][2];
+  };
+
+  EF_DEVICE TensorUnit(Lane lane, int first_row, int first_column)
+      : a_(reader<A>(lane.lane(), first_row + lane.warp_row(), lane.lane() >> 3 & 1, lane.lane() >> 4)),
+        b_(reader<B>(lane.lane(), first_column, lane.lane() >> 4, lane.lane() >> 3 & 1)) {}
+
+  EF_DEVICE void load(SharedAddress stage, int depth, Fragments& to) const {
+    EF_UNROLL
+    for (int slab = 0; slab < Tile::kSlabs; ++slab) {
+      const int row = slab * Lane::kSlabRows;
+      if constexpr (kByMatrices<A>) {
+        ptx::load_matrices<4, A::kTransposed>(a_.at(stage, row, depth), to.a[slab]);
+      } else {
+        EF_UNROLL
+        for (int i = 0; i < 4; ++i) to.a[slab][i] = a_.template read<u32>(stage, row + i % 2 * 8, depth + i / 2 * 4);
+      }
+    }
+    EF_UNROLL
+    for (int group = 0; group < Tile::kGroups; ++group) {
+      const int column = Tile::column_of(group);
+      if constexpr (!kByMatrices<B>) {
+        EF_UNROLL
+        for (int i = 0; i < 2; ++i) to.b[group][i] = b_.template read<u32>(stage, column, depth + i * 4);
+      } else if (group % Tile::kShareGroups % 2 == 1) {
+        u32 both[4];
+        ptx::load_matrices<4, B::kTransposed>(b_.at(stage, column - 8, depth), both);
+        EF_UNROLL
+        for (int i = 0; i < 4; ++i) to.b[group - 1 + i / 2][i % 2] = both[i];
+      } else if ((group + 1) % Tile::kShareGroups == 0) {
+        ptx::load_matrices<2, B::kTransposed>(b_.at(stage, column, depth), to.b[group]);
+      }
+    }
+  }
+
+  static EF_DEVICE void multiply(Fragments from, typename Tile::Sums& sums) {
+    using ElementA = typename A::Element;
+    using ElementB = typename B::Element;
+    if constexpr (kBytes == 4) {
+      round(from.a);
+      round(from.b);
+    }
+    EF_UNROLL
+    for (int half = 0; half < (kWidens ? 2 : 1); ++half) {
+      Tile::for_each_block(sums, [&](int slab, int group, auto& four) EF_LAMBDA {
+        if constexpr (kWidens) {
+          // Both operands reorder K in the same way.
+          const u32* rows = from.a[slab] + 2 * half;
+          const u32 column = from.b[group][half];
+          const u32 a[4] = {widened<ElementA>(rows[0], 0), widened<ElementA>(rows[1], 0), widened<ElementA>(rows[0], 1),
+                            widened<ElementA>(rows[1], 1)};
+          const u32 b[2] = {widened<ElementB>(column, 0), widened<ElementB>(column, 1)};
+          ptx::mma<f16, f16>(four, a, b);
+        } else {
+          ptx::mma<ElementA, ElementB>(four, from.a[slab], from.b[group]);
+        }
+      });
+    }
+  }
+
+ private:
+  /// The lane points to a line of the matrix that is the `across`-th 8 rows and the `deep`-th half of the slice.
+  template <class Operand>
+  static EF_DEVICE Reader<Operand> reader(int lane, int first, int across, int deep) {
+    if constexpr (!kByMatrices<Operand>) return {first + (lane >> 2), lane & 3};
+    const int line = lane & 7;
+    return {first + 8 * across + (Operand::kTransposed ? 0 : line), kHalf * deep + (Operand::kTransposed ? line : 0)};
+  }
+
+  template <int kCount, int kEach>
+  static EF_DEVICE void round(u32 (&registers)[kCount][kEach]) {
+    EF_UNROLL
+    for (int i = 0; i < kCount * kEach; ++i) {
+      u32& bits = registers[i / kEach][i % kEach];
+      bits = ptx::round_to_tf32(bit_cast<f32>(bits));
+    }
+  }
+
+  Reader<A> a_;
+  Reader<B> b_;
+};
+
+/// The FP64 tensor cores. Their instruction has kRows rows: 8, or from sm_90 on 16.
+template <class Config, int kRows, int kDepth>
+class DoubleUnit {
+  using Tile = WarpTile<Config>;
+
+ public:
+  static constexpr int kSlice = kDepth;
+
+  struct Fragments {
+    f64 a[Tile::kSlabs][kDepth / 2];
+    f64 b[Tile::kGroups][kDepth / 4];
+  };
+
+  EF_DEVICE DoubleUnit(Lane lane, int first_row, int first_column)
+      : a_(first_row + lane.row(0), lane.thread & 3), b_(first_column + (lane.lane() >> 2), lane.thread & 3) {}
+
+  EF_DEVICE void load(SharedAddress stage, int depth, Fragments& to) const {
+    EF_UNROLL
+    for (int slab = 0; slab < Tile::kSlabs; ++slab) {
+      EF_UNROLL
+      for (int i = 0; i < kDepth / 2; ++i) {
+        to.a[slab][i] = a_.template read<f64>(stage, slab * Lane::kSlabRows + i % 2 * 8, depth + i / 2 * 4);
+      }
+    }
+    EF_UNROLL
+    for (int group = 0; group < Tile::kGroups; ++group) {
+      EF_UNROLL
+      for (int i = 0; i < kDepth / 4; ++i) {
+        to.b[group][i] = b_.template read<f64>(stage, Tile::column_of(group), depth + i * 4);
+      }
+    }
+  }
+
+  static EF_DEVICE void multiply(const Fragments& from, typename Tile::Sums& sums) {
+    Tile::for_each_block(sums, [&](int slab, int group, f64(&four)[4]) EF_LAMBDA {
+      if constexpr (kRows == 16) {
+        ptx::mma_f64_16x8<kDepth>(four, from.a[slab], from.b[group]);
+      } else {
+        static_assert(kDepth == 4);
+        EF_UNROLL
+        for (int row = 0; row < 2; ++row) {
+          f64 two[2] = {four[2 * row], four[2 * row + 1]};
+          ptx::mma_f64_8x8(two, from.a[slab][row], from.b[group][0]);
+          four[2 * row] = two[0];
+          four[2 * row + 1] = two[1];
+        }
+      }
+    });
+  }
+
+ private:
+  Reader<typename Config::A> a_;
+  Reader<typename Config::B> b_;
+};
+
+/// Plain f32 multiply-adds. A thread reads its own rows and columns.
+template <class Config>
+class ScalarUnit {
+  using Tile = WarpTile<Config>;
+
+ public:
+  static constexpr int kSlice = 4;
+  using Line = Vector<f32, kSlice>;
+
+  struct Fragments {
+    Line a[2 * Tile::kSlabs];
+    Line b[2 * Tile::kGroups];
+  };
+
+  EF_DEVICE ScalarUnit(Lane lane, int first_row, int first_column)
+      : a_(first_row + lane.row(0), 0), b_(first_column + lane.first_column(), 0) {}
+
+  EF_DEVICE void load(SharedAddress stage, int depth, Fragments& to) const {
+    EF_UNROLL
+    for (int i = 0; i < 2 * Tile::kSlabs; ++i) {
+      const int row = i / 2 * Lane::kSlabRows + i % 2 * 8;
+      if constexpr (Config::A::kTransposed) {
+        EF_UNROLL
+        for (int k = 0; k < kSlice; ++k) to.a[i].elements[k] = a_.template read<f32>(stage, row, depth + k);
+      } else {
+        to.a[i] = a_.template read<Line>(stage, row, depth);
+      }
+    }
+    EF_UNROLL
+    for (int group = 0; group < Tile::kGroups; ++group) {
+      Line* pair = to.b + 2 * group;
+      if constexpr (Config::B::kTransposed) {
+        EF_UNROLL
+        for (int k = 0; k < kSlice; ++k) {
+          const auto both = b_.template read<Vector<f32, 2>>(stage, Tile::column_of(group), depth + k);
+          pair[0].elements[k] = both.elements[0];
+          pair[1].elements[k] = both.elements[1];
+        }
+      } else {
+        EF_UNROLL
+        for (int i = 0; i < 2; ++i) pair[i] = b_.template read<Line>(stage, Tile::column_of(group) + i, depth);
+      }
+    }
+  }
+
+  static EF_DEVICE void multiply(const Fragments& from, typename Tile::Sums& sums) {
+    EF_UNROLL
+    for (int k = 0; k < kSlice; ++k) {
+      Tile::for_each_block(sums, [&](int slab, int group, f32(&four)[4]) EF_LAMBDA {
+        EF_UNROLL
+        for (int i = 0; i < 4; ++i) {
+          four[i] = ptx::fma(from.a[2 * slab + i / 2].elements[k], from.b[2 * group + i % 2].elements[k], four[i]);
+        }
+      });
+    }
+  }
+
+ private:
+  Reader<typename Config::A> a_;
+  Reader<typename Config::B> b_;
+};
+
+}  // namespace einfuse::device::sm80

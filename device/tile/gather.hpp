@@ -1,0 +1,150 @@
+// Fills an operand's part of a stage by small copies, each addressed by its row's offset plus its offset along K.
+// Unlike TMA it takes any number of modes and any strides.
+#pragma once
+
+#include "ptx/async_copy.hpp"
+#include "ptx/memory.hpp"
+#include "tile/operand.hpp"
+
+namespace einfuse::device {
+
+/// One thread's copies. The first kGatherers threads cover a small box (ThreadAxes), which moves through the stage's
+/// box in kRounds rounds (RoundAxes); so a copy's position is the thread's plus one that is known at compile time.
+///
+/// Besides those and what Panels needs, Operand declares
+///   Source, Shares     the tensor, and the offset of each accumulator's share; they lie kShareBytes apart in a stage
+///   Axes               one share's layout in the stage
+///   Extents            for each mode its extent, or void where no position lies beyond it
+///   kVector            the elements in one copy, which are neighbours along kLineMode
+///   kCutsVectors       whether that mode may end within a copy
+/// Modes from kTileRank on are those of K. What lies beyond the problem becomes zero.
+template <class Operand, int kTileRank, int kThreads>
+class Gather {
+  using Source = typename Operand::Source;
+  using Element = typename Operand::Element;
+  static constexpr int kRank = Source::Strides::kSize;
+  using Point = Position<kRank>;
+
+  static constexpr int kCopyBytes = Operand::kVector * sizeof(Element);
+  static constexpr int kCopies = Operand::kRounds * Operand::Shares::kSize;
+
+ public:
+  /// Narrower copies pass through registers, and are complete when `copy` returns.
+  static constexpr bool kAsynchronous = kCopyBytes >= 4;
+
+  EF_DEVICE Gather(Words words, int thread)
+      : words_(words),
+        idle_(Operand::kGatherers < kThreads && thread >= Operand::kGatherers),
+        mine_(position_of<kRank>(typename Operand::ThreadAxes{}, thread)) {}
+
+  /// Moves to the tile at this origin. One that does not exist is all zeros.
+  EF_DEVICE void start(const Position<kTileRank>& origin, bool exists = true) {
+    Point first = mine_;
+    EF_UNROLL
+    for (int mode = 0; mode < kTileRank; ++mode) first.at[mode] += origin.at[mode];
+    tile_address_ = Source::address(words_, offset(first));
+    tile_rounds_ = exists ? ~0U : 0;
+    for_each(Range<kTileRank>{}, [&]<int kMode>() EF_LAMBDA { tile_rounds_ &= bound<kMode>(first.at[kMode]); });
+  }
+
+  /// Moves to the step at this corner, of which only the K modes count.
+  EF_DEVICE void seek(const Point& corner) {
+    Point depth{};
+    rounds_ = tile_rounds_;
+    for_each(Range<kRank>{}, [&]<int kMode>() EF_LAMBDA {
+      if constexpr (kMode >= kTileRank) {
+        depth.at[kMode] = corner.at[kMode];
+        rounds_ &= bound<kMode>(corner.at[kMode] + mine_.at[kMode]);
+      }
+    });
+    address_ = tile_address_ + offset(depth) * sizeof(Element);
+  }
+
+  /// Issues one of kParts parts of the step's copies.
+  template <int kPart = 0, int kParts = 1>
+  EF_DEVICE void copy(SharedAddress stage) const {
+    constexpr int kFirst = kCopies * kPart / kParts;
+    constexpr int kCount = kCopies * (kPart + 1) / kParts - kFirst;
+    if (idle_) return;
+    if constexpr (kAsynchronous) {
+      EF_UNROLL
+      for (int i = kFirst; i < kFirst + kCount; ++i) ptx::copy_async<kCopyBytes>(to(stage, i), from(i), bytes(i));
+    } else if constexpr (kCount > 0) {
+      static_assert(Operand::kVector == 1);
+      Element held[kCount];
+      EF_UNROLL
+      for (int i = 0; i < kCount; ++i) held[i] = ptx::load_global<Element>(from(kFirst + i), bytes(kFirst + i) > 0);
+      EF_UNROLL
+      for (int i = 0; i < kCount; ++i) ptx::store_shared(to(stage, kFirst + i), held[i]);
+    }
+  }
+
+ private:
+  /// The rounds that take this step along an axis, a bit for each.
+  template <class Axis>
+  static EF_DEVICE constexpr u32 rounds_at(u32 step) {
+    u32 rounds = 0;
+    EF_UNROLL
+    for (u32 round = 0; round < Operand::kRounds; ++round) {
+      if (round / Axis::kPitch % Axis::kExtent == step) rounds |= 1U << round;
+    }
+    return rounds;
+  }
+
+  /// The rounds that stay within the mode, when the thread's first lies at this coordinate.
+  template <int kMode>
+  EF_DEVICE u32 bound(int first) {
+    using Extent = At<kMode, typename Operand::Extents>;
+    u32 rounds = ~0U;
+    if constexpr (!kSame<Extent, void>) {
+      const int room = static_cast<int>(Extent::get(words_)) - first;
+      if (kMode == Operand::kLineMode) line_room_ = room;
+      if (room <= 0) rounds = 0;
+      for_each(typename Operand::RoundAxes{}, [&]<class Axis>() EF_LAMBDA {
+        EF_UNROLL
+        for (u32 step = 1; Axis::kMode == kMode && step < Axis::kExtent; ++step) {
+          if (room <= static_cast<int>(step * Axis::kUnit)) rounds &= ~rounds_at<Axis>(step);
+        }
+      });
+    }
+    return rounds;
+  }
+
+  [[nodiscard]] EF_DEVICE i64 offset(const Point& position) const {
+    return dot(typename Source::Strides{}, words_, position.at);
+  }
+
+  static EF_DEVICE Point round_of(int copy) {
+    return position_of<kRank>(typename Operand::RoundAxes{}, copy % Operand::kRounds);
+  }
+
+  [[nodiscard]] EF_DEVICE GlobalAddress from(int copy) const {
+    int share[Operand::Shares::kSize] = {};
+    share[copy / Operand::kRounds] = 1;
+    return address_ + (offset(round_of(copy)) + dot(typename Operand::Shares{}, words_, share)) * sizeof(Element);
+  }
+
+  [[nodiscard]] EF_DEVICE SharedAddress to(SharedAddress stage, int copy) const {
+    const typename Operand::Axes axes{};
+    return Panels<Operand>::place(stage, offset_of(axes, mine_),
+                                  offset_of(axes, round_of(copy)) + copy / Operand::kRounds * Operand::kShareBytes);
+  }
+
+  /// How much of a copy lies within the problem.
+  [[nodiscard]] EF_DEVICE u32 bytes(int copy) const {
+    const int left = line_room_ - round_of(copy).at[Operand::kLineMode];
+    const u32 length = Operand::kCutsVectors ? lesser(left, Operand::kVector) * sizeof(Element) : kCopyBytes;
+    return (rounds_ & 1U << copy % Operand::kRounds) != 0 ? length : 0;
+  }
+
+  Words words_;
+  bool idle_;
+  Point mine_;
+  u32 tile_rounds_ = 0;  ///< A bit for each round whose copy lies within the problem's rows,
+  u32 rounds_ = 0;       ///< and within its K as well.
+  int line_room_ = 0;
+  GlobalAddress tile_address_ = 0;
+  GlobalAddress address_ = 0;
+};
+
+}  // namespace einfuse::device

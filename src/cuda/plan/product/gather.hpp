@@ -1,0 +1,46 @@
+// How threads copy an operand into a stage: the plan of device/tile/gather.hpp.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "cuda/plan/product/family.hpp"
+
+namespace einfuse::cuda {
+
+/// The ways to gather both operands, the widest copies first. A reading is transposed only if `transposes`.
+std::vector<Readings> gather_readings(const Arrangement& arrangement, bool transposes);
+
+struct GatherPlan {
+  std::vector<Axis> threads;  ///< Their pitches count threads.
+  std::vector<Axis> rounds;   ///< Their pitches count rounds.
+  int thread_count = 1;
+  int round_count = 1;
+  int copies = 0;  ///< Of each thread in each step, for all accumulators.
+  int copy_bytes = 0;
+
+  [[nodiscard]] bool is_asynchronous() const { return copy_bytes >= 4; }
+};
+
+/// Spreads an operand's stage over at most so many threads. There is no plan if each would have too many copies.
+std::optional<GatherPlan> plan_gather(const Arrangement& arrangement, const Design& design, bool is_a, int threads);
+
+/// What gathering one stage takes.
+struct GatherCost {
+  double l2_bytes = 0;      ///< In whole sectors.
+  double port_clocks = 0;   ///< Of the multiprocessor's path through L1 into shared memory.
+  double instructions = 0;  ///< Of each thread.
+  bool waits = false;       ///< The threads wait for their loads.
+
+  GatherCost& operator+=(const GatherCost& other);
+};
+
+GatherCost gather_cost(const Arrangement& arrangement, const Design& design, bool is_a, int threads);
+
+/// Adds what Gather needs to the operand's declaration.
+void declare_gather(const Choice& choice, bool is_a, int threads, Printing& printing);
+
+/// "K-major by 16-byte copies".
+std::string describe_gather(const Arrangement& arrangement, const Reading& reading);
+
+}  // namespace einfuse::cuda
