@@ -31,10 +31,14 @@ class Feeder {
   /// The stage to read.
   [[nodiscard]] EF_DEVICE SharedAddress stage() const { return ptx::shared_base() + after(written_); }
 
+  /// With two stages the next wait is for these very copies, so the first part takes them all.
   template <int kPart>
   EF_DEVICE void copy() const {
-    a_.template copy<kPart, kParts>(ptx::shared_base() + written_);
-    b_.template copy<kPart, kParts>(ptx::shared_base() + written_);
+    constexpr int kUsedParts = Config::kStages == 2 ? 1 : kParts;
+    if constexpr (kPart < kUsedParts) {
+      a_.template copy<kPart, kUsedParts>(ptx::shared_base() + written_);
+      b_.template copy<kPart, kUsedParts>(ptx::shared_base() + written_);
+    }
   }
 
   /// Call it once every part is issued and the stage is read. That stage is then the one to fill.

@@ -5,6 +5,7 @@
 #include "ptx/math.hpp"
 #include "ptx/memory.hpp"
 #include "ptx/mma.hpp"
+#include "ptx/thread.hpp"
 #include "tile/operand.hpp"
 
 namespace einfuse::device::sm80 {
@@ -13,7 +14,9 @@ namespace einfuse::device::sm80 {
 template <class Operand>
 class Reader {
  public:
-  EF_DEVICE Reader(int row, int depth) : mine_(Panels<Operand>::offset(row, depth)) {}
+  /// The shuffle changes nothing, but the assembler cannot repeat it: it would derive the offset again in every step.
+  EF_DEVICE Reader(int row, int depth)
+      : mine_(ptx::shuffle_xor(Panels<Operand>::swizzle(Panels<Operand>::offset(row, depth)), 0)) {}
 
   [[nodiscard]] EF_DEVICE SharedAddress at(SharedAddress stage, int row, int depth) const {
     return Panels<Operand>::place(stage, mine_, Panels<Operand>::offset(row, depth));

@@ -126,7 +126,7 @@ class Gather {
 
   [[nodiscard]] EF_DEVICE SharedAddress to(SharedAddress stage, int copy) const {
     const typename Operand::Axes axes{};
-    return Panels<Operand>::place(stage, offset_of(axes, mine_),
+    return Panels<Operand>::place(stage, Panels<Operand>::swizzle(offset_of(axes, mine_)),
                                   offset_of(axes, round_of(copy)) + copy / Operand::kRounds * Operand::kShareBytes);
   }
 

@@ -20,17 +20,17 @@ struct Panels {
     return along / kSpan * kPanelBytes + (Operand::kTransposed ? depth : row) * kSpan + along % kSpan;
   }
 
+  static EF_DEVICE u32 swizzle(u32 offset) { return swizzled<kSpan, Operand::kPiece>(offset); }
+
   static EF_DEVICE SharedAddress address(SharedAddress stage, u32 row, u32 depth) {
-    return place(stage, offset(row, depth), 0);
+    return place(stage, swizzle(offset(row, depth)), 0);
   }
 
-  /// The address of the sum of two offsets that share no bit within a period of the swizzle. The second is known at
-  /// compile time: its whole periods become the instruction's immediate offset.
-  static EF_DEVICE SharedAddress place(SharedAddress stage, u32 varying, u32 constant) {
-    constexpr u32 kPiece = Operand::kPiece;
-    constexpr u32 kPeriod = kSpan > kPiece ? 128 / kPiece * kSpan : 1;
-    return stage + (swizzled<kSpan, kPiece>(varying) ^ swizzled<kSpan, kPiece>(constant % kPeriod)) +
-           (Operand::kOffset + constant / kPeriod * kPeriod);
+  /// The address `step` bytes past an offset that is already swizzled; within a period of the swizzle they share no
+  /// bit. The step is known at compile time, and its whole periods become the instruction's immediate offset.
+  static EF_DEVICE SharedAddress place(SharedAddress stage, u32 start, u32 step) {
+    constexpr u32 kPeriod = kSpan > Operand::kPiece ? 128 / Operand::kPiece * kSpan : 1;
+    return stage + (start ^ swizzle(step % kPeriod)) + (Operand::kOffset + step / kPeriod * kPeriod);
   }
 };
 

@@ -68,12 +68,14 @@ double seconds(const Arrangement& arrangement, const Design& design, const Gpu& 
 
   // What one block takes when it is alone, against what it takes from the others. One warp cannot keep its
   // scheduler's multiplier busy.
-  const double stalls = kBarrierClocks + (gather.waits ? 2 * kLoadLatencyClocks : 0);
-  const double lone_step =
-      overlapped(step * (config.warpgroups() == 1 ? 1.3 : 1) + stalls, kLoadLatencyClocks / (design.stages - 1.25));
+  // With two stages, all copies leave at once and hold up the reads behind them.
+  const bool bursts = design.stages == 2;
+  const double stalls = kBarrierClocks + (gather.waits ? 2 * kLoadLatencyClocks : bursts ? gather.port_clocks : 0);
+  const double supply = bursts ? kLoadLatencyClocks + loading : kLoadLatencyClocks / (design.stages - 1.75);
+  const double lone_step = overlapped(step * (config.warpgroups() == 1 ? 1.3 : 1) + stalls, supply);
   const double epilogue = epilogue_clocks(arrangement.problem, design, config.warpgroups()) + kTileClocks;
   const double alone = static_cast<double>(ceil_div(grid.visits(), grid.clusters)) * (steps * lone_step + epilogue);
-  const double shared = tiles * (steps * (step + kBarrierClocks / (blocks * blocks)) + epilogue / blocks);
+  const double shared = tiles * (steps * (step + stalls / (blocks * blocks)) + epilogue / blocks);
   const double clocks = kLoadLatencyClocks + std::max(alone, shared);
   return kLaunchSeconds +
          overlapped(clock_seconds(clocks, gpu), memory_seconds(scattered_bytes(arrangement, config), gpu));
