@@ -102,7 +102,7 @@ Field Measurement::product(const Field& a, Operand& b, const std::string& modes)
   });
   const std::int64_t elements = reference::count_of(array.extents);
   if (own == b.modes.end() || elements <= kMostFieldElements)
-    return contract(a, field(b), modes, type_, settings_.precision);
+    return contract(a, field(b), modes, summed_as_, settings_.precision);
 
   // A large B is read in stretches of a mode of its own, whose products are joined with that mode slowest.
   const std::string joined_modes = *own + std::string(modes).erase(modes.find(*own), 1);
@@ -113,7 +113,7 @@ Field Measurement::product(const Field& a, Operand& b, const std::string& modes)
   for (std::int64_t first = 0; first < extent; first += stretch) {
     reference::Selection selection = sample_;
     selection[*own].assign(coordinates.begin() + first, coordinates.begin() + std::min(first + stretch, extent));
-    Field part = contract(a, array.field(b.modes, accuracy_, selection), joined_modes, type_, settings_.precision);
+    Field part = contract(a, array.field(b.modes, accuracy_, selection), joined_modes, summed_as_, settings_.precision);
     if (first == 0) {
       joined = std::move(part);
       continue;
@@ -155,22 +155,29 @@ void Measurement::choose_sample(const Job& job) {
   }
 }
 
+std::vector<Field> Measurement::expected(const Job& job, DType operands, DType result) {
+  summed_as_ = operands;
+  accuracy_ = reference::accuracy_of(operands, result);
+  return job.expected();
+}
+
 void Measurement::verify(const Job& job, std::vector<Operand*>& results, Report& report) {
-  accuracy_ = reference::accuracy_of(type_, results.front()->array.host().type);
   choose_sample(job);
-  const std::vector<Field> expected = job.expected();
+  // The middle of a wide interval is not the true value, so errors are measured against a pass with f64's bounds.
+  const std::vector<Field> exact = expected(job, reference::is_integer(type_) ? type_ : DType::kF64, DType::kF64);
+  std::vector<Field> allowed = flags_.tolerance ? exact : expected(job, type_, results.front()->array.host().type);
   std::int64_t elements = 0;
   reference::Verdict total;
   Report::Lines examples;
   for (std::size_t i = 0; i < results.size(); ++i) {
     const Array& result = results[i]->array.download();
-    const reference::Verdict verdict =
-        compare(result, results[i]->modes,
-                flags_.tolerance ? with_tolerance(expected.at(i), *flags_.tolerance) : expected.at(i), sample_);
+    if (flags_.tolerance) allowed.at(i) = with_tolerance(exact.at(i), *flags_.tolerance);
+    const reference::Verdict verdict = compare(result, results[i]->modes, allowed.at(i), sample_);
+    const double error = compare(result, results[i]->modes, exact.at(i), sample_).largest_error;
     elements += reference::count_of(result.extents) * (reference::is_complex(result.type) ? 2 : 1);
     total.checked += verdict.checked;
     total.wrong += verdict.wrong;
-    total.largest_error = std::max(total.largest_error, verdict.largest_error);
+    total.largest_error = std::max(total.largest_error, error);
     for (const std::string& line : split(verdict.examples, '\n')) examples.push_back(concat("result ", i, line));
   }
   report.add("values", elements)

@@ -50,6 +50,8 @@ class Measurement {
  private:
   reference::Array allocate(DType type, const std::string& modes, const std::string& order) const;
   void choose_sample(const Job& job);
+  /// With the bounds that go with these types.
+  std::vector<reference::Field> expected(const Job& job, DType operands, DType result);
   void verify(const Job& job, std::vector<Operand*>& results, Report& report);
 
   MeasureFlags flags_;
@@ -59,6 +61,7 @@ class Measurement {
   Device device_;
   reference::Random seeds_;
   std::deque<Operand> arrays_;
+  DType summed_as_ = DType::kF64;
   reference::Accuracy accuracy_;
   reference::Selection sample_;
 };

@@ -155,6 +155,9 @@ Report layernorm_command(const LayerNormFlags& flags) {
   const std::int64_t wide = 4 * flags.hidden;
   Measurement measurement(flags.measure, {{'m', flags.words}, {'k', flags.hidden}, {'n', flags.hidden}, {'p', wide}});
   const DType type = measurement.type();
+  if (reference::is_integer(type)) {
+    throw ValueError(concat("--dtype is ", type, ", but layernorm needs a floating type for its normalised values."));
+  }
   const auto hidden = static_cast<double>(flags.hidden);
   const double scale = 3 / std::sqrt(std::max(hidden, 1.0));
   Operand& x = measurement.random(type, "mk");

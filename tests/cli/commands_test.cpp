@@ -80,7 +80,15 @@ TEST_F(Commands, AWrongResultExitsWithOne) {
   EXPECT_TRUE(strict.out.ends_with("Failed\n"));
 }
 
+// TF32's bound is wide, and ReLU bends it; the error must still be measured from the true value.
+TEST_F(Commands, ErrorsAreMeasuredFromTheTrueValue) {
+  const std::string arguments = "gemm 64 64 256 --device cpu --activation relu --iterations 0";
+  EXPECT_LT(report(arguments).at("largest_error"), 1e-4);
+  EXPECT_EQ(report(arguments + " --tolerance 1e-4").at("passed"), true);
+}
+
 TEST_F(Commands, BadUsageIsNamed) {
+  refuses("einfuse layernorm --dtype i8", "floating type");
   refuses("einfuse", "a command is needed");
   refuses("einfuse multiply", "multiply");
   refuses("einfuse gemm 1 2 3 4", "einfuse gemm --help");

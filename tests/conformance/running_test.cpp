@@ -135,7 +135,7 @@ CONFORMANCE(Running, OtherDevice, .emulated = 0, .cpu = false) {
   expect(current == first, "the current device has changed");
 }
 
-CONFORMANCE(Running, EveryRowCountTakesAHandfulOfKernels, .emulated = 0, .cpu = false) {
+CONFORMANCE(Running, AllRowCountsTakeAHandfulOfKernels, .emulated = 0, .cpu = false) {
   constexpr std::int64_t kRows = 8192;
   constexpr std::int64_t kHandful = 12;
   Trial trial(biased(mnk(kRows, 256, 128)));
@@ -143,7 +143,8 @@ CONFORMANCE(Running, EveryRowCountTakesAHandfulOfKernels, .emulated = 0, .cpu = 
   const std::int64_t before = kernels();
   Views views = trial.views();
   View output = trial.outputs()[0];
-  for (std::int64_t rows = 1; rows <= kRows; ++rows) {
+  // Tiles grow by 8 rows or more, so steps of 7 meet every choice that the planner has.
+  for (std::int64_t rows = kRows; rows > 0; rows -= rows > 256 ? 7 : 1) {
     views.operands[0].extents[0] = output.extents[0] = rows;
     linear(views.operands[0], views.operands[1], output, {.bias = views.array("bias"), .settings = views.settings});
   }
