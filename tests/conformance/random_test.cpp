@@ -66,7 +66,28 @@ void add_epilogue(Random& random, const std::string& output, Case& test) {
   }
 }
 
-void check_contraction(Random random) {
+/// Reduces over some of the output's modes, in narrow parts, so that small problems have several.
+void add_reduction(Random& random, const std::string& output, Case& test) {
+  const std::string over = random.shuffled(output).substr(0, random.pick({1, 1, 1, 2}));
+  const std::string list = join(over, ", ");
+  const char mode = over.front();
+  const std::string part = mode + some_of(random, output.substr(0, output.find(mode)), 0.5);
+  std::string kept = output;
+  std::erase_if(kept, [&](char other) { return over.find(other) != std::string::npos; });
+  const bool full = random.chance(0.5);
+  test.epilogue = concat("x = where(index(", mode, ") != 1, acc, d[", join(part, ","), "]); return ",
+                         full ? concat("x - max(x, ", list, ")") : "x", ", sum(x, ", list, ")");
+  test.inputs = {{"d", part, test.type, random_layout(random, part, false)}};
+  test.results = {test.results[0], {.type = kF32, .layout = random_layout(random, kept, true)}};
+  test.expected = [=](const Terms& t) {
+    const Field x = where(equal(t.index(mode), 1), t["d"], t.acc);
+    return Results{full ? x - max(x, over) : x, sum(x, over)};
+  };
+  test.batch_invariant = random.chance(0.3);
+  if (on_gpu()) test.options = "part=32";
+}
+
+void check_contraction(Random random, bool reduces) {
   const std::string batch = std::string("bcd").substr(0, random.pick({0, 0, 1, 1, 2}));
   const std::string m = std::string("mop").substr(0, random.pick({0, 1, 1, 1, 2, 2, 3}));
   const std::string n = std::string("nqr").substr(0, random.pick({0, 1, 1, 1, 2, 2, 3}));
@@ -79,7 +100,11 @@ void check_contraction(Random random) {
   test.precision = random.pick({Precision::kHighest, Precision::kTf32});
   test.operands = {{.layout = random_layout(random, a, false)}, {.layout = random_layout(random, b, false)}};
   test.results = {{.type = random.pick({test.type, test.type, kF32}), .layout = random_layout(random, output, true)}};
-  add_epilogue(random, output, test);
+  if (reduces && !output.empty()) {
+    add_reduction(random, output, test);
+  } else {
+    add_epilogue(random, output, test);
+  }
   // Other extents may call for other kernels, which only the CPU has for free.
   for (std::int64_t size = 0; size < (on_gpu() ? 1 : 4); ++size) {
     draw_extents(random, batch, 5, test.extents);
@@ -148,7 +173,11 @@ void check_network(Random random) {
 int structures_per_variant() { return on_gpu() ? 1 : 8; }
 
 CONFORMANCE(Random, Contraction, .variants = 32, .emulated = 3) {
-  for (int i = 0; i < structures_per_variant(); ++i) check_contraction(random_for(variant, 16 + i));
+  for (int i = 0; i < structures_per_variant(); ++i) check_contraction(random_for(variant, 16 + i), false);
+}
+
+CONFORMANCE(Random, ReducedContraction, .variants = 24, .emulated = 2) {
+  for (int i = 0; i < structures_per_variant(); ++i) check_contraction(random_for(variant, 48 + i), true);
 }
 
 CONFORMANCE(Random, Network, .variants = 10, .emulated = 0) {

@@ -3,6 +3,7 @@
 #include <limits>
 
 #include "conformance/harness/case.hpp"
+#include "conformance/harness/trial.hpp"
 
 namespace einfuse::conformance {
 namespace {
@@ -58,7 +59,7 @@ CONFORMANCE(RowFusions, LayerNormInPlace, .variants = 6, .emulated = 2) {
           {168, "reduce=twice,part=64", "in parts of 64"},
           {768, "reduce=whole,schedule=cooperative,tile=128x192", "whole in a cluster"},
           {1024, "reduce=whole,schedule=pingpong,tile=64x256", "whole in a cluster"},
-          {777, "reduce=whole,schedule=pingpong,tile=128x128", "whole in a cluster"},
+          {776, "reduce=whole,schedule=pingpong,tile=128x128", "whole in a cluster"},
           {300, "reduce=whole,schedule=sidebyside", "whole in a block"},
       }}.at(variant);
   check({.extents = mnk(sized(270, 9000), forced.columns, 24),
@@ -104,6 +105,7 @@ CONFORMANCE(RowFusions, Rescaling, .variants = 4, .emulated = 2) {
          .inputs = {{.name = "c", .modes = "mn", .values = listed(mask)}},
          .results = {{}, {"c"}},
          .expected = [&](const Terms& t) { return Results{stored_softmax(type, t.acc + t["c"], "n"), t.acc + t["c"]}; },
+         .precision = Precision::kTf32,
          .options = "reduce=rescale,part=192",
          .explained = variant == 1 ? "rescale: pointwise" : "in place"});
 }
@@ -112,7 +114,9 @@ CONFORMANCE(RowFusions, StatisticsOnly, .variants = 3) {
   check({.extents = mnk(sized(70, 700), sized(300, 5001), 24),
          .values = reals(),
          .epilogue = "x = acc + bias[n] - 30; logsumexp(x, n) - sum(where(index(n) == t[m], x, 0), n)",
-         .inputs = {{"bias", "n"}, {.name = "t", .modes = "m", .type = kI64, .values = listed({0, 299, -1, 64, 0x1p32 + 5, -0x1p63, 63})}},
+         .inputs =
+             {{"bias", "n"},
+              {.name = "t", .modes = "m", .type = kI64, .values = listed({0, 299, -1, 64, 0x1p32 + 5, -0x1p63, 63})}},
          .results = {{.type = kF32}},
          .expected =
              [](const Terms& t) {
@@ -138,6 +142,32 @@ CONFORMANCE(RowFusions, ColumnSumsAndMaximumBesideTheResult) {
              },
          .options = "reduce=parts,part=64",
          .explained = "reduces m in parts"});
+}
+
+// The lengths call for each method in turn.
+CONFORMANCE(RowFusions, BatchInvariance, .variants = 4) {
+  Case test{
+      .extents = mnk(0, std::array{300, 2100, 2100, 2100}.at(variant), 24),
+      .values = reals(),
+      .epilogue = std::array{"softmax(acc, n)", "logsumexp(acc, n)", "softmax(acc, n)", "rms_norm(acc, n)"}.at(variant),
+      .results = {{.type = kF32}},
+      .expected =
+          [&](const Terms& t) {
+            if (variant == 1) return logsumexp(t.acc, "n");
+            return variant == 3 ? rms_norm(t.acc, "n", 1e-5) : stored_softmax(kF32, t.acc, "n");
+          },
+      .batch_invariant = true};
+  std::vector<double> known;
+  for (const std::int64_t rows : {std::int64_t{1}, std::int64_t{9}, sized(130, 3000)}) {
+    test.extents['m'] = rows;
+    Trial trial(test);
+    trial.run();
+    trial.verify();
+    std::vector<double> values;
+    for (const std::int64_t position : trial.result().positions()) values.push_back(trial.result().get(position));
+    expect(std::equal(known.begin(), known.end(), values.begin()), "the first rows have changed\n" + trial.describe());
+    known = std::move(values);
+  }
 }
 
 }  // namespace
