@@ -21,9 +21,9 @@ class Product {
 
   static constexpr int kTeamGroups = Config::kGroupRows * Config::kGroupColumns;
   static constexpr bool kPingPong = kTeamGroups == 1;
-  // 128 * (40 + 2 * 232) registers fit a multiprocessor.
-  static constexpr int kProducerRegisters = 40;
-  static constexpr int kConsumerRegisters = 232;
+  // 128 * (24 + 2 * 240) registers fit a multiprocessor.
+  static constexpr int kProducerRegisters = 24;
+  static constexpr int kConsumerRegisters = 240;
 
  public:
   static EF_DEVICE void run(const TensorMap* maps, Words words) {

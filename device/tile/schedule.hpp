@@ -33,7 +33,7 @@ struct Tile {
 };
 
 /// Each visit takes a cluster to neighbouring tiles. Where their count is no multiple of the cluster's size, the last
-/// ones lie beyond the problem: they load zeros and store nothing.
+/// ones lie beyond the problem: they store nothing.
 template <class Tiling>
 class Schedule {
  public:
@@ -80,8 +80,12 @@ class Schedule {
   /// The tile's origin, followed by the coordinates along the K modes at which this step starts.
   [[nodiscard]] EF_DEVICE auto corner(const Tile<Map::kRank>& tile, int step) const {
     Position<Map::kRank + Tiling::DepthDigits::kSize> corner{};
+    const auto room = Map::room(words_, tile.origin);
     EF_UNROLL
-    for (int mode = 0; mode < Map::kRank; ++mode) corner.at[mode] = tile.origin.at[mode];
+    for (int mode = 0; mode < Map::kRank; ++mode) {
+      // TMA is slow to fill what is out of range, so a tile beyond the problem loads the first one's operands.
+      corner.at[mode] = kCluster == 1 || room.at[mode] > 0 ? tile.origin.at[mode] : 0;
+    }
     spread_digits<typename Tiling::DepthDigits>(words_, tile.first_step + step, corner.at);
     return corner;
   }

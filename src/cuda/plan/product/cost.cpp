@@ -10,22 +10,22 @@ namespace {
 
 // The constants are fitted to timings of an H100. Rates are per multiprocessor and clock, so that other GPUs scale by
 // their description.
-constexpr double kSustainedClock = 1;          // Of the peak, under the power limit.
-constexpr double kSustainedBandwidth = 0.823;  // Of the data sheet's.
-constexpr double kOverlapPower = 3.31;
-constexpr double kReadScatterBytes = 8.49;  // What a run costs beyond its own bytes.
-constexpr double kWriteScatterBytes = 85.5;
-constexpr double kWriteWeight = 0.924;
-constexpr double kStoreBytesPerClock = 34.7;
-constexpr double kChunkClocks = 76.4;
-constexpr double kInputClocks = 791;    // A chunk's wait for an input that has all of its modes.
-constexpr double kInputWeight = 0.449;  // Of a byte read, against one stored.
-constexpr double kLoneIssueClocks = 3.63;
-constexpr double kSharedIssueClocks = 4.52;
-constexpr double kSingleWriteInstructions = 10.7;
-constexpr double kDrainInstructions = 11.5;
-constexpr double kPassSeconds = 1.15e-06;
-constexpr double kPassSlowdown = 1;
+constexpr double kSustainedClock = 0.93;       // Of the peak, under the power limit.
+constexpr double kSustainedBandwidth = 0.928;  // Of the data sheet's.
+constexpr double kOverlapPower = 3.05;
+constexpr double kReadScatterBytes = 12.1;  // What a run costs beyond its own bytes.
+constexpr double kWriteScatterBytes = 92.9;
+constexpr double kWriteWeight = 0.962;
+constexpr double kStoreBytesPerClock = 40.1;
+constexpr double kChunkClocks = 135;
+constexpr double kInputClocks = 1110;   // A chunk's wait for an input that has all of its modes.
+constexpr double kInputWeight = 0.563;  // Of a byte read, against one stored.
+constexpr double kLoneIssueClocks = 4.22;
+constexpr double kSharedIssueClocks = 3.56;
+constexpr double kSingleWriteInstructions = 10.1;
+constexpr double kDrainInstructions = 15;
+constexpr double kPassSeconds = 1.13e-06;
+constexpr double kPassSlowdown = 1.08;
 
 double elements_of(const Tensor& tensor, const Problem& problem) {
   double count = 1;

@@ -40,10 +40,10 @@ std::optional<OperandStage> stage_operand(int element_bytes, const Reading& read
 bool fit_registers(Design& design, const Problem& problem, const Resources& resources) {
   const auto by_tma = [](const OutputStaging& output) { return output.tma.has_value(); };
   const bool only_reduces = problem.outputs.empty() && problem.inputs.empty();
-  const bool plain =
-      only_reduces || (epilogue_instructions(problem) <= 1 && std::ranges::all_of(design.staging.outputs, by_tma));
+  const double instructions = epilogue_instructions(problem);
+  const bool light = instructions <= 3 && std::ranges::all_of(design.staging.outputs, by_tma);
   // The values that the epilogue's arithmetic keeps in flight.
-  const int working = plain ? 8 : 28;
+  const int working = only_reduces || light ? (instructions == 0 ? 2 : 8) : 28;
   const int inputs = design.staging.input_registers();
   design.loads_ahead =
       inputs > 0 && std::max(resources.loop_registers + inputs, working + 2 * inputs) <= resources.spare_registers;

@@ -13,25 +13,27 @@ namespace {
 constexpr int kCacheLineBytes = 128;
 constexpr int kSectorBytes = 32;
 
-constexpr double kStartClocks = 1410;
-constexpr double kClusterStartClocks = 1100;
-constexpr double kTileClocks = 40.9;
-constexpr double kStepClocks = 168;
-constexpr double kInstructionClocks = 4.72;  // What a wgmma takes beyond its arithmetic.
-constexpr double kOperandClocks = 17;        // What it takes to read A from shared memory.
-constexpr double kLoneWarpgroupFactor = 1;
-constexpr double kWaitingFactor = 1.13;  // For the methods that wait after every step.
-constexpr double kHiddenEpilogueShare = 0.0403;
-constexpr double kL2BytesPerClock = 59.4;      // With every multiprocessor reading.
-constexpr double kPortBytesPerClock = 67.3;    // Into one multiprocessor.
-constexpr double kClocksPerL2Kilobyte = 5.97;  // Power that the tensor cores then lack.
-constexpr double kLoadLatencyClocks = 155;
-constexpr double kIssuedRequestClocks = 1.34;
-constexpr double kReceivedLineClocks = 0.571;
-constexpr double kFilledLineClocks = 5.57;  // For a line out of range.
-constexpr double kStoreRequestClocks = 1.27;
-constexpr double kStraddleWeight = 1.75;
-constexpr double kSplitSectorWeight = 3.64;
+constexpr double kStartClocks = 2560;
+constexpr double kClusterStartClocks = 527;
+constexpr double kIdleGain = 0.333;       // Idle multiprocessors leave their power to the others.
+constexpr double kDrainClocks = 50.5;     // For the tensor cores to empty and fill again around an epilogue.
+constexpr double kClusterStall = 0.0168;  // Of the time in memory: a block also waits for the misses of its peers.
+constexpr double kTileClocks = 22.4;
+constexpr double kStepClocks = 206;
+constexpr double kInstructionClocks = 7.87;  // What a wgmma takes beyond its arithmetic.
+constexpr double kOperandClocks = 25.7;      // What it takes to read A from shared memory.
+constexpr double kWaitingFactor = 1.05;      // For the methods that wait after every step.
+constexpr double kHiddenEpilogueShare = 0.0303;
+constexpr double kL2BytesPerClock = 64.6;      // With every multiprocessor reading.
+constexpr double kPortBytesPerClock = 71.2;    // Into one multiprocessor.
+constexpr double kClocksPerL2Kilobyte = 1.51;  // Power that the tensor cores then lack.
+constexpr double kLoadLatencyClocks = 62.3;
+constexpr double kIssuedRequestClocks = 1.32;
+constexpr double kReceivedLineClocks = 0.596;
+constexpr double kFilledLineClocks = 4.87;  // For a line out of range.
+constexpr double kStoreRequestClocks = 1.35;
+constexpr double kStraddleWeight = 1.61;
+constexpr double kSplitSectorWeight = 3.83;
 
 /// The clocks for which one step of one tile holds the tensor cores.
 double tensor_clocks(const Arrangement& arrangement, const Config& config) {
@@ -40,6 +42,15 @@ double tensor_clocks(const Arrangement& arrangement, const Config& config) {
   const int instructions =
       config.group_columns * config.tile_rows() / kSlabRows * config.depth * size_of(product.operand_type) / 32;
   return instructions * std::max(width / 2 + kInstructionClocks, kOperandClocks + width / 4);
+}
+
+double busy_share_of(const Grid& grid, const Config& config, const Gpu& gpu) {
+  const std::int64_t slots = ceil_div(grid.visits(), grid.clusters) * gpu.multiprocessors;
+  return static_cast<double>(grid.visits() * config.cluster()) / static_cast<double>(slots);
+}
+
+double power_factor(const Grid& grid, const Config& config, const Gpu& gpu) {
+  return 1 - kIdleGain * (1 - busy_share_of(grid, config, gpu));
 }
 
 /// What TMA does for an average box. It works a line at a time, with a request for each cache line that one touches.
@@ -91,6 +102,7 @@ Loads loads_of(const Arrangement& arrangement, const Design& design) {
     loads.bytes += stage.bytes;
     const Transfer transfer =
         transfer_of(operand, stage.layout, side + config.depths, stage.bytes, arrangement.problem);
+
     loads.engine_clocks += transfer.requests * kIssuedRequestClocks / sharers + transfer.lines * kReceivedLineClocks +
                            transfer.filled_lines * kFilledLineClocks;
     loads.l2_bytes += transfer.sector_bytes / sharers;
@@ -120,8 +132,9 @@ double store_clocks(const Problem& problem, const Design& design) {
 double least_seconds(const Arrangement& arrangement, const Config& config, const Gpu& gpu) {
   const Grid grid = grid_of(arrangement, config, gpu);
   const auto steps = static_cast<double>(ceil_div(grid.visits(), grid.clusters) * grid.steps_per_split);
-  return clock_seconds(kStartClocks, gpu) + overlapped(clock_seconds(steps * tensor_clocks(arrangement, config), gpu),
-                                                       memory_seconds(scattered_bytes(arrangement, config), gpu));
+  return clock_seconds(kStartClocks, gpu) +
+         overlapped(clock_seconds(steps * tensor_clocks(arrangement, config) * power_factor(grid, config, gpu), gpu),
+                    memory_seconds(scattered_bytes(arrangement, config), gpu));
 }
 
 double seconds(const Arrangement& arrangement, const Design& design, const Gpu& gpu) {
@@ -129,10 +142,10 @@ double seconds(const Arrangement& arrangement, const Design& design, const Gpu& 
   const Grid grid = grid_of(arrangement, config, gpu);
   const auto waves = static_cast<double>(ceil_div(grid.visits(), grid.clusters));
   const auto steps = static_cast<double>(grid.steps_per_split);
-  const double busy_share = static_cast<double>(grid.visits() * config.cluster()) / waves / gpu.multiprocessors;
+  const double busy_share = busy_share_of(grid, config, gpu);
   const bool ping_pong = config.teams > 1;
 
-  double tensor = std::max(tensor_clocks(arrangement, config), kStepClocks) * (ping_pong ? kLoneWarpgroupFactor : 1);
+  double tensor = std::max(tensor_clocks(arrangement, config), kStepClocks);
   if (method_of(arrangement, design.readings) != Method::kDirect) tensor *= kWaitingFactor * (ping_pong ? 1.3 : 1);
   const Loads loads = loads_of(arrangement, design);
   const double load =
@@ -143,13 +156,15 @@ double seconds(const Arrangement& arrangement, const Design& design, const Gpu& 
 
   const double shared_epilogue = epilogue_clocks(arrangement.problem, design, 2);
   const double epilogue = ping_pong ? epilogue_clocks(arrangement.problem, design, 1) : shared_epilogue;
-  const double consumers = ping_pong ? overlapped(product + kHiddenEpilogueShare * epilogue,
-                                                  std::max(product + epilogue, shared_epilogue) / 2)
-                                     : product + epilogue;
+  const double consumers =
+      ping_pong ? std::max({product, (product + epilogue) / 2, shared_epilogue / 2}) + kHiddenEpilogueShare * epilogue
+                : product + epilogue + kDrainClocks;
   const double clocks = overlapped(product, steps * supply) + epilogue +
                         (waves - 1) * overlapped(consumers, steps * supply + store_clocks(arrangement.problem, design));
-  return clock_seconds(kStartClocks + (config.cluster() > 1 ? kClusterStartClocks : 0), gpu) +
-         overlapped(clock_seconds(clocks, gpu), memory_seconds(scattered_bytes(arrangement, config), gpu));
+  const double memory = memory_seconds(scattered_bytes(arrangement, config), gpu);
+  const double cluster = config.cluster() > 1 ? clock_seconds(kClusterStartClocks, gpu) + kClusterStall * memory : 0;
+  return clock_seconds(kStartClocks, gpu) + cluster +
+         overlapped(clock_seconds(clocks * power_factor(grid, config, gpu), gpu), memory);
 }
 
 }  // namespace einfuse::cuda::sm90

@@ -10,8 +10,8 @@ namespace einfuse::cuda::sm90 {
 namespace {
 
 constexpr int kMostStages = 16;
-// Of a consumer's 232, what addresses and loop state leave.
-constexpr int kFreeRegisters = 202;
+// Of a consumer's 240, what addresses and loop state leave.
+constexpr int kFreeRegisters = 210;
 
 std::optional<Reading> reading_by_tma(const Arrangement& arrangement, bool is_a) {
   const Product& product = arrangement.product();
@@ -96,9 +96,7 @@ class Hopper final : public Family {
     if (!design) return std::nullopt;
     keep_resident(arrangement, *design, context);
     for (const bool is_a : {true, false}) {
-      const auto copies = plan_operand(arrangement, *design, is_a, 0);
-      // A cluster's last tiles may lie beyond the problem, where a folded map would read stray addresses.
-      if (!copies || (copies->folded && config.cluster() > 1)) return std::nullopt;
+      if (!plan_operand(arrangement, *design, is_a, 0)) return std::nullopt;
     }
     return design;
   }

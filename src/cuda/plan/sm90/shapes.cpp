@@ -10,7 +10,7 @@ namespace einfuse::cuda::sm90 {
 namespace {
 
 constexpr int kWidestInstruction = 256;
-constexpr int kMostSums = 192;
+constexpr int kMostSums = 208;
 
 /// The elements of K in 128 bytes.
 int line_of(const Arrangement& arrangement) { return 128 / size_of(arrangement.product().operand_type); }
@@ -77,7 +77,7 @@ std::optional<int> fitting_width(const Arrangement& arrangement, std::int64_t co
 
 /// A server calls one matrix product with every count of rows, so those choose from a short menu, and compile few
 /// kernels. The columns are the result's contiguous side, except that a few rows do better as a narrow tile's columns.
-std::vector<Config> menu_of(const Arrangement& arrangement, const Context& context) {
+std::vector<Config> menu_of(const Arrangement& arrangement, const Readings& readings, const Context& context) {
   const Strides& strides = arrangement.first_output().strides;
   const std::int64_t row_stride = std::abs(strides[arrangement.modes.m[0]]);
   const std::int64_t column_stride = std::abs(strides[arrangement.modes.n[0]]);
@@ -85,6 +85,10 @@ std::vector<Config> menu_of(const Arrangement& arrangement, const Context& conte
   std::vector<Config> configs;
   if (row_stride != 0 && (column_stride == 0 || row_stride < column_stride)) {
     if (columns <= 32) configs = {{.teams = 2, .width = 32}};
+    // An MN-major operand is read best as A, whose rows come in whole lines; B may then have any width.
+    if (readings.a.transposed && !readings.b.transposed) {
+      for (const int width : {192, 208}) configs.push_back({.teams = 2, .slabs = 2, .width = width, .cluster_rows = 2});
+    }
   } else {
     configs = {{.group_rows = 2, .width = 256, .cluster_rows = 2},
                {.group_rows = 2, .width = 192, .cluster_rows = 2},
@@ -92,11 +96,11 @@ std::vector<Config> menu_of(const Arrangement& arrangement, const Context& conte
                {.group_rows = 2, .width = 64, .cluster_rows = 2},
                {.teams = 2, .slabs = 2, .width = 192, .cluster_rows = 2},
                {.teams = 2, .slabs = 2, .width = 128, .cluster_rows = 2},
-               {.teams = 2, .width = 64, .cluster_rows = 2},
+               {.group_rows = 2, .width = 64},
                {.teams = 2, .width = 64}};
     if (const auto width = fitting_width(arrangement, columns)) {
       configs.push_back({.group_rows = 2, .width = *width, .cluster_rows = *width < columns ? 2 : 1});
-      if (*width < 128) configs.push_back({.teams = 2, .slabs = 2, .width = *width});
+      configs.push_back({.teams = 2, .slabs = 2, .width = *width, .cluster_rows = configs.back().cluster_rows});
     }
   }
   return varied(configs, &Config::depth, {depths_of(arrangement, Method::kDirect, context)[0]});
@@ -113,7 +117,8 @@ std::vector<Config> shapes(const Arrangement& arrangement, const Readings& readi
   const bool is_forced =
       std::ranges::any_of(std::array{"schedule", "tile", "cluster", "swap", "depth", "stages", "pack"},
                           [&](const char* option) { return context.forced(option).has_value(); });
-  return is_matrix && is_plain && !is_forced ? menu_of(arrangement, context) : all_shapes(arrangement, method, context);
+  return is_matrix && is_plain && !is_forced ? menu_of(arrangement, readings, context)
+                                             : all_shapes(arrangement, method, context);
 }
 
 }  // namespace einfuse::cuda::sm90
