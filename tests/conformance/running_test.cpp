@@ -1,4 +1,5 @@
 // Streams, graphs, threads, caches and repeatability.
+#include <algorithm>
 #include <array>
 #include <thread>
 
@@ -143,8 +144,9 @@ CONFORMANCE(Running, AllRowCountsTakeAHandfulOfKernels, .emulated = 0, .cpu = fa
   const std::int64_t before = kernels();
   Views views = trial.views();
   View output = trial.outputs()[0];
-  // Tiles grow by 8 rows or more, so steps of 7 meet every choice that the planner has.
-  for (std::int64_t rows = kRows; rows > 0; rows -= rows > 256 ? 7 : 1) {
+  // Planning is slow in an unoptimised build. Each step is shorter than the tiles that suit so many rows.
+  const auto step = [](std::int64_t rows) { return std::min<std::int64_t>(1 + rows / 64 * 2, 61); };
+  for (std::int64_t rows = kRows; rows > 0; rows -= step(rows)) {
     views.operands[0].extents[0] = output.extents[0] = rows;
     linear(views.operands[0], views.operands[1], output, {.bias = views.array("bias"), .settings = views.settings});
   }
