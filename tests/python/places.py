@@ -61,7 +61,7 @@ def _jax() -> Place:
 PLACES = [
     pytest.param(_numpy, id="numpy"),
     pytest.param(lambda: _torch("cpu"), id="torch-cpu", marks=pytest.mark.torch),
-    pytest.param(lambda: _torch("cuda"), id="torch-cuda", marks=pytest.mark.torch),
-    pytest.param(_cupy, id="cupy"),
-    pytest.param(_jax, id="jax"),
+    pytest.param(lambda: _torch("cuda"), id="torch-cuda", marks=[pytest.mark.torch, pytest.mark.gpu]),
+    pytest.param(_cupy, id="cupy", marks=pytest.mark.gpu),
+    pytest.param(_jax, id="jax", marks=pytest.mark.gpu),
 ]

@@ -48,6 +48,7 @@ def test_jax_without_x64_refuses_an_f64_result(normal: Normal) -> None:
         ef.linear(x, x, out_dtype="f64")
 
 
+@pytest.mark.gpu
 @pytest.mark.parametrize("spec", ["ij->", "ij->j", "ij->i"])
 def test_jax_results_do_not_share_memory(spec: str) -> None:
     jax = pytest.importorskip("jax")
@@ -64,6 +65,7 @@ def cupy() -> Any:
     return module
 
 
+@pytest.mark.gpu
 def test_cupy_work_follows_the_current_stream(cupy: Any) -> None:
     with cupy.cuda.Stream(non_blocking=True) as stream:
         x, large = cupy.zeros((64, 64), "float32"), cupy.zeros(1 << 28, "float32")
@@ -76,6 +78,7 @@ def test_cupy_work_follows_the_current_stream(cupy: Any) -> None:
     assert (y == 64).all()
 
 
+@pytest.mark.gpu
 def test_cpu_and_gpu_arrays_do_not_mix(cupy: Any, normal: Normal) -> None:
     x = normal(4, 8)
     for operands in [(x, cupy.array(x)), (cupy.array(x), x)]:

@@ -1,5 +1,7 @@
 """Tensors, operators, torch.compile, autocast, streams and CUDA graphs."""
 
+import subprocess
+import sys
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,9 +13,7 @@ torch = pytest.importorskip("torch")
 
 import einfuse.torch as eft
 import torch.nn.functional as F
-from torch_cases import CASES, DEVICES, LAYERS, SMALL, as_tuple, values_and_gradients
-
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
+from torch_cases import CASES, DEVICES, LAYERS, SMALL, as_tuple, needs_gpu, values_and_gradients
 
 
 @pytest.fixture(autouse=True)
@@ -98,6 +98,34 @@ def test_inductor(device: str) -> None:
     )
     with torch.no_grad():
         torch.testing.assert_close(torch.compile(lambda *x: model(ef, *x), fullgraph=True)(*inputs), expected[0])
+
+
+def test_a_plain_call_compiles_without_importing_einfuse_torch() -> None:
+    script = """
+import einfuse as ef, torch
+x = torch.ones(3, 4)
+assert (torch.compile(ef.linear, backend="eager", fullgraph=True)(x, x) == 4).all()
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_export() -> None:
+    model, x = torch.nn.Sequential(eft.MLP(8, 12), eft.LinearNorm(8, 6)), torch.randn(9, 8)
+    program = torch.export.export(model, (x[:5],), dynamic_shapes=[{0: torch.export.Dim("rows")}])
+    for form in (program, program.run_decompositions()):
+        torch.testing.assert_close(form.module()(x), model(x))
+
+
+def test_errors_name_the_call_when_training_too() -> None:
+    x = torch.ones(3, 4, requires_grad=True)
+    with pytest.raises(ef.ValueError, match="linear: the summed dimension is 4 in x"):
+        eft.linear(x, x.T)
+    with pytest.raises(ef.ValueError, match="linear: unknown activation"):
+        eft.linear(x, x, activation="2 * relu")
+    with pytest.raises(ef.TypeError, match=r"linear: bias must be an array, not 1\.5"):
+        eft.linear(x, x, 1.5)
+    with pytest.raises(ef.TypeError, match="linear: weight must be a tensor or a number, not ndarray"):
+        ef.linear(x, x.detach().numpy())
 
 
 def test_tracers_record_plain_calls() -> None:
@@ -197,6 +225,7 @@ def test_an_array_of_another_framework_is_waited_for() -> None:
         assert (ef.linear(x, w) == 64).all()
 
 
+@pytest.mark.gpu
 @pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
 def test_a_gpu_that_is_not_current() -> None:
     x = torch.ones(64, 64, device="cuda:1")

@@ -10,7 +10,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU"))]
+_SKIP_WITHOUT_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
+DEVICES = ["cpu", pytest.param("cuda", marks=[pytest.mark.gpu, _SKIP_WITHOUT_GPU])]
+
+
+def needs_gpu(test: Any) -> Any:
+    return pytest.mark.gpu(_SKIP_WITHOUT_GPU(test))
 
 
 @dataclasses.dataclass(frozen=True)

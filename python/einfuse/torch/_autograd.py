@@ -87,7 +87,12 @@ class _WithSequel(torch.autograd.Function):
         refuse_second_derivatives()
         (h, *tensors), wanted, count = ctx.saved_tensors, ctx.needs_input_grad[3:], len(ctx.first.tensors())
         second = ctx.second.with_tensors([h, *tensors[count:]])
-        of_h, *of_second = backward(second, upstream, [any(wanted[:count]), *wanted[count:]])
+        if second.analysis().anatomy.named:
+            # Alone, h's gradient takes one pass over each row; the inputs' column sums would break it into several.
+            of_h, *_ = backward(second, upstream, [any(wanted[:count])] + [False] * len(wanted[count:]))
+            _, *of_second = backward(second, upstream, [False, *wanted[count:]])
+        else:
+            of_h, *of_second = backward(second, upstream, [any(wanted[:count]), *wanted[count:]])
         return None, None, None, *backward(ctx.first.with_tensors(tensors[:count]), [of_h], wanted[:count]), *of_second
 
 

@@ -48,7 +48,9 @@ def through_operator(request: Request) -> Any:
         return invoke(function, out_dtype, *einsum.flattened())
     arguments = {"dropout": 0.0, **attributes}
     for name, value in values.items():
-        is_number = name in ("alpha", "beta") and "a" in values and not isinstance(value, Tensor)
+        is_number = value is not None and not isinstance(value, Tensor)
+        if is_number and f"{name}_number" not in PARAMETERS[function]:
+            raise _errors.TypeError(f"{function}: {name} must be an array, not {value}")
         arguments[f"{name}_number" if is_number else name] = value
     return invoke(function, *[arguments.get(name) for name in PARAMETERS[function]], out_dtype, *settings)
 

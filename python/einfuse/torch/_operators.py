@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from einfuse import _errors
 from einfuse._adapters.torch import CODES
 from einfuse._request import Request
 from einfuse.torch import _formulas
@@ -80,6 +81,8 @@ def _named(function: str, *positional: Any) -> list[Tensor]:
 
 def _feed_forward(x: Tensor, weights: list[Tensor], biases: list[Tensor | None], activation: str) -> list[Tensor]:
     """The weights are those of the up projection, the gate if there is one, and the down projection."""
+    if not activation or len(weights) not in (2, 3) or len(biases) != len(weights):
+        raise _errors.ValueError("feed_forward: give two or three weights, as many biases or None, and an activation")
     x, weights, settings = _autocast(x), list(map(_autocast, weights)), Settings(None, False, None)
     up, *gating, down = zip(weights, biases, strict=True)
     for layer in (*gating, up, down):
@@ -89,7 +92,7 @@ def _feed_forward(x: Tensor, weights: list[Tensor], biases: list[Tensor | None],
 
     is_uniform = all(weight.dtype == x.dtype == dtypes[0] for weight in weights)
     tensors = [x, *weights, *biases]
-    if activation and is_uniform and needs_autograd(tensors) and not _formulas.is_distributed(tensors):
+    if is_uniform and needs_autograd(tensors) and not _formulas.is_distributed(tensors):
         return [FeedForward.apply(activation, settings, x, *up, *(gating[0] if gating else (None, None)), *down)]
     gate = _formulas.contract(affine(x, *gating[0], settings), None, dtypes)[0] if gating else None
     (hidden,) = _formulas.contract(affine(x, *up, settings), hidden_value(activation, gate), dtypes)
