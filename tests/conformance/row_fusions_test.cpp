@@ -17,14 +17,15 @@ struct Forced {
 };
 
 // The causal mask empties whole parts, the others whole rows. Several waves reuse each mailbox.
-CONFORMANCE(RowFusions, MaskedSoftmax, .variants = 10, .emulated = 5) {
-  const Forced forced = std::array<Forced, 10>{
+CONFORMANCE(RowFusions, MaskedSoftmax, .variants = 11, .emulated = 6) {
+  const Forced forced = std::array<Forced, 11>{
       {
           {150, "reduce=whole,schedule=pingpong,tile=64x32", "whole in a cluster"},
           {104, "reduce=whole,schedule=sidebyside,tile=64x128", "whole in a block"},
           {2100, "reduce=rescale,part=128", "rescale"},
           {200, "reduce=twice,part=64", "in parts of 64"},
           {50, "reduce=whole,schedule=cooperative,tile=128x64", "whole in a warpgroup"},
+          {90, "family=sm80,reduce=whole,schedule=sidebyside,tile=128x128", "whole in a block"},
           {512, "reduce=whole,schedule=pingpong,tile=64x256", "whole in a cluster"},
           {1000, "reduce=whole,schedule=pingpong,tile=128x128", "whole in a cluster"},
           {2048, "reduce=whole,schedule=cooperative,tile=128x256", "whole in a cluster"},
