@@ -17,8 +17,15 @@ check_format() { git ls-files -z '*.[ch]pp' | xargs -0 clang-format --dry-run --
 tidy=(clang-tidy --quiet --extra-arg=-w --extra-arg=-fno-caret-diagnostics)
 
 tidy_host() {
-  git ls-files -z 'src/*.cpp' 'cli/*.cpp' 'python/*.cpp' 'reference/*.cpp' 'examples/*.cpp' |
+  git ls-files -z 'src/*.cpp' 'cli/*.cpp' 'python/*.cpp' 'reference/*.cpp' 'examples/*.cpp' 'tests/*.cpp' \
+    ':!tests/fuzz' ':!tests/package' |
     xargs -0 -n 1 -P "$jobs" "${tidy[@]}" -p "$build"
+}
+
+# These are projects of their own, so the build has no commands for them.
+tidy_outside_projects() {
+  git ls-files -z 'tests/fuzz/*.cpp' 'tests/package/*.cpp' |
+    xargs -0 -I {} -P "$jobs" "${tidy[@]}" {} -- -std=c++20 -Iinclude -Isrc -Icli -I.
 }
 
 # The host reads device/ as the emulator does: with the twins in place of device/ptx.
@@ -33,6 +40,7 @@ check "ruff format" ruff format --check --quiet
 check "ruff check" ruff check --quiet
 check mypy mypy
 check "clang-tidy on host code" tidy_host
+check "clang-tidy on fuzzers and package tests" tidy_outside_projects
 check "clang-tidy on device code" tidy_device
 
 if ((${#failed[@]} > 0)); then

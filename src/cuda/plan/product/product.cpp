@@ -72,7 +72,7 @@ std::pair<std::optional<Choice>, rows::Sequel> choose(const Problem& problem, co
     return {std::move(method->first), std::move(method->sequel)};
   }
   const bool reduces = std::ranges::any_of(problem.graph.nodes, is_reduction, &Node::op);
-  return {reduces && !context.allows("reduce", "detour") ? std::nullopt : std::move(plain), {}};
+  return {reduces && !context.allows("reduce", "detour") ? std::nullopt : plain, {}};
 }
 
 void add_steps(const Choice& choice, Context& context) {

@@ -15,9 +15,8 @@ constexpr int kSectorBytes = 32;
 
 constexpr double kStartClocks = 2560;
 constexpr double kClusterStartClocks = 527;
-constexpr double kIdleGain = 0.333;       // Idle multiprocessors leave their power to the others.
-constexpr double kDrainClocks = 50.5;     // For the tensor cores to empty and fill again around an epilogue.
-constexpr double kClusterStall = 0.0168;  // Of the time in memory: a block also waits for the misses of its peers.
+constexpr double kIdleGain = 0.333;    // Idle multiprocessors leave their power to the others.
+constexpr double kDrainClocks = 50.5;  // For the tensor cores to empty and fill again around an epilogue.
 constexpr double kTileClocks = 22.4;
 constexpr double kStepClocks = 206;
 constexpr double kInstructionClocks = 7.87;  // What a wgmma takes beyond its arithmetic.
@@ -162,7 +161,7 @@ double seconds(const Arrangement& arrangement, const Design& design, const Gpu& 
   const double clocks = overlapped(product, steps * supply) + epilogue +
                         (waves - 1) * overlapped(consumers, steps * supply + store_clocks(arrangement.problem, design));
   const double memory = memory_seconds(scattered_bytes(arrangement, config), gpu);
-  const double cluster = config.cluster() > 1 ? clock_seconds(kClusterStartClocks, gpu) + kClusterStall * memory : 0;
+  const double cluster = config.cluster() > 1 ? clock_seconds(kClusterStartClocks, gpu) : 0;
   return clock_seconds(kStartClocks, gpu) + cluster +
          overlapped(clock_seconds(clocks * power_factor(grid, config, gpu), gpu), memory);
 }
