@@ -69,6 +69,7 @@ def rows_of(arguments: argparse.Namespace) -> Generator[Row, None, None]:
 
 def main() -> int:
     arguments = parse_arguments()
+    os.environ["EINFUSE_TUNING_FILE"] = os.devnull  # The benchmark reports the untuned choice.
     deadline = time.perf_counter() + arguments.max_seconds
     rows: list[Row] = []
     try:

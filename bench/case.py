@@ -68,6 +68,10 @@ class Case:
     tf32: bool = False
     #: Times the host's share of a call instead of the device's.
     host_time: bool = False
+    #: Is also measured against the fastest of tuning's candidates.
+    against_tuned: bool = False
+    #: Option strings to time beside the planner's own choice.
+    sweep: tuple[str, ...] = ()
     group: str = ""
 
     def random_inputs(self, device: torch.device) -> list[torch.Tensor]:

@@ -13,7 +13,7 @@ from torch import Tensor
 from bench import timing
 from bench.case import Case, Function, tolerance_of
 from bench.check import Oracle, as_tuple
-from bench.results import OURS, Row
+from bench.results import OURS, TUNED, Row
 
 COMPILE_MODES = {"compile": "default", "max-autotune": "max-autotune-no-cudagraphs"}
 
@@ -90,7 +90,7 @@ class _Measurement:
         self.passes: dict[str, timing.Pass] = {}
         self.row = Row(case.group, case.name, describe_machine(settings.device), settings.quick)
         self.row.peers, self.row.references = list(self.peers), list(case.references)
-        self.row.swept = [] if case.composite else list(settings.sweep)
+        self.row.swept = [] if case.composite else [*settings.sweep, *case.sweep]
 
     def enter_ours(self, name: str) -> None:
         calls = [bound_call(self.case, name, inputs) for inputs in self.sets]
@@ -140,7 +140,7 @@ class _Measurement:
 
     def time(self) -> None:
         clock = timing.device_clock if self.replays else timing.host_clock
-        effort = timing.QUICK if self.settings.quick else timing.FULL
+        effort = timing.CROWD if self.case.sweep else timing.QUICK if self.settings.quick else timing.FULL
         times = timing.side_by_side(self.passes, clock, effort) if self.passes else {}
         self.row.microseconds = {name: round(time / len(self.sets), 2) for name, time in times.items()}
 
@@ -166,4 +166,7 @@ def measure(case: Case, settings: Settings, barred: Mapping[str, str], announce:
             row.failures[name] = describe_error(error)
     announce("")
     measurement.time()
+    if case.against_tuned and OURS in row.microseconds:
+        row.references.append(TUNED)
+        row.microseconds[TUNED] = min(row.microseconds[name] for name in ours if name in row.microseconds)
     return row

@@ -7,6 +7,8 @@ from collections.abc import Iterable
 
 FORMAT = 1
 OURS = "einfuse"
+#: The fastest of our own choice and its sweep.
+TUNED = "tuned"
 
 
 @dataclasses.dataclass

@@ -15,6 +15,7 @@ import torch
 
 from bench import warm
 from bench.case import Case
+from bench.groups.planning import with_candidates
 from bench.measure import Settings, describe_error, measure
 from bench.results import OURS, Row
 
@@ -65,6 +66,7 @@ def _work(cases: Sequence[Case], settings: Settings, barred: Mapping[str, str], 
     if settings.device.type == "cuda":
         torch.cuda.set_device(settings.device.index or 0)
         torch.cuda.set_stream(torch.cuda.Stream())  # Graphs cannot be captured on the default stream.
+    cases = with_candidates(cases, settings.device)
     warm.compile_our_kernels(cases, settings)
     send(None)
     for position, case in enumerate(cases):

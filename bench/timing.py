@@ -26,6 +26,8 @@ class Effort:
 
 FULL = Effort(turn_ms=2, settle_ms=200, budget_ms=600, fewest_rounds=7, most_rounds=41)
 QUICK = Effort(turn_ms=1, settle_ms=25, budget_ms=70, fewest_rounds=3, most_rounds=15)
+#: For two dozen contenders.
+CROWD = Effort(turn_ms=0.5, settle_ms=25, budget_ms=100, fewest_rounds=7, most_rounds=15)
 
 
 def input_set_count(input_bytes: int, device: torch.device) -> int:

@@ -34,7 +34,7 @@ def compile_our_kernels(cases: Sequence[Case], settings: Settings) -> None:
 
     # Threads that want one kernel wait for each other, so there are more threads than cores.
     with concurrent.futures.ThreadPoolExecutor(3 * len(os.sched_getaffinity(0))) as pool:
-        for job in [pool.submit(plan, case, name) for case in cases for name in (OURS, *settings.sweep)]:
+        for job in [pool.submit(plan, case, name) for case in cases for name in (OURS, *settings.sweep, *case.sweep)]:
             job.result()
     torch.get_device_module(settings.device).synchronize(settings.device)
 

@@ -8,6 +8,7 @@
 
 #include "cli/commands.hpp"
 #include "cli/flags.hpp"
+#include "cli/tune.hpp"
 #include "core/text.hpp"
 #include "cuda/devices.hpp"
 #include "einfuse/error.hpp"
@@ -137,6 +138,12 @@ void declare(CLI::App& app, PlanningFlags& flags) {
       ->allow_extra_args(false);
 }
 
+void declare(CLI::App& app, TuneFlags& flags) {
+  declare(app, flags.einsum, "a type and extents, as in f16:4096x768, or a .npy file");
+  add_count(app, "--candidates", flags.candidates, "The most plans to time");
+  app.add_flag("--dry-run", flags.dry_run, "Leave the tuning file alone");
+}
+
 CLI::App& add_command(CLI::App& app, Invocation& invocation, const std::string& name, const std::string& help,
                       std::function<Report()> command) {
   CLI::App& subcommand = *app.add_subcommand(name, help);
@@ -168,6 +175,7 @@ Invocation parse_arguments(std::vector<std::string> arguments) {
   add_command(app, invocation, "run", "Run a spec and an epilogue on .npy files", run_command);
   add_command(app, invocation, "explain", "Show the plan of a spec and an epilogue", explain_command);
   add_command(app, invocation, "prepare", "Compile kernels into the cache ahead of time", prepare_command);
+  add_command(app, invocation, "tune", "Time the candidate plans of a call, and store the winner", tune_command);
   add_command(app, invocation, "info", "Show the GPUs, the kernel compiler and the cache", std::function(info_command));
   const auto action = std::make_shared<std::string>("size");
   add_command(app, invocation, "cache", "List, size or clear the kernel cache", [=] { return cache_command(*action); })

@@ -5,11 +5,13 @@
 #include "api/prepared.hpp"
 #include "cli/files.hpp"
 #include "cli/flags.hpp"
+#include "cli/tune.hpp"
 #include "core/text.hpp"
 #include "cuda/backend.hpp"
 #include "cuda/devices.hpp"
 #include "cuda/jit/disk_cache.hpp"
 #include "cuda/precompile.hpp"
+#include "cuda/tuning/lookup.hpp"
 #include "einfuse/error.hpp"
 
 namespace einfuse::cli {
@@ -106,9 +108,11 @@ Program program_of(const Call& call) { return api::program_of(call, api::dense_o
 
 }  // namespace
 
+Call described_call(const EinsumFlags& flags, Device device) { return Describer(flags, device).call(); }
+
 Report explain_command(const PlanningFlags& flags) {
   const Device device = flags.gpu.empty() ? device_of(flags.einsum.call) : Device::cuda();
-  const Call call = Describer(flags.einsum, device).call();
+  const Call call = described_call(flags.einsum, device);
   Report::Lines results;
   for (const ResultType& result : call.results()) results.push_back(describe(result.type, result.extents));
   const auto report = [&](const std::string& where, const std::string& plan, std::int64_t workspace_bytes) {
@@ -123,7 +127,8 @@ Report explain_command(const PlanningFlags& flags) {
     return report(describe(device), plan.explain(), plan.workspace_bytes());
   }
   const cuda::Gpu gpu = flags.gpu.empty() ? cuda::describe_device(device.index) : cuda::named_gpu(flags.gpu);
-  const cuda::Steps steps = cuda::plan(program_of(call), gpu, api::parse_overrides(flags.einsum.call.options));
+  const cuda::Steps steps =
+      cuda::preferred_plan(program_of(call), gpu, api::parse_overrides(flags.einsum.call.options));
   return report(flags.gpu.empty() ? describe(device) : gpu.name, cuda::explain(steps), steps.buffers.workspace_bytes());
 }
 

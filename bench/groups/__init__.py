@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Callable, Iterable
 
 from bench.case import Case
-from bench.groups import contractions, fusions, memory, products, training
+from bench.groups import contractions, fusions, memory, planning, products, training
 
 GROUPS: dict[str, Callable[[], Iterable[Case]]] = {
     "dense": products.dense,
@@ -14,6 +14,8 @@ GROUPS: dict[str, Callable[[], Iterable[Case]]] = {
     "types": products.types,
     "ampere": products.ampere,
     "deepbench": products.deepbench,
+    "cost-model": planning.cost_model,
+    "batch-invariant": planning.batch_invariant,
     "gelu": fusions.gelu,
     "hardswish": fusions.hardswish,
     "swiglu": fusions.swiglu,

@@ -21,12 +21,14 @@ from einfuse._errors import DeviceError, Error
 from einfuse._errors import TypeError as TypeError
 from einfuse._errors import ValueError as ValueError
 from einfuse._plan import Plan, plan
+from einfuse._tune import Tuning, tune
 
 __version__ = _core.VERSION
 __all__ = [
     "DeviceError",
     "Error",
     "Plan",
+    "Tuning",
     "einsum",
     "gemm",
     "gemm_softmax",
@@ -35,4 +37,5 @@ __all__ = [
     "linear_layernorm",
     "linear_layernorm_linear",
     "plan",
+    "tune",
 ]

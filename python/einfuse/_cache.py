@@ -21,3 +21,7 @@ class Cache(dict[Hashable, Value]):
                 del self[next(iter(self))]
             self[key] = value
         return value
+
+    def clear(self) -> None:
+        with self._lock:
+            super().clear()

@@ -15,6 +15,12 @@ class Call:
         """Calls with equal keys can share a plan."""
     def results(self) -> list[tuple[int, tuple[int, ...]]]:
         """The type code and shape of each result."""
+    def tune(
+        self, outputs: list[Description], candidates: int, store: bool, progress: object, /
+    ) -> tuple[list[tuple[str, str, float, str]], int, bytes]:
+        """The fields of each `Candidate`, the winner's position, and the file that it went to."""
+    def candidates(self, count: int, /) -> list[tuple[str, list[str]]]:
+        """The options of each plan that `tune` would time, and a digest of each of its kernels."""
     def anatomy(self) -> tuple[Any, ...]:
         """For an einsum, the fields of einfuse.torch's `Anatomy`."""
     def derivative(self, accumulator: bool, inputs: tuple[str, ...], upstream: tuple[bool, ...], /) -> tuple[Any, ...]:

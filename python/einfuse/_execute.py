@@ -50,6 +50,10 @@ class Prepared:
 _plans: Cache[Prepared] = Cache()
 
 
+def forget_plans() -> None:
+    _plans.clear()
+
+
 def execute(request: Request) -> Any:
     bound = BoundCall(request)
     key: Hashable = bound.call.key

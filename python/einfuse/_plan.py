@@ -8,19 +8,23 @@ from einfuse._execute import Prepared
 from einfuse._request import BoundCall, Request
 
 
+def detached_request(asker: str, call: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Request:
+    """The request of a call that will give no results, and so cannot lose a gradient."""
+    if not hasattr(call, "request_of"):
+        raise _errors.TypeError(f"{asker}: the first argument must be a call such as ef.linear, not {call!r}")
+    request: Request = call.request_of(*args, **kwargs)
+    request.values = {name: x.detach() if hasattr(x, "detach") else x for name, x in request.values.items()}
+    return request
+
+
 class Plan:
     """A call with its types, shapes, strides and alignment fixed. Immutable and thread-safe; it holds no array."""
 
     __module__ = "einfuse"
 
     def __init__(self, call: Callable[..., Any], /, *args: Any, **kwargs: Any) -> None:
-        if not hasattr(call, "request_of"):
-            raise _errors.TypeError(f"plan: the first argument must be a call such as ef.linear, not {call!r}")
-        self._request_of: Callable[..., Request] = call.request_of
-        request = self._request_of(*args, **kwargs)
-        # Planning reads no data, so it cannot lose a gradient.
-        request.values = {name: x.detach() if hasattr(x, "detach") else x for name, x in request.values.items()}
-        self._prepared = Prepared(BoundCall(request))
+        self._prepared = Prepared(BoundCall(detached_request("plan", call, args, kwargs)))
+        self._request_of: Callable[..., Request] = call.request_of  # type: ignore[attr-defined]
         self._spec = args[:1] if args and isinstance(args[0], str) else ()
         arrays = {name for name, value in kwargs.items() if hasattr(value, "__dlpack__")} | {"out"}
         self._kept = {name: value for name, value in kwargs.items() if name not in arrays}

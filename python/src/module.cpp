@@ -12,6 +12,7 @@
 #include "cuda/driver/stream.hpp"
 #include "einfuse/einfuse.hpp"
 #include "structure.hpp"
+#include "tuning.hpp"
 
 namespace einfuse::python {
 namespace {
@@ -105,6 +106,13 @@ NB_MODULE(_core, module) {
       .def("__init__", construct_call)
       .def_ro("key", &KeyedCall::key)
       .def("results", results_of)
+      .def(
+          "tune",
+          [](const KeyedCall& self, const nb::list& outputs, int candidates, bool store, nb::handle progress) {
+            return tuning_of(self.call, views_from(outputs), candidates, store, progress);
+          },
+          nb::arg(), nb::arg(), nb::arg(), nb::arg().none())
+      .def("candidates", [](const KeyedCall& self, int count) { return candidates_of(self.call, count); })
       .def("anatomy", [](const KeyedCall& self) { return anatomy_of(self.call); })
       .def("derivative",
            [](const KeyedCall& self, bool accumulator, const nb::tuple& inputs, const nb::tuple& upstream) {

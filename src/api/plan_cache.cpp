@@ -6,6 +6,7 @@
 #include "api/analysis.hpp"
 #include "api/prepared.hpp"
 #include "core/views.hpp"
+#include "cuda/tuning/file.hpp"
 
 namespace einfuse::api {
 namespace {
@@ -44,7 +45,7 @@ std::string key_of(const Description& call, const std::vector<ConstView>& output
   const Settings& settings = call.settings;
   Key key;
   key.add_all(call.name, settings.precision, settings.batch_invariant, settings.out_types, settings.options,
-              call.stages.size(), call.arguments.size());
+              call.stages.size(), call.arguments.size(), cuda::tuning_updates());
   for (const Stage& stage : call.stages) key.add_all(stage.spec, stage.operands, stage.epilogue, stage.inputs);
   for (const Input& argument : call.arguments) {
     key.add_all(argument.name, argument.value.array() != nullptr);

@@ -6,15 +6,16 @@
 #include "cuda/devices.hpp"
 #include "cuda/driver/driver.hpp"
 #include "cuda/jit/jit.hpp"
+#include "cuda/tuning/lookup.hpp"
 
 namespace einfuse::cuda {
 
 std::unique_ptr<Executable> prepare(Program program, int device, const Overrides& overrides) {
   const Gpu gpu = describe_device(device);
   require_supported(gpu);
-  if (const auto stand_in = driver().load) return stand_in(program, plan(program, gpu, overrides), device);
+  if (const auto stand_in = driver().load) return stand_in(program, preferred_plan(program, gpu, overrides), device);
   if (!compiling_allowed()) return load(plan_from_cache(program, gpu, overrides), device);
-  return load(plan(std::move(program), gpu, overrides), device);
+  return load(preferred_plan(std::move(program), gpu, overrides), device);
 }
 
 }  // namespace einfuse::cuda

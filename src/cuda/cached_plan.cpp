@@ -8,6 +8,7 @@
 #include "cuda/jit/disk_cache.hpp"
 #include "cuda/jit/jit.hpp"
 #include "cuda/kernels.hpp"
+#include "cuda/tuning/lookup.hpp"
 
 namespace einfuse::cuda {
 namespace {
@@ -56,6 +57,7 @@ std::optional<Steps> find_cached(const Program& program, const Gpu& gpu, const O
 }  // namespace
 
 Steps plan_from_cache(const Program& program, const Gpu& gpu, const Overrides& overrides) {
+  if (Steps preferred = preferred_plan(program, gpu, overrides); all_cached(preferred)) return preferred;
   Steps wanted = plan(program, gpu, overrides);
   if (all_cached(wanted)) return wanted;
   if (auto substitute = find_cached(program, gpu, overrides, varying_options())) return std::move(*substitute);

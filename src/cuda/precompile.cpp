@@ -10,6 +10,7 @@
 #include "cuda/jit/jit.hpp"
 #include "cuda/jit/parallel.hpp"
 #include "cuda/kernels.hpp"
+#include "cuda/tuning/lookup.hpp"
 
 namespace einfuse::cuda {
 
@@ -19,7 +20,7 @@ Precompiler::Precompiler(Gpu gpu) : gpu_(std::move(gpu)) {
 }
 
 void Precompiler::add(Program program, const Overrides& overrides) {
-  for (const Step& step : plan(std::move(program), gpu_, overrides).steps) kernels_.insert(source_of(step));
+  for (const Step& step : preferred_plan(std::move(program), gpu_, overrides).steps) kernels_.insert(source_of(step));
 }
 
 int Precompiler::compile(const Progress& progress) const {

@@ -55,3 +55,11 @@ def failing_cases() -> None:
 def test_a_wrong_result_or_a_crash_fails_one_contender() -> None:
     script = f"import runpy; runpy.run_path({__file__!r})['failing_cases']()"
     subprocess.run([sys.executable, "-c", script], cwd=ROOT, check=True)
+
+
+def test_candidates_share_a_budget_of_kernels() -> None:
+    from bench.groups.planning import within_budget
+
+    first = [("", ["a"]), ("x", ["b"]), ("y", ["e"]), ("z", ["d", "a"])]
+    second = [("", ["c"]), ("x", ["d"])]
+    assert within_budget([first, second], most_kernels=4) == [("x", "z"), ("x",)]

@@ -1,0 +1,63 @@
+"""What the planner's choices cost: against the best of tuning's candidates, and under `batch_invariant`."""
+
+import dataclasses
+import itertools
+import random
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+import einfuse as ef
+import torch
+from einfuse._request import BoundCall
+
+from bench.case import Case
+from bench.groups.products import DENSE, LINEAR, SKINNY, product
+
+SPECS = (LINEAR, "mk,kn->mn", "km,nk->mn", "km,kn->mn")
+CANDIDATES = 24
+#: Compiling takes most of the group's time.
+MOST_KERNELS = 200
+
+
+def cost_model() -> Iterator[Case]:
+    draw = random.Random(9)
+    for spec in itertools.islice(itertools.cycle(SPECS), 50):
+        m, n, k = (8 * round(2 ** draw.uniform(1, 10)) for _ in range(3))
+        yield dataclasses.replace(product((m, n, k), spec), against_tuned=True)
+
+
+def batch_invariant() -> Iterator[Case]:
+    for shape in [*SKINNY, DENSE[0], DENSE[2], DENSE[5]]:
+        yield dataclasses.replace(
+            product(shape),
+            ours=lambda x, w: partial(ef.einsum, LINEAR, x, w, batch_invariant=True),
+            references={"default": partial(ef.einsum, LINEAR)},
+        )
+
+
+def _candidates_of(case: Case, device: torch.device) -> list[tuple[str, list[str]]]:
+    inputs = [torch.empty(array.shape(case.extents), dtype=array.dtype, device=device) for array in case.arrays]
+    call = case.ours(*inputs)
+    request = call.func.request_of(*call.args, **call.keywords)  # type: ignore[attr-defined]
+    return BoundCall(request).call.candidates(CANDIDATES)
+
+
+def within_budget(ranked: Sequence[Sequence[tuple[str, list[str]]]], most_kernels: int) -> list[tuple[str, ...]]:
+    """The options to sweep for each case, from its candidates and their kernels. The first candidate is its own choice.
+
+    Kernels are admitted rank by rank across the cases. Then a case takes every candidate that needs no other.
+    """
+    kernels = {kernel for candidates in ranked for kernel in candidates[0][1]}
+    for rank in itertools.zip_longest(*ranked):
+        for _, needed in filter(None, rank):
+            if len(kernels.union(needed)) <= most_kernels:
+                kernels.update(needed)
+    return [tuple(options for options, needed in others if kernels.issuperset(needed)) for _, *others in ranked]
+
+
+def with_candidates(cases: Sequence[Case], device: torch.device) -> list[Case]:
+    """Gives the cases that are measured against tuning their sweeps. The CPU has no candidates."""
+    places = [place for place, case in enumerate(cases) if case.against_tuned and device.type == "cuda"]
+    sweeps = within_budget([_candidates_of(cases[place], device) for place in places], MOST_KERNELS)
+    swept = dict(zip(places, sweeps, strict=True))
+    return [dataclasses.replace(case, sweep=swept.get(place, case.sweep)) for place, case in enumerate(cases)]

@@ -1,0 +1,51 @@
+#include "tuning.hpp"
+
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+
+#include "api/description.hpp"
+#include "api/prepared.hpp"
+#include "cuda/devices.hpp"
+#include "cuda/jit/system.hpp"
+#include "cuda/tuning/candidates.hpp"
+#include "cuda/tuning/file.hpp"
+#include "einfuse/tune.hpp"
+
+namespace einfuse::python {
+
+nb::tuple tuning_of(const Call& call, const std::vector<View>& outputs, int candidates, bool store,
+                    nb::handle progress) {
+  const auto report = [progress](std::string_view phase, int done, int total) {
+    const nb::gil_scoped_acquire locked;
+    if (PyErr_CheckSignals() != 0) throw nb::python_error();
+    if (!progress.is_none()) progress(phase, done, total);
+  };
+  Tuning tuning;
+  {
+    const nb::gil_scoped_release unlocked;
+    tuning = tune(call, outputs, {.candidates = candidates, .store = store, .progress = report});
+  }
+  nb::list timed;
+  for (const Tuning::Candidate& candidate : tuning.candidates) {
+    timed.append(nb::make_tuple(candidate.options, candidate.plan, candidate.seconds, candidate.failure));
+  }
+  return nb::make_tuple(timed, tuning.winner, nb::bytes(tuning.file.data(), tuning.file.size()));
+}
+
+nb::list candidates_of(const Call& call, int count) {
+  std::vector<cuda::Candidate> candidates;
+  {
+    const nb::gil_scoped_release unlocked;
+    const cuda::Gpu gpu = cuda::describe_device(call.description().device.index);
+    candidates = cuda::candidates_of(api::program_of(call, api::dense_outputs(call)), gpu, count);
+  }
+  nb::list listed;
+  for (const cuda::Candidate& candidate : candidates) {
+    nb::list kernels;
+    for (const cuda::Step& step : candidate.steps.steps) kernels.append(cuda::checksum(step.source));
+    listed.append(nb::make_tuple(cuda::options_text(candidate.options), kernels));
+  }
+  return listed;
+}
+
+}  // namespace einfuse::python

@@ -1,0 +1,50 @@
+// The tuning file: the planner options that won, by GPU model and program. docs/tuning.md gives its format.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <utility>
+
+#include "cuda/plan/planner.hpp"
+
+namespace einfuse::cuda {
+
+class TuningFile {
+ public:
+  /// A GPU's name and a program's digest.
+  using Key = std::pair<std::string, std::string>;
+  struct Entry {
+    Overrides options;
+    std::string note{};  ///< For people.
+  };
+  using Entries = std::map<Key, Entry>;
+
+  /// An empty `path` gives a file that holds nothing and cannot be written.
+  explicit TuningFile(std::string path) : path_(std::move(path)) {}
+  /// EINFUSE_TUNING_FILE, or tuning.txt in the kernel cache's directory.
+  static TuningFile from_environment();
+
+  [[nodiscard]] const std::string& path() const { return path_; }
+
+  /// A missing file has no entries. Throws ValueError if it is damaged or of another version, and DeviceError if it
+  /// cannot be read.
+  [[nodiscard]] Entries read() const;
+  /// Throws what `update` would, as far as can be known without changing the file.
+  void require_updatable() const;
+  /// Sets or removes one entry and keeps the others, whatever other threads and processes do meanwhile. A file that
+  /// `read` refuses stays as it is.
+  void update(const Key& key, const std::optional<Entry>& entry) const;
+
+ private:
+  std::string path_;
+};
+
+/// How often this process has updated a tuning file. A cache of plans makes it part of its keys.
+std::uint64_t tuning_updates();
+
+/// As Settings::options takes them.
+std::string options_text(const Overrides& options);
+
+}  // namespace einfuse::cuda

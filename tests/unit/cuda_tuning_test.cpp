@@ -1,0 +1,180 @@
+// The tuning file, the lookup, the candidates and the verdict. None needs a GPU.
+#include <gmock/gmock.h>
+
+#include <fstream>
+#include <random>
+#include <set>
+
+#include "api/description.hpp"
+#include "api/prepared.hpp"
+#include "cuda/backend.hpp"
+#include "cuda/devices.hpp"
+#include "cuda/jit/system.hpp"
+#include "cuda/precompile.hpp"
+#include "cuda/tuning/candidates.hpp"
+#include "cuda/tuning/lookup.hpp"
+#include "cuda/tuning/race.hpp"
+#include "cuda_support.hpp"
+#include "einfuse/tune.hpp"
+
+namespace einfuse::cuda {
+namespace {
+
+namespace fs = std::filesystem;
+using testing::AllOf;
+using testing::HasSubstr;
+using testing::Not;
+
+Call layer(std::int64_t rows, const LinearOptions& options = {}, Device device = Device::cuda()) {
+  return Call::linear({.type = DType::kBF16, .device = device, .extents = {rows, 1024}},
+                      {.type = DType::kBF16, .device = device, .extents = {2048, 1024}}, options);
+}
+
+Program program_of(const Call& call) { return api::program_of(call, api::dense_outputs(call)); }
+
+class Tuned : public CacheTest {
+ protected:
+  void store(const Call& call, const Overrides& options) const {
+    file.update(tuning_key(program_of(call), h100), {{options}});
+  }
+  [[nodiscard]] std::string plan_of(const Call& call, const std::string& model = "h100") const {
+    const Overrides options = api::parse_overrides(call.description().settings.options);
+    return explain(preferred_plan(program_of(call), named_gpu(model), options));
+  }
+  [[nodiscard]] std::string contents() const { return read_file(file.path(), Trust::kAnyFile).value(); }
+
+  const Variable file_variable{"EINFUSE_TUNING_FILE", nullptr};
+  const TuningFile file = TuningFile::from_environment();
+  const Gpu h100 = named_gpu("h100");
+  const Overrides odd_tile{{"tile", "128x96"}};
+};
+
+TEST_F(Tuned, EntriesAreAddedReplacedAndRemoved) {
+  EXPECT_EQ(file.path(), directory + "/tuning.txt");
+  EXPECT_TRUE(file.read().empty());
+  file.update({"GPU", "1"}, {{odd_tile, "first"}});
+  file.update({"GPU", "2"}, {{odd_tile, "second"}});
+  file.update({"GPU", "1"}, {{{{"swap", "1"}, {"split", "2"}}, "two\tfields\nand lines"}});
+  file.update({"GPU", "2"}, std::nullopt);
+  EXPECT_EQ(contents(), "einfuse tuning 1\nGPU\t1\tsplit=2,swap=1\ttwo fields and lines\n");
+}
+
+TEST_F(Tuned, ConcurrentWritersLoseNothing) {
+  std::vector<pid_t> writers;
+  for (int writer = 0; writer < 4; ++writer) {
+    writers.push_back(start_child([&] {
+      for (int entry = 0; entry < 20; ++entry) file.update({concat(writer), concat(entry)}, {{odd_tile}});
+      return true;
+    }));
+  }
+  for (const pid_t writer : writers) EXPECT_EQ(status_of(writer), 0);
+  EXPECT_EQ(file.read().size(), 80);
+}
+
+TEST_F(Tuned, ALinkAndTheFilesPermissionsSurvive) {
+  store(layer(1), odd_tile);
+  const fs::perms shared = fs::perms::owner_read | fs::perms::owner_write | fs::perms::group_read;
+  fs::permissions(file.path(), shared);
+  fs::create_symlink(file.path(), scratch + "/link");
+  TuningFile(scratch + "/link").update({"GPU", "1"}, {{odd_tile}});
+  EXPECT_EQ(file.read().size(), 2);
+  EXPECT_EQ(fs::status(file.path()).permissions(), shared);
+}
+
+TEST_F(Tuned, OnlyTheSameCallOnTheSameModelUsesAWinner) {
+  const std::string untuned = plan_of(layer(512));
+  store(layer(512), odd_tile);
+  EXPECT_THAT(plan_of(layer(512)),
+              AllOf(HasSubstr("tile 128x96x"), HasSubstr("tuned: tile=128x96, from " + file.path())));
+  EXPECT_THAT(plan_of(layer(512), "h200"), Not(HasSubstr("tuned")));
+  for (const Call& other :
+       {layer(520), layer(512, {.activation = "relu"}), layer(512, {.settings = {.out_types = {DType::kF32}}}),
+        layer(512, {.settings = {.batch_invariant = true}}),
+        layer(512, {.settings = {.options = "dependent_launch=0"}})}) {
+    EXPECT_THAT(plan_of(other), Not(HasSubstr("tuned")));
+  }
+  for (const Overrides& stale : {Overrides{{"tile", "7x7"}}, Overrides{{"retired", "1"}}}) {
+    store(layer(512), stale);
+    EXPECT_EQ(plan_of(layer(512)), untuned);
+  }
+}
+
+TEST_F(Tuned, PrecompilingTakesTheWinner) {
+  store(layer(512), odd_tile);
+  Precompiler precompiler(h100);
+  precompiler.add(program_of(layer(512)), odd_tile);
+  const int kernels = precompiler.kernel_count();
+  precompiler.add(program_of(layer(512)));
+  EXPECT_EQ(precompiler.kernel_count(), kernels);
+}
+
+TEST_F(Tuned, ABadFileStopsTuningButNoCall) {
+  const std::string untuned = plan_of(layer(512));
+  store(layer(512), odd_tile);
+  const std::string good = contents();
+  const std::vector<std::pair<std::string, std::string>> faults{
+      {"my notes\n", "does not begin with"},
+      {"einfuse tuning 2" + good.substr(good.find('\n')), "has format 2"},
+      {good + "GPU\t1\n", "line 3"},
+      {good + "GPU\t1\ttile\tnote\n", "line 3"},
+      {good.substr(0, good.size() - 1), "line 2"}};
+  for (const auto& [text, complaint] : faults) {
+    std::ofstream(file.path()) << text;
+    EXPECT_THAT(message_of<ValueError>([] { tune(layer(512)); }), AllOf(HasSubstr(file.path()), HasSubstr(complaint)));
+    EXPECT_THROW(store(layer(8), odd_tile), ValueError);
+    EXPECT_EQ(contents(), text);
+    EXPECT_EQ(plan_of(layer(512)), untuned);
+  }
+  for (const std::string& path : {scratch, file.path() + "/below"}) {
+    const Variable no_file("EINFUSE_TUNING_FILE", path.c_str());
+    EXPECT_THAT(message_of<DeviceError>([] { tune(layer(512)); }), HasSubstr("cannot read the tuning file"));
+    EXPECT_EQ(plan_of(layer(512)), untuned);
+  }
+}
+
+TEST_F(Tuned, CallsThatCannotUseAWinnerAreRefused) {
+  const auto refusal = [](const Call& call, int candidates = 2) {
+    return message_of<ValueError>([&] { tune(call, {}, {.candidates = candidates}); });
+  };
+  EXPECT_THAT(refusal(layer(8, {}, Device::cpu())), HasSubstr("CPU"));
+  EXPECT_THAT(refusal(layer(8, {.settings = {.batch_invariant = true}})), HasSubstr("batch_invariant"));
+  EXPECT_THAT(refusal(layer(8, {.settings = {.options = "swap=1"}})), HasSubstr("options"));
+  EXPECT_THAT(refusal(layer(0)), HasSubstr("empty"));
+  EXPECT_THAT(refusal(layer(8), 0), HasSubstr("candidates is 0"));
+  EXPECT_FALSE(fs::exists(directory));
+}
+
+TEST_F(Tuned, CandidatesAreDistinctRankedAndReproducible) {
+  const Program program = program_of(layer(200));
+  const std::vector<Candidate> candidates = candidates_of(program, h100, 8);
+  ASSERT_EQ(candidates.size(), 8);
+  EXPECT_TRUE(candidates[0].options.empty());
+  EXPECT_TRUE(std::ranges::is_sorted(candidates.begin() + 1, candidates.end(), {}, &Candidate::estimated_seconds));
+  EXPECT_LT(candidates[1].estimated_seconds, candidates.back().estimated_seconds);
+  std::set<std::string> plans;
+  for (const Candidate& candidate : candidates) {
+    plans.insert(explain(candidate.steps));
+    EXPECT_EQ(explain(plan(program, h100, api::parse_overrides(options_text(candidate.options)))),
+              explain(candidate.steps));
+  }
+  EXPECT_EQ(plans.size(), candidates.size());
+}
+
+TEST(Race, AWinnerMustBeatTheFirstRunnerByMoreThanNoise) {
+  std::minstd_rand random;
+  const auto winner = [&](const std::vector<double>& seconds, double noise) {
+    std::uniform_real_distribution<double> factor(1 - noise, 1 + noise);
+    const auto turn = [&](std::size_t runner) { return seconds[runner] * factor(random); };
+    return race(seconds.size(), turn, [](int, int) {}).winner;
+  };
+  EXPECT_EQ(winner({1}, 0.01), 0);
+  EXPECT_EQ(winner({1, 1.1, 0.9, 0.95, 5}, 0.01), 2);
+  EXPECT_EQ(winner({1, 0.5}, 0.1), 1);
+  EXPECT_EQ(winner({1, 0.99}, 0), 0);
+  int lucky = 0;
+  for (int trial = 0; trial < 200; ++trial) lucky += winner(std::vector(24, 1.0), 0.1) != 0 ? 1 : 0;
+  EXPECT_LE(lucky, 10);
+}
+
+}  // namespace
+}  // namespace einfuse::cuda
