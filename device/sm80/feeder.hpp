@@ -47,12 +47,6 @@ class Feeder {
     wait();
   }
 
-  /// The block's shared memory must outlive the copies into it.
-  EF_DEVICE void close() const {
-    ptx::commit_copies();
-    ptx::wait_for_copies<0>();
-  }
-
  private:
   static EF_DEVICE u32 after(u32 offset) {
     return offset == (Config::kStages - 1) * Config::kStageBytes ? 0 : offset + Config::kStageBytes;

@@ -44,7 +44,7 @@ class Product {
       multiply(unit, stages, tile.steps, sums);
       finisher.finish(part, sums);
     }
-    stages.close();
+    finish_copies();
     finisher.close();
   }
 

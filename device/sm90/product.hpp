@@ -5,6 +5,7 @@
 #pragma once
 
 #include "ptx/cluster.hpp"
+#include "sm90/gather_loader.hpp"
 #include "sm90/multiply.hpp"
 #include "sm90/ring.hpp"
 #include "sm90/tma_loader.hpp"
@@ -17,13 +18,18 @@ template <class Config>
 class Product {
   using Tiles = Schedule<Config>;
   using Map = typename Tiles::Map;
-  using Stages = Ring<Config::kStages, Config::kStageBytes, Tiles::kCluster>;
+  using A = typename Config::A;
+  using B = typename Config::B;
+  using GatherA = GatherLoader<A, Map::kRank>;
+  using GatherB = GatherLoader<B, Map::kRank>;
+  static constexpr bool kGathers = A::kGathered || B::kGathered;
+  using Stages = Ring<Config::kStages, Config::kStageBytes, Tiles::kCluster, kGathers>;
 
   static constexpr int kTeamGroups = Config::kGroupRows * Config::kGroupColumns;
   static constexpr bool kPingPong = kTeamGroups == 1;
-  // 128 * (24 + 2 * 240) registers fit a multiprocessor.
-  static constexpr int kProducerRegisters = 24;
-  static constexpr int kConsumerRegisters = 240;
+  // A multiprocessor has 504 registers for a thread of each warpgroup.
+  static constexpr int kProducerRegisters = kGathers ? 72 : 24;
+  static constexpr int kConsumerRegisters = (504 - kProducerRegisters) / 2;
 
  public:
   static EF_DEVICE void run(const TensorMap* maps, Words words) {
@@ -35,7 +41,7 @@ class Product {
     ptx::release_next_kernel();
     if (warpgroup == 0) {
       ptx::give_registers<kProducerRegisters>();
-      if (lane.thread == 0) produce(maps, words);
+      if (kGathers || lane.thread == 0) produce(maps, words, lane);
     } else {
       ptx::take_registers<kConsumerRegisters>();
       consume(maps, words, warpgroup - 1, lane);
@@ -48,9 +54,9 @@ class Product {
 
   static EF_DEVICE void set_up(const TensorMap* maps) {
     if (ptx::thread_index() == 0) {
-      prefetch_maps<typename Config::A>(maps);
-      prefetch_maps<typename Config::B>(maps);
-      stages().initialise(1, 4 * kTeamGroups);
+      prefetch_maps<A>(maps);
+      prefetch_maps<B>(maps);
+      stages().initialise(1 + GatherA::kArrivals + GatherB::kArrivals, 4 * kTeamGroups);
       if constexpr (kPingPong) Turns(barriers(), 0).initialise(4);
       Finisher<Config>::set_up();
       ptx::mbarrier_publish();
@@ -63,13 +69,15 @@ class Product {
     }
   }
 
-  static EF_DEVICE void produce(const TensorMap* maps, Words words) {
-    using A = typename Config::A;
-    using B = typename Config::B;
+  static EF_DEVICE void produce(const TensorMap* maps, Words words, Lane lane) {
+    GatherA gather_a(words, lane);
+    GatherB gather_b(words, lane);
     Stages ring = stages();
     int unfilled = Config::kStages;
     for (Tiles tiles(words); !tiles.done(); tiles.advance()) {
       const auto tile = tiles.tile();
+      gather_a.start(tile.origin);
+      gather_b.start(tile.origin);
       EF_NO_UNROLL
       for (int step = 0; step < tile.steps; ++step, ring.advance()) {
         const auto corner = tiles.corner(tile, step);
@@ -77,13 +85,20 @@ class Product {
         const bool loads_b = !B::kResident || unfilled > 0;
         if (unfilled > 0) --unfilled;
         ring.wait_until_empty();
-        ptx::mbarrier_arrive_expecting(ring.filled(), (loads_a ? A::kBytes : 0) + (loads_b ? B::kBytes : 0));
-        if (loads_a)
-          load_by_tma<A, Tiles::kCluster>(maps, words, corner.at, ring.stage(), ring.filled(), Tiles::rank());
-        if (loads_b)
-          load_by_tma<B, Tiles::kCluster>(maps, words, corner.at, ring.stage(), ring.filled(), Tiles::rank());
+        if (!kGathers || lane.thread == 0) {
+          const bool tma_a = loads_a && !A::kGathered;
+          const bool tma_b = loads_b && !B::kGathered;
+          ptx::mbarrier_arrive_expecting(ring.filled(), (tma_a ? A::kBytes : 0) + (tma_b ? B::kBytes : 0));
+          if (tma_a)
+            load_by_tma<A, Tiles::kCluster>(maps, words, corner.at, ring.stage(), ring.filled(), Tiles::rank());
+          if (tma_b)
+            load_by_tma<B, Tiles::kCluster>(maps, words, corner.at, ring.stage(), ring.filled(), Tiles::rank());
+        }
+        gather_a.load(corner, ring.stage(), ring.filled(), loads_a);
+        gather_b.load(corner, ring.stage(), ring.filled(), loads_b);
       }
     }
+    if constexpr (kGathers) finish_copies();
     ring.close();
   }
 

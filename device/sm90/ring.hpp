@@ -3,11 +3,13 @@
 
 #include "ptx/mbarrier.hpp"
 #include "ptx/thread.hpp"
+#include "ptx/tma.hpp"
 
 namespace einfuse::device::sm90 {
 
 /// One thread's place in the ring. In a cluster a stage is refilled by every block, so every block must release it.
-template <int kStages, int kStageBytes, int kCluster>
+/// With kGathers, threads write into the stages, which wgmma sees only past a proxy fence.
+template <int kStages, int kStageBytes, int kCluster, bool kGathers>
 class Ring {
  public:
   static constexpr int kBarrierBytes = 16 * kStages;
@@ -29,7 +31,10 @@ class Ring {
   [[nodiscard]] EF_DEVICE SharedAddress filled() const { return filled(slot_); }
 
   EF_DEVICE void wait_until_empty() const { ptx::mbarrier_wait(emptied(slot_), lap_ ^ 1); }
-  EF_DEVICE void wait_until_filled() const { ptx::mbarrier_wait(filled(slot_), lap_); }
+  EF_DEVICE void wait_until_filled() const {
+    ptx::mbarrier_wait(filled(slot_), lap_);
+    if constexpr (kGathers) ptx::fence_async_proxy();
+  }
 
   /// Each reading warp calls it once its reads of the slot are complete.
   EF_DEVICE void release(u32 slot, int lane) const {

@@ -8,6 +8,12 @@
 
 namespace einfuse::device {
 
+/// A thread that gathers calls it before it exits.
+EF_DEVICE void finish_copies() {
+  ptx::commit_copies();
+  ptx::wait_for_copies<0>();
+}
+
 /// One thread's copies. The first kGatherers threads cover a small box (ThreadAxes), which moves through the stage's
 /// box in kRounds rounds (RoundAxes); so a copy's position is the thread's plus one that is known at compile time.
 ///
@@ -26,9 +32,9 @@ class Gather {
   using Point = Position<kRank>;
 
   static constexpr int kCopyBytes = Operand::kVector * sizeof(Element);
-  static constexpr int kCopies = Operand::kRounds * Operand::Shares::kSize;
 
  public:
+  static constexpr int kCopies = Operand::kRounds * Operand::Shares::kSize;
   /// Narrower copies pass through registers, and are complete when `copy` returns.
   static constexpr bool kAsynchronous = kCopyBytes >= 4;
 

@@ -34,7 +34,7 @@ constexpr auto kConfigurations = std::to_array<Typed>({
     {kF32, "schedule=sidebyside,tile=64x48,depth=8,stages=3"},
     {kF64, "schedule=sidebyside,tile=128x64,depth=16"},
     {kF64, "schedule=single,tile=128x64,depth=8,slice=4"},
-    {kF64, "schedule=cooperative,tile=128x24,depth=24"},
+    {kF64, "schedule=single,tile=128x24,depth=24"},
 });
 
 CONFORMANCE(Ampere, Configurations, .variants = 4 * kConfigurations.size(), .emulated = 2 * kConfigurations.size(),

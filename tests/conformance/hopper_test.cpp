@@ -93,6 +93,48 @@ CONFORMANCE(Hopper, ResidentOperand, .variants = 2, .emulated = 2) {
          .explained = "resident"});
 }
 
+CONFORMANCE(Hopper, GathersBothOperands, .variants = kConfigurations.size(), .emulated = 6, .cpu = false) {
+  for (const Extents& extents : awkward_sizes()) {
+    check({.spec = kSpecs.at((variant + variant / 4) % 4),
+           .extents = extents,
+           .type = variant % 2 == 0 ? kF16 : kBF16,
+           .options = forced(concat("load=gather,", kConfigurations.at(variant))),
+           .explained = "and gathers"});
+  }
+}
+
+struct Gathered {
+  const char* spec;
+  DType type;
+  Layout first;  ///< Of A; TMA can read B.
+  const char* options;
+  const char* explained;
+};
+
+CONFORMANCE(Hopper, GathersWhatTmaCannotRead, .variants = 7, .emulated = 7, .cpu = false) {
+  constexpr auto kShared = "swap=0,schedule=cooperative,tile=128x64,cluster=2x1";
+  constexpr auto kSwapped = "swap=1,schedule=pingpong,tile=64x32,cluster=1x1";
+  const Gathered gathered = std::array<Gathered, 7>{
+      {
+          {"mk,nk->mn", kF16, {.pitch_bytes = 8, .offset = 4}, kShared, "8-byte copies and TMA"},
+          {"km,nk->mn", kBF16, {.pitch_bytes = 4, .offset = 2}, kShared, "4-byte copies and TMA"},
+          {"mk,kn->mn", kF16, {.pitch_bytes = 16, .reversed = "m"}, kSwapped, "and gathers K-major by 16-byte"},
+          {"km,kn->mn", kF16, {.pitch_bytes = 16, .repeated = "k"}, kSwapped, "and gathers MN-major by 16-byte"},
+          {"mk,nk->mn", kI8, {.pitch_bytes = 4, .offset = 4}, kShared, "4-byte copies and TMA"},
+          {"mk,nk->mn", kE4M3, {.pitch_bytes = 8, .offset = 8}, kSwapped, "and gathers K-major by 8-byte"},
+          {"mjk,nkj->mn", kF16, pitched(), kSwapped, "2-byte copies"},
+      }}.at(variant);
+  // With few rows, a swapped A stays in the ring from tile to tile.
+  for (const std::int64_t rows : {sized(267, 2203), std::int64_t{29}}) {
+    check({.spec = gathered.spec,
+           .extents = {{'m', rows}, {'n', rows > 29 ? 139 : sized(1100, 40000)}, {'j', 5}, {'k', 83}},
+           .type = gathered.type,
+           .operands = {{.layout = gathered.first}, {.layout = pitched()}},
+           .options = forced(gathered.options),
+           .explained = gathered.explained});
+  }
+}
+
 struct Boxed {
   const char* spec;
   const char* options;

@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "core/integers.hpp"
+#include "cuda/plan/product/gather.hpp"
 #include "cuda/plan/sm90/hopper.hpp"
 
 namespace einfuse::cuda::sm90 {
@@ -33,6 +34,11 @@ constexpr double kFilledLineClocks = 4.87;  // For a line out of range.
 constexpr double kStoreRequestClocks = 1.35;
 constexpr double kStraddleWeight = 1.61;
 constexpr double kSplitSectorWeight = 3.83;
+// The gather's constants are cautious estimates.
+constexpr double kGatherFactor = 1.15;
+constexpr double kGatherPortFactor = 2;
+constexpr double kGatherInstructionClocks = 4;  // The producer has one warp on each scheduler.
+constexpr double kGatherWaitClocks = 1500;
 
 /// The clocks for which one step of one tile holds the tensor cores.
 double tensor_clocks(const Arrangement& arrangement, const Config& config) {
@@ -89,6 +95,7 @@ Transfer transfer_of(const Tensor& tensor, const SharedLayout& layout, const Box
 /// One step's loads.
 struct Loads {
   double engine_clocks = 0;
+  double gather_clocks = 0;
   double l2_bytes = 0;
   double bytes = 0;
 };
@@ -99,6 +106,15 @@ Loads loads_of(const Arrangement& arrangement, const Design& design) {
   const auto add = [&](const Tensor& operand, const OperandStage& stage, const Box& side, int sharers) {
     if (stage.resident) return;
     loads.bytes += stage.bytes;
+    const bool is_a = &stage == &design.a;
+    if ((is_a ? design.readings.a : design.readings.b).gather > 0) {
+      const GatherCost cost = gather_cost(arrangement, design, is_a, kProducerThreads);
+      loads.gather_clocks +=
+          std::max(cost.port_clocks * kGatherPortFactor, cost.instructions * kGatherInstructionClocks) +
+          (cost.waits ? kGatherWaitClocks : 0);
+      loads.l2_bytes += cost.l2_bytes;
+      return;
+    }
     const Transfer transfer =
         transfer_of(operand, stage.layout, side + config.depths, stage.bytes, arrangement.problem);
 
@@ -147,8 +163,8 @@ double seconds(const Arrangement& arrangement, const Design& design, const Gpu& 
   double tensor = std::max(tensor_clocks(arrangement, config), kStepClocks);
   if (method_of(arrangement, design.readings) != Method::kDirect) tensor *= kWaitingFactor * (ping_pong ? 1.3 : 1);
   const Loads loads = loads_of(arrangement, design);
-  const double load =
-      std::max({loads.engine_clocks, loads.l2_bytes * busy_share / kL2BytesPerClock, loads.bytes / kPortBytesPerClock});
+  const double load = std::max({loads.engine_clocks, loads.gather_clocks,
+                                loads.l2_bytes * busy_share / kL2BytesPerClock, loads.bytes / kPortBytesPerClock});
   // A stage is away from the ring while it is fetched, filled and multiplied, and until the next step is issued.
   const double supply = overlapped(load, (kLoadLatencyClocks + load + 2 * tensor) / design.stages);
   const double product = steps * (tensor + kClocksPerL2Kilobyte * loads.l2_bytes * busy_share / 1024) + kTileClocks;
@@ -163,7 +179,8 @@ double seconds(const Arrangement& arrangement, const Design& design, const Gpu& 
   const double memory = memory_seconds(scattered_bytes(arrangement, config), gpu);
   const double cluster = config.cluster() > 1 ? clock_seconds(kClusterStartClocks, gpu) : 0;
   return clock_seconds(kStartClocks, gpu) + cluster +
-         overlapped(clock_seconds(clocks * power_factor(grid, config, gpu), gpu), memory);
+         (gathers(design.readings) ? kGatherFactor : 1) *
+             overlapped(clock_seconds(clocks * power_factor(grid, config, gpu), gpu), memory);
 }
 
 }  // namespace einfuse::cuda::sm90

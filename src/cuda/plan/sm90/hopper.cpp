@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "core/integers.hpp"
+#include "cuda/plan/product/gather.hpp"
 #include "cuda/plan/sm90/parts.hpp"
 
 namespace einfuse::cuda::sm90 {
@@ -12,6 +13,9 @@ namespace {
 constexpr int kMostStages = 16;
 // Of a consumer's 240, what addresses and loop state leave.
 constexpr int kFreeRegisters = 210;
+// What a producer that gathers takes from each consumer.
+constexpr int kGatherRegisters = 24;
+constexpr int kTmaDimensions = 5;
 
 std::optional<Reading> reading_by_tma(const Arrangement& arrangement, bool is_a) {
   const Product& product = arrangement.product();
@@ -35,6 +39,35 @@ std::optional<Reading> reading_by_tma(const Arrangement& arrangement, bool is_a)
     if (readable) return Reading{.line_mode = line, .transposed = !contains(product.contracted, line)};
   }
   return std::nullopt;
+}
+
+/// Gathers the operands that TMA cannot read, or whose modes outnumber its dimensions; or, if `both`, both.
+void add_gathers(const Arrangement& arrangement, bool both, std::vector<Readings>& readings) {
+  const Product& product = arrangement.product();
+  const int bytes = size_of(product.operand_type);
+  // Only a tensor map rounds to TF32 on the way.
+  if (bytes == 4) return;
+  const auto prefer_tma = [&](Reading& reading, bool is_a) {
+    const auto by_tma = reading_by_tma(arrangement, is_a);
+    const Strides& strides = (is_a ? product.a : product.b).strides;
+    const bool fits = std::ssize(strides) - std::ranges::count(strides, 0) <= kTmaDimensions;
+    if (!both && fits && by_tma && by_tma->line_mode == reading.line_mode) reading = *by_tma;
+  };
+  for (Readings pair : gather_readings(arrangement, bytes == 2)) {
+    prefer_tma(pair.a, true);
+    prefer_tma(pair.b, false);
+    if (gathers(pair)) readings.push_back(pair);
+  }
+}
+
+std::optional<Readings> readings_by_tma(const Arrangement& arrangement) {
+  const auto a = reading_by_tma(arrangement, true);
+  const auto b = reading_by_tma(arrangement, false);
+  if (!a || !b || (!a->transposed && !b->transposed && a->line_mode != b->line_mode)) return std::nullopt;
+  // wgmma transposes 16-bit elements only, and only A can pass through registers.
+  const int bytes = size_of(arrangement.product().operand_type);
+  if (bytes != 2 && (b->transposed || (a->transposed && bytes != 4))) return std::nullopt;
+  return Readings{.a = *a, .b = *b};
 }
 
 /// Where every tile takes the same few boxes of an operand, a ring of whole tiles finds each where it was left.
@@ -64,15 +97,12 @@ class Hopper final : public Family {
     return size_of(product.operand_type) <= 2 && product.operand_type != DType::kBool;
   }
 
-  [[nodiscard]] std::vector<Readings> readings(const Arrangement& arrangement,
-                                               const Context& /*context*/) const override {
-    const auto a = reading_by_tma(arrangement, true);
-    const auto b = reading_by_tma(arrangement, false);
-    if (!a || !b || (!a->transposed && !b->transposed && a->line_mode != b->line_mode)) return {};
-    // wgmma transposes 16-bit elements only, and only A can pass through registers.
-    const int bytes = size_of(arrangement.product().operand_type);
-    if (bytes != 2 && (b->transposed || (a->transposed && bytes != 4))) return {};
-    return {{.a = *a, .b = *b}};
+  [[nodiscard]] std::vector<Readings> readings(const Arrangement& arrangement, const Context& context) const override {
+    std::vector<Readings> readings;
+    const auto by_tma = readings_by_tma(arrangement);
+    if (by_tma && context.allows("load", "tma")) readings.push_back(*by_tma);
+    if (context.allows("load", "gather")) add_gathers(arrangement, context.forced("load").has_value(), readings);
+    return readings;
   }
 
   [[nodiscard]] std::vector<Config> shapes(const Arrangement& arrangement, const Readings& readings,
@@ -92,11 +122,15 @@ class Hopper final : public Family {
                         .stores_matrices = true};
     if (method == Method::kPromoted) resources.loop_registers = slab;
     if (method == Method::kFromRegisters) resources.loop_registers = config.slabs * config.depth / 2;
+    if (gathers(readings)) resources.spare_registers -= kGatherRegisters;
     auto design = lay_out_design(arrangement, readings, config, resources, context);
     if (!design) return std::nullopt;
     keep_resident(arrangement, *design, context);
     for (const bool is_a : {true, false}) {
-      if (!plan_operand(arrangement, *design, is_a, 0)) return std::nullopt;
+      const bool loads = (is_a ? readings.a : readings.b).gather > 0
+                             ? plan_gather(arrangement, *design, is_a, kProducerThreads).has_value()
+                             : plan_operand(arrangement, *design, is_a, 0).has_value();
+      if (!loads) return std::nullopt;
     }
     return design;
   }

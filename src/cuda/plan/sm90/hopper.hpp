@@ -7,6 +7,9 @@ namespace einfuse::cuda::sm90 {
 
 const Family& family();
 
+constexpr int kProducerThreads = 128;
+inline bool gathers(const Readings& readings) { return readings.a.gather + readings.b.gather > 0; }
+
 /// See Method in device/sm90/multiply.hpp.
 enum class Method : std::uint8_t { kDirect, kPromoted, kFromRegisters };
 Method method_of(const Arrangement& arrangement, const Readings& readings);

@@ -1,6 +1,7 @@
 // Declares the loaders and the multiplier of the Hopper product kernel.
 #include <array>
 
+#include "cuda/plan/product/gather.hpp"
 #include "cuda/plan/product/printer.hpp"
 #include "cuda/plan/sm90/hopper.hpp"
 
@@ -34,9 +35,13 @@ void declare_copies(const Choice& choice, bool is_a, Printing& printing) {
   const int sharers = is_a ? design.config.cluster_columns : design.config.cluster_rows;
   const int shares = is_a ? 1 : static_cast<int>(choice.arrangement.product().accumulators.size());
   Members& members = is_a ? printing.a : printing.b;
+  const bool gathered = (is_a ? design.readings.a : design.readings.b).gather > 0;
+  members.flag("kGathered", gathered);
+  if (gathered) declare_gather(choice, is_a, kProducerThreads, printing);
+  if (gathered) members.type("Dimensions", list_of({}));
   std::vector<int> maps;
   std::vector<std::string> copies;
-  for (int share = 0; share < shares; ++share) {
+  for (int share = 0; !gathered && share < shares; ++share) {
     const TmaPlan plan = plan_operand(choice.arrangement, design, is_a, share).value();
     if (share == 0) members.type("Dimensions", print_dimensions(printing.kernel, plan, printing.modes));
     maps.push_back(printing.kernel.tensor_map(plan.map));
@@ -65,9 +70,13 @@ KernelBuilder::Launch print_main_loop(const Choice& choice, Printing& printing) 
   printing.config.flag("kInParts", product.in_parts);
 
   const auto order = [](const Reading& reading) { return reading.transposed ? "MN-major" : "K-major"; };
+  const auto load = [&](const Reading& reading) {
+    return reading.gather > 0 ? concat("gathers ", describe_gather(choice.arrangement, reading))
+                              : concat("TMA loads ", order(reading));
+  };
   return {.header = "sm90/product.hpp",
           .entry = "sm90::Product<Config>::run",
-          .description = concat("TMA loads ", order(readings.a), " and ", order(readings.b),
+          .description = concat(load(readings.a), " and ", gathers(readings) ? load(readings.b) : order(readings.b),
                                 choice.design.a.resident || choice.design.b.resident ? ", one operand resident" : ""),
           .threads = kThreads};
 }
