@@ -1,5 +1,7 @@
 // Forced configurations of the Ampere product kernel and of the gather that feeds it.
+#include <algorithm>
 #include <array>
+#include <cmath>
 
 #include "conformance/harness/case.hpp"
 
@@ -125,6 +127,37 @@ CONFORMANCE(Ampere, TilesOverSeveralModes, .variants = 2 * kContractions.size(),
          .expected = [](const Terms& t) { return t.acc + t["bias"] + t.index('a'); },
          .options = forced(concat("swap=", variant / 2 % 2)),
          .explained = "product: sm80"});
+}
+
+CONFORMANCE(Ampere, ReducesRows, .variants = 4, .emulated = 4, .cpu = false) {
+  const bool whole = variant % 2 == 0;
+  check({.extents = mnk(sized(300, 30000), whole ? 100 : 333, 40),
+         .type = variant < 2 ? kF16 : kF64,
+         .values = reals(),
+         .epilogue = whole ? "layer_norm(acc, n)" : "logsumexp(acc, n)",
+         .expected = [&](const Terms& t) { return whole ? layer_norm(t.acc, "n") : logsumexp(t.acc, "n"); },
+         .options = whole ? "family=sm80,reduce=whole,tile=64x128,schedule=sidebyside" : "family=sm80,reduce=parts",
+         .explained = whole ? "whole in a block" : "merge parts"});
+}
+
+// A wrong widening would change some number, or lose a NaN.
+CONFORMANCE(Ampere, MultipliesEveryFp8Number, .variants = 2, .emulated = 2, .cpu = false) {
+  const DType type = variant == 0 ? kE4M3 : kE5M2;
+  const int fraction_bits = variant == 0 ? 3 : 2;
+  const double smallest = variant == 0 ? 0x1p-9 : 0x1p-16;
+  std::vector<double> numbers{std::nan("")};
+  for (double number = 0; number <= (variant == 0 ? 448 : 57344);) {
+    numbers.insert(numbers.end(), {number, -number});
+    number += number == 0 ? smallest : std::max(smallest, std::ldexp(1, std::ilogb(number) - fraction_bits));
+  }
+  // Each row has one number, at one of four places in a register.
+  std::vector<double> rows(numbers.size() * 16);
+  for (std::size_t row = 0; row < numbers.size(); ++row) rows[16 * row + row / 2 % 16] = numbers[row];
+  check({.extents = mnk(std::ssize(numbers), 8, 16),
+         .type = type,
+         .operands = {{.values = listed(rows)}, {.values = listed({1})}},
+         .results = {{.type = kF32}},
+         .options = forced("swap=0")});
 }
 
 CONFORMANCE(Ampere, SplitsK, .variants = 2, .emulated = 2, .cpu = false) {

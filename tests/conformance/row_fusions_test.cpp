@@ -20,17 +20,17 @@ struct Forced {
 CONFORMANCE(RowFusions, MaskedSoftmax, .variants = 11, .emulated = 6) {
   const Forced forced = std::array<Forced, 11>{
       {
-          {150, "reduce=whole,schedule=pingpong,tile=64x32", "whole in a cluster"},
+          {150, "family=sm90,reduce=whole,schedule=pingpong,tile=64x32", "whole in a cluster"},
           {104, "reduce=whole,schedule=sidebyside,tile=64x128", "whole in a block"},
           {2100, "reduce=rescale,part=128", "rescale"},
           {200, "reduce=twice,part=64", "in parts of 64"},
           {50, "reduce=whole,schedule=cooperative,tile=128x64", "whole in a warpgroup"},
           {90, "family=sm80,reduce=whole,schedule=sidebyside,tile=128x128", "whole in a block"},
-          {512, "reduce=whole,schedule=pingpong,tile=64x256", "whole in a cluster"},
-          {1000, "reduce=whole,schedule=pingpong,tile=128x128", "whole in a cluster"},
-          {2048, "reduce=whole,schedule=cooperative,tile=128x256", "whole in a cluster"},
-          {500, "reduce=whole,schedule=sidebyside,tile=64x512", "whole in a block"},
-          {4099, "reduce=rescale,part=256", "rescale"},
+          {512, "family=sm90,reduce=whole,schedule=pingpong,tile=64x256", "whole in a cluster"},
+          {1000, "family=sm90,reduce=whole,schedule=pingpong,tile=128x128", "whole in a cluster"},
+          {2048, "family=sm90,reduce=whole,schedule=cooperative,tile=128x256", "whole in a cluster"},
+          {500, "family=sm90,reduce=whole,schedule=sidebyside,tile=64x512", "whole in a block"},
+          {4099, "family=sm90,reduce=rescale,part=256", "rescale"},
       }}.at(variant);
   const std::int64_t batches = forced.columns > 2048 ? 3 : sized(7, 40);
   std::vector<double> keep(batches * forced.columns, 1);
@@ -56,12 +56,12 @@ CONFORMANCE(RowFusions, MaskedSoftmax, .variants = 11, .emulated = 6) {
 CONFORMANCE(RowFusions, LayerNormInPlace, .variants = 6, .emulated = 2) {
   const Forced forced = std::array<Forced, 6>{
       {
-          {168, "reduce=whole,schedule=cooperative,tile=128x64", "whole in a cluster"},
+          {168, "family=sm90,reduce=whole,schedule=cooperative,tile=128x64", "whole in a cluster"},
           {168, "reduce=twice,part=64", "in parts of 64"},
-          {768, "reduce=whole,schedule=cooperative,tile=128x192", "whole in a cluster"},
-          {1024, "reduce=whole,schedule=pingpong,tile=64x256", "whole in a cluster"},
-          {776, "reduce=whole,schedule=pingpong,tile=128x128", "whole in a cluster"},
-          {300, "reduce=whole,schedule=sidebyside", "whole in a block"},
+          {768, "family=sm90,reduce=whole,schedule=cooperative,tile=128x192", "whole in a cluster"},
+          {1024, "family=sm90,reduce=whole,schedule=pingpong,tile=64x256", "whole in a cluster"},
+          {776, "family=sm90,reduce=whole,schedule=pingpong,tile=128x128", "whole in a cluster"},
+          {300, "family=sm90,reduce=whole,schedule=sidebyside", "whole in a block"},
       }}.at(variant);
   check({.extents = mnk(sized(270, 9000), forced.columns, 24),
          .values = reals(),
@@ -89,7 +89,7 @@ CONFORMANCE(RowFusions, ReductionsOfReductions, .variants = 2) {
                const Field x = relu(t.acc - min(t.acc, "n") - 20);
                return Results{x * sum(x > 3, "n") + t.acc, max(x, "n") + t["r"]};
              },
-         .options = "reduce=whole,part=32",
+         .options = "family=sm90,reduce=whole,part=32",
          .explained = "whole in a cluster"});
 }
 
@@ -124,9 +124,10 @@ CONFORMANCE(RowFusions, StatisticsOnly, .variants = 3) {
                const Field x = t.acc + t["bias"] - 30;
                return logsumexp(x, "n") - sum(where(equal(t.index('n'), t["t"]), x, 0), "n");
              },
-         .options = std::array{"reduce=parts,part=64,cluster=1x2", "reduce=parts,part=256,cluster=2x1",
-                               "reduce=parts,part=128,schedule=pingpong"}
-                        .at(variant),
+         .options =
+             std::array{"family=sm90,reduce=parts,part=64,cluster=1x2", "family=sm90,reduce=parts,part=256,cluster=2x1",
+                        "family=sm90,reduce=parts,part=128,schedule=pingpong"}
+                 .at(variant),
          .explained = "merge parts"});
 }
 

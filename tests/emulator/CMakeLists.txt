@@ -29,3 +29,9 @@ foreach(shard RANGE 1 ${shards})
   set_tests_properties(conformance_emulated_${shard} PROPERTIES
     LABELS "conformance;emulator" ENVIRONMENT "GTEST_TOTAL_SHARDS=${shards};GTEST_SHARD_INDEX=${index}")
 endforeach()
+
+# An sm_86 has the least shared memory, and none of the instructions that came later.
+add_test(NAME conformance_emulated_sm86
+         COMMAND emulated_conformance --gtest_brief=1 --gtest_filter=*Ampere.*:*HardCases.*:*RowFusions.*:*Types.*)
+set_tests_properties(conformance_emulated_sm86 PROPERTIES
+  LABELS "conformance;emulator" ENVIRONMENT EINFUSE_EMULATOR=model=a10)

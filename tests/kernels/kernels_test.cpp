@@ -1,6 +1,7 @@
 // Compiles the kernels of typical calls with NVRTC, for a GPU that need not be there, and reads ptxas's report.
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <map>
 #include <sstream>
 
@@ -71,6 +72,7 @@ std::vector<Workload> workloads() {
       {.name = "FewRows", .extents = mnk(16, 4096, 4096), .epilogue = "acc + bias[n]"},
       {.name = "LongContraction", .extents = mnk(128, 128, 65536)},
       {.name = "OddSizes", .extents = mnk(4095, 4097, 1023), .epilogue = "relu(acc + bias[n])"},
+      {.name = "Gathered", .extents = mnk(16384, 64, 1020)},
       {.name = "BiasGelu", .epilogue = "gelu(acc + bias[n])"},
       {.name = "BiasGeluLong", .extents = mnk(8192, 8192, 8192), .epilogue = "gelu(acc + bias[n])"},
       {.name = "Residual", .epilogue = "s * acc + bias[n] + c[m,n]"},
@@ -104,6 +106,35 @@ TEST_P(H100Kernels, NeitherSpillNorSerialise) {
 
 INSTANTIATE_TEST_SUITE_P(, H100Kernels, testing::ValuesIn(workloads()),
                          [](const auto& test) { return test.param.name; });
+
+std::vector<Workload> ampere_workloads() {
+  return {
+      {.name = "Large", .extents = mnk(8192, 8192, 8192), .type = kF16},
+      {.name = "BiasGelu", .spec = "km,kn->mn", .epilogue = "gelu(acc + bias[n])"},
+      {.name = "Tf32", .spec = "mk,kn->mn", .type = kF32, .precision = Precision::kTf32},
+      {.name = "F32", .spec = "mk,kn->mn", .type = kF32},
+      {.name = "F64", .type = kF64},
+      {.name = "Fp8", .type = kE4M3, .epilogue = "s * acc"},
+      {.name = "Requantised", .type = kI8, .epilogue = "i8(s * acc + bias[n])"},
+  };
+}
+
+class AmpereKernels : public testing::TestWithParam<std::tuple<std::string, Workload>> {};
+
+TEST_P(AmpereKernels, DoNotSpill) {
+  const auto& [model, workload] = GetParam();
+  const Call call = call_of(workload);
+  const Steps steps = plan(api::program_of(call, api::dense_outputs(call)), named_gpu(model), {{"family", "sm80"}});
+  ASSERT_TRUE(
+      std::ranges::any_of(steps.steps, [](const Step& step) { return step.description.starts_with("product: sm80"); }));
+  for (const Step& step : steps.steps) EXPECT_EQ(complaints(source_of(step)), "") << step.description;
+}
+
+// sm_80, 86, 89, 90a, 100 and 120.
+INSTANTIATE_TEST_SUITE_P(, AmpereKernels,
+                         testing::Combine(testing::Values("a100", "a10", "l4", "h100", "b200", "rtx5090"),
+                                          testing::ValuesIn(ampere_workloads())),
+                         [](const auto& test) { return std::get<0>(test.param) + "_" + std::get<1>(test.param).name; });
 
 KernelSource kernel(std::string_view architecture, std::string_view macros, std::string_view body) {
   std::string text(macros);

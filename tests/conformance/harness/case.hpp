@@ -5,7 +5,8 @@
 //            .inputs = {{"bias", "n"}}, .expected = [](const Terms& t) { return gelu(t.acc + t["bias"]); }});
 //   }
 //
-// EINFUSE_TEST_OPTIONS adds planner options to every case; a case's own take precedence.
+// EINFUSE_TEST_OPTIONS adds planner options to every case; a case's own take precedence. A case that forces
+// Hopper's family is skipped on other GPUs.
 #pragma once
 
 #include <functional>

@@ -4,11 +4,14 @@
 #include <cstdlib>
 
 #include "conformance/harness/arrays.hpp"
+#include "cuda/devices.hpp"
 #include "cuda/driver/stream.hpp"
 #include "reference/contraction.hpp"
 
 namespace einfuse::conformance {
 namespace {
+
+bool forces_hopper(std::string_view options) { return options.find("family=sm90") != std::string_view::npos; }
 
 Field field_of(const HostScalar& scalar, Accuracy accuracy) {
   Field field = scalar.real;
@@ -45,6 +48,9 @@ std::optional<ConstView> Views::array(std::string_view name) const {
 
 std::string options_with(const std::string& own) {
   const char* const variable = std::getenv("EINFUSE_TEST_OPTIONS");  // NOLINT(concurrency-mt-unsafe)
+  // What is forced on another family need not suit this one.
+  if (forces_hopper(own) && variable != nullptr && std::string_view(variable).find("family=") != std::string::npos)
+    return own;
   std::string options = own;
   for (std::string_view rest = variable == nullptr ? "" : variable; !rest.empty();) {
     const std::string_view option = rest.substr(0, rest.find(','));
@@ -200,6 +206,10 @@ std::string Trial::describe() const {
 }
 
 void check(const Case& test) {
+  if (on_gpu() && forces_hopper(test.options) && cuda::describe_device(backend().device.index).capability != 90) {
+    skip("the case is for Hopper's kernels");
+    return;
+  }
   Trial trial(test);
   try {
     trial.run();

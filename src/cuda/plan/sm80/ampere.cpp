@@ -59,7 +59,8 @@ std::vector<int> widths_of(const Arrangement& arrangement, const Context& contex
   std::vector<int> widths;
   for (int width = 256 / accumulators_of(arrangement) / 8 * 8; width >= 8; width -= 8) {
     const bool on_menu = width >= 16 && (width & (width - 1)) == 0;
-    if (on_menu || fits_small_extents(arrangement, width) || context.forced("tile")) widths.push_back(width);
+    const bool is_part = arrangement.rows && arrangement.rows->request.width == width;
+    if (on_menu || is_part || fits_small_extents(arrangement, width) || context.forced("tile")) widths.push_back(width);
   }
   return widths;
 }
