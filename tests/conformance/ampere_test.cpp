@@ -30,7 +30,7 @@ constexpr auto kConfigurations = std::to_array<Typed>({
     {kBF16, "schedule=cooperative,tile=128x72,depth=64,stages=2"},
     {kF16, "schedule=single,tile=128x128,depth=32,blocks=1"},
     {kBF16, "schedule=single,tile=64x24,depth=16,blocks=3"},
-    {kF32, "schedule=sidebyside,tile=128x128,depth=16", Precision::kTf32},
+    {kF32, "schedule=sidebyside,tile=128x64,depth=16", Precision::kTf32},
     {kF32, "schedule=single,tile=128x24,depth=32", Precision::kTf32},
     {kF32, "schedule=cooperative,tile=256x32,depth=16"},
     {kF32, "schedule=sidebyside,tile=64x48,depth=8,stages=3"},

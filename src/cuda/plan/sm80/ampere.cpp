@@ -14,7 +14,7 @@ constexpr int kMostSumRegisters = 144;
 constexpr int kMultiprocessorRegisters = 65536;
 constexpr int kMostThreadRegisters = 255;
 // Addresses and loop state, for a product of three modes, and for each further mode.
-constexpr int kStateRegisters = 44;
+constexpr int kStateRegisters = 46;
 constexpr int kModeRegisters = 2;
 // The system takes as much of a multiprocessor's shared memory for each block.
 constexpr int kReservedSharedBytes = 1024;
@@ -46,7 +46,10 @@ Resources resources_of(const Arrangement& arrangement, const Config& config, con
   const int lines = 16 * config.slabs + config.width * accumulators_of(arrangement);
   int slice = lines * config.slice * size_of(arrangement.product().operand_type) / 128;
   if (unit == Unit::kScalar) slice = 8 * config.slabs + config.width * accumulators_of(arrangement);
-  int loop = unit == Unit::kDouble ? slice * 3 / 2 : unit == Unit::kWidening ? 3 * slice : 2 * slice;
+  int loop = unit == Unit::kDouble ? slice * 3 / 2 : 2 * slice;
+  // Converted copies take registers too. From sm_90 on the assembler itself widens FP8.
+  const DType type = arrangement.product().operand_type;
+  if ((is_fp8(type) && context.gpu.capability != 89) || (type == DType::kF32 && unit == Unit::kTensor)) loop += slice;
   if (promotes(problem, unit)) loop += sums;
   return {.shared_bytes = (context.gpu.shared_bytes_per_block + kReservedSharedBytes) / blocks - kReservedSharedBytes,
           .most_stages = kMostStages,

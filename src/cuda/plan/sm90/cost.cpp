@@ -35,7 +35,7 @@ constexpr double kStoreRequestClocks = 1.35;
 constexpr double kStraddleWeight = 1.61;
 constexpr double kSplitSectorWeight = 3.83;
 // The gather's constants are cautious estimates.
-constexpr double kGatherFactor = 1.15;
+constexpr double kGatherFactor = 1.3;
 constexpr double kGatherPortFactor = 2;
 constexpr double kGatherInstructionClocks = 4;  // The producer has one warp on each scheduler.
 constexpr double kGatherWaitClocks = 1500;
