@@ -41,9 +41,10 @@ bool fit_registers(Design& design, const Problem& problem, const Resources& reso
   const auto by_tma = [](const OutputStaging& output) { return output.tma.has_value(); };
   const bool only_reduces = problem.outputs.empty() && problem.inputs.empty();
   const double instructions = epilogue_instructions(problem);
-  const bool light = instructions <= 3 && std::ranges::all_of(design.staging.outputs, by_tma);
+  const bool drains_by_tma = std::ranges::all_of(design.staging.outputs, by_tma);
   // The values that the epilogue's arithmetic keeps in flight.
-  const int working = only_reduces || light ? (instructions == 0 ? 2 : 8) : 28;
+  int working = drains_by_tma && problem.inputs.empty() && instructions <= 14 ? 18 : 28;
+  if (only_reduces || (drains_by_tma && instructions <= 3)) working = instructions == 0 ? 2 : 8;
   const int inputs = design.staging.input_registers();
   design.loads_ahead =
       inputs > 0 && std::max(resources.loop_registers + inputs, working + 2 * inputs) <= resources.spare_registers;

@@ -52,7 +52,7 @@ std::vector<Config> all_shapes(const Arrangement& arrangement, Method method, co
   const bool whole_rows = arrangement.rows && arrangement.rows->request.whole;
   if ((context.forced("schedule") || whole_rows) && accumulators_of(arrangement) == 1)
     configs.push_back({.group_columns = 2});
-  const bool tall = arrangement.modes.m.size() > 1 || context.forced("tile");
+  const bool tall = arrangement.modes.m.size() > 1 || whole_rows || context.forced("tile");
   configs = varied(configs, &Config::width, widths_of(arrangement, context));
   configs = varied(configs, &Config::slabs, tall ? std::vector{1, 2, 3, 4, 8} : std::vector{1, 2});
   configs = varied(configs, &Config::depth, depths_of(arrangement, method, context));
