@@ -167,7 +167,7 @@ std::optional<TmaPlan> plan_operand(const Arrangement& arrangement, const Design
                        sharers / std::gcd(sharers, shares));
   if (plan) {
     plan->map.round_to_tf32 = product.operand_type == DType::kF32;
-    plan->map.l2_promotion_bytes = 256;
+    plan->map.l2_promotion_bytes = 128;
   }
   return plan;
 }
