@@ -107,7 +107,7 @@ CONFORMANCE(RowFusions, Rescaling, .variants = 4, .emulated = 2) {
          .results = {{}, {"c"}},
          .expected = [&](const Terms& t) { return Results{stored_softmax(type, t.acc + t["c"], "n"), t.acc + t["c"]}; },
          .precision = Precision::kTf32,
-         .options = "reduce=rescale,part=192",
+         .options = type == kF32 ? "reduce=rescale,part=64" : "reduce=rescale,part=192",
          .explained = variant == 1 ? "rescale: pointwise" : "in place"});
 }
 

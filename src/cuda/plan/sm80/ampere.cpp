@@ -47,13 +47,15 @@ Resources resources_of(const Arrangement& arrangement, const Config& config, con
   int slice = lines * config.slice * size_of(arrangement.product().operand_type) / 128;
   if (unit == Unit::kScalar) slice = 8 * config.slabs + config.width * accumulators_of(arrangement);
   int loop = unit == Unit::kDouble ? slice * 3 / 2 : 2 * slice;
-  // Converted copies take registers too. From sm_90 on the assembler itself widens FP8.
+  // Converted copies take registers too. From sm_90 on the assembler itself widens FP8, a whole slice at once.
   const DType type = arrangement.product().operand_type;
-  if ((is_fp8(type) && context.gpu.capability != 89) || (type == DType::kF32 && unit == Unit::kTensor)) loop += slice;
+  if (unit == Unit::kWidening || (type == DType::kF32 && unit == Unit::kTensor)) loop += slice;
+  if (is_fp8(type) && context.gpu.capability >= 90) loop += 2 * slice;
+  const int further_modes = problem.rank() - static_cast<int>(arrangement.modes.batch.size()) - 3;
   if (promotes(problem, unit)) loop += sums;
   return {.shared_bytes = (context.gpu.shared_bytes_per_block + kReservedSharedBytes) / blocks - kReservedSharedBytes,
           .most_stages = kMostStages,
-          .spare_registers = registers - sums - kStateRegisters - kModeRegisters * std::min(problem.rank() - 3, 5),
+          .spare_registers = registers - sums - kStateRegisters - kModeRegisters * std::min(further_modes, 5),
           .loop_registers = loop};
 }
 
