@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "conformance/harness/trial.hpp"
+#include "reference/contraction.hpp"
 
 namespace einfuse::conformance {
 namespace {
@@ -20,15 +21,27 @@ class Memory {
   }
 
   [[nodiscard]] std::byte* data() const { return on_gpu() ? static_cast<std::byte*>(gpu_.data()) : cpu_.get(); }
-  void write(std::int64_t offset, const Array& array) const { copy(data() + offset, array.bytes.data(), array); }
-  void read(std::int64_t offset, Array& array) const { copy(array.bytes.data(), data() + offset, array); }
+  void write(std::int64_t offset, const Array& array) const {
+    copy(data() + offset, array.bytes.data(), std::ssize(array.bytes));
+  }
+  void read(std::int64_t offset, Array& array) const {
+    copy(array.bytes.data(), data() + offset, std::ssize(array.bytes));
+  }
+  /// Writes so many copies of the array, end to end.
+  void repeat(const Array& array, std::int64_t copies) const {
+    write(0, array);
+    const std::int64_t bytes = copies * std::ssize(array.bytes);
+    for (std::int64_t done = std::ssize(array.bytes); done < bytes; done *= 2) {
+      copy(data() + done, data(), std::min(done, bytes - done));
+    }
+  }
 
  private:
-  static void copy(void* to, const void* from, const Array& sized_like) {
+  static void copy(void* to, const void* from, std::int64_t bytes) {
     if (on_gpu()) {
-      cuda::copy(backend().device.index, to, from, std::ssize(sized_like.bytes));
+      cuda::copy(backend().device.index, to, from, bytes);
     } else {
-      std::memcpy(to, from, sized_like.bytes.size());
+      std::memcpy(to, from, bytes);
     }
   }
 
@@ -52,14 +65,20 @@ struct FarCase {
   DType type;
   std::int64_t size;
   bool softmax;
+  const char* options = "";
 };
 
 // Aligned rows, odd rows, a row reduction, a tiny product and another type take different kernels.
-constexpr auto kFarCases = std::to_array<FarCase>(
-    {{kF16, 64, false}, {kF16, 37, false}, {kF16, 64, true}, {kF16, 3, false}, {kF32, 40, false}});
+constexpr auto kFarCases = std::to_array<FarCase>({{kF16, 64, false},
+                                                   {kF16, 37, false},
+                                                   {kF16, 64, true},
+                                                   {kF16, 3, false},
+                                                   {kF32, 40, false},
+                                                   {kF16, 64, false, "family=sm80"},
+                                                   {kF16, 64, false, "family=map"}});
 
 CONFORMANCE(Large, OffsetsPast32Bits, .variants = kFarCases.size(), .emulated = 0) {
-  const auto [type, size, with_softmax] = kFarCases.at(variant);
+  const auto [type, size, with_softmax, options] = kFarCases.at(variant);
   // A, B, C and the result lie side by side, twice: this many elements apart.
   const std::int64_t distance = 3'221'225'472 * 2 / bytes_of(type);
   const std::int64_t slot = std::int64_t{1} << 14;
@@ -79,7 +98,7 @@ CONFORMANCE(Large, OffsetsPast32Bits, .variants = kFarCases.size(), .emulated = 
   einsum("bmk,bnk->bmn", {views[0], views[1]}, {views[3]},
          {.epilogue = with_softmax ? "softmax(acc + c[b,m,n], n)" : "acc + c[b,m,n]",
           .inputs = {{"c", views[2]}},
-          .settings = {.options = options_with("")}});
+          .settings = {.options = options_with(options)}});
   for (int batch = 0; batch < 2; ++batch) {
     auto& [a, b, c, result] = arrays.at(batch);
     memory.read(byte_offset(batch, 3), result);
@@ -121,6 +140,37 @@ CONFORMANCE(Large, ResultPast2To31Elements, .variants = 2, .emulated = 0, .cpu =
     memory.read(row * columns * 2, result);
     expect_right(result, "mn", sum(a.host().field("mk", {}, {{'m', {row}}}) * weights, "k"), concat("row ", row));
   }
+}
+
+// A's rows repeat with a prime period, so an offset that wraps at a power of two reads other numbers.
+CONFORMANCE(Large, OperandAndResultPast2To31Elements, .emulated = 0) {
+  constexpr std::int64_t kPeriod = 1021;
+  constexpr std::int64_t kWidth = 64;
+  constexpr std::int64_t kPeriodBytes = kPeriod * kWidth * 2;
+  const std::int64_t periods = on_gpu() ? 33'000 : 3;
+  const Array period = random_array(kF16, {kPeriod, kWidth}, 1);
+  Resident b(random_array(kF16, {kWidth, kWidth}, 2), backend().device);
+  const Memory a(periods * kPeriodBytes);
+  const Memory result(periods * kPeriodBytes);
+  a.repeat(period, periods);
+  const Field acc = contract(period.field("mk", accuracy_of(kF16, kF16)), b.host().field("nk"), "mn", kF16, {});
+  const auto view_of = [&](const Memory& memory) {
+    return View{memory.data(), kF16, backend().device, {periods * kPeriod, kWidth}};
+  };
+  Array part = Array::dense(kF16, {kPeriod, kWidth});
+  const auto check_with = [&](const std::string& options, const std::string& epilogue, const Field& expected) {
+    part.dirty();
+    result.repeat(part, periods);
+    einsum("mk,nk->mn", {view_of(a), b.view()}, {view_of(result)},
+           {.epilogue = epilogue, .settings = {.options = options}});
+    for (const std::int64_t byte : {std::int64_t{0}, std::int64_t{1} << 31, std::int64_t{1} << 32, INT64_MAX}) {
+      const std::int64_t number = std::min(byte / kPeriodBytes, periods - 1);
+      result.read(number * kPeriodBytes, part);
+      expect_right(part, "mn", expected, concat(epilogue, " with \"", options, "\", period ", number));
+    }
+  };
+  for (const char* options : {"", "pack=a", "family=sm80", "family=map"}) check_with(options, "acc", acc);
+  for (const char* options : {"", "family=sm80"}) check_with(options, "softmax(acc, n)", softmax(acc, "n"));
 }
 
 }  // namespace

@@ -1,8 +1,8 @@
 // Streams, graphs, threads, caches and repeatability.
 #include <algorithm>
 #include <array>
-#include <thread>
 
+#include "conformance/harness/threads.hpp"
 #include "conformance/harness/trial.hpp"
 #include "cuda/devices.hpp"
 #include "cuda/driver/driver.hpp"
@@ -32,20 +32,6 @@ Case workload(int number) {
   return test;
 }
 constexpr int kWorkloads = 4;
-
-/// Runs `work(i)` on `count` new threads at once.
-void on_threads(int count, const std::function<void(int)>& work) {
-  std::vector<std::jthread> threads;
-  for (int i = 0; i < count; ++i) {
-    threads.emplace_back([&work, i] {
-      try {
-        work(i);
-      } catch (const std::exception& error) {
-        fail(concat("thread ", i, ": ", error.what()));
-      }
-    });
-  }
-}
 
 CONFORMANCE(Running, PlanTakesNewDataAndRepeatsItsBits, .variants = kWorkloads, .emulated = 3) {
   Trial trial(workload(variant));

@@ -42,6 +42,7 @@
   CALL(fill_async, cuMemsetD8Async, (abi::DevicePointer to, unsigned char value, std::size_t bytes, abi::Stream stream)) \
   CALL(pool_create, cuMemPoolCreate, (abi::MemoryPool* pool, const abi::PoolProperties* properties)) \
   CALL(pool_set_attribute, cuMemPoolSetAttribute, (abi::MemoryPool pool, abi::PoolAttribute attribute, void* value)) \
+  CALL(pool_trim, cuMemPoolTrimTo, (abi::MemoryPool pool, std::size_t kept_bytes)) \
   CALL(allocate_async, cuMemAllocFromPoolAsync, (abi::DevicePointer* pointer, std::size_t bytes, abi::MemoryPool pool, abi::Stream stream)) \
   CALL(free_async, cuMemFreeAsync, (abi::DevicePointer pointer, abi::Stream stream)) \
   CALL(stream_create, cuStreamCreate, (abi::Stream* stream, unsigned flags)) \

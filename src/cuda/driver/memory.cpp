@@ -37,8 +37,11 @@ StreamWorkspace::StreamWorkspace(int device, void* stream, std::int64_t bytes) :
   context_ = &primary_context(device);
   const ContextScope scope(*context_);
   const RelaxedCapture relaxed(context_->calls());
-  check_allocation(scope->allocate_async(&data_, bytes, workspace_pool(*context_), stream), bytes, " of workspace",
-                   device);
+  const abi::MemoryPool pool = workspace_pool(*context_);
+  const abi::Result result = scope->allocate_async(&data_, bytes, pool, stream);
+  // The pool would keep for good whatever it took from the device on the way to failing.
+  if (result != abi::kSuccess) scope->pool_trim(pool, 0);
+  check_allocation(result, bytes, " of workspace", device);
 }
 
 StreamWorkspace::~StreamWorkspace() {
