@@ -59,7 +59,7 @@ def summary(group: str, rows: Sequence[Row]) -> str:
     for label, names in _yardsticks(rows).items():
         if speeds := _speeds(rows, names):
             parts.append(f"vs {label} {statistics.geometric_mean(speeds):.3f}x (worst {min(speeds):.2f}x)")
-    return f"{group:<14}" + ", ".join(parts)
+    return f"{group:<15} " + ", ".join(parts)
 
 
 def _markdown(header: Sequence[str], lines: Iterable[Sequence[str]]) -> str:

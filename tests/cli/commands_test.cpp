@@ -141,6 +141,20 @@ TEST_F(Commands, PrepareFillsTheCacheAndClearEmptiesIt) {
   EXPECT_EQ(read("cache/notes.txt"), "mine");
 }
 
+TEST_F(Commands, TuneTimesCandidatesOnAGpuOnly) {
+  const std::string tune = "einfuse tune mk,nk bf16:48x1024 bf16:512x1024 --candidates 3";
+  refuses(tune + " --device cpu", "on the CPU");
+  if (shell("einfuse gemm 8 8 8 --device cuda --iterations 0").status != 0) return;
+  const Outcome outcome = shell("EINFUSE_TUNING_FILE=tuning.txt " + tune + " --json");
+  ASSERT_EQ(outcome.status, 0) << outcome.err;
+  EXPECT_NE(outcome.err.find("[3/3] compiling"), std::string::npos);
+  const json found = json::parse(outcome.out);
+  EXPECT_EQ(found.at("candidates").size(), 3);
+  EXPECT_GT(found.at("tuned_microseconds"), 0);
+  const std::string plan = succeeds("EINFUSE_TUNING_FILE=tuning.txt einfuse explain mk,nk bf16:48x1024 bf16:512x1024");
+  EXPECT_EQ(plan.find("tuned: ") != std::string::npos, found.at("stored").get<bool>());
+}
+
 TEST_F(Commands, TheManualsExamplesRun) {
   if (!has_compiler()) GTEST_SKIP() << "no NVRTC";
   const std::string page = read(EINFUSE_SOURCE_DIRECTORY "/docs/cli.md");
