@@ -5,6 +5,7 @@
 #pragma once
 
 #include "ptx/cluster.hpp"
+#include "sm90/depth_sum.hpp"
 #include "sm90/gather_loader.hpp"
 #include "sm90/multiply.hpp"
 #include "sm90/ring.hpp"
@@ -36,7 +37,7 @@ class Product {
     // The shuffle tells the compiler that a warp's threads agree, which keeps descriptors in uniform registers.
     const int warpgroup = static_cast<int>(ptx::shuffle(ptx::thread_index() / Lane::kWarpgroupThreads, 0));
     const Lane lane{ptx::thread_index() % Lane::kWarpgroupThreads};
-    set_up(maps);
+    set_up(maps, words);
     ptx::wait_for_earlier_kernels();
     ptx::release_next_kernel();
     if (warpgroup == 0) {
@@ -52,16 +53,17 @@ class Product {
   static EF_DEVICE SharedAddress barriers() { return ptx::shared_base() + Config::kBarrierOffset; }
   static EF_DEVICE Stages stages() { return {ptx::shared_base(), barriers() + Turns::kBarrierBytes}; }
 
-  static EF_DEVICE void set_up(const TensorMap* maps) {
+  static EF_DEVICE void set_up(const TensorMap* maps, Words words) {
     if (ptx::thread_index() == 0) {
       prefetch_maps<A>(maps);
       prefetch_maps<B>(maps);
       stages().initialise(1 + GatherA::kArrivals + GatherB::kArrivals, 4 * kTeamGroups);
       if constexpr (kPingPong) Turns(barriers(), 0).initialise(4);
       Finisher<Config>::set_up();
+      if constexpr (Config::kSharesDepth) DepthSum<Config>::set_up(words);
       ptx::mbarrier_publish();
     }
-    if constexpr (Tiles::kCluster > 1) {
+    if constexpr (Tiles::kCluster > 1 || Config::kSharesDepth) {
       ptx::cluster_arrive();
       ptx::cluster_wait();
     } else {
@@ -125,7 +127,7 @@ class Product {
       finisher.template prepare<false>(part);
       typename Multiplier<Config>::Sums sums;
       // The assembler holds undefined sums live around the loop, so reductions could not reuse their registers.
-      if constexpr (Finisher<Config>::kReduces || Config::kMethod == Method::kPromoted) {
+      if constexpr (Finisher<Config>::kReduces || Config::kSharesDepth || Config::kMethod == Method::kPromoted) {
         EF_UNROLL
         for (auto& slab : sums) {
           EF_UNROLL
@@ -138,6 +140,10 @@ class Product {
       multiplier.multiply(ring, tile.steps, weights, sums, prefetch, [&]() EF_LAMBDA {
         if constexpr (kPingPong) turns.pass(lane.lane());
       });
+      if constexpr (Config::kSharesDepth) {
+        const int thread = lane.thread + (kPingPong ? 0 : consumer * Lane::kWarpgroupThreads);
+        if (!DepthSum<Config>::collect(words, tiles.depth_part(), thread, sums)) break;
+      }
       finisher.finish(part, sums);
     }
     finisher.close();

@@ -40,7 +40,12 @@ class Schedule {
   using Map = TileMap<typename Tiling::Modes>;
   static constexpr int kCluster = Tiling::kClusterRows * Tiling::kClusterColumns;
 
-  EF_DEVICE explicit Schedule(Words words) : words_(words) {}
+  EF_DEVICE explicit Schedule(Words words) : words_(words) {
+    if constexpr (Tiling::kSharesDepth) depth_part_ = Tiling::DepthParts::take_digit(words, visit_);
+  }
+
+  /// The block's rank in a cluster that shares one tile's K range.
+  [[nodiscard]] EF_DEVICE u32 depth_part() const { return depth_part_; }
 
   static EF_DEVICE u32 rank() { return ptx::block_index() % kCluster; }
 
@@ -69,9 +74,13 @@ class Schedule {
     spread_digits<typename Tiling::BatchDigits>(words_, batch, tile.origin.at);
 
     tile.steps = static_cast<int>(Tiling::Steps::get(words_));
-    if constexpr (Tiling::kSplitMode >= 0) {
+    if constexpr (Tiling::kSplitMode >= 0 || Tiling::kSharesDepth) {
       const int share = static_cast<int>(Tiling::StepsPerSplit::get(words_));
-      tile.first_step = tile.origin.at[Tiling::kSplitMode] * share;
+      if constexpr (Tiling::kSharesDepth) {
+        tile.first_step = static_cast<int>(depth_part_) * share;
+      } else {
+        tile.first_step = tile.origin.at[Tiling::kSplitMode] * share;
+      }
       tile.steps = lesser(share, tile.steps - tile.first_step);
     }
     return tile;
@@ -93,6 +102,7 @@ class Schedule {
  private:
   Words words_;
   u32 visit_ = ptx::block_index() / kCluster;
+  u32 depth_part_ = 0;
 };
 
 }  // namespace einfuse::device

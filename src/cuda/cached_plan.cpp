@@ -29,7 +29,7 @@ std::vector<Option> varying_options() {
           {"detour", {"0", "1"}},
           {"swap", {"0", "1"}},
           {"schedule", {"cooperative", "pingpong"}},
-          {"cluster", {"2x1", "1x2", "1x1"}}};
+          {"cluster", {"2x1", "1x2", "1x1", "1x1x2"}}};
 }
 
 bool all_cached(const Steps& steps) {

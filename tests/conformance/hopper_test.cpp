@@ -135,6 +135,26 @@ CONFORMANCE(Hopper, GathersWhatTmaCannotRead, .variants = 7, .emulated = 7, .cpu
   }
 }
 
+CONFORMANCE(Hopper, DepthClusters, .variants = 4, .emulated = 3, .cpu = false) {
+  const auto [type, options] = std::array<std::pair<DType, const char*>, 4>{
+      {
+          {kF16, "cluster=1x1x2,schedule=pingpong,tile=64x32"},
+          {kI8, "cluster=1x1x4,schedule=pingpong,tile=64x64"},
+          {kBF16, "cluster=1x1x3,schedule=cooperative,tile=128x32"},
+          {kE4M3, "cluster=1x1x4,schedule=sidebyside,tile=64x64"},
+      }}.at(variant);
+  for (const std::int64_t depth : {880, 3008}) {
+    check({.extents = mnk(sized(50, 190), sized(24, 72), depth),
+           .type = type,
+           .epilogue = "relu(acc + c[m,n])",
+           .inputs = {{"c", "mn", kF32}},
+           .results = {{.type = kF32}},
+           .expected = [](const Terms& t) { return relu(t.acc + t["c"]); },
+           .options = forced(options),
+           .explained = "K split across the cluster"});
+  }
+}
+
 struct Boxed {
   const char* spec;
   const char* options;

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "core/integers.hpp"
+#include "core/text.hpp"
 #include "cuda/plan/rows/fusion.hpp"
 
 namespace einfuse::cuda {
@@ -71,6 +72,10 @@ bool fit_shared_memory(Design& design, const Resources& resources, const Context
 
 }  // namespace
 
+std::string Config::cluster_name() const {
+  return concat(cluster_rows, "x", cluster_columns, cluster_depth > 1 ? concat("x", cluster_depth) : "");
+}
+
 std::vector<Config> varied(const std::vector<Config>& configs, int Config::* choice, const std::vector<int>& values) {
   std::vector<Config> result;
   for (const Config& config : configs) {
@@ -114,7 +119,7 @@ Grid grid_of(const Arrangement& arrangement, const Config& config, const Gpu& gp
   Grid grid{.rows = ceil_div(count_boxes(config.rows, problem), config.cluster_rows),
             .columns = ceil_div(count_boxes(config.columns, problem), config.cluster_columns),
             .steps = count_boxes(config.depths, problem)};
-  grid.steps_per_split = ceil_div(grid.steps, config.splits);
+  grid.steps_per_split = ceil_div(grid.steps, std::int64_t{config.splits} * config.cluster_depth);
   for (const int mode : arrangement.modes.batch) {
     grid.batches *= mode == arrangement.split_mode ? config.splits : problem.extents[mode];
   }
@@ -150,6 +155,7 @@ std::optional<Design> lay_out_design(const Arrangement& arrangement, const Readi
   if (!staging) return std::nullopt;
 
   Design design{.config = config, .readings = readings, .a = *a, .b = *b, .staging = std::move(*staging)};
+  design.extra_bytes = resources.extra_bytes;
   design.b.offset = static_cast<int>(round_up(design.a.bytes, kSwizzlePeriod));
   design.stage_bytes = static_cast<int>(round_up(design.b.offset + design.b.bytes, kSwizzlePeriod));
   if (arrangement.rows) design.exchange_bytes = rows::exchange_bytes(*arrangement.rows, config);

@@ -22,13 +22,17 @@ struct Config {
   Box depths;
   int cluster_rows = 1;  ///< Blocks above one another share B.
   int cluster_columns = 1;
+  int cluster_depth = 1;  ///< Blocks that share one tile's K range.
+
   int blocks_per_multiprocessor = 1;
   int splits = 1;
 
   [[nodiscard]] int warpgroups() const { return teams * group_rows * group_columns; }
   [[nodiscard]] int tile_rows() const { return group_rows * slabs * kSlabRows; }
   [[nodiscard]] int tile_columns() const { return group_columns * width; }
-  [[nodiscard]] int cluster() const { return cluster_rows * cluster_columns; }
+  [[nodiscard]] int cluster() const { return cluster_rows * cluster_columns * cluster_depth; }
+  /// As the option "cluster" names it.
+  [[nodiscard]] std::string cluster_name() const;
   /// As the option "schedule" names it.
   [[nodiscard]] std::string_view schedule() const {
     return teams > 1 ? "pingpong" : group_columns > 1 ? "sidebyside" : group_rows > 1 ? "cooperative" : "single";
@@ -109,6 +113,7 @@ Grid grid_of(const Arrangement& arrangement, const Config& config, const Gpu& gp
 /// What a family of kernels has to offer to a design.
 struct Resources {
   int shared_bytes = 0;
+  int extra_bytes = 0;  ///< Those of them that the main loop keeps for itself.
   int most_stages = 0;
   int spare_registers = 0;  ///< A thread's, less its sums, addresses and loop state.
   int loop_registers = 0;   ///< Those of them that the main loop needs.

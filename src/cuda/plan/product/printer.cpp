@@ -116,6 +116,8 @@ class ProductPrinter {
     members.type("BatchDigits", digits(batch_));
     members.type("DepthDigits", digits(config_.depths));
     members.type("Steps", kernel_.word(grid_.steps));
+    members.flag("kSharesDepth", config_.cluster_depth > 1);
+    if (config_.cluster_depth > 1) members.type("DepthParts", kernel_.divisor(config_.cluster_depth));
     members.type("StepsPerSplit", kernel_.word(grid_.steps_per_split));
     members.integer("kSplitMode", arrangement_.split_mode < 0 ? -1 : printing_.number_of(arrangement_.split_mode));
   }
@@ -181,12 +183,13 @@ class ProductPrinter {
         concat("product: ", choice_.family->name(), " ", config_.schedule(), ", tile ", config_.tile_rows(), "x",
                config_.tile_columns(), "x", config_.depth, " (", describe(config_.rows, problem_), " | ",
                describe(config_.columns, problem_), " | ", describe(config_.depths, problem_), "), ", design_.stages,
-               " stages, cluster ", config_.cluster_rows, "x", config_.cluster_columns);
+               " stages, cluster ", config_.cluster_name());
     if (arrangement_.route.swap) text += ", operands swapped";
     text += concat(", ", main_loop);
     if (accumulators() > 1) text += concat(", ", accumulators(), " accumulators");
     if (promotes_sums(problem_)) text += ", promoted sums";
     if (arrangement_.rows) text += concat(", ", rows::describe_rows(choice_));
+    if (config_.cluster_depth > 1) text += ", K split across the cluster";
     if (config_.splits > 1) text += concat(", K split ", config_.splits, " ways");
     const bool by_tma = outputs_by_tma() == std::ssize(problem_.outputs) && !problem_.outputs.empty();
     return concat(text, by_tma ? ", TMA stores, " : ", predicated stores, ", grid_.clusters * config_.cluster(),

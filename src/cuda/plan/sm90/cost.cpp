@@ -18,6 +18,7 @@ constexpr double kStartClocks = 2560;
 constexpr double kClusterStartClocks = 527;
 constexpr double kIdleGain = 0.333;    // Idle multiprocessors leave their power to the others.
 constexpr double kDrainClocks = 50.5;  // For the tensor cores to empty and fill again around an epilogue.
+constexpr double kDepthSumClocks = 500;
 constexpr double kTileClocks = 22.4;
 constexpr double kStepClocks = 206;
 constexpr double kInstructionClocks = 7.87;  // What a wgmma takes beyond its arithmetic.
@@ -177,7 +178,9 @@ double seconds(const Arrangement& arrangement, const Design& design, const Gpu& 
   const double clocks = overlapped(product, steps * supply) + epilogue +
                         (waves - 1) * overlapped(consumers, steps * supply + store_clocks(arrangement.problem, design));
   const double memory = memory_seconds(scattered_bytes(arrangement, config), gpu);
-  const double cluster = config.cluster() > 1 ? clock_seconds(kClusterStartClocks, gpu) : 0;
+  const double cluster =
+      config.cluster() > 1 ? clock_seconds(kClusterStartClocks + (config.cluster_depth > 1 ? kDepthSumClocks : 0), gpu)
+                           : 0;
   return clock_seconds(kStartClocks, gpu) + cluster +
          (gathers(design.readings) ? kGatherFactor : 1) *
              overlapped(clock_seconds(clocks * power_factor(grid, config, gpu), gpu), memory);

@@ -123,6 +123,13 @@ class Hopper final : public Family {
     if (method == Method::kPromoted) resources.loop_registers = slab;
     if (method == Method::kFromRegisters) resources.loop_registers = config.slabs * config.depth / 2;
     if (gathers(readings)) resources.spare_registers -= kGatherRegisters;
+    if (config.cluster_depth > 1) {
+      const Grid grid = grid_of(arrangement, config, context.gpu);
+      if (grid.visits() > grid.clusters || (config.cluster_depth - 1) * grid.steps_per_split >= grid.steps)
+        return std::nullopt;
+      // A barrier, and room for the others' sums.
+      resources.extra_bytes = 16 + (kMostDepthParts - 1) * config.tile_rows() * config.group_columns * slab * 2 * 4;
+    }
     auto design = lay_out_design(arrangement, readings, config, resources, context);
     if (!design) return std::nullopt;
     keep_resident(arrangement, *design, context);

@@ -10,6 +10,9 @@ const Family& family();
 constexpr int kProducerThreads = 128;
 inline bool gathers(const Readings& readings) { return readings.a.gather + readings.b.gather > 0; }
 
+/// The most blocks that share a tile's K range. One kernel serves each count.
+constexpr int kMostDepthParts = 4;
+
 /// See Method in device/sm90/multiply.hpp.
 enum class Method : std::uint8_t { kDirect, kPromoted, kFromRegisters };
 Method method_of(const Arrangement& arrangement, const Readings& readings);

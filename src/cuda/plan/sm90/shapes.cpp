@@ -106,6 +106,17 @@ std::vector<Config> menu_of(const Arrangement& arrangement, const Readings& read
   return varied(configs, &Config::depth, {depths_of(arrangement, Method::kDirect, context)[0]});
 }
 
+/// Where small tiles are too few to fill the GPU, a cluster can share each one's K range with no second kernel.
+void add_depth_clusters(std::vector<Config>& configs, const Context& context) {
+  std::vector<Config> small = configs;
+  std::erase_if(small, [&](const Config& config) {
+    return config.cluster() > 1 || (config.tile_rows() * config.tile_columns() > 64 * 64 && !context.forced("cluster"));
+  });
+  for (int parts = 2; parts <= kMostDepthParts; ++parts) {
+    std::ranges::copy(varied(small, &Config::cluster_depth, {parts}), std::back_inserter(configs));
+  }
+}
+
 }  // namespace
 
 std::vector<Config> shapes(const Arrangement& arrangement, const Readings& readings, const Context& context) {
@@ -117,8 +128,12 @@ std::vector<Config> shapes(const Arrangement& arrangement, const Readings& readi
   const bool is_forced =
       std::ranges::any_of(std::array{"schedule", "tile", "cluster", "swap", "depth", "stages", "pack"},
                           [&](const char* option) { return context.forced(option).has_value(); });
-  return is_matrix && is_plain && !is_forced ? menu_of(arrangement, readings, context)
-                                             : all_shapes(arrangement, method, context);
+  std::vector<Config> configs = is_matrix && is_plain && !is_forced ? menu_of(arrangement, readings, context)
+                                                                    : all_shapes(arrangement, method, context);
+  if (!arrangement.rows && !arrangement.route.detour && !arrangement.problem.batch_invariant) {
+    add_depth_clusters(configs, context);
+  }
+  return configs;
 }
 
 }  // namespace einfuse::cuda::sm90
