@@ -16,6 +16,7 @@ class Mutant:
 COOPERATIVE = "Hopper.Configurations/0"
 THREAD_DRAIN = "Hopper.Configurations/1"
 PING_PONG_CLUSTER = "Hopper.Configurations/4"
+AMPERE = "Ampere.Configurations/0"
 WRONG_RESULT = r"are wrong"
 RACE = r"while a copy into it is in flight|may still read it"
 
@@ -71,8 +72,8 @@ MUTANTS = (
     Mutant(
         "results are staged with the wrong swizzle",
         "tile/shared_layout.hpp",
-        "offset >> 3 &",
-        "offset >> 4 &",
+        "offset / (128 / kPieceBytes) &",
+        "offset / (256 / kPieceBytes) &",
         COOPERATIVE,
         WRONG_RESULT,
     ),
@@ -139,5 +140,29 @@ MUTANTS = (
         "",
         PING_PONG_CLUSTER,
         r"which has exited",
+    ),
+    Mutant(
+        "the Ampere kernel reads a stage one group of copies early",
+        "sm80/feeder.hpp",
+        "Config::kStages - 2>",
+        "Config::kStages - 1>",
+        AMPERE,
+        RACE,
+    ),
+    Mutant(
+        "the gather copies the padding after a line",
+        "tile/gather.hpp",
+        "Operand::kCutsVectors ?",
+        "false ?",
+        AMPERE,
+        r"outside the call",
+    ),
+    Mutant(
+        "wgmma reads a gathered stage with no proxy fence",
+        "sm90/ring.hpp",
+        "ptx::fence_async_proxy();",
+        ";",
+        "Hopper.GathersBothOperands/0",
+        r"no proxy fence",
     ),
 )
