@@ -10,22 +10,22 @@ namespace {
 
 // The constants are fitted to timings of an H100. Rates are per multiprocessor and clock, so that other GPUs scale by
 // their description.
-constexpr double kSustainedClock = 0.93;       // Of the peak, under the power limit.
-constexpr double kSustainedBandwidth = 0.928;  // Of the data sheet's.
-constexpr double kOverlapPower = 3.05;
-constexpr double kReadScatterBytes = 12.1;  // What a run costs beyond its own bytes.
-constexpr double kWriteScatterBytes = 92.9;
-constexpr double kWriteWeight = 0.962;
-constexpr double kStoreBytesPerClock = 40.1;
-constexpr double kChunkClocks = 135;
-constexpr double kInputClocks = 1110;   // A chunk's wait for an input that has all of its modes.
-constexpr double kInputWeight = 0.563;  // Of a byte read, against one stored.
-constexpr double kLoneIssueClocks = 4.22;
-constexpr double kSharedIssueClocks = 3.56;
-constexpr double kSingleWriteInstructions = 10.1;
-constexpr double kDrainInstructions = 15;
-constexpr double kPassSeconds = 1.13e-06;
-constexpr double kPassSlowdown = 1.08;
+constexpr double kSustainedClock = 0.932;      // Of the peak, under the power limit.
+constexpr double kSustainedBandwidth = 0.947;  // Of the data sheet's.
+constexpr double kOverlapPower = 3.09;
+constexpr double kReadScatterBytes = 16.2;  // What a run costs beyond its own bytes.
+constexpr double kWriteScatterBytes = 93.5;
+constexpr double kWriteWeight = 0.966;
+constexpr double kStoreBytesPerClock = 39.8;
+constexpr double kChunkClocks = 238;
+constexpr double kInputClocks = 1230;   // A chunk's wait for an input that has all of its modes.
+constexpr double kInputWeight = 0.728;  // Of a byte read, against one stored.
+constexpr double kLoneIssueClocks = 3.97;
+constexpr double kSharedIssueClocks = 3.46;
+constexpr double kSingleWriteInstructions = 10.2;
+constexpr double kDrainInstructions = 15.4;
+constexpr double kPassSeconds = 1.21e-06;
+constexpr double kPassSlowdown = 1.13;
 
 double elements_of(const Tensor& tensor, const Problem& problem) {
   double count = 1;

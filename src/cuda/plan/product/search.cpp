@@ -129,7 +129,7 @@ class ConfigSearch {
     if (!arrangement_.route.detour || problem_.batch_invariant) return 1;
     const std::int64_t filling =
         context_.gpu.multiprocessors * config.blocks_per_multiprocessor / config.cluster() / grid.visits();
-    const std::int64_t wanted = context_.forced_number("split").value_or(std::min(filling, grid.steps / 4));
+    const std::int64_t wanted = context_.forced_number("split").value_or(std::min(filling, grid.steps / 3));
     return static_cast<int>(ceil_div(grid.steps, ceil_div(grid.steps, std::max<std::int64_t>(wanted, 1))));
   }
 

@@ -14,27 +14,28 @@ namespace {
 constexpr int kCacheLineBytes = 128;
 constexpr int kSectorBytes = 32;
 
-constexpr double kStartClocks = 2560;
-constexpr double kClusterStartClocks = 527;
-constexpr double kIdleGain = 0.333;    // Idle multiprocessors leave their power to the others.
-constexpr double kDrainClocks = 50.5;  // For the tensor cores to empty and fill again around an epilogue.
-constexpr double kDepthSumClocks = 500;
-constexpr double kTileClocks = 22.4;
-constexpr double kStepClocks = 206;
-constexpr double kInstructionClocks = 7.87;  // What a wgmma takes beyond its arithmetic.
-constexpr double kOperandClocks = 25.7;      // What it takes to read A from shared memory.
+constexpr double kStartClocks = 2660;
+constexpr double kClusterStartClocks = 270;
+constexpr double kIdleGain = 0.399;    // Idle multiprocessors leave their power to the others.
+constexpr double kDrainClocks = 35.6;  // For the tensor cores to empty and fill again around an epilogue.
+constexpr double kDepthSumClocks = 141;
+constexpr double kDepthSumBytesPerClock = 30.5;
+constexpr double kTileClocks = 20.3;
+constexpr double kStepClocks = 216;
+constexpr double kInstructionClocks = 8.78;  // What a wgmma takes beyond its arithmetic.
+constexpr double kOperandClocks = 26.6;      // What it takes to read A from shared memory.
 constexpr double kWaitingFactor = 1.05;      // For the methods that wait after every step.
-constexpr double kHiddenEpilogueShare = 0.0303;
-constexpr double kL2BytesPerClock = 64.6;      // With every multiprocessor reading.
-constexpr double kPortBytesPerClock = 71.2;    // Into one multiprocessor.
-constexpr double kClocksPerL2Kilobyte = 1.51;  // Power that the tensor cores then lack.
-constexpr double kLoadLatencyClocks = 62.3;
-constexpr double kIssuedRequestClocks = 1.32;
-constexpr double kReceivedLineClocks = 0.596;
-constexpr double kFilledLineClocks = 4.87;  // For a line out of range.
-constexpr double kStoreRequestClocks = 1.35;
-constexpr double kStraddleWeight = 1.61;
-constexpr double kSplitSectorWeight = 3.83;
+constexpr double kHiddenEpilogueShare = 0.0322;
+constexpr double kL2BytesPerClock = 59.8;       // With every multiprocessor reading.
+constexpr double kPortBytesPerClock = 64.2;     // Into one multiprocessor.
+constexpr double kClocksPerL2Kilobyte = 0.619;  // Power that the tensor cores then lack.
+constexpr double kLoadLatencyClocks = 46.3;
+constexpr double kIssuedRequestClocks = 1.17;
+constexpr double kReceivedLineClocks = 0.913;
+constexpr double kFilledLineClocks = 4.84;  // For a line out of range.
+constexpr double kStoreRequestClocks = 1.86;
+constexpr double kStraddleWeight = 1.92;
+constexpr double kSplitSectorWeight = 2.92;
 // The gather's constants are cautious estimates.
 constexpr double kGatherFactor = 1.3;
 constexpr double kGatherPortFactor = 2;
@@ -57,6 +58,12 @@ double busy_share_of(const Grid& grid, const Config& config, const Gpu& gpu) {
 
 double power_factor(const Grid& grid, const Config& config, const Gpu& gpu) {
   return 1 - kIdleGain * (1 - busy_share_of(grid, config, gpu));
+}
+
+/// The first block of a cluster receives the others' sums.
+double depth_sum_clocks(const Arrangement& arrangement, const Config& config) {
+  const int bytes = config.tile_rows() * config.tile_columns() * accumulators_of(arrangement) * 4;
+  return config.cluster_depth == 1 ? 0 : kDepthSumClocks + (config.cluster_depth - 1) * bytes / kDepthSumBytesPerClock;
 }
 
 /// What TMA does for an average box. It works a line at a time, with a request for each cache line that one touches.
@@ -179,8 +186,7 @@ double seconds(const Arrangement& arrangement, const Design& design, const Gpu& 
                         (waves - 1) * overlapped(consumers, steps * supply + store_clocks(arrangement.problem, design));
   const double memory = memory_seconds(scattered_bytes(arrangement, config), gpu);
   const double cluster =
-      config.cluster() > 1 ? clock_seconds(kClusterStartClocks + (config.cluster_depth > 1 ? kDepthSumClocks : 0), gpu)
-                           : 0;
+      config.cluster() > 1 ? clock_seconds(kClusterStartClocks + depth_sum_clocks(arrangement, config), gpu) : 0;
   return clock_seconds(kStartClocks, gpu) + cluster +
          (gathers(design.readings) ? kGatherFactor : 1) *
              overlapped(clock_seconds(clocks * power_factor(grid, config, gpu), gpu), memory);

@@ -84,7 +84,7 @@ std::vector<Config> menu_of(const Arrangement& arrangement, const Readings& read
   const std::int64_t columns = arrangement.problem.extents[arrangement.modes.n[0]];
   std::vector<Config> configs;
   if (row_stride != 0 && (column_stride == 0 || row_stride < column_stride)) {
-    if (columns <= 32) configs = {{.teams = 2, .width = 32}};
+    if (columns <= 32) configs = {{.teams = 2, .width = columns <= 16 ? 16 : 32}};
     // An MN-major operand is read best as A, whose rows come in whole lines; B may then have any width.
     if (readings.a.transposed && !readings.b.transposed) {
       for (const int width : {192, 208}) configs.push_back({.teams = 2, .slabs = 2, .width = width, .cluster_rows = 2});
@@ -97,11 +97,14 @@ std::vector<Config> menu_of(const Arrangement& arrangement, const Readings& read
                {.teams = 2, .slabs = 2, .width = 192, .cluster_rows = 2},
                {.teams = 2, .slabs = 2, .width = 128, .cluster_rows = 2},
                {.group_rows = 2, .width = 64},
-               {.teams = 2, .width = 64}};
+               {.teams = 2, .width = 64},
+               {.teams = 2, .width = 32}};
     if (const auto width = fitting_width(arrangement, columns)) {
       configs.push_back({.group_rows = 2, .width = *width, .cluster_rows = *width < columns ? 2 : 1});
       configs.push_back({.teams = 2, .slabs = 2, .width = *width, .cluster_rows = configs.back().cluster_rows});
     }
+    for (Config& config : configs)
+      config.width = static_cast<int>(std::min<std::int64_t>(config.width, round_up(columns, 16)));
   }
   return varied(configs, &Config::depth, {depths_of(arrangement, Method::kDirect, context)[0]});
 }
