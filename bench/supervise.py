@@ -5,6 +5,7 @@ Children are forked, which spares them PyTorch's import; so this process must ne
 
 import collections
 import contextlib
+import importlib
 import multiprocessing
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -31,6 +32,7 @@ def child(work: Callable[[Callable[[Any], None]], None]) -> Iterator[Callable[[f
     """Runs `work(send)` in a forked process, and yields a function that waits so many seconds for its next message."""
 
     def main(pipe: Connection) -> None:
+        receiver.close()  # If the parent dies, the next message fails, and ends this process too.
         try:
             work(pipe.send)
         except Exception as error:
@@ -68,6 +70,8 @@ def _work(cases: Sequence[Case], settings: Settings, barred: Mapping[str, str], 
         torch.cuda.set_stream(torch.cuda.Stream())  # Graphs cannot be captured on the default stream.
     cases = with_candidates(cases, settings.device)
     warm.compile_our_kernels(cases, settings)
+    if settings.compilers:
+        importlib.import_module("torch._inductor.compile_fx")  # Its seconds must not count as a hang.
     send(None)
     for position, case in enumerate(cases):
         send(measure(case, settings, barred if position == 0 else {}, send))

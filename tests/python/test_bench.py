@@ -26,7 +26,7 @@ def test_every_group_runs_and_is_published(tmp_path: pathlib.Path) -> None:
         subprocess.run([sys.executable, "-m", *map(str, arguments)], cwd=ROOT, check=True)
 
     measured, page = tmp_path / "run.json", tmp_path / "performance.md"
-    run("bench", "--device=cpu", "--tiny", "--quick", "--every=8", "--json", measured)
+    run("bench", "--device=cpu", "--tiny", "--quick", "--every=8", "--hang-seconds=300", "--json", measured)
     assert {row.group for row in results.load(measured)} == {*GROUPS, "first-call"}
 
     shutil.copy(ROOT / "docs/performance.md", page)
