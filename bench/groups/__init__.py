@@ -16,6 +16,7 @@ GROUPS: dict[str, Callable[[], Iterable[Case]]] = {
     "deepbench": products.deepbench,
     "cost-model": planning.cost_model,
     "batch-invariant": planning.batch_invariant,
+    "no-dependent-launch": planning.no_dependent_launch,
     "gelu": fusions.gelu,
     "hardswish": fusions.hardswish,
     "swiglu": fusions.swiglu,

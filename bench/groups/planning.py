@@ -35,6 +35,16 @@ def batch_invariant() -> Iterator[Case]:
         )
 
 
+def no_dependent_launch() -> Iterator[Case]:
+    """The small shapes, where overlapping a kernel's start with the end of the one before it counts most."""
+    for shape in [*SKINNY, DENSE[0], DENSE[1], *DENSE[4:7]]:
+        yield dataclasses.replace(
+            product(shape),
+            ours=lambda x, w: partial(ef.einsum, LINEAR, x, w, options="dependent_launch=0"),
+            references={"default": partial(ef.einsum, LINEAR)},
+        )
+
+
 def _candidates_of(case: Case, device: torch.device) -> list[tuple[str, list[str]]]:
     inputs = [torch.empty(array.shape(case.extents), dtype=array.dtype, device=device) for array in case.arrays]
     call = case.ours(*inputs)
