@@ -173,7 +173,7 @@ std::optional<Step> transpose_step(const Problem& problem, std::string_view purp
   KernelBuilder kernel;
   Members config;
   const int shared_bytes = declare_accesses(config, problem, *tiling, buffers);
-  if (shared_bytes > context.gpu.shared_bytes_per_block / 2) return std::nullopt;
+  if (shared_bytes > context.gpu.shared_bytes_per_block) return std::nullopt;
   config.integer("kThreads", threads).integer("kTileColumns", columns.tile).integer("kTileRows", rows.tile);
   config.integer("kVector", columns.vector).integer("kStagedVector", rows.vector);
   config.integer("kLead", 0).flag("kRagged", false).flag("kUnrolled", can_unroll(problem, threads));

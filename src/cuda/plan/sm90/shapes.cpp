@@ -98,7 +98,8 @@ std::vector<Config> menu_of(const Arrangement& arrangement, const Readings& read
                {.teams = 2, .slabs = 2, .width = 128, .cluster_rows = 2},
                {.group_rows = 2, .width = 64},
                {.teams = 2, .width = 64},
-               {.teams = 2, .width = 32}};
+               {.teams = 2, .width = 32},
+               {.teams = 2, .width = 16}};
     if (const auto width = fitting_width(arrangement, columns)) {
       configs.push_back({.group_rows = 2, .width = *width, .cluster_rows = *width < columns ? 2 : 1});
       configs.push_back({.teams = 2, .slabs = 2, .width = *width, .cluster_rows = configs.back().cluster_rows});
