@@ -6,6 +6,12 @@ set(CMAKE_BUILD_TYPE Release CACHE STRING "Release, Dev, Debug or RelWithDebInfo
 
 project(einfuse VERSION 0.1.0 LANGUAGES CXX)
 
+# SKBUILD is 2 under pip, which if() takes for true but option() does not.
+if(SKBUILD)
+  set(for_wheel ON)
+else()
+  set(for_wheel OFF)
+endif()
 if(PROJECT_IS_TOP_LEVEL AND NOT SKBUILD)
   set(standalone ON)
 else()
@@ -15,7 +21,7 @@ option(EINFUSE_BUILD_TESTS "Build the tests" ${standalone})
 option(EINFUSE_BUILD_EMULATOR "With the tests, build the GPU emulator (needs Boost.Context)" ON)
 option(EINFUSE_BUILD_CLI "Build the command line" ${standalone})
 option(EINFUSE_BUILD_EXAMPLES "Build the examples" ${standalone})
-set(python_wanted ${SKBUILD})
+set(python_wanted ${for_wheel})
 if(standalone AND NOT DEFINED EINFUSE_BUILD_PYTHON)
   find_package(Python QUIET COMPONENTS Interpreter)
   execute_process(COMMAND "${Python_EXECUTABLE}" -c "import nanobind" RESULT_VARIABLE status ERROR_QUIET)

@@ -1,5 +1,5 @@
 # Defines einfuse::blas: OpenBLAS, from the system or, in a wheel, from the scipy-openblas32 package.
-option(EINFUSE_SCIPY_OPENBLAS "Take OpenBLAS from Python's scipy-openblas32 package" ${SKBUILD})
+option(EINFUSE_SCIPY_OPENBLAS "Take OpenBLAS from Python's scipy-openblas32 package" ${for_wheel})
 
 add_library(einfuse::blas INTERFACE IMPORTED)
 
