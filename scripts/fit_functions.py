@@ -18,7 +18,7 @@ def minimax(basis: Array, target: Array) -> Array:
     weight = np.ones_like(target)
     for _ in range(300):
         root = np.sqrt(weight)
-        solution: Array = np.linalg.lstsq(basis * root[:, None], target * root, rcond=None)[0]
+        solution: Array = np.linalg.lstsq(basis * root[:, None], target * root, rcond=None)[0].astype(np.float64)
         weight *= np.abs(basis @ solution - target) + 1e-30
         weight /= weight.sum()
     return solution

@@ -68,7 +68,8 @@ class Rescale {
 
   [[nodiscard]] EF_DEVICE Piece load(int column) const {
     const bool whole = is_whole(column);
-    return {ptx::load_global<Bits>(address(column), whole), factor(column, whole), factor(column + kElements - 1, whole)};
+    return {ptx::load_global<Bits>(address(column), whole), factor(column, whole),
+            factor(column + kElements - 1, whole)};
   }
 
   EF_DEVICE void store(int column, const Piece& piece) const {

@@ -25,8 +25,7 @@ std::vector<int> summary_of(const Problem& problem, const RowFusion& fusion) {
           return may_alias(output, problem.inputs[nodes[id].slot]);
         });
     const bool is_statistic = cut.is_local(nodes[id]) && !counts_columns(fusion.graph, nodes[id]);
-    if (needed[id] && (is_statistic || (overwritten && !contains(nodes[id].modes, cut.along))))
-      summary.push_back(id);
+    if (needed[id] && (is_statistic || (overwritten && !contains(nodes[id].modes, cut.along)))) summary.push_back(id);
   }
   std::ranges::stable_sort(summary, {}, [&](int id) { return -size_of(nodes[id].type); });
   return summary;
@@ -45,13 +44,15 @@ Graph with_narrow_comparisons(const Graph& graph, const Problem& problem, int al
       // Far from every index, and from where the subtraction would wrap.
       constexpr std::int64_t kFar = std::int64_t{1} << 62;
       for (const auto& [op, limit] : {std::pair(Op::kMaximum, -kFar), std::pair(Op::kMinimum, kFar)}) {
-        bound = add_pointwise(result, op, index.type, {bound, result.add({.type = index.type, .value = {.integer = limit}})});
+        bound = add_pointwise(result, op, index.type,
+                              {bound, result.add({.type = index.type, .value = {.integer = limit}})});
       }
       index.modes &= ~mode_bit(along);
       const int distance = add_pointwise(result, Op::kSubtract, index.type, {bound, result.add(index)});
       node.arguments[1 - side] = add_pointwise(result, Op::kCast, DType::kI32, {distance});
       result.nodes.back().storage = DType::kI32;
-      node.arguments[side] = result.add({.op = Op::kIndex, .type = DType::kI32, .modes = mode_bit(along), .slot = index.slot});
+      node.arguments[side] =
+          result.add({.op = Op::kIndex, .type = DType::kI32, .modes = mode_bit(along), .slot = index.slot});
       break;
     }
     return result.add(std::move(node));

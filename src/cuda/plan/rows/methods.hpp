@@ -9,7 +9,7 @@
 namespace einfuse::cuda::rows {
 
 struct Method {
-  Choice first;             ///< Its seconds are those of the whole method.
+  Choice first;  ///< Its seconds are those of the whole method.
   Sequel sequel{};
 };
 
