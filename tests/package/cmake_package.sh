@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs a finished build, moves the installation, and builds and runs an outside project against it. The
-# snippets of docs/deployment.md run there too, as they are written.
+# snippets of docs/deployment.md and docs/cpp.md run there too, as they are written.
 #
 #   tests/package/cmake_package.sh BUILD_DIRECTORY
 set -euo pipefail
@@ -16,9 +16,13 @@ cd "$scratch"
 snippet() { sed -n "/^\`\`\`$1\$/,/^\`\`\`\$/{/^\`/!p}" "$root/docs/deployment.md"; }
 snippet cpp >consumer/deployment_snippet.inc
 
+awk '/^```/ { inside = $0 == "```cpp"; count += inside; next } inside { print >"consumer/manual_" count ".cpp" }' \
+  "$root/docs/cpp.md"
+
 cmake -S consumer -B build -DCMAKE_PREFIX_PATH="$scratch/moved" --log-level=WARNING
 cmake --build build
 build/consumer
+for program in build/manual_*; do "$program"; done
 
 PATH=$scratch/moved/bin:$PATH bash -ec "$(snippet sh)" >listing
 grep -q sm_90a listing

@@ -12,11 +12,13 @@ TORCH, MODELS = pytest.mark.torch, pytest.mark.models
 PRETRAINED = ["bert_feed_forward.py", "bert_masked_words.py", "gpt2_training.py"]
 
 
-@pytest.mark.parametrize("page", ["python.md", pytest.param("pytorch.md", marks=TORCH)])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/epilogue.md", "docs/python.md", pytest.param("docs/pytorch.md", marks=TORCH)]
+)
 def test_snippets(page: str, tmp_path: pathlib.Path) -> None:
-    if page == "pytorch.md":
+    if page == "docs/pytorch.md":
         pytest.importorskip("transformers")
-    snippets = re.findall(r"^```python\n(.*?)^```", (ROOT / "docs" / page).read_text(), re.DOTALL | re.MULTILINE)
+    snippets = re.findall(r"^```python\n(.*?)^```", (ROOT / page).read_text(), re.DOTALL | re.MULTILINE)
     assert snippets
     script = tmp_path / "snippets.py"
     script.write_text("\n".join(snippets))
