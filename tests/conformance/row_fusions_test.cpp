@@ -159,17 +159,7 @@ CONFORMANCE(RowFusions, BatchInvariance, .variants = 4) {
             return variant == 3 ? rms_norm(t.acc, "n", 1e-5) : stored_softmax(kF32, t.acc, "n");
           },
       .batch_invariant = true};
-  std::vector<double> known;
-  for (const std::int64_t rows : {std::int64_t{1}, std::int64_t{9}, sized(130, 3000)}) {
-    test.extents['m'] = rows;
-    Trial trial(test);
-    trial.run();
-    trial.verify();
-    std::vector<double> values;
-    for (const std::int64_t position : trial.result().positions()) values.push_back(trial.result().get(position));
-    expect(std::equal(known.begin(), known.end(), values.begin()), "the first rows have changed\n" + trial.describe());
-    known = std::move(values);
-  }
+  check_rows_keep_their_bits(test, {1, 9, sized(130, 3000)});
 }
 
 }  // namespace

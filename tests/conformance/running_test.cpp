@@ -151,18 +151,9 @@ CONFORMANCE(Running, BatchInvariance, .variants = 5, .emulated = 1) {
     test.epilogue = "layer_norm(acc + bias[n], n)";
     test.expected = [](const Terms& t) { return layer_norm(t.acc + t["bias"], "n"); };
   }
-  std::vector<double> known;
-  for (const std::int64_t rows : {1, 2, 7, 16, 33, 64, 65, 129, 300, 700}) {
-    if (rows > sized(129, variant == 4 ? 129 : 700)) break;
-    test.extents['m'] = rows;
-    Trial trial(test);
-    trial.run();
-    trial.verify();
-    std::vector<double> values;
-    for (const std::int64_t position : trial.result().positions()) values.push_back(trial.result().get(position));
-    expect(std::equal(known.begin(), known.end(), values.begin()), "the first rows have changed\n" + trial.describe());
-    known = std::move(values);
-  }
+  std::vector<std::int64_t> row_counts{1, 2, 7, 16, 33, 64, 65, 129};
+  if (!backend().emulated && variant != 4) row_counts.insert(row_counts.end(), {300, 700});
+  check_rows_keep_their_bits(test, row_counts);
 }
 
 CONFORMANCE(Running, RefusedCallWritesNothing) {

@@ -219,4 +219,18 @@ void check(const Case& test) {
   }
 }
 
+void check_rows_keep_their_bits(Case test, const std::vector<std::int64_t>& row_counts) {
+  std::vector<double> known;
+  for (const std::int64_t rows : row_counts) {
+    test.extents['m'] = rows;
+    Trial trial(test);
+    trial.run();
+    trial.verify();
+    std::vector<double> values;
+    for (const std::int64_t position : trial.result().positions()) values.push_back(trial.result().get(position));
+    expect(std::equal(known.begin(), known.end(), values.begin()), "the first rows have changed\n" + trial.describe());
+    known = std::move(values);
+  }
+}
+
 }  // namespace einfuse::conformance

@@ -57,6 +57,9 @@ class Trial {
   std::optional<Workspace> workspace_;
 };
 
+/// Checks the case with each of these growing extents of m, and that its first rows keep their bits throughout.
+void check_rows_keep_their_bits(Case test, const std::vector<std::int64_t>& row_counts);
+
 /// The planner options of a case that asks for `own`.
 std::string options_with(const std::string& own);
 
