@@ -4,6 +4,7 @@
 
 #include "epilogue/convert.hpp"
 #include "ptx/memory.hpp"
+#include "ptx/thread.hpp"
 #include "tile/inputs.hpp"
 #include "tile/shared_layout.hpp"
 

@@ -24,7 +24,7 @@ Outcome Sandbox::shell(const std::string& command) const {
                              "/files' && export PATH='" EINFUSE_PROGRAM_DIRECTORY
                              "':\"$PATH\" EINFUSE_CACHE_DIR=\"$PWD/cache\" && (set -e\n" +
                              command + "\n) >../out 2>../err";
-  const int status = std::system(script.c_str());  // NOLINT(cert-env33-c, concurrency-mt-unsafe)
+  const int status = std::system(script.c_str());  // NOLINT(bugprone-command-processor): the tests are shell commands.
   return {WEXITSTATUS(status), read("../out"), read("../err")};
 }
 

@@ -9,7 +9,7 @@ configure_file(locations.hpp.in locations.hpp)
 # An object library with exported symbols: the kernels that a program loads call the instructions in it.
 file(GLOB machine CONFIGURE_DEPENDS machine/*.cpp)
 add_library(emulator OBJECT ${machine} bounds.cpp compiler.cpp driver.cpp process.cpp settings.cpp streams.cpp)
-set_source_files_properties(${machine} PROPERTIES COMPILE_OPTIONS "-O2;-fvect-cost-model=dynamic;-fno-semantic-interposition")
+set_source_files_properties(${machine} PROPERTIES COMPILE_OPTIONS "-O3;-fno-semantic-interposition")
 target_include_directories(emulator PUBLIC . twins ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(emulator PUBLIC einfuse_internal Boost::context ${CMAKE_DL_LIBS})
 target_link_options(emulator INTERFACE -rdynamic)

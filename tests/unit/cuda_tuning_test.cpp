@@ -161,7 +161,7 @@ TEST_F(Tuned, CandidatesAreDistinctRankedAndReproducible) {
 }
 
 TEST(Race, AWinnerMustBeatTheFirstRunnerByMoreThanNoise) {
-  std::minstd_rand random;
+  std::minstd_rand random;  // NOLINT(bugprone-random-generator-seed): the test repeats its data.
   const auto winner = [&](const std::vector<double>& seconds, double noise) {
     std::uniform_real_distribution<double> factor(1 - noise, 1 + noise);
     const auto turn = [&](std::size_t runner) { return seconds[runner] * factor(random); };

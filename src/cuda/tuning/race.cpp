@@ -27,7 +27,7 @@ double median_of(std::vector<double> values) {
 RaceResult race(std::size_t runners, const std::function<double(std::size_t)>& turn,
                 const std::function<void(int, int)>& progress) {
   RaceResult result{.seconds = std::vector<double>(runners)};
-  std::minstd_rand random;  // NOLINT(cert-msc32-c,cert-msc51-cpp): the order need only vary between rounds.
+  std::minstd_rand random;  // NOLINT(bugprone-random-generator-seed): the order need only vary between rounds.
   int done = 0;
   const auto run_rounds = [&](std::vector<std::size_t> field, int rounds) {
     std::vector<std::vector<double>> times(runners);

@@ -47,7 +47,7 @@ void fill_randomly(int device, std::byte* to, std::int64_t bytes, DType type) {
   if (type == DType::kBool || type == DType::kI32 || type == DType::kI64) return fill(device, to, 0, bytes);
   const std::size_t part_bytes = size_of(type) / (type == DType::kC64 || type == DType::kC128 ? 2 : 1);
   std::vector<std::uint8_t> pattern(std::min<std::int64_t>(bytes, 1 << 20));
-  std::minstd_rand random;  // NOLINT(cert-msc32-c,cert-msc51-cpp): any values will do.
+  std::minstd_rand random;  // NOLINT(bugprone-random-generator-seed): any values will do.
   for (std::size_t i = 0; i < pattern.size(); ++i) {
     const auto bits = static_cast<std::uint8_t>(random() >> 8);
     // Such a top byte gives a magnitude under 2 in every floating type.

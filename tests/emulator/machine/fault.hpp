@@ -12,6 +12,7 @@ namespace einfuse::emulator {
 [[noreturn]] void throw_fault(const std::string& message);
 
 template <class... Pieces>
+// NOLINTNEXTLINE(performance-unnecessary-value-param): references would force hot variables into memory.
 [[noreturn, gnu::cold, gnu::noinline]] void fail(Pieces... pieces) {
   throw_fault(concat(pieces...));
 }
