@@ -23,7 +23,7 @@ configure = cmake -S . -B $(BUILD) $(GENERATOR) --log-level=WARNING \
 	$(CMAKE_OPTIONS)
 EVERYTHING = CLI EXAMPLES PYTHON TESTS EMULATOR
 
-.PHONY: all demo test test-torch test-package check-targets mutants sanitize-host lint format gpu-test sanitize bench
+.PHONY: all demo test test-torch test-package check-targets mutants sanitize-host fuzz lint format gpu-test sanitize bench
 .PHONY: demo-tools test-tools
 .NOTPARALLEL:
 
@@ -71,6 +71,11 @@ mutants: test-tools
 
 sanitize-host: test-tools
 	@$(RUN) scripts/sanitize-host.sh $(BUILD) $(JOBS)
+
+FUZZ_SECONDS ?= 120
+fuzz:
+	@$(INSTALL) build fuzz
+	@scripts/fuzz.sh $(BUILD) $(JOBS) $(FUZZ_SECONDS)
 
 lint: test-tools
 	@$(INSTALL) lint

@@ -6,6 +6,7 @@
 #   build   the compiler, CMake and the libraries of the library and the command line (Debian or Ubuntu packages)
 #   nvrtc   NVRTC 13, into the virtual environment, unless the machine has it
 #   test    the C++ test libraries, and the Python packages of scripts/requirements-test.txt
+#   fuzz    Clang and its libFuzzer
 #   torch, lint   those of scripts/requirements-torch.txt and scripts/requirements-lint.txt
 set -euo pipefail
 
@@ -90,11 +91,16 @@ for group in "$@"; do
       install_system_packages
       install_requirements test
       ;;
+    fuzz)
+      need_program clang++ clang
+      compgen -G "$(clang++ -print-runtime-dir 2>/dev/null)/libclang_rt.fuzzer*" >/dev/null || missing+=(libclang-rt-dev)
+      install_system_packages
+      ;;
     torch | lint)
       install_requirements "$group"
       ;;
     *)
-      echo "$0: no group \"$group\"; the groups are build, nvrtc, test, torch and lint" >&2
+      echo "$0: no group \"$group\"; the groups are build, nvrtc, test, fuzz, torch and lint" >&2
       exit 2
       ;;
   esac

@@ -8,7 +8,7 @@ build=$1 jobs=$2
 build_with() {
   cmake -S . -B "$build/$1" -G Ninja --log-level=WARNING -DCMAKE_BUILD_TYPE=Dev \
     -DCMAKE_CXX_FLAGS="-g1 -fsanitize=$2 -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS" \
-    -DEINFUSE_BUILD_EMULATOR=OFF -DEINFUSE_BUILD_EXAMPLES=OFF -DEINFUSE_BUILD_CLI=OFF
+    -DEINFUSE_BUILD_EMULATOR=OFF -DEINFUSE_BUILD_EXAMPLES=OFF -DEINFUSE_BUILD_CLI=OFF -DEINFUSE_BUILD_PYTHON=OFF
   cmake --build "$build/$1" --parallel "$jobs" "${@:3}"
 }
 

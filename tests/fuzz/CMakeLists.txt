@@ -1,7 +1,5 @@
-# libFuzzer targets for the spec, epilogue and .npy readers, with ASan and UBSan. A project of its own, for Clang:
-#   cmake -S tests/fuzz -B build-fuzz -DCMAKE_CXX_COMPILER=clang++ && cmake --build build-fuzz
-#   build-fuzz/fuzz_epilogue -dict=tests/fuzz/words.dict -max_total_time=60
-#   cp -r tests/cli/data corpus && build-fuzz/fuzz_npy corpus -max_total_time=60
+# libFuzzer targets for the readers of specs, epilogues, .npy files and tuning files, with ASan and UBSan.
+# A project of its own, for Clang: `make fuzz` builds and runs it.
 cmake_minimum_required(VERSION 3.22)
 project(einfuse_fuzz LANGUAGES CXX)
 
@@ -28,3 +26,6 @@ foreach(name array elements field)
   target_sources(fuzz_npy PRIVATE ${root}/reference/${name}.cpp)
 endforeach()
 target_include_directories(fuzz_npy PRIVATE ${root} ${root}/include ${root}/src)
+
+add_executable(fuzz_tuning tuning.cpp ${root}/src/cuda/tuning/file.cpp ${root}/src/cuda/jit/system.cpp)
+target_include_directories(fuzz_tuning PRIVATE ${root}/include ${root}/src)
