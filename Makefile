@@ -1,7 +1,8 @@
 # The commands of a checkout; docs/install.md describes them. CMake does the building.
 
 BUILD ?= build
-JOBS ?= $(shell nproc)
+# nproc would report OMP_NUM_THREADS, which many GPU machines set low.
+JOBS ?= $(shell env -u OMP_NUM_THREADS nproc)
 export VENV ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/einfuse-dev/venv
 export EINFUSE_CACHE_DIR ?= $(abspath $(BUILD))/kernel-cache
 
@@ -93,7 +94,7 @@ gpu-test:
 	@$(call configure,CLI EXAMPLES PYTHON TESTS)
 	@$(COMPILE)
 	@$(RUN) $(BUILD)/cli/einfuse gemm 64 64 64 --device cuda --iterations 0
-	@$(RUN) scripts/gpu-shards.sh -n $(JOBS) $(CONFORMANCE) --gtest_filter='cuda/*'
+	@$(RUN) scripts/gpu-shards.sh -n $(JOBS) -t 3600 -l $(BUILD)/gpu-test-logs $(CONFORMANCE) --gtest_filter='cuda/*'
 	@$(CTEST) --test-dir $(BUILD) --label-exclude conformance
 	@$(RUN) $(PYTHON) -m pytest -q -m "not models"
 

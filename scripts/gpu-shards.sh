@@ -7,7 +7,7 @@
 # at its first failure and goes on with its remaining tests in a new process.
 set -uo pipefail
 
-shards=$(nproc) seconds=300 logs=
+shards=$(env -u OMP_NUM_THREADS nproc) seconds=300 logs=
 while getopts n:t:l: flag; do
   case $flag in
     n) shards=$OPTARG ;;
@@ -32,6 +32,8 @@ if ((${#tests[@]} == 0)); then
   echo "$1 lists no tests" >&2
   exit 2
 fi
+
+echo "Running ${#tests[@]} tests in $shards processes; logs in $logs"
 
 # Ends the process once its log has not changed for test_seconds.
 watch_for_hang() {

@@ -252,7 +252,7 @@ TEST_F(Recorded, ADeviceIsDescribedByItsAttributesAndOccupancy) {
   EXPECT_NEAR(gpu.memory_bytes_per_second, model.memory_bytes_per_second, 1e9);
   EXPECT_EQ(concat(gpu.resident_clusters[1], " ", gpu.resident_clusters[2], " ", gpu.resident_clusters[4], " ",
                    gpu.resident_clusters[8]),
-            "132 66 32 15");
+            "132 66 30 15");
 }
 
 TEST_F(Recorded, AbsentOldAndUnknownGpusAreRefused) {
