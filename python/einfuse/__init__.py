@@ -20,15 +20,20 @@ from einfuse._errors import DeviceError, Error
 # These two stay out of __all__, so that `import *` does not hide the built-in ones.
 from einfuse._errors import TypeError as TypeError
 from einfuse._errors import ValueError as ValueError
+from einfuse._kernels import CacheCounters, Precompiler, allow_compiling, cache_counters
 from einfuse._plan import Plan, plan
 from einfuse._tune import Tuning, tune
 
 __version__ = _core.VERSION
 __all__ = [
+    "CacheCounters",
     "DeviceError",
     "Error",
     "Plan",
+    "Precompiler",
     "Tuning",
+    "allow_compiling",
+    "cache_counters",
     "einsum",
     "gemm",
     "gemm_softmax",

@@ -1,6 +1,8 @@
 """Runs requests through a bounded cache of plans, with results and workspace from the framework's allocator."""
 
-from collections.abc import Hashable
+import contextlib
+import contextvars
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
 from einfuse import _core, _dtypes
@@ -54,8 +56,33 @@ def forget_plans() -> None:
     _plans.clear()
 
 
-def execute(request: Request) -> Any:
+Listener = Callable[[BoundCall], None]
+_listener: contextvars.ContextVar[Listener | None] = contextvars.ContextVar("listener", default=None)
+
+
+@contextlib.contextmanager
+def rehearsal(listener: Listener) -> Iterator[None]:
+    """Meanwhile this thread's calls go to `listener` and do not run. Their results are allocated and left unset."""
+    token = _listener.set(listener)
+    try:
+        yield
+    finally:
+        _listener.reset(token)
+
+
+def _rehearse(bound: BoundCall, listener: Listener) -> Any:
+    listener(bound)
+    results = bound.out or tuple(bound.adapter.allocate(*result, bound.device)[0] for result in bound.call.results())
+    return results[0] if len(results) == 1 else results
+
+
+def execute(request: Request, prepared: Prepared | None = None) -> Any:
+    """Through `prepared`, or else a cached plan."""
     bound = BoundCall(request)
+    if listener := _listener.get():
+        return _rehearse(bound, listener)
+    if prepared:
+        return prepared.run(bound)
     key: Hashable = bound.call.key
     if bound.outputs:
         key = (key, *((output[0] % _LARGEST_ALIGNMENT_CLASS, *output[1:5]) for output in bound.outputs))

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from einfuse import _errors
-from einfuse._execute import Prepared
+from einfuse._execute import Prepared, execute
 from einfuse._request import BoundCall, Request
 
 
@@ -35,7 +35,7 @@ class Plan:
         The spec and the keywords that are not arrays may be left out; numbers may change.
         """
         spec = () if args and isinstance(args[0], str) else self._spec
-        return self._prepared.run(BoundCall(self._request_of(*spec, *args, **(self._kept | kwargs))))
+        return execute(self._request_of(*spec, *args, **(self._kept | kwargs)), self._prepared)
 
     @property
     def workspace_bytes(self) -> int:

@@ -1,6 +1,7 @@
 // einfuse._core: calls and plans over described arrays. _core.pyi documents it.
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 
@@ -11,6 +12,7 @@
 #include "calls.hpp"
 #include "cuda/driver/stream.hpp"
 #include "einfuse/einfuse.hpp"
+#include "progress.hpp"
 #include "structure.hpp"
 #include "tuning.hpp"
 
@@ -79,6 +81,22 @@ void run_plan(const Plan& self, const KeyedCall& call, const nb::list& outputs, 
   self.run(call.call, views, address);
 }
 
+void add_call(Precompiler& self, const KeyedCall& call, const nb::list& outputs) {
+  const std::vector<View> views = views_from(outputs);
+  const nb::gil_scoped_release unlocked;
+  self.add(call.call, views);
+}
+
+int compile_kernels(const Precompiler& self, nb::handle progress) {
+  const nb::gil_scoped_release unlocked;
+  return self.compile(reporter(progress));
+}
+
+nb::tuple counters() {
+  const CacheCounters counted = cache_counters();
+  return nb::make_tuple(counted.memory_hits, counted.disk_hits, counted.compilations, counted.compile_seconds);
+}
+
 nb::tuple read_dlpack(const nb::ndarray<nb::ro>& array) {
   const std::vector<std::int64_t> extents(array.shape_ptr(), array.shape_ptr() + array.ndim());
   const std::vector<std::int64_t> strides(array.stride_ptr(), array.stride_ptr() + array.ndim());
@@ -123,7 +141,13 @@ NB_MODULE(_core, module) {
       .def("workspace_bytes", &Plan::workspace_bytes)
       .def("explain", &Plan::explain)
       .def("run", run_plan);
+  nb::class_<Precompiler>(module, "Precompiler")
+      .def(nb::init<std::string_view>(), nb::call_guard<nb::gil_scoped_release>())
+      .def("add", add_call)
+      .def("compile", compile_kernels, nb::arg().none());
 
+  module.def("allow_compiling", allow_compiling, nb::arg().none());
+  module.def("cache_counters", counters);
   module.def("read_dlpack", read_dlpack);
   module.def("synchronize", [](int device) {
     const nb::gil_scoped_release unlocked;

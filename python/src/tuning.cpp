@@ -10,20 +10,16 @@
 #include "cuda/tuning/candidates.hpp"
 #include "cuda/tuning/file.hpp"
 #include "einfuse/tune.hpp"
+#include "progress.hpp"
 
 namespace einfuse::python {
 
 nb::tuple tuning_of(const Call& call, const std::vector<View>& outputs, int candidates, bool store,
                     nb::handle progress) {
-  const auto report = [progress](std::string_view phase, int done, int total) {
-    const nb::gil_scoped_acquire locked;
-    if (PyErr_CheckSignals() != 0) throw nb::python_error();
-    if (!progress.is_none()) progress(phase, done, total);
-  };
   Tuning tuning;
   {
     const nb::gil_scoped_release unlocked;
-    tuning = tune(call, outputs, {.candidates = candidates, .store = store, .progress = report});
+    tuning = tune(call, outputs, {.candidates = candidates, .store = store, .progress = reporter(progress)});
   }
   nb::list timed;
   for (const Tuning::Candidate& candidate : tuning.candidates) {
