@@ -22,10 +22,9 @@ tidy_host() {
     xargs -0 -n 1 -P "$jobs" "${tidy[@]}" -p "$build"
 }
 
-# These are projects of their own, so the build has no commands for them. deployment.cpp only wraps a snippet of
-# the manual, which its test extracts.
+# These are projects of their own, so the build has no commands for them.
 tidy_outside_projects() {
-  git ls-files -z 'tests/fuzz/*.cpp' 'tests/package/*.cpp' ':!*/deployment.cpp' |
+  git ls-files -z 'tests/fuzz/*.cpp' 'tests/package/*.cpp' |
     xargs -0 -I {} -P "$jobs" "${tidy[@]}" {} -- -std=c++20 -Iinclude -Isrc -Icli -I.
 }
 

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs the committed tree into new virtual environments, from a git URL and from a wheel, and uses each.
+# Installs the committed tree into new virtual environments, in each way that the manual gives, and uses it.
 #
 #   tests/package/python_package.sh PYTHON      (one that has the "build" package)
 set -euo pipefail
@@ -7,21 +7,26 @@ python=$1
 root=$(cd "$(dirname "$0")/../.." && pwd)
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
-unset PYTHONPATH
+unset PYTHONPATH EINFUSE_NVRTC
+export EINFUSE_CACHE_DIR=$scratch/kernels PIP_QUIET=1 PATH=$scratch/environment/bin:$PATH
 cp "$root/tests/package/consumer/main.py" "$scratch"
 cd "$scratch"
 
-install_and_use() {
-  "$python" -m venv --clear environment
-  environment/bin/pip install --quiet --no-cache-dir "$1"
-  environment/bin/python main.py
-  echo "pip install $1 works."
-}
+"$python" -m venv environment
+pip wheel --no-cache-dir --no-deps "git+file://$root@$(git -C "$root" rev-parse HEAD)"
+pip install ./*.whl
+python main.py
+echo "A wheel from a git URL works."
 
-install_and_use "git+file://$root@$(git -C "$root" rev-parse HEAD)"
-
-# The wheel is built from a source archive, so a file that the archive lacks shows too.
-git clone --quiet "$root" source
-"$python" -m build source --outdir dist >build.log 2>&1 || { cat build.log && exit 1; }
-rm -rf source
-install_and_use dist/*.whl
+# The source archive stands for a checkout, so a file that it lacks shows too.
+git clone --quiet "$root" clone
+"$python" -m build clone --sdist --outdir . >build.log 2>&1 || { cat build.log && exit 1; }
+mkdir source
+tar -xf ./*.tar.gz --strip-components=1 -C source
+"$python" -m venv --clear environment
+cd source
+pip install ".[cuda]"
+cd ..
+rm -rf clone source
+python main.py --cuda
+echo "An installation from source works, with NVRTC from its extra."

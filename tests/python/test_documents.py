@@ -1,28 +1,64 @@
-"""The examples, and the Python snippets of the documents, run as they are written."""
+"""Every snippet of the README and the manual runs as it is written, and so do the examples."""
 
+import concurrent.futures
+import os
 import pathlib
-import re
 import runpy
 import sys
+from collections.abc import Iterator
+from typing import Any
 
 import pytest
+import snippets
+from snippets import ROOT, Snippet
 
-ROOT = pathlib.Path(__file__).resolve().parents[2]
 TORCH, MODELS = pytest.mark.torch, pytest.mark.models
 PRETRAINED = ["bert_feed_forward.py", "bert_masked_words.py", "gpt2_training.py"]
+Runs = dict[Snippet, concurrent.futures.Future[Any]]
 
 
-@pytest.mark.parametrize(
-    "page", ["README.md", "docs/epilogue.md", "docs/python.md", pytest.param("docs/pytorch.md", marks=TORCH)]
-)
-def test_snippets(page: str, tmp_path: pathlib.Path) -> None:
-    if page == "docs/pytorch.md":
-        pytest.importorskip("transformers")
-    snippets = re.findall(r"^```python\n(.*?)^```", (ROOT / page).read_text(), re.DOTALL | re.MULTILINE)
-    assert snippets
-    script = tmp_path / "snippets.py"
-    script.write_text("\n".join(snippets))
-    runpy.run_path(str(script), run_name="__main__")
+def cases(for_ci: bool) -> list[Any]:
+    return [
+        pytest.param(one, id=one.place, marks=[getattr(pytest.mark, need) for need in one.needs & {"torch", "gpu"}])
+        for one in snippets.all_snippets()
+        if one.is_for_ci() == for_ci
+    ]
+
+
+@pytest.fixture(scope="module")
+def runs(request: pytest.FixtureRequest, tmp_path_factory: pytest.TempPathFactory) -> Iterator[Runs]:
+    """Starts the snippets of all the selected tests, side by side."""
+    chosen = [item.callspec.params["snippet"] for item in request.session.items if "runs" in item.fixturenames]  # type: ignore[attr-defined]
+    pool = concurrent.futures.ThreadPoolExecutor(len(os.sched_getaffinity(0)))
+    yield {
+        snippet: pool.submit(snippets.run, snippet, tmp_path_factory.mktemp("snippet"))
+        for snippet in chosen
+        if not snippets.reason_to_skip(snippet)
+    }
+    pool.shutdown(cancel_futures=True)
+
+
+@pytest.mark.parametrize("snippet", cases(for_ci=False))
+def test_snippet_runs(snippet: Snippet, runs: Runs) -> None:
+    if reason := snippets.reason_to_skip(snippet):
+        pytest.skip(reason)
+    finished = runs[snippet].result()
+    assert finished.returncode == 0, finished.stdout
+    assert " 0 tests from 0 test suites" not in finished.stdout
+
+
+@pytest.mark.parametrize("snippet", cases(for_ci=True))
+def test_ci_runs_snippet(snippet: Snippet) -> None:
+    assert not snippets.commands_unknown_to_ci(snippet), f"these lines are in none of {snippets.RUN_BY_CI}"
+
+
+def test_no_block_escapes(tmp_path: pathlib.Path) -> None:
+    page = "```sh\nmake nothing  # Why.\nmake test\n```\n- A list:\n  ~~~sh\n  false\n  true\n  ~~~\n```\n1\n```\n"
+    target, failing, unmarked = snippets.snippets_of("page.md", page)
+    assert snippets.commands_unknown_to_ci(target) == ["make nothing"]
+    assert snippets.run(failing, tmp_path).returncode == 1
+    with pytest.raises(ValueError, match=r"page\.md:10: nothing runs"):
+        snippets.run(unmarked, tmp_path)
 
 
 @pytest.mark.parametrize(
