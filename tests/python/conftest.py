@@ -1,5 +1,5 @@
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import ml_dtypes  # noqa: F401  It teaches NumPy the names of its types.
@@ -29,3 +29,12 @@ def normal() -> Callable[..., Any]:
     """Makes seeded f32 arrays of a given shape."""
     generator = np.random.default_rng(0)
     return lambda *shape: generator.standard_normal(shape, dtype=np.float32)
+
+
+@pytest.fixture
+def fresh_compiler() -> Iterator[None]:
+    torch = pytest.importorskip("torch")
+    torch.compiler.reset()
+    # A cached graph would hide a change in what an operator decomposes into.
+    with torch._functorch.config.patch(enable_autograd_cache=False):
+        yield

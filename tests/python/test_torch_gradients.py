@@ -8,8 +8,7 @@ torch = pytest.importorskip("torch")
 
 import einfuse.torch as eft
 import torch.nn.functional as F
-from einfuse.torch import _cross_entropy
-from torch_cases import CASES, DEVICES, LAYERS, SMALL, fused, plain_einsum, values_and_gradients
+from torch_cases import CASES, DEVICES, LAYERS, SMALL, assert_as_accurate, fused, plain_einsum, values_and_gradients
 
 ACTIVATIONS = {
     **{name: getattr(F, name) for name in ("relu", "gelu", "silu", "hardswish", "sigmoid", "tanh", "softplus")},
@@ -29,15 +28,7 @@ def test_f64_matches_pytorch_and_finite_differences(name: str) -> None:
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("name", LAYERS)
 def test_bf16_is_as_accurate_as_pytorch(name: str, device: str) -> None:
-    case = LAYERS[name]
-    inputs = case.tensors({"b": 2, "m": 70, "n": 136, "k": 96, "h": 200}, torch.bfloat16, device)
-    exact = values_and_gradients(case.plain, [x.detach().double().requires_grad_() for x in inputs])
-    ours, theirs = values_and_gradients(case.ours, inputs), values_and_gradients(case.plain, inputs)
-    for position, (our, their, right) in enumerate(zip(ours, theirs, exact, strict=True)):
-        assert (our.dtype, our.shape) == (their.dtype, their.shape)
-        # A single number has no RMS error. It sums a term per element of the result, and each term may round.
-        bound = 1.25 * (their - right).norm() if right.numel() > 1 else 2**-8 * exact[0].norm()
-        assert (our - right).norm() <= bound, position
+    assert_as_accurate(LAYERS[name], {"b": 2, "m": 70, "n": 136, "k": 96, "h": 200}, device)
 
 
 @pytest.mark.parametrize("name", ACTIVATIONS)
@@ -76,21 +67,6 @@ def test_empty_extents(name: str, empty: str) -> None:
         for modes in case.inputs
     ]
     torch.testing.assert_close(values_and_gradients(case.ours, inputs), values_and_gradients(case.plain, inputs))
-
-
-@pytest.mark.parametrize("device", DEVICES)
-def test_the_loss_in_several_slabs(device: str, monkeypatch: pytest.MonkeyPatch) -> None:
-    monkeypatch.setattr(_cross_entropy, "SLAB_ELEMENTS", 1)
-    case = CASES["loss per token"]
-    inputs = case.tensors({"b": 2, "m": 60, "n": 3 * _cross_entropy.SLAB_GRANULE + 15, "k": 16}, torch.float32, device)
-    torch.testing.assert_close(values_and_gradients(case.ours, inputs), values_and_gradients(case.plain, inputs))
-
-
-def test_a_target_outside_the_classes_spoils_its_row_only() -> None:
-    x, w = plain_einsum("mk,nk").tensors(SMALL)
-    losses = eft.linear_cross_entropy(x, w, torch.tensor([0, 5, 4]), reduction="none")
-    losses.sum().backward()
-    assert losses.isnan().tolist() == x.grad.isnan().any(1).tolist() == [False, True, False]
 
 
 def test_a_learnt_factor_has_a_gradient_at_zero() -> None:

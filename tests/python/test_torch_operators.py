@@ -2,26 +2,17 @@
 
 import subprocess
 import sys
-from collections.abc import Iterator
 from typing import Any
 
 import einfuse as ef
 import pytest
 
-pytestmark = pytest.mark.torch
+pytestmark = [pytest.mark.torch, pytest.mark.usefixtures("fresh_compiler")]
 torch = pytest.importorskip("torch")
 
 import einfuse.torch as eft
 import torch.nn.functional as F
 from torch_cases import CASES, DEVICES, LAYERS, SMALL, as_tuple, needs_gpu, values_and_gradients
-
-
-@pytest.fixture(autouse=True)
-def fresh_compiler() -> Iterator[None]:
-    torch.compiler.reset()
-    # A cached graph would hide a change in what an operator decomposes into.
-    with torch._functorch.config.patch(enable_autograd_cache=False):
-        yield
 
 
 @pytest.mark.parametrize("device", DEVICES)

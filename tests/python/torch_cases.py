@@ -53,6 +53,18 @@ def values_and_gradients(function: Callable[..., Any], inputs: Sequence[Tensor])
     return [*(x.detach() for x in results), *torch.autograd.grad(results, inputs, upstream, materialize_grads=True)]
 
 
+def assert_as_accurate(case: Case, extents: dict[str, int], device: str) -> None:
+    """In bf16, against unfused PyTorch."""
+    inputs = case.tensors(extents, torch.bfloat16, device)
+    exact = values_and_gradients(case.plain, [x.detach().double().requires_grad_() for x in inputs])
+    ours, theirs = values_and_gradients(case.ours, inputs), values_and_gradients(case.plain, inputs)
+    for position, (our, their, right) in enumerate(zip(ours, theirs, exact, strict=True)):
+        assert (our.dtype, our.shape) == (their.dtype, their.shape)
+        # A single number has no RMS error. It sums a term per element of the result, and each term may round.
+        bound = 1.25 * (their - right).norm() if right.numel() > 1 else 2**-8 * exact[0].norm()
+        assert (our - right).norm() <= bound, position
+
+
 def plain_einsum(spec: str) -> Case:
     inputs = spec.split("->")[0].replace("...", "b").split(",")
     return Case(inputs, lambda *x: eft.einsum(spec, *x), lambda *x: torch.einsum(spec, *x))

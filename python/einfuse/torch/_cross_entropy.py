@@ -24,6 +24,13 @@ def _sum_type(x: Tensor, weight: Tensor) -> torch.dtype:
     return torch.promote_types(product_type([x, weight]), torch.float32)
 
 
+def counted(values: Tensor, target: Tensor, classes: int, ignore_index: int, settings: Settings) -> Tensor:
+    """Each row's value, but 0 for an ignored row, and NaN where the target is no class."""
+    epilogue = "t = target[...]; where(t == ignore_index, 0, where(t >= 0 & t < classes, acc, inf - inf))"
+    inputs = {"target": target, "classes": classes, "ignore_index": ignore_index}
+    return Einsum("...->...", [values], epilogue, inputs, settings).forward([values.dtype])[0]
+
+
 def _forward(x: Tensor, weight: Tensor, bias: Tensor | None, target: Tensor, ignore_index: int, *settings: Any) -> Any:
     values = {"x": x, "weight": weight, "target": target, "bias": bias}
     attributes = {"ignore_index": ignore_index, "reduction": "none", "return_logsumexp": True}
@@ -40,7 +47,7 @@ def _empty_gradients(tensors: Sequence[Any], wanted: Sequence[bool]) -> list[Ten
 
 def _backward(
     of_losses: Tensor,
-    of_logsumexp: Tensor,
+    of_logsumexp: Tensor | None,
     logsumexp: Tensor,
     wanted: Sequence[bool],
     x: Tensor,
@@ -63,10 +70,9 @@ def _backward(
     memory = x.new_empty((*target.shape, width), dtype=product_type([x, weight]))
     partial_sum = x.new_empty(x.shape, dtype=_sum_type(x, weight)) if of_x is not None and classes > width else None
 
-    of_losses = of_losses.masked_fill((target < 0) | (target >= classes), torch.nan).masked_fill_(
-        target == ignore_index, 0
-    )
-    rows = {"share": of_losses + of_logsumexp, "pull": of_losses, "total": logsumexp, "target": target}
+    of_losses = counted(of_losses, target, classes, ignore_index, Settings(*settings))
+    share = of_losses if of_logsumexp is None else of_losses + of_logsumexp
+    rows = {"share": share, "pull": of_losses, "total": logsumexp, "target": target}
     rows = {name: row[..., None] for name, row in rows.items()}
     logit = "acc" if bias is None else "acc + bias[n]"
     epilogue = f"share[...] * exp({logit} - total[...]) - where(index(n) + first == target[...], pull[...], 0)"
@@ -94,7 +100,7 @@ def _fake_backward(_losses: Tensor, _logsumexp: Tensor, _total: Tensor, wanted: 
 define_primitive("_cross_entropy_forward", f"({_ARGUMENTS}) -> (Tensor, Tensor)", _forward, _fake_forward)
 define_primitive(
     "_cross_entropy_backward",
-    f"(Tensor of_losses, Tensor of_logsumexp, Tensor logsumexp, bool[] wanted, {_ARGUMENTS}) -> Tensor[]",
+    f"(Tensor of_losses, Tensor? of_logsumexp, Tensor logsumexp, bool[] wanted, {_ARGUMENTS}) -> Tensor[]",
     _backward,
     _fake_backward,
 )
@@ -110,11 +116,13 @@ class RowLosses(torch.autograd.Function):
         ctx.rest = (ignore_index, *settings)
         losses, logsumexp = torch.ops.einfuse._cross_entropy_forward(x, weight, bias, target, *ctx.rest)
         ctx.save_for_backward(logsumexp, x, weight, bias, target)
+        ctx.set_materialize_grads(False)
         return losses, logsumexp
 
     @staticmethod
-    def backward(ctx: Any, *upstream: Tensor) -> tuple[Tensor | None, ...]:
+    def backward(ctx: Any, of_losses: Tensor | None, of_logsumexp: Tensor | None) -> tuple[Tensor | None, ...]:
         refuse_second_derivatives()
         (logsumexp, *tensors), wanted = ctx.saved_tensors, list(ctx.needs_input_grad[:3])
+        upstream = (torch.zeros_like(logsumexp) if of_losses is None else of_losses, of_logsumexp)
         gradients = torch.ops.einfuse._cross_entropy_backward(*upstream, logsumexp, wanted, *tensors, *ctx.rest)
         return *spread(gradients, wanted), None, None, None

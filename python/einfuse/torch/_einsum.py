@@ -193,7 +193,7 @@ class Einsum(NamedTuple):
         """The same epilogue over a finished contraction."""
         return Einsum(f"{anatomy.output}->{anatomy.output}", [accumulator], self.epilogue, self.inputs, self.settings)
 
-    def run(self, dtypes: Sequence[torch.dtype] = (), out: Tensor | None = None) -> list[Tensor]:
+    def run(self, dtypes: Sequence[torch.dtype] = (), out: Tensor | Sequence[Tensor] | None = None) -> list[Tensor]:
         """On concrete tensors, unseen by autograd."""
         request = self.request([CODES[dtype] for dtype in dtypes])
         request.attributes.update(self.settings.keywords())

@@ -7,11 +7,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from einfuse.torch._autograd import Sequel, differentiable
+from einfuse.torch._autograd import Sequel, differentiable, needs_autograd
 from einfuse.torch._backward import product_type
 from einfuse.torch._cross_entropy import RowLosses
 from einfuse.torch._einsum import Einsum, Settings
 from einfuse.torch._feed_forward import affine
+from einfuse.torch._total_loss import TotalLoss, is_worthwhile
 
 Types = Sequence[torch.dtype]
 
@@ -144,10 +145,13 @@ def linear_cross_entropy(
     ignore_index: int,
     reduction: str,
 ) -> list[Tensor]:
+    target = target.long()  # PyTorch would wrap `ignore_index` and the count of classes into a narrower type.
     if is_distributed([x, weight, target, bias]):
         from einfuse.torch._distributed import sharded_losses
 
         loss = sharded_losses(x, weight, bias, target, ignore_index, settings)
+    elif reduction != "none" and needs_autograd([x, weight, bias]) and is_worthwhile(x, weight, target, settings):
+        loss = TotalLoss.apply(x.flatten(0, -2), weight, bias, target.flatten(), ignore_index, settings)
     else:
         loss, _ = RowLosses.apply(x, weight, bias, target, ignore_index, settings)
     if reduction != "none":
