@@ -27,6 +27,7 @@ GROUPS: dict[str, Callable[[], Iterable[Case]]] = {
     "ampere-rows": fusions.ampere_rows,
     "bert-block": training.bert_block,
     "train-mlp": training.mlp,
+    "train-products": training.mlp_products,
     "train-loss": training.loss,
     "host": fusions.host,
     "tccg": contractions.tccg,

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
+import einfuse as ef
 import einfuse.torch as eft
 import torch
 import torch.nn.functional as F
@@ -95,6 +96,60 @@ def mlp() -> Iterator[Case]:
         lambda x, *weights: torch.ops.einfuse.feed_forward(x, weights, [None] * 3, "silu")[0],
         name="SwiGLU 4096->14336->4096",
         result="mk",
+    )
+
+
+def _fused_product(name: str, shape: Sequence[int], arrays: str, epilogue: str, eager: Function, results: int) -> Case:
+    """`eager` takes the product, and the inputs that the epilogue calls `up` and `gate`."""
+    weight = arrays.split()[1]
+
+    def product(x: Tensor, w: Tensor, *_: Tensor) -> Tensor:
+        return x @ (w.T if weight == "nk" else w)
+
+    def ours(x: Tensor, w: Tensor, *inputs: Tensor) -> partial[Any]:
+        named = dict(zip((name for name in ("up", "gate") if name in epilogue), inputs, strict=True))
+        return partial(ef.einsum, f"mk,{weight}->mn", x, w, epilogue=epilogue, **named)
+
+    return fusion(
+        "mnk",
+        shape,
+        [Array(modes, BF16, "k" if modes == weight else "") for modes in arrays.split()],
+        lambda x, w, *inputs: eager(product(x, w), *inputs),
+        name=name,
+        ours=ours,
+        results=("mn",) * results,
+        references={"bare": product},
+        compilable=None,
+    )
+
+
+def mlp_products() -> Iterator[Case]:
+    """The products of `mlp` that have much fused work, each alone, so that it can be explained and swept."""
+    gelu, swiglu, aten = (8192, 4096, 1024), (8192, 14336, 4096), torch.ops.aten
+    yield _fused_product("GELU forward", gelu, "mk nk", "return gelu(acc), acc", lambda acc: (F.gelu(acc), acc), 2)
+    yield _fused_product(
+        "GELU backward",
+        gelu,
+        "mk kn mn",
+        "h = up[m,n]; acc * (0.5 + 0.5 * erf(h * 0.70710678) + h * 0.39894228 * exp(-0.5 * h * h))",
+        aten.gelu_backward,
+        1,
+    )
+    yield _fused_product(
+        "SwiGLU forward",
+        swiglu,
+        "mk nk mn",
+        "return silu(gate[m,n]) * acc, acc",
+        lambda acc, gate: (F.silu(gate) * acc, acc),
+        2,
+    )
+    yield _fused_product(
+        "SwiGLU backward",
+        swiglu,
+        "mk kn mn mn",
+        "g = gate[m,n]; s = sigmoid(g); return acc * silu(g), acc * up[m,n] * s * (1 + g * (1 - s))",
+        lambda acc, up, gate: (acc * F.silu(gate), aten.silu_backward(acc * up, gate)),
+        2,
     )
 
 
