@@ -38,6 +38,13 @@ class _LeftOut(int):
 
 
 _ONE = _LeftOut(1)
+# torch.compile cannot ask a symbolic number for an attribute.
+_NUMBERS = (int, float)
+_NUMPY_KEYWORDS = {
+    "dtype": "use out_dtype",
+    "order": "results are row-major, and `out` may have any strides",
+    "casting": "operands always promote to the wider type",
+}
 
 
 def _is_compiling_tensors(request: Request) -> bool:
@@ -81,7 +88,7 @@ def einsum(spec: str | Array, /, *operands: Array, epilogue: str | None = None, 
         spec, operands = _operands.from_interleaved((spec, *operands))
     if not operands:
         raise _errors.ValueError(f"einsum: the spec '{spec}' is followed by no operand")
-    if not all(hasattr(operand, "__dlpack__") for operand in operands):
+    if any(isinstance(operand, _NUMBERS) or not hasattr(operand, "__dlpack__") for operand in operands):
         operands = _operands.with_numbers_as_arrays(operands)
     values = {f"operand {position}": operand for position, operand in enumerate(operands)}
     common = {}
@@ -92,6 +99,8 @@ def einsum(spec: str | Array, /, *operands: Array, epilogue: str | None = None, 
             raise _errors.ValueError(
                 "einsum: 'stream' cannot name an input; a call runs on the framework's current stream"
             )
+        elif name in _NUMPY_KEYWORDS and name not in str(epilogue or ""):
+            raise _errors.TypeError(f"einsum has no '{name}', unlike NumPy's: {_NUMPY_KEYWORDS[name]}")
         elif name.isidentifier():
             values[name] = inputs[name]
         else:

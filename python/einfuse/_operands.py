@@ -1,7 +1,9 @@
 """The other forms of NumPy's einsum: numbers as operands, and lists of labels in place of a spec."""
 
+import math
 import operator
 import string
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,6 +14,12 @@ from einfuse._adapters import adapter_of
 from einfuse._request import as_number
 
 _LABELS = string.ascii_uppercase + string.ascii_lowercase  # NumPy's order, which an implicit output follows.
+_LARGEST = {
+    "float16": 65504.0,
+    "bfloat16": float.fromhex("0x1.fep127"),
+    **dict.fromkeys(["float32", "complex64"], float.fromhex("0x1.fffffep127")),
+    **dict.fromkeys(["float64", "complex128"], sys.float_info.max),
+}
 
 
 def _modes_of(labels: Any) -> str:
@@ -40,8 +48,12 @@ def _type_beside(number: complex, neighbour: str) -> str:
     if isinstance(number, complex):
         return "complex128" if neighbour in ("float64", "complex128") else "complex64"
     if "int" in neighbour or neighbour == "bool":
-        return "int8" if isinstance(number, int) and -128 <= number < 128 else "float32"
-    return "bfloat16" if "float8" in neighbour else neighbour
+        if isinstance(number, int) and -(2**31) <= number < 2**31:
+            return "int8" if -128 <= number < 128 else "int32"
+        return "float32"
+    if "float8" in neighbour:
+        return "bfloat16"
+    return neighbour if neighbour in _LARGEST else "float32"  # An unknown type gets its own error later.
 
 
 def with_numbers_as_arrays(operands: Sequence[Any]) -> tuple[Any, ...]:
@@ -49,10 +61,16 @@ def with_numbers_as_arrays(operands: Sequence[Any]) -> tuple[Any, ...]:
     adapter, neighbour = adapter_of(first), str(first.dtype).removeprefix("torch.")
     assert adapter is not None
 
-    def converted(operand: Any) -> Any:
+    def converted(position: int, operand: Any) -> Any:
         if (number := as_number(operand)) is None:
             return operand
-        # A neighbour of an unknown type gets its own error later.
-        return adapter.scalar(number, _dtypes.CODES.get(_type_beside(number, neighbour), _dtypes.CODES["f32"]), first)
+        name = _type_beside(number, neighbour)
+        parts = (number.real, number.imag) if isinstance(number, complex) else (number,)
+        if name in _LARGEST and any(_LARGEST[name] < abs(part) < math.inf for part in parts):
+            raise _errors.ValueError(
+                f"einsum: operand {position} is a number beyond {_LARGEST[name]:g}, the largest {name}. "
+                "Give it as an array of a wider type, or as an input of the epilogue"
+            )
+        return adapter.scalar(number, _dtypes.CODES[name], first)
 
-    return tuple(map(converted, operands))
+    return tuple(converted(position, operand) for position, operand in enumerate(operands))

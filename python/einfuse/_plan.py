@@ -37,6 +37,9 @@ class Plan:
         spec = () if args and isinstance(args[0], str) else self._spec
         return execute(self._request_of(*spec, *args, **(self._kept | kwargs)), self._prepared)
 
+    def __deepcopy__(self, memo: object) -> "Plan":
+        return self
+
     @property
     def workspace_bytes(self) -> int:
         """What each run takes from the framework's allocator besides its results."""

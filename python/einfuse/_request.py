@@ -31,8 +31,9 @@ class Request:
         if (types := attributes.get("out_dtype")) is not None:
             try:
                 attributes["out_dtype"] = tuple(map(_dtypes.code_of, as_tuple(types)))
-            except _errors.Error as error:
-                raise self.about("out_dtype", error) from None
+            except _errors.Error:
+                choices = ", ".join(_dtypes.NAMES)
+                raise _errors.TypeError(f"{function}: out_dtype is {types!r}; choose from {choices}") from None
 
     def about(self, name: str, error: _errors.Error) -> _errors.Error:
         """Puts the call and the argument before an adapter's error."""

@@ -51,6 +51,12 @@ def test_numbers_as_operands_and_lists_of_labels(place: Place, normal: Normal) -
     assert_close(place.get(ef.einsum(place.put(b), [26, 0], optimize=True)), b.T, 0)
 
 
+@pytest.mark.parametrize(("number", "dtype"), [(2**24 + 1, "int32"), (200, "uint8"), (-3, "uint8"), (-129, "int8")])
+def test_an_integer_operand_keeps_integers_exact(number: int, dtype: str) -> None:
+    result = ef.einsum(",i->i", number, np.array([1, 7], dtype))
+    assert (result.dtype, result.tolist()) == (np.int32, [number, 7 * number])
+
+
 def test_gemm(place: Place, normal: Normal) -> None:
     a, b, c = normal(3, 7, 8), normal(8, 5), normal(5)
     d = ef.gemm(*map(place.put, (a, b, c)), alpha=0.5, beta=-2, activation="relu")

@@ -32,6 +32,14 @@ def test_any_exporter_of_dlpack_may_follow_the_first_operand(normal: Normal) -> 
     assert_close(ef.linear(x, Exporter()), wide(x) @ w.T)
 
 
+@pytest.mark.torch
+def test_a_number_may_be_an_operand_under_torch_compile() -> None:
+    torch = pytest.importorskip("torch")
+    scale = torch.compile(lambda number, x: ef.einsum(",i->i", number, x), backend="eager", fullgraph=True)
+    for number in (2, 3, 0.5, 1.5):  # The second of each kind is symbolic.
+        assert scale(number, torch.ones(2)).tolist() == [number] * 2
+
+
 def test_jax_refuses_out_and_tracing(normal: Normal) -> None:
     jax = pytest.importorskip("jax")
     x = jax.numpy.array(normal(4, 4))

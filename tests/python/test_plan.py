@@ -1,6 +1,7 @@
 """Plans, the plan cache and threads."""
 
 import concurrent.futures
+import copy
 import gc
 import sys
 import threading
@@ -33,6 +34,12 @@ def test_a_plan_takes_new_arrays_and_numbers(place: Place, normal: Normal) -> No
 def test_a_planned_alpha_of_one_may_change(normal: Normal) -> None:
     a, b = normal(5, 8), normal(8, 3)
     assert_close(ef.plan(ef.gemm, a, b, alpha=1)(a, b, alpha=3), 3 * wide(a) @ b)
+
+
+def test_a_model_that_holds_a_plan_can_be_copied(normal: Normal) -> None:
+    x, w = normal(5, 8), normal(3, 8)
+    layer, weight = copy.deepcopy([ef.plan(ef.linear, x, w), w])
+    assert_close(layer(x, weight), wide(x) @ w.T)
 
 
 def test_a_plan_refuses_any_other_change(normal: Normal) -> None:
