@@ -25,7 +25,7 @@ configure = cmake -S . -B $(BUILD) $(GENERATOR) --log-level=WARNING \
 EVERYTHING = CLI EXAMPLES PYTHON TESTS EMULATOR
 
 .PHONY: all demo test test-torch test-package check-targets mutants sanitize-host fuzz lint format gpu-test sanitize bench
-.PHONY: demo-tools test-tools
+.PHONY: demo-tools test-tools everything
 .NOTPARALLEL:
 
 # These install what is missing.
@@ -44,9 +44,11 @@ demo-tools:
 test-tools:
 	@$(INSTALL) build test nvrtc
 
-test: test-tools
+everything: test-tools
 	@$(call configure,$(EVERYTHING))
 	@$(COMPILE)
+
+test: everything
 	@$(CTEST) --test-dir $(BUILD)
 	@$(RUN) $(PYTHON) -m pytest -q -m "not torch and not models"
 
@@ -60,14 +62,10 @@ test-package: test-tools all
 	@$(RUN) tests/package/cmake_package.sh $(BUILD)
 	@$(RUN) tests/package/python_package.sh $(PYTHON)
 
-check-targets: test-tools
-	@$(call configure,$(EVERYTHING))
-	@$(COMPILE)
+check-targets: everything
 	@$(CTEST) --test-dir $(BUILD)/tests/kernels
 
-mutants: test-tools
-	@$(call configure,$(EVERYTHING))
-	@$(COMPILE)
+mutants: everything
 	@$(RUN) $(PYTHON) tests/mutants/run.py $(BUILD)
 
 sanitize-host: test-tools
