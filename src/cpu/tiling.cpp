@@ -109,7 +109,7 @@ class ProductTiler {
     // Whole rows may already exceed the area; they still need enough height to pay for packing.
     const std::int64_t rows_per_task = extent(tiling_.m) * extent(tiling_.batch) / enough_tasks();
     const std::int64_t height = std::min({2 * side, 4 * depth, std::max(rows_per_task, kSmallestSide / 2)});
-    shaper.grow(tiling_.m, std::clamp(area / size(tiling_.n), height, longest));
+    shaper.grow(tiling_.m, std::min(std::max(area / size(tiling_.n), height), longest));
     const std::int64_t footprint =
         size(tiling_.m) * size(tiling_.n) + (size(tiling_.m) + size(tiling_.n)) * volume(tiling_.chunk);
     shaper.grow(tiling_.batch, kCachedBlock / footprint);
