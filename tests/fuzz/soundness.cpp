@@ -1,22 +1,14 @@
-// What must hold of every Program, whatever text it came from.
-#pragma once
+#include "soundness.hpp"
 
 #include <cstdio>
 #include <cstdlib>
 
-#include "api/prepared.hpp"
 #include "core/types.hpp"
-#include "einfuse/error.hpp"
 
 namespace einfuse::fuzz {
+namespace {
 
-inline void require(bool holds, const char* rule) {
-  if (holds) return;
-  std::fprintf(stderr, "broken: %s\n", rule);
-  std::abort();
-}
-
-inline void check_nodes(const Problem& problem) {
+void check_nodes(const Problem& problem) {
   const std::vector<Node>& nodes = problem.graph.nodes;
   for (const Node& node : nodes) {
     require(node.type == computing_type_of(node.type) && !is_complex(node.type), "a node has a computing type");
@@ -32,9 +24,16 @@ inline void check_nodes(const Problem& problem) {
   }
 }
 
-/// Lowers the call and checks each of its problems.
-inline void check_program(const Call& call) {
-  for (const Problem& problem : api::program_of(call, api::dense_outputs(call)).problems) {
+}  // namespace
+
+void require(bool holds, std::string_view rule) {
+  if (holds) return;
+  std::fprintf(stderr, "broken: %.*s\n", static_cast<int>(rule.size()), rule.data());
+  std::abort();
+}
+
+void check_soundness(const Program& program) {
+  for (const Problem& problem : program.problems) {
     check_nodes(problem);
     require(!problem.outputs.empty() && problem.outputs.size() == problem.graph.results.size(),
             "one output per result");
