@@ -17,8 +17,10 @@ inline constexpr int kEpilogueDepth = 256;  ///< Bounds every recursion over an 
 inline constexpr std::size_t kInputs = 64;
 inline constexpr std::size_t kResults = 32;
 inline constexpr std::int64_t kSlicedPositions = 16;  ///< The product of the sliced modes' extents.
+/// Of one graph. Each slice position repeats the operations, and a complex or row function takes dozens of nodes.
+inline constexpr std::size_t kGraphNodes = 65536;
 
-/// Of one array. The sum of the sizes of all of a call's arrays then fits in 64 bits.
+/// Of one array, and of a workspace. The sum of the sizes of all of a call's arrays then fits in 64 bits.
 inline constexpr std::int64_t kBytes = std::int64_t{1} << 56;
 
 }  // namespace einfuse::limits

@@ -5,7 +5,10 @@
 #include <limits>
 #include <optional>
 
+#include "core/limits.hpp"
+#include "core/text.hpp"
 #include "core/types.hpp"
+#include "einfuse/error.hpp"
 
 namespace einfuse {
 namespace {
@@ -51,6 +54,10 @@ Wire GraphBuilder::intern(Node node) {
   Key key{node.op, node.type, node.arguments, node.reduced, node.slot, node.storage, real_bits, node.value.integer};
   const auto [place, is_new] = known_.try_emplace(std::move(key), 0);
   if (is_new) place->second = graph_.add(std::move(node));
+  if (graph_.nodes.size() > limits::kGraphNodes) {
+    throw ValueError(concat("with its slices and complex values written out, the epilogue has more than ",
+                            limits::kGraphNodes, " operations, which is the limit. Split it over several calls."));
+  }
   return {this, place->second};
 }
 

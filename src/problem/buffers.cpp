@@ -1,6 +1,8 @@
 #include <algorithm>
 
 #include "core/integers.hpp"
+#include "core/limits.hpp"
+#include "einfuse/error.hpp"
 #include "problem/problem.hpp"
 
 namespace einfuse {
@@ -11,6 +13,9 @@ int Buffers::add_argument(int alignment) {
 }
 
 int Buffers::add_temporary(std::int64_t bytes) {
+  if (bytes > limits::kBytes - workspace_bytes_) {
+    throw ValueError("the workspace is too large: its size overflows the limit of 2^56.");
+  }
   buffers_.push_back({.alignment = kLargestAlignmentClass, .workspace_offset = workspace_bytes_, .bytes = bytes});
   workspace_bytes_ += round_up(bytes, kWorkspaceAlignment);
   return size() - 1;

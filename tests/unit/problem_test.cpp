@@ -144,6 +144,20 @@ TEST(Problem, ATemporaryHasPaddedRowsAlongItsConsumersSum) {
   EXPECT_EQ(last.product->a.strides.at(sort_modes(last).k.at(0)), 1);
 }
 
+TEST(Problem, RefusesAGraphThatGrowsPastTheLimit) {
+  std::string epilogue = "acc";
+  for (int depth = 0; depth < 200; ++depth) epilogue = "log(" + epilogue + ")";
+  EXPECT_THAT(error_of([&] { lowered(call_of("gn", {{16, 3}}, {epilogue + ", acc[g=0]"}, kC64)); }),
+              HasSubstr("more than 65536 operations"));
+}
+
+TEST(Problem, RefusesTemporariesThatAreTooLargeTogether) {
+  Buffers buffers;
+  buffers.add_temporary(1LL << 55);
+  buffers.add_temporary(1LL << 55);
+  EXPECT_THAT(error_of([&] { buffers.add_temporary(1); }), HasSubstr("the workspace is too large"));
+}
+
 TEST(Problem, CrossEntropyStoresNothingOfTheLogitsSize) {
   const Program program =
       lowered(Call::linear_cross_entropy(shaped({4, 64, 32}), shaped({50000, 32}), shaped({4, 64}, kI64)));
