@@ -20,6 +20,11 @@ Number identity_of(Op op) {
   return {};
 }
 
+/// Whether the term only selects or repeats its argument's elements, and so rounds nothing.
+bool rearranges(const Term& term) {
+  return term.form == Form::kSlice || (term.form == Form::kFunction && term.function->formula == Formula::kBroadcast);
+}
+
 }  // namespace
 
 Lowering::Lowering(const Expression& expression, const Scope& scope, GraphBuilder& builder, Leaves& leaves)
@@ -53,7 +58,7 @@ Parts Lowering::value(int term, Positions positions, DType type) {
   const Term& source = expression_.terms[term];
   for (const int mode : list_of(scope_.all_modes() & ~source.modes)) positions[mode] = kEveryPosition;
   Parts parts;
-  if (source.arguments.empty()) {
+  if (source.arguments.empty() || rearranges(source)) {
     parts = evaluate(source, positions, type);
   } else {
     Parts& known = known_[{term, positions}];
@@ -64,7 +69,9 @@ Parts Lowering::value(int term, Positions positions, DType type) {
 }
 
 Parts Lowering::exact_value(int term, const Positions& positions) {
-  const Term& source = expression_.terms[term];
+  int origin = term;
+  while (rearranges(expression_.terms[origin])) origin = expression_.terms[origin].arguments[0];
+  const Term& source = expression_.terms[origin];
   const ConstView* array = source.form == Form::kInput ? scope_.inputs[source.input].value.array() : nullptr;
   if (array != nullptr) return value(term, positions, real_part_of(computing_type_of(array->type)));
   const bool is_host_number = source.form == Form::kLiteral || source.form == Form::kInput;

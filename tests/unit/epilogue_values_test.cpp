@@ -50,6 +50,15 @@ TEST(Slices, LeaveEveryOtherUseOfTheModeUnchanged) {
   }
 }
 
+TEST(Slices, KeepTheDigitsOfAWideInput) {
+  Dense<float> x{{2}, {1, 1}};
+  Dense<double> wide{{2}, {0.3, 0.1}};
+  for (const std::string text : {"f64(acc) * c[g=1]", "broadcast(c[g=1], g)", "f64(broadcast(c[g=1], g)) * acc"}) {
+    const Call call = Call::einsum("g", {x.view()}, {.epilogue = text, .inputs = {{"c", wide.view()}}});
+    EXPECT_THAT(results_of(call).at(0).values, ElementsAre(0.1, 0.1)) << text;
+  }
+}
+
 TEST(Slices, RotatePairs) {
   const Dense<double> x{{2, 2}, {1, 2, 3, 4}};
   EXPECT_THAT(evaluate("np", x, "where(index(p) == 0, -acc[p=1], acc[p=0])"), ElementsAre(-2, 1, -4, 3));
