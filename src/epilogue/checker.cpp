@@ -264,6 +264,12 @@ class Checker {
                              .argument_type = target});
   }
 
+  [[nodiscard]] bool looks_like_value(const Syntax& item) const {
+    if (item.kind != Kind::kName) return item.kind != Kind::kEllipsis && item.kind != Kind::kKeyword;
+    return std::ranges::count(scope_.mode_names, item.text) == 0 &&
+           (item.text == "acc" || names_.contains(item.text) || input_named(item.text) >= 0);
+  }
+
   int call_over_modes(const Syntax& syntax) {
     const std::string_view name = syntax.text;
     if (syntax.children.empty())
@@ -271,6 +277,11 @@ class Checker {
     const bool has_keyword = syntax.children.size() > 1 && syntax.children.back().kind == Kind::kKeyword;
     const Function* function = find_function(name, has_keyword ? 2 : 1);
     const std::span items = std::span(syntax.children).first(syntax.children.size() - (has_keyword ? 1 : 0)).subspan(1);
+
+    if ((name == "max" || name == "min") && items.size() == 1 && looks_like_value(items[0])) {
+      source_.fail(name, concat(name, " reduces over modes, as in ", name, "(acc, n). To compare two values, write ",
+                                name, "imum(x, y)."));
+    }
 
     Term term{.form = Form::kFunction, .arguments = {value(syntax.children[0])}, .function = function};
     const bool drops = function->modes == Modes::kDrop;
