@@ -19,9 +19,12 @@ Gradient gradient_of(const Call& forward, const GradientRequest& request) {
       throw ValueError(concat("the call has ", counted(results.size(), "result"), " but is given ",
                               counted(complete.upstream.size(), "upstream gradient"), "."));
     }
-    for (std::size_t i = 0; i < results.size(); ++i)
+    std::vector<DType> types;
+    for (std::size_t i = 0; i < results.size(); ++i) {
       complete.upstream[i] = complete.upstream[i] && is_floating(results[i].type);
-    return differentiate(analysis.fusion(0).expression(), analysis.fusion(0).scope(), complete);
+      types.push_back(results[i].type);
+    }
+    return differentiate(analysis.fusion(0).expression(), analysis.fusion(0).scope(), complete, types);
   });
 }
 

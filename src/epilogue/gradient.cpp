@@ -37,7 +37,7 @@ class Differentiator {
     for (const Term& term : terms_) state(forward_text(term), term, kZero, kZero);
   }
 
-  Gradient differentiate(const GradientRequest& request) {
+  Gradient differentiate(const GradientRequest& request, const std::vector<DType>& stored_types) {
     std::vector<int> wanted;
     for (const std::string& name : request.inputs) wanted.push_back(floating_input(name));
     const std::vector<int> upstream = seed(request.upstream);
@@ -47,7 +47,7 @@ class Differentiator {
     const auto accumulator = std::ranges::find(terms_, Form::kAccumulator, &Term::form) - terms_.begin();
     if (request.accumulator && accumulator < std::ssize(terms_) && gradients_[accumulator] != kZero) {
       const auto source = std::ranges::find(upstream, gradients_[accumulator]) - upstream.begin();
-      if (source < std::ssize(upstream) && is_like_accumulator(terms_[results_[source]])) {
+      if (source < std::ssize(upstream) && is_like_accumulator(terms_[results_[source]], stored_types[source])) {
         gradient.accumulator_gradient_is_upstream = static_cast<int>(source);
       } else {
         gradient.has_accumulator_gradient = true;
@@ -68,8 +68,9 @@ class Differentiator {
   [[nodiscard]] std::string name_of_statement(int statement) const { return concat(prefix_, 'v', statement); }
   [[nodiscard]] std::string upstream_name(std::size_t result) const { return concat(prefix_, 'g', result); }
 
-  [[nodiscard]] bool is_like_accumulator(const Term& term) const {
-    return term.modes == scope_.all_modes() && is_complex(term.type) == is_complex(scope_.accumulator_type);
+  [[nodiscard]] bool is_like_accumulator(const Term& term, DType stored_type) const {
+    const bool complex = is_complex(scope_.accumulator_type);
+    return term.modes == scope_.all_modes() && is_complex(term.type) == complex && is_complex(stored_type) == complex;
   }
 
   [[nodiscard]] std::string names_of(const std::vector<int>& modes) const {
@@ -260,8 +261,9 @@ class Differentiator {
 
 }  // namespace
 
-Gradient differentiate(const Expression& expression, const Scope& scope, const GradientRequest& request) {
-  return Differentiator(expression, scope).differentiate(request);
+Gradient differentiate(const Expression& expression, const Scope& scope, const GradientRequest& request,
+                       const std::vector<DType>& stored_types) {
+  return Differentiator(expression, scope).differentiate(request, stored_types);
 }
 
 }  // namespace einfuse::epilogue

@@ -41,7 +41,8 @@ struct Gradient {
   std::vector<InputGradient> inputs;
 };
 
-/// `request.upstream` has an entry for each result.
-Gradient differentiate(const Expression& expression, const Scope& scope, const GradientRequest& request);
+/// `request.upstream` and `stored_types` have an entry for each result.
+Gradient differentiate(const Expression& expression, const Scope& scope, const GradientRequest& request,
+                       const std::vector<DType>& stored_types);
 
 }  // namespace einfuse::epilogue

@@ -156,6 +156,15 @@ TEST(Gradient, FollowsPyTorchAtKinksAndTies) {
   EXPECT_THAT(gradient_at({0.3}, "2 * f16(acc) + round(acc) + i8(acc)"), ElementsAre(2));
 }
 
+TEST(Gradient, OfARealResultIsRealEvenIfItIsStoredAsComplex) {
+  const Call call = Call::einsum("n", {shaped({2})}, {.settings = {.out_types = {DType::kC64}}});
+  const api::Gradient gradient = api::gradient_of(call, {});
+  ASSERT_TRUE(gradient.has_accumulator_gradient);
+  const Call backward = Call::einsum("n", {shaped({2})},
+                                     {gradient.epilogue, {{gradient.upstream_names.at(0), shaped({2}, DType::kC64)}}});
+  EXPECT_THAT(backward.results(), ElementsAre(ResultType{DType::kF32, {2}}));
+}
+
 TEST(Gradient, ReadsNoMoreThanItNeeds) {
   const Call call = Call::einsum("mk,nk->mn", {shaped({2, 3}), shaped({4, 3})},
                                  {.epilogue = "acc + bias[n], acc > 0", .inputs = {{"bias", shaped({4})}}});
