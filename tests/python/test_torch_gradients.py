@@ -1,5 +1,7 @@
 """Gradients against finite differences and against unfused PyTorch."""
 
+from typing import Any
+
 import einfuse as ef
 import pytest
 
@@ -8,7 +10,17 @@ torch = pytest.importorskip("torch")
 
 import einfuse.torch as eft
 import torch.nn.functional as F
-from torch_cases import CASES, DEVICES, LAYERS, SMALL, assert_as_accurate, fused, plain_einsum, values_and_gradients
+from torch_cases import (
+    CASES,
+    DEVICES,
+    LAYERS,
+    SMALL,
+    as_tuple,
+    assert_as_accurate,
+    fused,
+    plain_einsum,
+    values_and_gradients,
+)
 
 ACTIVATIONS = {
     **{name: getattr(F, name) for name in ("relu", "gelu", "silu", "hardswish", "sigmoid", "tanh", "softplus")},
@@ -58,15 +70,91 @@ def test_one_gradient_at_a_time_from_a_stride_0_upstream(name: str) -> None:
         torch.testing.assert_close(*(torch.autograd.grad(total, inputs[position]) for total in totals))
 
 
-@pytest.mark.parametrize("empty", ["m", "k"])
-@pytest.mark.parametrize("name", ["bias and gelu", "linear", "loss per token"])
-def test_empty_extents(name: str, empty: str) -> None:
-    case = CASES[name]
-    inputs = [
-        torch.ones([0 if mode == empty else SMALL[mode] for mode in modes], dtype=torch.float64, requires_grad=True)
-        for modes in case.inputs
-    ]
-    torch.testing.assert_close(values_and_gradients(case.ours, inputs), values_and_gradients(case.plain, inputs))
+@pytest.mark.parametrize("extent", [0, 1])
+@pytest.mark.parametrize("mode", "bmk")
+@pytest.mark.parametrize("name", LAYERS)
+def test_degenerate_extents(name: str, mode: str, extent: int) -> None:
+    case = LAYERS[name]
+    inputs = case.tensors({**SMALL, mode: extent})
+    ours, theirs = values_and_gradients(case.ours, inputs), values_and_gradients(case.plain, inputs)
+    torch.testing.assert_close(ours, theirs, equal_nan=True)  # The mean loss of no rows.
+
+
+@pytest.mark.parametrize("name", LAYERS)
+def test_strided_and_expanded_inputs(name: str) -> None:
+    case = LAYERS[name]
+    inputs = case.tensors(SMALL)
+    for view in (lambda x: torch.stack([x, x], -1)[..., 1], lambda x: x[:1].expand(x.shape) if x.ndim else x):
+        results = [
+            values_and_gradients(lambda *x, f=f, view=view: f(*map(view, x)), inputs) for f in (case.ours, case.plain)
+        ]
+        torch.testing.assert_close(*results)
+
+
+@pytest.mark.parametrize("name", LAYERS)
+def test_a_retained_graph_runs_again(name: str) -> None:
+    case = LAYERS[name]
+    inputs = case.tensors(SMALL)
+    total = as_tuple(case.ours(*inputs))[0].square().sum()
+    first = torch.autograd.grad(total, inputs, retain_graph=True)
+    torch.testing.assert_close(torch.autograd.grad(total, inputs), first, rtol=0, atol=0)
+
+
+def test_an_upstream_gradient_without_memory() -> None:
+    """That of `sgn` is a zero tensor with a null address."""
+    inputs = LAYERS["linear"].tensors(SMALL)
+    assert not any(x.any() for x in torch.autograd.grad(LAYERS["linear"].ours(*inputs).sgn().sum(), inputs))
+
+
+def test_a_narrow_result_does_not_coarsen_the_gradient() -> None:
+    x, w, gamma = LAYERS["bias and gelu"].tensors(SMALL)
+    shift = torch.full((), 1000.0, dtype=torch.float64)
+    for ours, plain in [
+        (
+            lambda x, w: eft.gemm_softmax(x, w.T, shift, out_dtype="bf16"),
+            lambda x, w: (x @ w.T).softmax(-1).bfloat16(),
+        ),
+        (
+            lambda x, w: eft.linear_layernorm(x, w, gamma, return_prenorm=True, out_dtype=("f64", "i8"))[0],
+            lambda x, w: F.layer_norm(x @ w.T, gamma.shape, gamma),
+        ),
+    ]:
+        torch.testing.assert_close(values_and_gradients(ours, [x, w]), values_and_gradients(plain, [x, w]))
+
+
+def test_a_narrow_copy_of_the_normalized_values_is_not_passed_on() -> None:
+    x, w0, gamma, w1, _ = LAYERS["linear_layernorm_linear"].tensors(SMALL)
+
+    def chain() -> Any:
+        return eft.linear_layernorm_linear(x, w0, gamma, None, w1, return_normalized=True, out_dtype=("f64", "i8"))
+
+    torch.testing.assert_close(chain(), torch.no_grad()(chain)())
+
+
+@pytest.mark.parametrize("activation", [None, "gelu"])
+def test_what_the_backward_pass_does_not_read_may_change(activation: str | None) -> None:
+    """The residual, and the input of a frozen weight."""
+    x, w, _, residual = LAYERS["linear"].tensors(SMALL)
+    w.requires_grad_(False)
+
+    def ours(x: Any, residual: Any) -> Any:
+        x, residual = x.clone(), residual.clone()
+        y = eft.linear(x, w, activation=activation, residual=residual)
+        x.zero_()
+        return residual.add_(y)
+
+    def plain(x: Any, residual: Any) -> Any:
+        return (F.gelu(x @ w.T) if activation else x @ w.T) + 2 * residual
+
+    torch.testing.assert_close(values_and_gradients(ours, [x, residual]), values_and_gradients(plain, [x, residual]))
+
+
+def test_what_the_backward_pass_reads_may_not_change() -> None:
+    x, w = plain_einsum("mk,nk").tensors(SMALL)
+    y = eft.linear(x := x.clone(), w)
+    x.zero_()
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        y.sum().backward()
 
 
 def test_a_learnt_factor_has_a_gradient_at_zero() -> None:
@@ -108,6 +196,9 @@ def test_what_would_lose_a_derivative_is_refused() -> None:
         ef.linear(x, w, out=torch.empty(3, 5, dtype=torch.float64))
     with pytest.raises(ef.Error, match="no second derivatives"):
         torch.autograd.grad(ef.linear(x, w).sum(), x, create_graph=True)
+    diagonal = eft.einsum("mk,nk->mn", x, x, epilogue="acc * c[m,m]", c=x[:, :3])
+    with pytest.raises(ef.ValueError, match="Pass the diagonal itself"):
+        diagonal.sum().backward()
     with torch.autograd.forward_ad.dual_level(), pytest.raises(ef.ValueError, match="tangent"):
         ef.linear(torch.autograd.forward_ad.make_dual(x.detach(), x.detach()), w.detach())
 

@@ -75,8 +75,8 @@ def test_slabs_of_rows_compile_once() -> None:
 def test_slabs_of_rows_with_odd_targets() -> None:
     x, w = plain_einsum("mk,nk").tensors({**SMALL, "m": 200})
     target = torch.full((200,), -100)
-    loss = eft.linear_cross_entropy(x, w, target, reduction="sum")
-    assert not any(result.any() for result in (loss, *torch.autograd.grad(loss, (x, w))))
+    loss = eft.linear_cross_entropy(x, w, target)
+    assert loss.isnan() and not any(gradient.any() for gradient in torch.autograd.grad(loss, (x, w)))
     target[7] = len(w)
     loss = eft.linear_cross_entropy(x, w, target, reduction="sum")
     assert loss.isnan() and torch.autograd.grad(loss, x)[0].isnan().any(1).nonzero().tolist() == [[7]]

@@ -11,7 +11,7 @@ torch = pytest.importorskip("torch")
 import einfuse.torch as eft
 import torch.nn.functional as F
 from torch import nn
-from torch_cases import DEVICES
+from torch_cases import DEVICES, values_and_gradients
 
 
 def assert_same_step(module: Any, plain: Any, *inputs: Any) -> None:
@@ -44,6 +44,12 @@ def test_linear() -> None:
 def test_mlp(training: bool) -> None:
     module = randomised(eft.MLP(8, 12, 6, dropout=0.25)).train(training)
     assert_same_step(module, lambda x: F.dropout(module.fc2(F.gelu(module.fc1(x))), 0.25, training), X)
+
+
+def test_complex_mlp() -> None:
+    module, x = eft.MLP(8, 12, activation="tanh", dtype=torch.complex128), torch.complex(X, X.flip(0)).requires_grad_()
+    expected = values_and_gradients(lambda x: module.fc2(module.fc1(x).tanh()), [x])
+    torch.testing.assert_close(values_and_gradients(module, [x]), expected)
 
 
 def test_gated_mlp() -> None:

@@ -63,7 +63,7 @@ def test_opcheck(name: str, monkeypatch: pytest.MonkeyPatch) -> None:
     assert set(torch.library.opcheck(operator, arguments).values()) == {"SUCCESS"}
 
 
-@pytest.mark.parametrize("name", [*LAYERS, "reductions", "mmk,k->m", "norm extras"])
+@pytest.mark.parametrize("name", [*LAYERS, "reductions", "mmk,k->m", "norm extras", "transposed mlp"])
 def test_one_graph_serves_every_size(name: str) -> None:
     case = CASES[name]
     compiled = torch.compile(case.ours, backend="aot_eager", fullgraph=True, dynamic=True)

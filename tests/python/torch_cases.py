@@ -34,7 +34,7 @@ class Case:
                 [{"1": 1, "g": 2, **extents}[mode] for mode in modes], generator=generator, dtype=drawn
             )
             # Sums over k stay near 1.
-            tensors.append((tensor * extents["k"] ** -0.25 if "k" in modes else tensor).to(device, dtype))
+            tensors.append((tensor * max(extents["k"], 1) ** -0.25 if "k" in modes else tensor).to(device, dtype))
         return [tensor.requires_grad_() for tensor in tensors]
 
 
@@ -186,6 +186,11 @@ CORNERS = {
     "broadcast inputs": fused(
         "s * acc * c[n,m] + r[m,n]", lambda acc, s, c, r: s * acc * c.T + r, s="", c="nm", r="m1"
     ),
+    "inputs read twice": Case(
+        ["mk", "mk", "m", "mm"],
+        lambda x, w, v, c: eft.einsum("mk,nk->mn", x, w, epilogue="acc * v[m] + v[n] + c[m,n] * c[n,m]", v=v, c=c),
+        lambda x, w, v, c: x @ w.T * v[:, None] + v + c * c.T,
+    ),
     "unused product": fused("exp(c[m,n])", lambda acc, c: c.exp() + 0 * acc, c="mn"),
     "choices": fused(
         "where(acc > c[m,n], clamp(acc, -0.5, 0.5), leaky_relu(acc, 0.1)) + maximum(acc, c[m,n]) + round(acc)",
@@ -213,6 +218,11 @@ CORNERS = {
             x, w, gamma, beta, bias=bias, residual=r, return_prenorm=True, return_stats=True
         ),
         _norm_with_extras,
+    ),
+    "transposed mlp": Case(
+        ["mk", "kh", "h", "hk", "k"],
+        lambda x, w1, b1, w2, b2: _mlp(x, w1.T, b1, w2.T, b2),
+        lambda x, w1, b1, w2, b2: F.gelu(x @ w1 + b1) @ w2 + b2,
     ),
     "summed loss": loss("sum"),
 }

@@ -59,7 +59,10 @@ class TorchAdapter(Adapter):
         if array.is_conj() or array.is_neg():
             array = array.resolve_conj().resolve_neg()
         try:
-            return array.data_ptr(), code, array.get_device(), array.shape, array.stride(), array
+            address = array.data_ptr()
+            if not address and array._is_zerotensor():  # Some of autograd's zero gradients have no memory.
+                return self.describe(torch.zeros_like(array))
+            return address, code, array.get_device(), array.shape, array.stride(), array
         except RuntimeError as error:
             raise _errors.TypeError(f"is no plain strided tensor: {error}") from None
 

@@ -9,56 +9,19 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from einfuse import _errors
 from einfuse.torch._einsum import EINSUM_SCHEMA, Analysis, Anatomy, Einsum, are_concrete, define_primitive
 
 
 def product_type(operands: Sequence[Tensor]) -> torch.dtype:
     """The floating type in which the operands' gradients are multiplied."""
-    types = (operand.dtype if operand.itemsize > 1 else torch.bfloat16 for operand in operands)
+    types = [operand.dtype if operand.itemsize > 1 else torch.bfloat16 for operand in operands]
     return functools.reduce(torch.promote_types, types)
 
 
-def _shaped_like(gradient: Tensor, permutation: Sequence[int], tensor: Tensor) -> Tensor:
-    if gradient.shape == tensor.shape and list(permutation) == sorted(permutation):
-        return gradient
-    return gradient.permute(permutation).reshape(tensor.shape).contiguous()
-
-
-def _through_epilogue(
-    einsum: Einsum, analysis: Analysis, upstream: Sequence[Tensor | None], wanted: Sequence[bool]
-) -> tuple[Tensor | None, dict[str, Tensor]]:
-    """The gradients of `acc`, in the product's type, and of the inputs; except those that are zero."""
-    count, dtype = len(einsum.operands), product_type(einsum.operands)
-    names = tuple(itertools.compress(einsum.tensor_inputs(), wanted[count:]))
-    derivative = analysis.derivative(any(wanted[:count]), names, tuple(x is not None for x in upstream))
-    passed = derivative.accumulator_gradient_is_upstream
-    of_accumulator = upstream[passed] if passed >= 0 else None
-    if of_accumulator is not None and of_accumulator.dtype != dtype:
-        of_accumulator = of_accumulator.to(dtype)
-    if not derivative.epilogue:
-        return of_accumulator, {}
-
-    if not derivative.needs_accumulator:
-        extents, rank = einsum.extents(analysis.anatomy), analysis.anatomy.output_rank
-        unread = einsum.operands[0].new_empty_strided([extents[mode] for mode in range(rank)], [0] * rank, dtype=dtype)
-        einsum = einsum.over(unread, analysis.anatomy)
-    inputs = {name: einsum.inputs[name] for name in derivative.forward_inputs}
-    inputs |= {name: gradient for name, gradient in zip(derivative.upstream_names, upstream, strict=True) if name}
-    computed = derivative.has_accumulator_gradient and passed < 0
-    dtypes = [dtype] * computed + [einsum.inputs[name].dtype for name, _ in derivative.inputs]
-    results = Einsum(einsum.spec, einsum.operands, derivative.epilogue, inputs, einsum.settings).run(dtypes)
-
-    of_inputs = {
-        name: _shaped_like(result, permutation, einsum.inputs[name])
-        for (name, permutation), result in zip(derivative.inputs, results[computed:], strict=True)
-    }
-    return results[0] if computed else of_accumulator, of_inputs
-
-
-def _squeezed(tensor: Tensor, modes: Sequence[int]) -> tuple[Tensor, str]:
-    """Without its dimensions of size 1, which broadcast, and with a letter for each other one."""
-    letters = [string.ascii_letters[mode] for mode, extent in zip(modes, tensor.shape, strict=True) if extent != 1]
-    return tensor if len(letters) == len(modes) else tensor.squeeze(), "".join(letters)
+def _stand_in(like: Tensor, shape: Sequence[int], dtype: torch.dtype) -> Tensor:
+    """For a tensor that is described but never read."""
+    return like.new_empty_strided(shape, [0] * len(shape), dtype=dtype)
 
 
 def _empty_gradient(einsum: Einsum, position: int) -> Tensor:
@@ -68,53 +31,129 @@ def _empty_gradient(einsum: Einsum, position: int) -> Tensor:
     return torch.empty_like(einsum.tensors()[position], memory_format=torch.contiguous_format)
 
 
-def _through_product(einsum: Einsum, anatomy: Anatomy, position: int, of_accumulator: Tensor) -> Tensor:
-    gradient = _empty_gradient(einsum, position)
-    target, modes = _squeezed(gradient, anatomy.operands[position])
-    if len(set(modes)) < len(modes):  # Only a diagonal takes part.
-        gradient.zero_()
-        distinct = "".join(dict.fromkeys(modes))
-        target, modes = torch.einsum(f"{modes}->{distinct}", target), distinct
-
-    factors = [_squeezed(of_accumulator, range(anatomy.output_rank))]
-    for other, (operand, operand_modes) in enumerate(zip(einsum.operands, anatomy.operands, strict=True)):
-        if other != position:
-            factors.append(_squeezed(operand.conj() if operand.is_complex() else operand, operand_modes))
-    operands, terms = zip(*factors, strict=True)
-    # The gradient is constant along the modes that no other tensor has.
-    varying = "".join(mode for mode in modes if mode in "".join(terms))
-    epilogue = "real(acc)" if of_accumulator.is_complex() and not gradient.is_complex() else ""
-    product = Einsum(f"{','.join(terms)}->{varying}", operands, epilogue, {}, einsum.settings)
-    if varying == modes:
-        product.run(out=target)
-    else:
-        (compact,) = product.run([gradient.dtype])
-        target.copy_(compact[tuple(slice(None) if mode in varying else None for mode in modes)])
-    return gradient
+def _letters(modes: Sequence[int]) -> str:
+    return "".join(string.ascii_letters[mode] for mode in modes)
 
 
-def _gradients(einsum: Einsum, upstream: Sequence[Tensor | None], wanted: Sequence[bool]) -> list[Tensor]:
-    analysis = einsum.analysis()
-    anatomy, count = analysis.anatomy, len(einsum.operands)
-    of_accumulator, of_inputs = _through_epilogue(einsum, analysis, upstream, wanted)
-    is_new = all(of_accumulator is not gradient for gradient in upstream)
-    is_identity = anatomy.operands == [tuple(range(anatomy.output_rank))]
-    names = list(einsum.tensor_inputs())
+class _Product:
+    """One operand's gradient: that of `acc` times the other operands."""
 
-    def gradient_of(position: int) -> Tensor:
-        if position >= count and names[position - count] in of_inputs:
-            return of_inputs[names[position - count]]
-        if position >= count or of_accumulator is None:
-            return _empty_gradient(einsum, position).zero_()
-        if is_identity and is_new:
-            return of_accumulator.to(einsum.operands[0].dtype).contiguous()
-        return _through_product(einsum, anatomy, position, of_accumulator)
+    def __init__(self, einsum: Einsum, anatomy: Anatomy, position: int) -> None:
+        operand, own = einsum.operands[position], anatomy.operands[position]
+        others = [pair for i, pair in enumerate(zip(einsum.operands, anatomy.operands, strict=True)) if i != position]
+        elsewhere = {mode for x, modes in others for mode, extent in zip(modes, x.shape, strict=True) if extent != 1}
+        # A dimension of size 1 broadcasts, and those that share a mode are a diagonal.
+        self._dimensions: dict[int, list[int]] = {}
+        for dimension, mode in enumerate(own):
+            if operand.shape[dimension] != 1:
+                self._dimensions.setdefault(mode, []).append(dimension)
+        # The gradient is constant along the modes that no other tensor has.
+        self._varying = [mode for mode in self._dimensions if mode < anatomy.output_rank or mode in elsewhere]
+        terms = [range(anatomy.output_rank), *(modes for _, modes in others)]
+        self._spec = f"{','.join(map(_letters, terms))}->{_letters(self._varying)}"
+        self._position, self._is_complex = position, product_type(einsum.operands).is_complex
+        self._epilogue = "real(acc)" if self._is_complex and not operand.is_complex() else ""
 
-    return [gradient_of(position) for position, flag in enumerate(wanted) if flag]
+    def run(self, einsum: Einsum, of_accumulator: Tensor) -> Tensor:
+        others = list(einsum.operands)
+        operand = others.pop(self._position)
+        factors = [of_accumulator, *(map(Tensor.conj, others) if self._is_complex else others)]
+        product = Einsum(self._spec, factors, self._epilogue, {}, einsum.settings)
+        if len(self._varying) == operand.ndim and operand.is_contiguous():
+            return product.run([operand.dtype])[0]
+
+        gradient = _empty_gradient(einsum, self._position)
+        groups = self._dimensions.values()
+        target = gradient.as_strided(
+            [gradient.shape[group[0]] for group in groups], [sum(map(gradient.stride, group)) for group in groups]
+        )
+        if target.numel() < gradient.numel():
+            gradient.zero_()
+        if len(self._varying) == target.ndim:
+            product.run(out=target)
+        else:
+            (compact,) = product.run([operand.dtype])
+            target.copy_(compact[tuple(slice(None) if mode in self._varying else None for mode in self._dimensions)])
+        return gradient
+
+
+class _Recipe:
+    """What follows from an einsum's types and shapes, the gradients that are wanted and those that its results have."""
+
+    def __init__(self, einsum: Einsum, analysis: Analysis, wanted: Sequence[bool], given: tuple[bool, ...]) -> None:
+        count, names = len(einsum.operands), list(einsum.tensor_inputs())
+        self._anatomy = anatomy = analysis.anatomy
+        self._dtype = product_type(einsum.operands)
+        self._wanted = list(itertools.compress(enumerate([""] * count + names), wanted))
+        self._products = {position: _Product(einsum, anatomy, position) for position, name in self._wanted if not name}
+        self._is_identity = anatomy.operands == [tuple(range(anatomy.output_rank))]
+        extents = einsum.extents(anatomy)
+        self._shape = [extents[mode] for mode in range(anatomy.output_rank)]
+
+        wanted_names = tuple(name for _, name in self._wanted if name)
+        self._derivative = derivative = analysis.derivative(bool(self._products), wanted_names, given)
+        self._dtypes = [self._dtype] * derivative.has_accumulator_gradient
+        self._dtypes += [einsum.inputs[name].dtype for name, _ in derivative.inputs]
+        #: For each tensor, whether its values matter.
+        self.reads = [derivative.needs_accumulator or bool(self._products.keys() - {i}) for i in range(count)]
+        self.reads += [name in derivative.forward_inputs for name in names]
+
+    def _through_epilogue(
+        self, einsum: Einsum, upstream: Sequence[Tensor | None]
+    ) -> tuple[Tensor | None, dict[str, Tensor]]:
+        """The gradients of `acc`, in the product's type, and of the inputs; except those that are zero."""
+        derivative = self._derivative
+        passed = derivative.accumulator_gradient_is_upstream
+        of_accumulator = upstream[passed] if passed >= 0 else None
+        if of_accumulator is not None and of_accumulator.dtype != self._dtype:
+            of_accumulator = of_accumulator.to(self._dtype)
+        if not derivative.epilogue:
+            return of_accumulator, {}
+
+        inputs = {name: einsum.inputs[name] for name in derivative.forward_inputs}
+        inputs |= {name: gradient for name, gradient in zip(derivative.upstream_names, upstream, strict=True) if name}
+        step = Einsum(einsum.spec, einsum.operands, derivative.epilogue, inputs, einsum.settings)
+        if not derivative.needs_accumulator:
+            step = step.over(_stand_in(einsum.operands[0], self._shape, self._dtype), self._anatomy)
+        results = step.run(self._dtypes)
+        if derivative.has_accumulator_gradient:
+            of_accumulator = results.pop(0)
+
+        of_inputs: dict[str, Tensor] = {}
+        for (name, permutation), share in zip(derivative.inputs, results, strict=True):
+            shape = einsum.inputs[name].shape
+            if share.shape != shape or list(permutation) != sorted(permutation):
+                share = share.permute(permutation).reshape(shape).contiguous()
+            # An input has a share for each way in which it is read, as in v[m] + v[n].
+            of_inputs[name] = of_inputs[name].add_(share) if name in of_inputs else share
+        return of_accumulator, of_inputs
+
+    def run(self, einsum: Einsum, upstream: Sequence[Tensor | None]) -> list[Tensor]:
+        of_accumulator, of_inputs = self._through_epilogue(einsum, upstream)
+        gradients = []
+        for position, name in self._wanted:
+            if name in of_inputs:
+                gradients.append(of_inputs[name])
+            elif name or of_accumulator is None:
+                gradients.append(_empty_gradient(einsum, position).zero_())
+            elif self._is_identity and self._derivative.has_accumulator_gradient:
+                gradients.append(of_accumulator.to(einsum.operands[0].dtype))
+            else:
+                gradients.append(self._products[position].run(einsum, of_accumulator))
+        return gradients
+
+
+def _recipe(einsum: Einsum, analysis: Analysis, wanted: Sequence[bool], given: Sequence[bool]) -> _Recipe:
+    question = (*wanted, *given)
+    if question not in analysis.recipes:
+        analysis.recipes[question] = _Recipe(einsum, analysis, wanted, tuple(given))
+    recipe: _Recipe = analysis.recipes[question]
+    return recipe
 
 
 def _backward(upstream: Sequence[Tensor | None], wanted: Sequence[bool], *flattened: Any) -> list[Tensor]:
-    return _gradients(Einsum.unflattened(*flattened), upstream, wanted)
+    einsum = Einsum.unflattened(*flattened)
+    return _recipe(einsum, einsum.analysis(), wanted, [x is not None for x in upstream]).run(einsum, upstream)
 
 
 def _fake_backward(upstream: Sequence[Tensor | None], wanted: Sequence[bool], *flattened: Any) -> list[Tensor]:
@@ -122,7 +161,7 @@ def _fake_backward(upstream: Sequence[Tensor | None], wanted: Sequence[bool], *f
     return [_empty_gradient(einsum, position) for position, flag in enumerate(wanted) if flag]
 
 
-define_primitive(
+_BACKWARD = define_primitive(
     "_einsum_backward", f"(Tensor?[] upstream, bool[] wanted, {EINSUM_SCHEMA}) -> Tensor[]", _backward, _fake_backward
 )
 
@@ -133,10 +172,46 @@ def spread(gradients: Sequence[Tensor], wanted: Sequence[bool]) -> list[Tensor |
     return [next(remaining) if flag else None for flag in wanted]
 
 
-def backward(einsum: Einsum, upstream: Sequence[Tensor | None], wanted: Sequence[bool]) -> list[Tensor | None]:
-    """The wanted gradients of `einsum.tensors()`, given those of its results."""
-    if not any(wanted) or all(gradient is None for gradient in upstream):
-        return [None] * len(wanted)
-    if are_concrete([*einsum.tensors(), *upstream]):
-        return spread(_gradients(einsum, upstream, wanted), wanted)
-    return spread(torch.ops.einfuse._einsum_backward(list(upstream), list(wanted), *einsum.flattened()), wanted)
+class Backward:
+    """An einsum's backward pass, made during its forward pass. It holds no tensor.
+
+    Tensors go through save_for_backward, so that checkpointing and offloading see them.
+    """
+
+    def __init__(self, einsum: Einsum) -> None:
+        self.analysis = einsum.analysis()
+        self._names = list(einsum.tensor_inputs())
+        inputs = {**einsum.inputs, **dict.fromkeys(self._names)}
+        self._bare = Einsum(einsum.spec, (), einsum.epilogue, inputs, einsum.settings)
+        self.tensor_count = len(einsum.operands) + len(self._names)
+
+    def to_save(self, einsum: Einsum, wanted: Sequence[bool]) -> list[Tensor]:
+        """The tensors, with stand-ins for those that are not read: these may then be freed, or changed in place."""
+        tensors = einsum.tensors()
+        if not are_concrete(tensors):
+            return tensors
+        try:
+            reads = _recipe(einsum, self.analysis, wanted, [True] * len(self.analysis.dtypes)).reads
+        except _errors.ValueError:  # A missing derivative matters only if a backward pass asks for it.
+            return tensors
+        for position, x in enumerate(tensors):
+            # An operand's gradient takes its layout.
+            lends_layout = position < len(einsum.operands) and wanted[position] and not x.is_contiguous()
+            if not (reads[position] or lends_layout or type(x) is torch.nn.Parameter):
+                tensors[position] = _stand_in(x, x.shape, x.dtype)
+        return tensors
+
+    def run(
+        self, tensors: Sequence[Tensor], upstream: Sequence[Tensor | None], wanted: Sequence[bool]
+    ) -> list[Tensor | None]:
+        """The wanted gradients of the tensors, given those of the results."""
+        given = [gradient is not None for gradient in upstream]
+        if not (any(wanted) and any(given)):
+            return [None] * len(wanted)
+        spec, _, epilogue, inputs, settings = self._bare
+        count = len(tensors) - len(self._names)
+        inputs = {**inputs, **dict(zip(self._names, tensors[count:], strict=True))}
+        einsum = Einsum(spec, tensors[:count], epilogue, inputs, settings)
+        if are_concrete([*tensors, *upstream]):
+            return spread(_recipe(einsum, self.analysis, wanted, given).run(einsum, upstream), wanted)
+        return spread(_BACKWARD(list(upstream), list(wanted), *einsum.flattened()), wanted)

@@ -10,7 +10,7 @@ from einfuse._execute import execute
 from einfuse._request import Request
 from einfuse.torch._autograd import refuse_second_derivatives
 from einfuse.torch._backward import product_type, spread
-from einfuse.torch._einsum import SETTINGS_SCHEMA, Einsum, Settings, define_primitive
+from einfuse.torch._einsum import SETTINGS_SCHEMA, Einsum, Settings, are_concrete, define_primitive
 
 #: Large enough for its products to fill a GPU many times over.
 SLAB_ELEMENTS = 1 << 26
@@ -64,7 +64,7 @@ def _backward(
 
     gradients = _empty_gradients([x, weight, bias], wanted)
     of_x, of_weight, of_bias = spread(gradients, wanted)
-    classes = len(weight)
+    classes = weight.shape[0]
     width = max(1, SLAB_ELEMENTS // max(target.numel(), 1) // SLAB_GRANULE) * SLAB_GRANULE
     width = min(width, -(-max(classes, 1) // SLAB_GRANULE) * SLAB_GRANULE)
     memory = x.new_empty((*target.shape, width), dtype=product_type([x, weight]))
@@ -79,7 +79,7 @@ def _backward(
 
     for first in range(0, max(classes, 1), width):
         part = slice(first, first + width)
-        slab = memory[..., : len(weight[part])]
+        slab = memory[..., : min(width, classes - first)]
         inputs = rows if bias is None else {**rows, "bias": bias[part]}
         run("...k,nk->...n", [x, weight[part]], slab, epilogue, first=first, **inputs)
         if of_weight is not None:
@@ -97,8 +97,8 @@ def _fake_backward(_losses: Tensor, _logsumexp: Tensor, _total: Tensor, wanted: 
     return _empty_gradients(arguments[:3], wanted)
 
 
-define_primitive("_cross_entropy_forward", f"({_ARGUMENTS}) -> (Tensor, Tensor)", _forward, _fake_forward)
-define_primitive(
+_FORWARD = define_primitive("_cross_entropy_forward", f"({_ARGUMENTS}) -> (Tensor, Tensor)", _forward, _fake_forward)
+_BACKWARD = define_primitive(
     "_cross_entropy_backward",
     f"(Tensor of_losses, Tensor? of_logsumexp, Tensor logsumexp, bool[] wanted, {_ARGUMENTS}) -> Tensor[]",
     _backward,
@@ -114,7 +114,8 @@ class RowLosses(torch.autograd.Function):
         ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, target: Tensor, ignore_index: int, settings: Settings
     ) -> tuple[Tensor, Tensor]:
         ctx.rest = (ignore_index, *settings)
-        losses, logsumexp = torch.ops.einfuse._cross_entropy_forward(x, weight, bias, target, *ctx.rest)
+        run = _forward if are_concrete([x, weight, bias, target]) else _FORWARD
+        losses, logsumexp = run(x, weight, bias, target, *ctx.rest)
         ctx.save_for_backward(logsumexp, x, weight, bias, target)
         ctx.set_materialize_grads(False)
         return losses, logsumexp
@@ -124,5 +125,6 @@ class RowLosses(torch.autograd.Function):
         refuse_second_derivatives()
         (logsumexp, *tensors), wanted = ctx.saved_tensors, list(ctx.needs_input_grad[:3])
         upstream = (torch.zeros_like(logsumexp) if of_losses is None else of_losses, of_logsumexp)
-        gradients = torch.ops.einfuse._cross_entropy_backward(*upstream, logsumexp, wanted, *tensors, *ctx.rest)
+        run = _backward if are_concrete([*upstream, *tensors]) else _BACKWARD
+        gradients = run(*upstream, logsumexp, wanted, *tensors, *ctx.rest)
         return *spread(gradients, wanted), None, None, None

@@ -11,7 +11,7 @@ from einfuse import _core, _dtypes, _errors
 from einfuse._adapters.torch import CODES, DTYPES, PLAIN_CLASSES, check_device, is_traced
 from einfuse._cache import Cache
 from einfuse._execute import execute
-from einfuse._request import Request, as_tuple
+from einfuse._request import Request
 
 LIBRARY = torch.library.Library("einfuse", "DEF")
 
@@ -38,7 +38,7 @@ def are_concrete(tensors: Sequence[Tensor | None]) -> bool:
     """Whether a kernel may be called without the dispatcher, which takes longer than the kernel's own host code."""
     if is_traced() or torch.compiler.is_compiling():
         return False
-    return all(x is None or (type(x) in PLAIN_CLASSES and not x.is_meta) for x in tensors)
+    return not [x for x in tensors if x is not None and (type(x) not in PLAIN_CLASSES or x.is_meta)]
 
 
 def _example(number: Any) -> Any:
@@ -46,10 +46,6 @@ def _example(number: Any) -> Any:
     if not isinstance(number, torch.SymInt | torch.SymFloat | torch.SymBool):
         return number
     return number.node.hint if number.node.has_hint() else number.node.pytype(1)
-
-
-def _example_shape(tensor: Tensor) -> tuple[int, ...]:
-    return tensor.shape if type(tensor) in PLAIN_CLASSES else tuple(map(_example, tensor.shape))
 
 
 def _call_without_data(request: Request) -> _core.Call:
@@ -65,7 +61,7 @@ def _call_without_data(request: Request) -> _core.Call:
                 check_device(value)
         except _errors.Error as error:
             raise request.about(name, error) from None
-        values[name] = (0, CODES[value.dtype], -1, _example_shape(value), (), None)
+        values[name] = (0, CODES[value.dtype], -1, tuple(map(_example, value.shape)), (), None)
     attributes = {name: _example(value) for name, value in request.attributes.items()}
     return _core.Call(request.function, values, attributes, 0)
 
@@ -101,7 +97,8 @@ class Analysis:
 
     def __init__(self, request: Request) -> None:
         self._call = _call_without_data(request)
-        self._derivatives: dict[Hashable, Derivative] = {}
+        #: What the backward pass has worked out for this call.
+        self.recipes: dict[Hashable, Any] = {}
         self.dtypes = [DTYPES[code] for code, _ in self._call.results()]
 
     @functools.cached_property
@@ -109,20 +106,21 @@ class Analysis:
         return Anatomy(*self._call.anatomy())
 
     def derivative(self, accumulator: bool, inputs: tuple[str, ...], upstream: tuple[bool, ...]) -> Derivative:
-        question = (accumulator, inputs, upstream)
-        if question not in self._derivatives:
-            self._derivatives[question] = Derivative(*self._call.derivative(*question))
-        return self._derivatives[question]
+        return Derivative(*self._call.derivative(accumulator, inputs, upstream))
 
 
 _analyses: Cache[Analysis] = Cache()
+
+
+def _signature(value: Any) -> Hashable:
+    return (value.dtype, tuple(map(_example, value.shape))) if isinstance(value, Tensor) else type(value)
 
 
 def analysis_of(request: Request) -> Analysis:
     key: tuple[Any, ...] = (
         request.function,
         *request.values,
-        *[(x.dtype, _example_shape(x)) if isinstance(x, Tensor) else type(x) for x in request.values.values()],
+        *[(x.dtype, x.shape) if type(x) in PLAIN_CLASSES else _signature(x) for x in request.values.values()],
         *request.attributes.values(),
     )
     try:
@@ -130,6 +128,11 @@ def analysis_of(request: Request) -> Analysis:
     except TypeError:  # A symbolic number, or a wrong argument, has no hash.
         return Analysis(request)
     return known or _analyses.add(key, Analysis(request))
+
+
+@functools.cache
+def _operand_names(count: int) -> list[str]:
+    return [f"operand {position}" for position in range(count)]
 
 
 class Einsum(NamedTuple):
@@ -144,12 +147,7 @@ class Einsum(NamedTuple):
         return {name: value for name, value in self.inputs.items() if isinstance(value, Tensor)}
 
     def tensors(self) -> list[Tensor]:
-        return [*self.operands, *self.tensor_inputs().values()]
-
-    def with_tensors(self, tensors: Sequence[Tensor]) -> "Einsum":
-        count = len(self.operands)
-        replaced = dict(zip(self.tensor_inputs(), tensors[count:], strict=True))
-        return Einsum(self.spec, tensors[:count], self.epilogue, {**self.inputs, **replaced}, self.settings)
+        return [*self.operands, *[value for value in self.inputs.values() if isinstance(value, Tensor)]]
 
     def flattened(self) -> tuple[Any, ...]:
         """As the arguments of EINSUM_SCHEMA. `names` lists the tensors after the operands, and then the numbers."""
@@ -167,7 +165,7 @@ class Einsum(NamedTuple):
         return Einsum(spec, values[:count], epilogue, inputs, Settings(*settings))
 
     def request(self, out_dtype: Sequence[int] = ()) -> Request:
-        values = {f"operand {position}": operand for position, operand in enumerate(self.operands)}
+        values = dict(zip(_operand_names(len(self.operands)), self.operands, strict=False))
         attributes = {
             "spec": self.spec,
             "epilogue": self.epilogue,
@@ -198,13 +196,14 @@ class Einsum(NamedTuple):
         request = self.request([CODES[dtype] for dtype in dtypes])
         request.attributes.update(self.settings.keywords())
         request.out = out
-        return list(as_tuple(execute(request)))
+        results = execute(request)
+        return list(results) if type(results) is tuple else [results]
 
     def forward(self, dtypes: Sequence[torch.dtype]) -> list[Tensor]:
         """On any tensors, unseen by autograd."""
         if are_concrete(self.tensors()):
             return self.run(dtypes)
-        return list(torch.ops.einfuse._einsum_forward([CODES[dtype] for dtype in dtypes], *self.flattened()))
+        return list(_FORWARD([CODES[dtype] for dtype in dtypes], *self.flattened()))
 
 
 EINSUM_SCHEMA = f"str spec, str epilogue, str names, Tensor[] tensors, Scalar[] numbers, {SETTINGS_SCHEMA}"
@@ -214,11 +213,12 @@ def _is_one(extent: int) -> bool:
     return isinstance(extent, int) and extent == 1  # Tracing never leaves an extent of 1 symbolic.
 
 
-def define_primitive(name: str, schema: str, kernel: Any, fake: Any) -> None:
+def define_primitive(name: str, schema: str, kernel: Any, fake: Any) -> Any:
     """An operator that only the autograd functions of this package call."""
     LIBRARY.define(name + schema, tags=(torch.Tag.pt2_compliant_tag,))
     LIBRARY.impl(name, torch.no_grad()(kernel), "CompositeExplicitAutograd")
     torch.library.register_fake(f"einfuse::{name}", fake, lib=LIBRARY)
+    return getattr(torch.ops.einfuse, name).default
 
 
 def _forward(out_dtype: Sequence[int], *flattened: Any) -> list[Tensor]:
@@ -235,4 +235,6 @@ def _fake_forward(out_dtype: Sequence[int], *flattened: Any) -> list[Tensor]:
     ]
 
 
-define_primitive("_einsum_forward", f"(int[] out_dtype, {EINSUM_SCHEMA}) -> Tensor[]", _forward, _fake_forward)
+_FORWARD = define_primitive(
+    "_einsum_forward", f"(int[] out_dtype, {EINSUM_SCHEMA}) -> Tensor[]", _forward, _fake_forward
+)

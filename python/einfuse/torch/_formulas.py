@@ -84,7 +84,7 @@ def linear(
 
 
 def _norm(
-    gamma: Tensor, beta: Tensor | None, eps: float, rms: bool, return_prenorm: bool, return_stats: bool
+    gamma: Tensor, beta: Tensor | None, eps: float, rms: bool, return_prenorm: bool, return_stats: bool, copies: int = 1
 ) -> Sequel:
     normalized = f"{'rms_norm' if rms else 'layer_norm'}(h, n, eps=eps) * gamma[n]"
     inputs = {"gamma": gamma, "eps": eps}
@@ -93,7 +93,8 @@ def _norm(
     centred = "h" if rms else "(h - mean(h, n))"
     variance = f"mean({centred} * {centred}, n)"
     mean = f"where({variance} < 0, {variance}, 0)" if rms else "mean(h, n)"  # Zero, with a statistic's modes.
-    return Sequel([normalized] + ["h"] * return_prenorm + [mean, f"rsqrt({variance} + eps)"] * return_stats, inputs)
+    statistics = [mean, f"rsqrt({variance} + eps)"]
+    return Sequel([normalized] * copies + ["h"] * return_prenorm + statistics * return_stats, inputs)
 
 
 def linear_layernorm(
@@ -128,11 +129,12 @@ def linear_layernorm_linear(
     return_normalized: bool,
     **norm: Any,
 ) -> list[Tensor]:
+    # What passes between the products has the operands' type, whichever the returned copy has.
     between = product_type([x, w0])
-    first_types = dtypes[1:] if return_normalized else [between, *dtypes[1:]]
-    normalized, *extras = linear_layernorm(first_types, settings, x, w0, bias0, **norm)
-    result = linear(dtypes[:1], settings, normalized.to(between), w1, bias1, None, activation)
-    return result + [normalized] * return_normalized + extras
+    is_shared = return_normalized and dtypes[1] == between
+    first_types = dtypes[1:] if is_shared else [between, *dtypes[1:]]
+    firsts = linear_layernorm(first_types, settings, x, w0, bias0, copies=1 + return_normalized - is_shared, **norm)
+    return linear(dtypes[:1], settings, firsts[0], w1, bias1, None, activation) + firsts[0 if is_shared else 1 :]
 
 
 def linear_cross_entropy(

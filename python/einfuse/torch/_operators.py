@@ -57,8 +57,8 @@ def _autocast_type(function: str, first: Tensor, residual: Tensor | None) -> tup
 
 def _einsum(out_dtype: Sequence[int], *flattened: Any) -> list[Tensor]:
     einsum = Einsum.unflattened(*flattened)
-    if (count := len(einsum.operands)) > 1:
-        einsum = einsum.with_tensors([*map(_autocast, einsum.operands), *einsum.tensors()[count:]])
+    if len(einsum.operands) > 1:
+        einsum = einsum._replace(operands=list(map(_autocast, einsum.operands)))
     return _formulas.contract(einsum, None, analysis_of(einsum.request(out_dtype)).dtypes)
 
 
@@ -69,11 +69,12 @@ def _named(function: str, *positional: Any) -> list[Tensor]:
     for factor in ("alpha", "beta"):
         if (number := arguments.pop(f"{factor}_number", None)) is not None:
             arguments[factor] = number
-    arguments |= {name: _autocast(arguments[name]) for name in _OPERANDS if name in arguments}
+    if torch._C._is_any_autocast_enabled():
+        arguments |= {name: _autocast(arguments[name]) for name in _OPERANDS if name in arguments}
+        out_dtype = out_dtype or _autocast_type(function, arguments[names[0]], arguments.get("residual"))
 
-    out_dtype = tuple(out_dtype) or _autocast_type(function, arguments[names[0]], arguments.get("residual"))
     values = {name: x for name, x in arguments.items() if isinstance(x, Tensor) or name in ("alpha", "beta")}
-    attributes = {name: None if name in values else x for name, x in arguments.items()} | {"out_dtype": out_dtype}
+    attributes = {**arguments, **dict.fromkeys(values), "out_dtype": tuple(out_dtype)}
     dtypes = analysis_of(Request(function, values, attributes, None)).dtypes
     results: list[Tensor] = getattr(_formulas, function)(dtypes, Settings(*settings), **arguments)
     return results
@@ -83,20 +84,20 @@ def _feed_forward(x: Tensor, weights: list[Tensor], biases: list[Tensor | None],
     """The weights are those of the up projection, the gate if there is one, and the down projection."""
     if not activation or len(weights) not in (2, 3) or len(biases) != len(weights):
         raise _errors.ValueError("feed_forward: give two or three weights, as many biases or None, and an activation")
-    x, weights, settings = _autocast(x), list(map(_autocast, weights)), Settings(None, False, None)
+    x, weights = _autocast(x), list(map(_autocast, weights))
     up, *gating, down = zip(weights, biases, strict=True)
     for layer in (*gating, up, down):
         stand_in = x if layer is not down else torch.empty((1, up[0].shape[0]), dtype=x.dtype, device="meta")
         values = {"x": stand_in, "weight": layer[0], "bias": layer[1]}
         dtypes = analysis_of(Request("linear", values, {"activation": activation}, None)).dtypes
 
-    is_uniform = all(weight.dtype == x.dtype == dtypes[0] for weight in weights)
+    is_uniform = x.is_floating_point() and all(weight.dtype == x.dtype == dtypes[0] for weight in weights)
     tensors = [x, *weights, *biases]
     if is_uniform and needs_autograd(tensors) and not _formulas.is_distributed(tensors):
-        return [FeedForward.apply(activation, settings, x, *up, *(gating[0] if gating else (None, None)), *down)]
-    gate = _formulas.contract(affine(x, *gating[0], settings), None, dtypes)[0] if gating else None
-    (hidden,) = _formulas.contract(affine(x, *up, settings), hidden_value(activation, gate), dtypes)
-    return _formulas.contract(affine(hidden, *down, settings), None, dtypes)
+        return [FeedForward.apply(activation, x, *up, *(gating[0] if gating else (None, None)), *down)]
+    gate = _formulas.contract(affine(x, *gating[0]), None, dtypes)[0] if gating else None
+    (hidden,) = _formulas.contract(affine(x, *up), hidden_value(activation, gate), dtypes)
+    return _formulas.contract(affine(hidden, *down), None, dtypes)
 
 
 KERNELS: dict[str, Any] = {}

@@ -94,7 +94,7 @@ def _forward(
     return results
 
 
-define_primitive(
+_FORWARD = define_primitive(
     "_total_loss_forward",
     "(SymInt height, bool halves, bool[] wanted, Tensor x, Tensor weight, Tensor? bias, Tensor target, Tensor factors, "
     f"{SETTINGS_SCHEMA}) -> (Tensor, Tensor, Tensor, Tensor, Tensor)",
@@ -115,9 +115,7 @@ class TotalLoss(torch.autograd.Function):
         halves = _holds(rows <= 2 * SLAB_ROWS + 4 * features)
         height = (rows + 2 * _ROW_GRANULE - 1) // (2 * _ROW_GRANULE) * _ROW_GRANULE if halves else SLAB_ROWS
         factors = counted(x.new_ones(rows), target, weight.shape[0], ignore_index, settings)
-        losses, slab, *sums = torch.ops.einfuse._total_loss_forward(
-            height, halves, wanted, x, weight, bias, target, factors, *settings
-        )
+        losses, slab, *sums = _FORWARD(height, halves, wanted, x, weight, bias, target, factors, *settings)
         last = (slab, x[:height] * factors[:height, None]) if wanted[1] else (None, None)
         ctx.settings, ctx.bias_type = settings, None if bias is None else bias.dtype
         ctx.save_for_backward(factors, *last, *sums)
@@ -127,10 +125,11 @@ class TotalLoss(torch.autograd.Function):
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
         refuse_second_derivatives()
         factors, slab, last_x, *sums = ctx.saved_tensors
+        upstream = torch.where(factors.any(), upstream, 0)  # That of a mean of no rows is infinite.
         of_x = of_weight = of_bias = None
         if ctx.needs_input_grad[0]:
             inputs = {"factor": factors, "scale": upstream}
-            epilogue = "acc * where(factor[m] == 0, 0, factor[m] * scale)"
+            epilogue = "acc * factor[m] * scale"
             (of_x,) = Einsum("mk->mk", [sums[0]], epilogue, inputs, ctx.settings).forward([factors.dtype])
         if ctx.needs_input_grad[1]:
             operands, inputs = [slab[:, : sums[1].shape[0]], last_x], {"earlier": sums[1], "scale": upstream}
