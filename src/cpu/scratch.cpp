@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 
 #include <array>
+#include <span>
 
 #include "core/integers.hpp"
 #include "core/text.hpp"
@@ -14,14 +15,26 @@ namespace {
 constexpr std::int64_t kKeptBytes = std::int64_t{16} << 20;
 constexpr std::int64_t kHugePage = std::int64_t{2} << 20;
 
-thread_local std::array<Scratch::Allocation, 8> kept;
+/// A call may still come after what the thread kept is gone: from a static object's destructor, or another thread-local
+/// one's.
+thread_local bool thread_is_ending = false;
+
+struct Kept : std::array<Scratch::Allocation, 8> {
+  ~Kept() { thread_is_ending = true; }
+};
+
+std::span<Scratch::Allocation> kept_allocations() {
+  if (thread_is_ending) return {};
+  thread_local Kept kept;
+  return kept;
+}
 
 }  // namespace
 
 Scratch::Scratch(std::int64_t bytes) {
   if (bytes == 0) return;
   Allocation* best = nullptr;
-  for (Allocation& candidate : kept) {
+  for (Allocation& candidate : kept_allocations()) {
     if (candidate.bytes >= bytes && (best == nullptr || candidate.bytes < best->bytes)) best = &candidate;
   }
   if (best != nullptr) {
@@ -37,6 +50,8 @@ Scratch::Scratch(std::int64_t bytes) {
 }
 
 Scratch::~Scratch() {
+  const std::span<Allocation> kept = kept_allocations();
+  if (kept.empty()) return;
   Allocation* smallest = kept.data();
   std::int64_t total = allocation_.bytes;
   for (Allocation& other : kept) {

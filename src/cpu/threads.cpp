@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cfenv>
 #include <charconv>
 #include <condition_variable>
 #include <cstdlib>
@@ -43,6 +44,8 @@ struct Job {
   const std::function<void(Tasks&)>& work;
   Tasks& tasks;
   int open_seats = 0;
+  /// The caller's. A new thread would otherwise keep for good its maker's choice of flushing subnormal numbers to zero.
+  std::fenv_t floating_point{};
   int running = 0;
   std::exception_ptr failure{};
   std::condition_variable finished{};
@@ -100,6 +103,7 @@ class Pool {
       wake_.wait(lock, [&] { return !jobs_.empty(); });
       Job& job = *jobs_.front();
       if (--job.open_seats == 0) jobs_.erase(jobs_.begin());
+      std::fesetenv(&job.floating_point);
       take_part(job, lock);
     }
   }
@@ -141,6 +145,7 @@ void share(std::int64_t task_count, int threads, const std::function<void(Tasks&
     return;
   }
   Job job{.work = work, .tasks = tasks, .open_seats = others};
+  std::fegetenv(&job.floating_point);
   Pool::instance().run(job);
 }
 

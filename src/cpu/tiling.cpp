@@ -23,6 +23,9 @@ constexpr std::int64_t kLargestKeptPanel = 32 << 20;
 constexpr std::int64_t kSide = 512;  ///< BLAS packs both matrices on every call, which costs little from here on.
 constexpr std::int64_t kSmallestSide = 128;
 constexpr std::int64_t kDepth = 384;
+/// BLAS adds some hundreds of products in one chain, and the error grows with the root of that length. It shows only
+/// in a product of f32 operands, so there the chains are kept as short as PyTorch's.
+constexpr std::int64_t kF32Depth = 192;
 constexpr std::int64_t kShortestSlice = 2048;
 
 Modes last_first(const Problem& problem) {
@@ -128,8 +131,11 @@ class ProductTiler {
       const std::int64_t shortest = std::max(kShortestSlice, 4 * kCachedBlock / volume(block));
       tiling_.slices = std::clamp<std::int64_t>(depth / shortest, 1, 2 * enough_tasks() / block_count);
     }
-    // With nothing to pack, BLAS cuts the depth itself. Its vector products do not, and would lose accuracy.
-    if (left_lies_well && right_lies_well && tiling_.k.size() == 1 && problem_.product->sum_type != DType::kI32) {
+    // With nothing to pack, longer runs of the operands are faster. A vector product never cuts them, so they are
+    // bounded.
+    const bool is_vector = extent(tiling_.m) == 1 || extent(tiling_.n) == 1;
+    const bool may_deepen = problem_.product->sum_type != DType::kI32 && (is_vector || !needs_short_chains());
+    if (left_lies_well && right_lies_well && tiling_.k.size() == 1 && may_deepen) {
       const int mode = tiling_.k.front();
       tiling_.chunk[mode] = ceil_div(depth, round_up(ceil_div(depth, 2 * kShortestSlice), tiling_.slices));
     }
@@ -139,6 +145,8 @@ class ProductTiler {
 
  private:
   [[nodiscard]] std::int64_t extent(const Modes& modes) const { return volume(problem_.extents, set_of(modes)); }
+
+  [[nodiscard]] bool needs_short_chains() const { return problem_.product->operand_type == DType::kF32; }
 
   void shape_chunk() {
     const bool is_integer = problem_.product->sum_type == DType::kI32;
@@ -150,7 +158,7 @@ class ProductTiler {
       shaper.lengthen_run(larger.strides, kRun);
       shaper.lengthen_run((left_is_larger ? right_ : left_)->strides, kCacheLine);
     }
-    shaper.grow(tiling_.k, kDepth);
+    shaper.grow(tiling_.k, needs_short_chains() ? kF32Depth : kDepth);
     tiling_.chunk = shaper.shape();
   }
 

@@ -1,11 +1,14 @@
 // What the CPU back end promises beyond right answers on small problems, which the conformance suite checks.
 #include <gtest/gtest.h>
+#include <sys/mman.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <cfenv>
 #include <cmath>
 #include <cstdlib>
+#include <latch>
 #include <random>
 #include <stdexcept>
 #include <thread>
@@ -95,6 +98,48 @@ TEST(CpuBackend, AddsEverySliceOfADeepProduct) {
   for (std::int64_t i = 0; i < 15; ++i) EXPECT_NEAR(result[i], fusion.sum(i / 3, i % 3), 1e-3);
 }
 
+// Chains of c products leave an error near 2^-24 sqrt(c / 11) of the sums' size: 4.2 for 192, and 4.8 for 256.
+TEST(CpuBackend, AddsF32ProductsInShortChains) {
+  const Fusion fusion{"acc", 64, 64, 768};
+  const Floats result = fusion.run(fusion.m);
+  double errors = 0;
+  double sums = 0;
+  for (std::int64_t i = 0; i < std::ssize(result); ++i) {
+    const double exact = fusion.sum(i / fusion.n, i % fusion.n);
+    errors += std::pow(result[i] - exact, 2);
+    sums += exact * exact;
+  }
+  EXPECT_LT(std::sqrt(errors / sums), 4.5 * 0x1p-24);
+}
+
+// BLAS takes 32-bit leading dimensions, and offsets of several of them pass 2^32.
+TEST(CpuBackend, TakesStridesAtTheEdgeOfThirtyTwoBits) {
+  constexpr std::int64_t kSide = 20;
+  constexpr std::size_t kBytes = kSide * sizeof(float) << 32;
+  void* memory = mmap(nullptr, kBytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (memory == MAP_FAILED) GTEST_SKIP() << "the system grants no such address space";
+  auto* const far = static_cast<float*>(memory);
+  for (const std::int64_t stride : {cpu::kLargestBlasSize, cpu::kLargestBlasSize + 1, std::int64_t{1} << 32}) {
+    Floats near(kSide * kSide);
+    for (std::int64_t i = 0; i < std::ssize(near); ++i) {
+      far[i / kSide * stride + i % kSide] = near[i] = static_cast<float>(i * i % 7) - 3;
+    }
+    for (const std::string spec : {"mk,nk->mn", "km,kn->mn", "mk,kn->mn", "mk,k->m", "km,k->m"}) {
+      const auto product_of = [&](const float* data, std::int64_t leading) {
+        ConstView a = view(data, {kSide, kSide});
+        a.strides = {leading, 1};
+        ConstView b = a;
+        if (spec.ends_with('m')) b.extents.pop_back(), b.strides.pop_back();
+        Floats result(kSide * kSide);
+        einsum(spec, {a, b}, {view(result.data(), b.extents)});
+        return result;
+      };
+      EXPECT_EQ(product_of(far, stride), product_of(near.data(), kSide)) << spec << ", " << stride;
+    }
+  }
+  munmap(memory, kBytes);
+}
+
 TEST(CpuBackend, MergesLongRowsPastWhollyMaskedBlocks) {
   const Fusion fusion{"logsumexp(where(index(n) >= 20000, acc - 200, -inf), n)", 3, 30001, 4};
   const Floats result = fusion.run(fusion.m);
@@ -159,6 +204,20 @@ TEST(CpuBackend, WorksInAForkedChild) {
   EXPECT_EQ(status, 0);
 }
 
+TEST(CpuBackend, WorksWhileAThreadEnds) {
+  const Fusion fusion{"relu(acc)", 60, 50, 40};
+  struct LastCall {
+    const Fusion& fusion;
+    Floats expected{};
+    ~LastCall() { EXPECT_TRUE(fusion.run(fusion.m) == expected); }
+  };
+  std::thread([&] {
+    // It is made before the library's own thread-local objects, and so outlives them.
+    thread_local LastCall last{fusion};
+    last.expected = fusion.run(fusion.m);
+  }).join();
+}
+
 TEST(CpuBackend, RefusesABadThreadCount) {
   const Fusion fusion{"acc", 2, 3, 4};
   for (const char* count : {"0", "-2", "four", "4x", "99999999999"}) {
@@ -174,6 +233,17 @@ TEST(CpuThreads, PassAFailureToTheCaller) {
     }
   };
   EXPECT_THROW(cpu::share(100, 4, fail_once), std::length_error);
+}
+
+TEST(CpuThreads, FollowTheCallersFloatingPointMode) {
+  for (const int mode : {FE_UPWARD, FE_TONEAREST}) {
+    std::fesetround(mode);
+    std::latch both(2);
+    cpu::share(2, 2, [&](cpu::Tasks& /*tasks*/) {
+      both.arrive_and_wait();
+      EXPECT_EQ(std::fegetround(), mode);
+    });
+  }
 }
 
 TEST(CpuThreads, LeaveTheSettingOfBlasAsTheyFoundIt) {
