@@ -8,7 +8,6 @@
 
 #include "cli/commands.hpp"
 #include "cli/flags.hpp"
-#include "cli/tune.hpp"
 #include "core/text.hpp"
 #include "cuda/devices.hpp"
 #include "einfuse/error.hpp"
@@ -39,7 +38,8 @@ CLI::Option* add_real(CLI::App& app, const std::string& name, Real& real, const 
 }
 
 CLI::Option* add_list(CLI::App& app, const std::string& name, std::vector<std::string>& list, const std::string& help) {
-  return add_read(app, name, help, [&list](const std::string& text) { list = split(text, ','); })->type_name("LIST");
+  return add_read(app, name, help, [&list](const std::string& text) { list = list_items(text, ','); })
+      ->type_name("LIST");
 }
 
 void add_layout(CLI::App& app, const std::string& name, std::string& layout, const std::string& help) {

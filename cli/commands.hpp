@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "cli/report.hpp"
+#include "einfuse/tune.hpp"
 
 namespace einfuse::cli {
 
@@ -80,6 +81,12 @@ struct PlanningFlags {
   std::vector<std::string> ranges;
 };
 
+struct TuneFlags {
+  EinsumFlags einsum;
+  int candidates = TuneOptions{}.candidates;
+  bool dry_run = false;
+};
+
 Report gemm_command(const GemmFlags& flags);
 Report softmax_command(const SoftmaxFlags& flags);
 Report layernorm_command(const LayerNormFlags& flags);
@@ -87,6 +94,7 @@ Report gett_command(const GettFlags& flags);
 Report run_command(const RunFlags& flags);
 Report explain_command(const PlanningFlags& flags);
 Report prepare_command(const PlanningFlags& flags);
+Report tune_command(const TuneFlags& flags);
 Report info_command();
 /// `action` is "list", "size" or "clear".
 Report cache_command(const std::string& action);

@@ -76,8 +76,14 @@ PendingFile::~PendingFile() {
 }
 
 void PendingFile::write(std::initializer_list<std::string_view> pieces) {
-  const std::string partial_path = concat(path_, ".partial-", getpid());
-  const File file(std::fopen(partial_path.c_str(), "wbx"));
+  // A killed process may have left a partial file, and in a container each run has the same process number.
+  std::string partial_path;
+  File file;
+  int number = getpid();
+  do {
+    partial_path = concat(path_, ".partial-", number++);
+    file.reset(std::fopen(partial_path.c_str(), "wbx"));
+  } while (!file && errno == EEXIST);
   if (!file) throw DeviceError(failure("write", path_));
   partial_path_ = partial_path;
   std::error_code missing;

@@ -9,15 +9,21 @@
 #include "cli/files.hpp"
 #include "core/text.hpp"
 #include "cuda/devices.hpp"
+#include "cuda/jit/system.hpp"
 #include "einfuse/error.hpp"
 #include "reference/elements.hpp"
 
 namespace einfuse::cli {
 namespace {
 
+std::string trimmed(std::string_view text) {
+  text.remove_prefix(std::min(text.find_first_not_of(' '), text.size()));
+  return std::string(text.substr(0, text.find_last_not_of(' ') + 1));
+}
+
 template <class Number>
 std::optional<Number> number_in(std::string_view text) {
-  if (text.starts_with('+')) text.remove_prefix(1);
+  if (text.starts_with('+') && !text.starts_with("+-")) text.remove_prefix(1);
   Number number{};
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
   return error == std::errc{} && end == text.data() + text.size() ? std::optional(number) : std::nullopt;
@@ -64,6 +70,13 @@ double parse_real(std::string_view text, std::string_view what) {
   const auto real = number_in<double>(text);
   if (real && std::isfinite(*real)) return *real;
   throw ValueError(concat(what, " is \"", text, "\", but must be a finite number, such as 0.5."));
+}
+
+std::vector<std::string> list_items(std::string_view text, char separator) {
+  std::vector<std::string> items;
+  if (text.empty()) return items;
+  for (const std::string_view piece : cuda::pieces_of(text, separator)) items.push_back(trimmed(piece));
+  return items;
 }
 
 std::optional<DType> type_named(std::string_view name) {
@@ -126,8 +139,13 @@ Call call_of(const EinsumFlags& flags, const std::function<ConstView(const std::
       throw ValueError(concat("--input is \"", input, "\", but must be name=value, as in bias=b.npy or alpha=0.5."));
     }
     const std::string value = input.substr(equals + 1);
-    const std::optional<HostScalar> scalar = scalar_in(value);
-    options.inputs.push_back({input.substr(0, equals), scalar ? Value(*scalar) : Value(array(value))});
+    const std::optional<HostScalar> scalar = scalar_in(trimmed(value));
+    if (!scalar && value.find_first_not_of("0123456789+-.,eEj_ ") == std::string::npos &&
+        access(value.c_str(), F_OK) != 0) {
+      throw ValueError(
+          concat("--input is \"", input, "\", but its value is neither a number, such as 0.5, nor a file."));
+    }
+    options.inputs.push_back({trimmed(input.substr(0, equals)), scalar ? Value(*scalar) : Value(array(value))});
   }
   return Call::einsum(flags.spec, operands, options);
 }

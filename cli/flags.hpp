@@ -15,6 +15,9 @@ std::int64_t parse_count(std::string_view text, std::string_view what,
                          std::int64_t most = std::numeric_limits<std::int64_t>::max());
 double parse_real(std::string_view text, std::string_view what);
 
+/// The items between separators, without the spaces around them. Only an empty text has none.
+std::vector<std::string> list_items(std::string_view text, char separator);
+
 std::optional<DType> type_named(std::string_view name);
 DType parse_type(std::string_view name);
 

@@ -178,7 +178,7 @@ void Measurement::verify(const Job& job, std::vector<Operand*>& results, Report&
     total.checked += verdict.checked;
     total.wrong += verdict.wrong;
     total.largest_error = std::max(total.largest_error, error);
-    for (const std::string& line : split(verdict.examples, '\n')) examples.push_back(concat("result ", i, line));
+    for (const std::string& line : lines_of(verdict.examples)) examples.push_back(concat("result ", i, line));
   }
   report.add("values", elements)
       .add("values_checked", total.checked)
@@ -211,7 +211,7 @@ Report Measurement::run(const Job& job, Report report) {
   if (stream) stream->synchronize();
 
   report.add("device", describe(device_))
-      .add("plan", split(plan->explain(), '\n'))
+      .add("plan", lines_of(plan->explain()))
       .add("planning_seconds", planning_seconds);
   if (flags_.iterations > 0) {
     const auto iterate = [&] {

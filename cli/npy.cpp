@@ -128,6 +128,9 @@ DType type_of_code(std::string_view code, std::optional<DType> raw_type) {
         "the array holds pickled Python objects, which einfuse never reads. Save it with a numeric dtype.");
   }
   // ml_dtypes saves e5m2 as "f1", and its other types as "V".
+  if (bare == "f1" && raw_type && *raw_type != kE5M2) {
+    throw ValueError(concat("the file holds e5m2, not ", *raw_type, ". A suffix does not convert."));
+  }
   if (bare == "V1" || bare == "f1" || bare == "V2") {
     if (raw_type && bytes_of(*raw_type) == bare[1] - '0') return *raw_type;
     throw ValueError(concat("the file holds raw ", bare[1], "-byte elements. Name their type by adding ",

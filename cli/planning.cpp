@@ -1,11 +1,12 @@
-// `einfuse explain` and `einfuse prepare`: calls that are described, not run.
+// `einfuse explain`, `prepare` and `tune`: calls whose arrays are only described.
+#include <cmath>
 #include <cstdio>
 #include <map>
+#include <set>
 
 #include "api/prepared.hpp"
 #include "cli/files.hpp"
 #include "cli/flags.hpp"
-#include "cli/tune.hpp"
 #include "core/text.hpp"
 #include "cuda/backend.hpp"
 #include "cuda/devices.hpp"
@@ -38,7 +39,8 @@ class Describer {
     if (colon == std::string::npos || argument.find_first_of("./") < colon) return file_view(argument);
     const auto numbers = [&](std::string_view list, char separator) {
       Shape shape;
-      for (const std::string& item : split(list, separator)) {
+      // An unset shell variable leaves a gap, which must not pass for an array of lower rank.
+      for (const std::string& item : list_items(list, separator)) {
         const auto variable = variables.find(item);
         if (variable != variables.end()) used_.insert(item);
         shape.push_back(variable != variables.end() ? variable->second
@@ -71,7 +73,7 @@ class Describer {
 /// The numbers of "1..8192", "8..512:8" or a list of such ranges and single numbers.
 Shape parse_range(const std::string& text) {
   Shape values;
-  for (const std::string& item : split(text, ',')) {
+  for (const std::string& item : list_items(text, ',')) {
     const std::size_t dots = item.find("..");
     const std::size_t colon = item.find(':');
     const std::int64_t first = parse_count(item.substr(0, dots), "the start of a range");
@@ -106,39 +108,51 @@ std::map<std::string, Shape> parse_ranges(const std::vector<std::string>& argume
 
 Program program_of(const Call& call) { return api::program_of(call, api::dense_outputs(call)); }
 
+Device planned_device(const PlanningFlags& flags) {
+  return flags.gpu.empty() ? device_of(flags.einsum.call) : Device::cuda();
+}
+
+cuda::Gpu planned_gpu(const PlanningFlags& flags, Device device) {
+  return flags.gpu.empty() ? cuda::describe_device(device.index) : cuda::named_gpu(flags.gpu);
+}
+
+void print_progress(std::string_view phase, int done, int total) {
+  static_cast<void>(std::fputs(concat("[", done, "/", total, "] ", phase, "\n").c_str(), stderr));
+}
+
+double microseconds_of(const Tuning::Candidate& candidate) { return std::round(candidate.seconds * 1e8) / 100; }
+
 }  // namespace
 
-Call described_call(const EinsumFlags& flags, Device device) { return Describer(flags, device).call(); }
-
 Report explain_command(const PlanningFlags& flags) {
-  const Device device = flags.gpu.empty() ? device_of(flags.einsum.call) : Device::cuda();
-  const Call call = described_call(flags.einsum, device);
+  const Device device = planned_device(flags);
+  const Call call = Describer(flags.einsum, device).call();
   Report::Lines results;
   for (const ResultType& result : call.results()) results.push_back(describe(result.type, result.extents));
   const auto report = [&](const std::string& where, const std::string& plan, std::int64_t workspace_bytes) {
     return Report()
         .add("device", where)
         .add("results", results)
-        .add("plan", split(plan, '\n'))
+        .add("plan", lines_of(plan))
         .add("workspace_bytes", workspace_bytes);
   };
   if (device.kind == Device::Kind::kCpu) {
     const Plan plan(call, api::dense_outputs(call));
     return report(describe(device), plan.explain(), plan.workspace_bytes());
   }
-  const cuda::Gpu gpu = flags.gpu.empty() ? cuda::describe_device(device.index) : cuda::named_gpu(flags.gpu);
+  const cuda::Gpu gpu = planned_gpu(flags, device);
   const cuda::Steps steps =
       cuda::preferred_plan(program_of(call), gpu, api::parse_overrides(flags.einsum.call.options));
   return report(flags.gpu.empty() ? describe(device) : gpu.name, cuda::explain(steps), steps.buffers.workspace_bytes());
 }
 
 Report prepare_command(const PlanningFlags& flags) {
-  const Device device = flags.gpu.empty() ? device_of(flags.einsum.call) : Device::cuda();
+  const Device device = planned_device(flags);
   if (device.kind == Device::Kind::kCpu) {
     throw ValueError(
         concat("only GPUs have kernels to prepare. Name a model with --gpu: ", join(cuda::gpu_models(), ", "), "."));
   }
-  const cuda::Gpu gpu = flags.gpu.empty() ? cuda::describe_device(device.index) : cuda::named_gpu(flags.gpu);
+  const cuda::Gpu gpu = planned_gpu(flags, device);
   const std::map<std::string, Shape> ranges = parse_ranges(flags.ranges);
   std::int64_t problems = 1;
   for (const auto& [name, values] : ranges) problems *= std::ssize(values);
@@ -159,15 +173,37 @@ Report prepare_command(const PlanningFlags& flags) {
     }
     precompiler.add(program_of(call), overrides);
   }
-  const int compiled = precompiler.compile([](int done, int total, const cuda::KernelSource& kernel) {
-    static_cast<void>(std::fputs(concat("[", done, "/", total, "] ", kernel.name, "\n").c_str(), stderr));
-  });
+  const int compiled = precompiler.compile(
+      [](int done, int total, const cuda::KernelSource& kernel) { print_progress(kernel.name, done, total); });
   return Report()
       .add("device", gpu.name)
       .add("problems", problems)
       .add("kernels", precompiler.kernel_count())
       .add("compiled", compiled)
       .add("directory", cuda::DiskCache::from_environment().directory());
+}
+
+Report tune_command(const TuneFlags& flags) {
+  const Device device = device_of(flags.einsum.call);
+  const Tuning tuning = tune(Describer(flags.einsum, device).call(), {},
+                             {.candidates = flags.candidates, .store = !flags.dry_run, .progress = print_progress});
+  std::vector<Report> candidates;
+  for (const Tuning::Candidate& candidate : tuning.candidates) {
+    Report& row = candidates.emplace_back();
+    if (candidate.failure.empty()) row.add("microseconds", microseconds_of(candidate));
+    row.add("options", candidate.options.empty() ? "none" : candidate.options);
+    if (!candidate.failure.empty()) row.add("failure", candidate.failure);
+  }
+  const Tuning::Candidate& winner = tuning.candidates[tuning.winner];
+  Report report;
+  report.add("device", describe(device))
+      .add("candidates", candidates)
+      .add("untuned_microseconds", microseconds_of(tuning.candidates[0]))
+      .add("tuned_microseconds", microseconds_of(winner))
+      .add("plan", lines_of(winner.plan))
+      .add("stored", !tuning.file.empty());
+  if (!tuning.file.empty()) report.add("file", tuning.file);
+  return report;
 }
 
 }  // namespace einfuse::cli

@@ -4,6 +4,8 @@
 #include <nlohmann/json.hpp>
 #include <sstream>
 
+#include "cuda/jit/system.hpp"
+
 namespace einfuse::cli {
 namespace {
 
@@ -73,14 +75,12 @@ std::string Report::json() const {
   return object.dump(2, ' ', false, nlohmann::json::error_handler_t::replace) + '\n';
 }
 
-std::vector<std::string> split(std::string_view text, char separator) {
-  std::vector<std::string> pieces;
-  while (!text.empty()) {
-    const std::string_view piece = text.substr(0, text.find(separator));
-    if (!piece.empty()) pieces.emplace_back(piece);
-    text.remove_prefix(std::min(piece.size() + 1, text.size()));
+Report::Lines lines_of(std::string_view text) {
+  Report::Lines lines;
+  for (const std::string_view line : cuda::pieces_of(text, '\n')) {
+    if (!line.empty()) lines.emplace_back(line);
   }
-  return pieces;
+  return lines;
 }
 
 }  // namespace einfuse::cli

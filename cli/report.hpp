@@ -28,7 +28,7 @@ struct Report::Entry {
   Value value;
 };
 
-/// The pieces between separators, without the empty ones.
-std::vector<std::string> split(std::string_view text, char separator);
+/// Without the empty ones.
+Report::Lines lines_of(std::string_view text);
 
 }  // namespace einfuse::cli

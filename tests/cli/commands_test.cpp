@@ -49,7 +49,7 @@ TEST_F(Commands, SoftmaxAndLayerNormTakeTheirFlags) {
 
 TEST_F(Commands, GettListsModesFastestFirst) {
   const std::string arguments =
-      "gett --modeC=m,a,b,p,q,n,l --modeA=m,l,b,k,a --modeB=k,n,p,q,l --extents=m:8,a:4,b:3,n:9,k:16,l:2,p:3";
+      "gett --modeC=m,a,b,p,q,n,l --modeA=m,l,b,k,a --modeB=k,n,p,q,l --extents='m:8, a:4,b:3,n:9,k:16,l:2,p:3'";
   expect_all_verified(arguments, 8 * 4 * 3 * 3 * 9 * 2);
   EXPECT_EQ(report(arguments).at("einsum"), "akblm,lqpnk->lnqpbam");
 }
@@ -103,6 +103,7 @@ TEST_F(Commands, BadUsageIsNamed) {
   refuses("einfuse gett --modeA=m,k --modeB=k,n --modeC=mn --extents=m:2", "single letters");
   refuses("einfuse gett --modeA=m,k --modeB=k,n --modeC=m,n --extents=x:2", "\"x:2\"");
   refuses("einfuse explain mk,nk f16:8x8 f16:8x8 --gpu h1000", "h100");
+  refuses("einfuse explain ...k,nk f16:8xx8 f16:8x8", "f16:8xx8 is \"\"");
   refuses("einfuse prepare mk,nk f16:8x8 f16:8x8 --gpu h100 --range M=1..4", "no array has the extent M");
   refuses("einfuse prepare mk,nk f16:Mx8 f16:8x8 --gpu h100 --range M=4..1", "4..1");
   refuses("einfuse prepare mk,nk f16:8x8 f16:8x8 --device cpu", "--gpu");

@@ -50,7 +50,8 @@ TEST_F(RunCommand, TakesInputsAndWritesSeveralResults) {
   write("epilogue.txt",
         "\xef\xbb\xbf# Two results\r\nh = s * acc + t * bias[n]\r\n\treturn where(keep[m], h, 0), bf16(h)\r\n");
   succeeds(
-      "einfuse run 'mk,kn->mn' -i s=half.npy a.npy b.npy --epilogue_file epilogue.txt -i t=-2 --input=bias=bias.npy -i "
+      "einfuse run 'mk,kn->mn' -i s=half.npy a.npy b.npy --epilogue_file epilogue.txt -i 't = -2' "
+      "--input=bias=bias.npy -i "
       "keep=keep.npy -o 'first result.npy' -o second.npy");
   EXPECT_EQ(numbers("first result.npy"), (Numbers{-16.5, 43, 0, 0}));
   EXPECT_EQ(numbers("second.npy", DType::kBF16), (Numbers{-16.5, 43, -12, 46}));
@@ -84,6 +85,7 @@ TEST_F(RunCommand, RefusesBadFilesByNameAndCause) {
            {"a_int16.npy", "no type for the dtype \"<i2\""},
            {"a_bf16.npy", "adding :bf16"},
            {"a.npy:f16", "holds f32, not f16"},
+           {"a_e5m2.npy:e4m3", "holds e5m2, not e4m3"},
            {"missing.npy", "\"missing.npy\": No such file"},
            {".", "Is a directory"}}) {
     refuses("einfuse run mk,kn " + file + " b.npy -o d.npy", cause);
@@ -100,6 +102,9 @@ TEST_F(RunCommand, RefusesBadCalls) {
   refuses("einfuse run mk,nk a.npy b.npy -o d.npy", "mode k");
   refuses("einfuse run mk,kn a.npy b.npy -o d.npy -e 'glu(acc)'", "glu");
   refuses("einfuse run mk,kn a.npy b.npy -o d.npy -e 'acc + bias[n]' -i bias.npy", "name=value");
+  for (const std::string value : {"0,5", "1e999", "+-1", ""}) {
+    refuses("einfuse run mk,kn a.npy b.npy -o d.npy -e 's * acc' -i s=" + value, "neither a number");
+  }
   refuses("einfuse run mk,kn a.npy b.npy -o d.npy -e 'return acc, -acc'", "2 needed, 1 given");
   refuses("einfuse run mk,kn a.npy b.npy -o d.npy -o ./d.npy -e 'return acc, -acc'", "twice");
   refuses("einfuse run mk,kn a.npy b.npy", "--output");
@@ -113,6 +118,12 @@ TEST_F(RunCommand, ReplacesAFileOnlyWhenForced) {
   EXPECT_EQ(read("a.npy"), before);
   succeeds("ln -s a.npy link.npy; einfuse run mk,kn a.npy b.npy -o link.npy --force; test -L link.npy");
   EXPECT_EQ(read("a.npy"), read("product.npy"));
+}
+
+TEST_F(RunCommand, APartialFileOfAKilledRunIsLeftAlone) {
+  succeeds("sh -c 'echo old >d.npy.partial-$$; exec einfuse run mk,kn a.npy b.npy -o d.npy'");
+  EXPECT_EQ(read("d.npy"), read("product.npy"));
+  EXPECT_EQ(succeeds("cat d.npy.partial-*"), "old\n");
 }
 
 TEST_F(RunCommand, AFailedWriteLeavesEveryFileAsItWas) {

@@ -59,6 +59,15 @@ TEST_F(Tuned, EntriesAreAddedReplacedAndRemoved) {
   EXPECT_EQ(contents(), "einfuse tuning 1\nGPU\t1\tsplit=2,swap=1\ttwo fields and lines\n");
 }
 
+TEST_F(Tuned, TheFileMayBeSavedByAnyEditor) {
+  for (const char* text : {"einfuse tuning 1\r\nGPU\t1\tswap=1\tnote\r\n\r\n", "einfuse tuning 1\nGPU\t1\tswap=1\tnote",
+                           "\xef\xbb\xbf"
+                           "einfuse tuning 1 \n \nGPU\t1\tswap=1\r\n"}) {
+    ASSERT_TRUE(write_file(file.path(), text));
+    EXPECT_EQ(options_text(file.read().at({"GPU", "1"}).options), "swap=1") << text;
+  }
+}
+
 TEST_F(Tuned, ConcurrentWritersLoseNothing) {
   std::vector<pid_t> writers;
   for (int writer = 0; writer < 4; ++writer) {
@@ -117,7 +126,7 @@ TEST_F(Tuned, ABadFileStopsTuningButNoCall) {
       {"einfuse tuning 2" + good.substr(good.find('\n')), "has format 2"},
       {good + "GPU\t1\n", "line 3"},
       {good + "GPU\t1\ttile\tnote\n", "line 3"},
-      {good.substr(0, good.size() - 1), "line 2"}};
+      {good.substr(0, good.size() - 3), "line 2"}};
   for (const auto& [text, complaint] : faults) {
     std::ofstream(file.path()) << text;
     EXPECT_THAT(message_of<ValueError>([] { tune(layer(512)); }), AllOf(HasSubstr(file.path()), HasSubstr(complaint)));

@@ -7,7 +7,6 @@
 
 #include <algorithm>
 #include <cerrno>
-#include <charconv>
 #include <ctime>
 #include <memory>
 #include <system_error>
@@ -57,13 +56,6 @@ std::string_view take_line(std::string_view& rest) {
   const std::string_view line = rest.substr(0, rest.find('\n'));
   rest.remove_prefix(std::min(line.size() + 1, rest.size()));
   return line;
-}
-
-std::optional<std::uint32_t> parse_count(std::string_view digits) {
-  std::uint32_t count = 0;
-  const char* end = digits.data() + digits.size();
-  const auto [stop, error] = std::from_chars(digits.data(), end, count);
-  return error == std::errc() && stop == end ? std::optional(count) : std::nullopt;
 }
 
 std::optional<Record> decode(std::string_view rest) {
@@ -179,6 +171,15 @@ std::vector<DiskCache::Entry> DiskCache::list() const {
                        .compiler = record.cubin.compiler});
   }
   return entries;
+}
+
+std::set<std::string> DiskCache::kernel_names() const {
+  std::set<std::string> names;
+  for (const File& file : own_files(directory_)) {
+    const std::string_view name = std::string_view(file.path).substr(directory_.size() + 1);
+    if (!file.partial) names.emplace(name.substr(0, name.find('-')));
+  }
+  return names;
 }
 
 std::int64_t DiskCache::size_bytes() const {

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <charconv>
 #include <cstdio>
 #include <cstdlib>
 
@@ -85,6 +86,21 @@ bool write_file(const std::string& path, std::string_view contents) {
   }
   unlink(partial.c_str());
   return false;
+}
+
+std::vector<std::string_view> pieces_of(std::string_view text, char separator) {
+  std::vector<std::string_view> pieces;
+  for (std::size_t start = 0; start <= text.size(); start += pieces.back().size() + 1) {
+    pieces.push_back(text.substr(start, text.find(separator, start) - start));
+  }
+  return pieces;
+}
+
+std::optional<std::uint32_t> parse_count(std::string_view digits) {
+  std::uint32_t count = 0;
+  const char* end = digits.data() + digits.size();
+  const auto [stop, error] = std::from_chars(digits.data(), end, count);
+  return error == std::errc() && stop == end ? std::optional(count) : std::nullopt;
 }
 
 std::string checksum(std::string_view data) {

@@ -1,10 +1,11 @@
-// The environment variables and files that the kernel compiler and its cache use.
+// The environment variables and files that the kernel compiler and its cache use, and the reading of their text.
 #pragma once
 
 #include <cstdint>
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace einfuse::cuda {
 
@@ -25,6 +26,12 @@ inline constexpr std::string_view kPartialSuffix = ".partial-";
 /// Makes the missing directories, then replaces the file in one step. Only the user can open either. Returns whether
 /// it worked; a failure leaves no file behind.
 bool write_file(const std::string& path, std::string_view contents);
+
+/// The pieces between separators, the empty ones too.
+std::vector<std::string_view> pieces_of(std::string_view text, char separator);
+
+/// Nothing unless the text is all decimal digits, and fits.
+std::optional<std::uint32_t> parse_count(std::string_view digits);
 
 /// Sixteen hexadecimal digits that tell damaged or different data apart. They do not resist a forger.
 std::string checksum(std::string_view data);

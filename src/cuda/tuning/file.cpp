@@ -29,16 +29,20 @@ std::atomic<std::uint64_t> updates = 0;
 
 std::string last_system_error() { return std::generic_category().message(errno); }
 
-std::vector<std::string_view> pieces_of(std::string_view text, char separator) {
-  std::vector<std::string_view> pieces;
-  for (std::size_t start = 0; start <= text.size(); start += pieces.back().size() + 1) {
-    pieces.push_back(text.substr(start, text.find(separator, start) - start));
-  }
-  return pieces;
+/// Without the byte order mark, carriage returns and spaces that an editor may have added.
+std::vector<std::string_view> lines_of(std::string_view text) {
+  constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
+  if (text.starts_with(kByteOrderMark)) text.remove_prefix(kByteOrderMark.size());
+  std::vector<std::string_view> lines = pieces_of(text, '\n');
+  for (std::string_view& line : lines) line = line.substr(0, line.find_last_not_of("\r ") + 1);
+  return lines;
 }
 
-bool add_entry(std::string_view line, TuningFile::Entries& entries) {
-  const std::vector<std::string_view> fields = pieces_of(line, '\t');
+/// An editor may drop the tab before an empty note. But where no line break follows, that tab alone shows that the
+/// options were not cut short.
+bool add_entry(std::string_view line, bool has_line_break, TuningFile::Entries& entries) {
+  std::vector<std::string_view> fields = pieces_of(line, '\t');
+  if (fields.size() == 3 && has_line_break) fields.emplace_back();
   if (fields.size() != 4) return false;
   TuningFile::Entry entry{.options = {}, .note = std::string(fields[3])};
   for (const std::string_view option : pieces_of(fields[2], ',')) {
@@ -54,7 +58,7 @@ TuningFile::Entries decode(std::string_view text, const std::string& path) {
   const auto refusal = [&](std::string_view fault, std::string_view remedy) {
     return ValueError(concat("the tuning file \"", path, "\" ", fault, ". ", remedy, ", or ", kElsewhere));
   };
-  const std::vector<std::string_view> lines = pieces_of(text, '\n');
+  const std::vector<std::string_view> lines = lines_of(text);
   if (!lines[0].starts_with(kHeading))
     throw refusal(concat("does not begin with \"", kHeading, kFormat, "\""), "Move it");
   if (const std::string_view format = lines[0].substr(kHeading.size()); format != kFormat) {
@@ -63,8 +67,7 @@ TuningFile::Entries decode(std::string_view text, const std::string& path) {
   }
   TuningFile::Entries entries;
   for (std::size_t line = 1; line < lines.size(); ++line) {
-    // A last line with no line break was cut short.
-    if (lines[line].empty() || (line + 1 < lines.size() && add_entry(lines[line], entries))) continue;
+    if (lines[line].empty() || add_entry(lines[line], line + 1 < lines.size(), entries)) continue;
     throw refusal(concat("is damaged in line ", line + 1), "Remove that line");
   }
   return entries;
