@@ -1,66 +1,109 @@
 #include "cuda/cached_plan.hpp"
 
 #include <algorithm>
+#include <array>
+#include <iterator>
 #include <optional>
-#include <span>
 
 #include "core/text.hpp"
 #include "cuda/jit/disk_cache.hpp"
 #include "cuda/jit/jit.hpp"
+#include "cuda/jit/system.hpp"
 #include "cuda/kernels.hpp"
 #include "cuda/tuning/lookup.hpp"
 
 namespace einfuse::cuda {
 namespace {
 
-struct Option {
-  std::string key;
-  std::vector<std::string> values;
-};
+constexpr std::string_view kProductPrefix = "einfuse_product_";
+/// A product kernel's name goes on with the values of these options.
+constexpr std::array kNamedOptions{"tile", "schedule", "cluster", "depth", "blocks"};
 
-/// The choices that vary with a problem's extents. Large tiles come first: one that is too large wastes a little time
-/// on a small problem, and one that is too small wastes much on a large problem.
-std::vector<Option> varying_options() {
-  Option tile{"tile", {}};
-  for (const int columns : {256, 192, 128, 64, 32, 16}) {
-    for (const int rows : {128, 256, 64}) tile.values.push_back(concat(rows, "x", columns));
+std::uint64_t area_of(std::string_view tile) {
+  const std::vector<std::string_view> sides = pieces_of(tile, 'x');
+  return std::uint64_t{parse_count(sides.front()).value_or(0)} * parse_count(sides.back()).value_or(0);
+}
+
+/// The options that force the shape of each cached product kernel. Large tiles come first: one that is too large wastes
+/// a little time on a small problem, and one that is too small wastes much on a large problem.
+std::vector<Overrides> cached_shapes() {
+  std::vector<Overrides> shapes;
+  for (const std::string& name : cached_kernel_names()) {
+    if (!name.starts_with(kProductPrefix)) continue;
+    const std::vector<std::string_view> values = pieces_of(std::string_view(name).substr(kProductPrefix.size()), '_');
+    if (values.size() != kNamedOptions.size()) continue;
+    Overrides& shape = shapes.emplace_back();
+    for (std::size_t i = 0; i < values.size(); ++i) shape[kNamedOptions[i]] = values[i];
   }
-  return {tile,
-          {"detour", {"0", "1"}},
-          {"swap", {"0", "1"}},
-          {"schedule", {"cooperative", "pingpong"}},
-          {"cluster", {"2x1", "1x2", "1x1", "1x1x2"}}};
+  std::ranges::stable_sort(shapes, std::greater(), [](const Overrides& shape) { return area_of(shape.at("tile")); });
+  return shapes;
+}
+
+bool reduces(const Problem& problem) { return std::ranges::any_of(problem.graph.nodes, is_reduction, &Node::op); }
+
+/// The choices besides its shape that vary with a problem's extents, those with the fewest passes first.
+std::vector<Overrides> routes_of(const Problem& problem) {
+  std::vector<Overrides> methods{{{"detour", "0"}}, {{"detour", "1"}}};
+  if (reduces(problem)) {
+    methods.clear();
+    for (const char* name : {"whole", "parts", "rescale", "twice", "detour"}) methods.push_back({{"reduce", name}});
+  }
+  // A kernel that splits K serves any number of splits but one.
+  methods.push_back({{"split", "2"}});
+  std::vector<Overrides> routes;
+  for (const char* pack : {"none", "a", "b", "ab"}) {
+    for (const Overrides& method : methods) {
+      for (const char* swap : {"0", "1"}) routes.emplace_back(method).insert({{"pack", pack}, {"swap", swap}});
+    }
+  }
+  return routes;
 }
 
 bool all_cached(const Steps& steps) {
   return std::ranges::all_of(steps.steps, [](const Step& step) { return is_cached(source_of(step)); });
 }
 
-/// Tries each combination of the `open` options, but none that adds to a combination which the planner refuses.
-std::optional<Steps> find_cached(const Program& program, const Gpu& gpu, const Overrides& fixed,
-                                 std::span<const Option> open) {
-  if (open.empty()) return std::nullopt;
-  if (fixed.contains(open.front().key)) return find_cached(program, gpu, fixed, open.subspan(1));
-  for (const std::string& value : open.front().values) {
-    Overrides narrower = fixed;
-    narrower[open.front().key] = value;
-    try {
-      if (Steps steps = plan(program, gpu, narrower); all_cached(steps)) return steps;
-    } catch (const ValueError&) {
-      continue;
+/// For a program of one problem. The caller's own options hold in every plan that is tried.
+std::optional<Steps> find_cached(const Program& program, const Gpu& gpu, const Overrides& overrides,
+                                 const std::vector<Overrides>& shapes) {
+  if (Steps own = plan(program, gpu, overrides); all_cached(own)) return own;
+  const Problem& problem = program.problems.front();
+  // Another tile cuts a row into other parts, and so changes the bits of its reductions.
+  if (!problem.product || (problem.batch_invariant && reduces(problem))) return std::nullopt;
+  for (const Overrides& route : routes_of(problem)) {
+    for (const Overrides& shape : shapes) {
+      Overrides options = overrides;
+      options.insert(shape.begin(), shape.end());
+      options.insert(route.begin(), route.end());
+      try {
+        if (Steps steps = plan(program, gpu, options); all_cached(steps)) return steps;
+      } catch (const ValueError&) {
+        continue;
+      }
     }
-    if (auto steps = find_cached(program, gpu, narrower, open.subspan(1))) return steps;
   }
   return std::nullopt;
+}
+
+/// Each problem is on its own, since the products of a chain need not share a shape.
+std::optional<Steps> substitute_for(const Program& program, const Gpu& gpu, const Overrides& overrides) {
+  const std::vector<Overrides> shapes = cached_shapes();
+  Steps whole{.buffers = program.buffers, .steps = {}};
+  for (const Problem& problem : program.problems) {
+    std::optional<Steps> part = find_cached({whole.buffers, {problem}}, gpu, overrides, shapes);
+    if (!part) return std::nullopt;
+    whole.buffers = std::move(part->buffers);
+    std::ranges::move(part->steps, std::back_inserter(whole.steps));
+  }
+  return whole;
 }
 
 }  // namespace
 
 Steps plan_from_cache(const Program& program, const Gpu& gpu, const Overrides& overrides) {
-  if (Steps preferred = preferred_plan(program, gpu, overrides); all_cached(preferred)) return preferred;
-  Steps wanted = plan(program, gpu, overrides);
+  Steps wanted = preferred_plan(program, gpu, overrides);
   if (all_cached(wanted)) return wanted;
-  if (auto substitute = find_cached(program, gpu, overrides, varying_options())) return std::move(*substitute);
+  if (auto substitute = substitute_for(program, gpu, overrides)) return std::move(*substitute);
 
   std::string missing;
   for (const Step& step : wanted.steps) {

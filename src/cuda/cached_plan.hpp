@@ -5,7 +5,7 @@
 
 namespace einfuse::cuda {
 
-/// The planner's own choice if all its kernels are cached; otherwise the first plan of another tile shape whose kernels
+/// The planner's own choice if all its kernels are cached; otherwise one with the shapes of product kernels that
 /// are. Throws a DeviceError that names what to prepare if there is none.
 Steps plan_from_cache(const Program& program, const Gpu& gpu, const Overrides& overrides);
 

@@ -1,4 +1,6 @@
 // The disk cache and its failures. No test here compiles.
+#include <sched.h>
+#include <sys/mount.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 
@@ -44,6 +46,17 @@ class DiskCacheTest : public CacheTest {
     const rlimit small{5000, 5000};
     setrlimit(RLIMIT_CORE, &none);
     setrlimit(RLIMIT_FSIZE, &small);
+  }
+
+  /// Runs `check` in a child process for which the cache's directory is a file system of 16 KiB.
+  void expect_on_a_small_disk(const std::function<bool()>& check) const {
+    fs::create_directory(directory);
+    const auto mounted = [&] {
+      return unshare(CLONE_NEWNS) == 0 && mount(nullptr, "/", nullptr, MS_REC | MS_PRIVATE, nullptr) == 0 &&
+             mount("tmpfs", directory.c_str(), "tmpfs", 0, "size=16k") == 0;
+    };
+    if (status_of(start_child(mounted)) != 0) GTEST_SKIP() << "this process may not mount a file system";
+    EXPECT_EQ(status_of(start_child([&] { return mounted() && check(); })), 0);
   }
 
   DiskCache cache = DiskCache::from_environment();
@@ -124,6 +137,17 @@ TEST_F(DiskCacheTest, ServesFromADirectoryThatCannotBeWritten) {
   });
   EXPECT_EQ(status_of(child), 0);
   chmod(directory.c_str(), 0700);
+}
+
+TEST_F(DiskCacheTest, ServesAnotherUsersEntryFromAReadOnlyMount) {
+  expect_on_a_small_disk([&] {
+    if (!store(1) || chown(path_of(1).c_str(), kNobody, kNobody) != 0 || holds(1)) return false;
+    return mount(nullptr, directory.c_str(), nullptr, MS_REMOUNT | MS_RDONLY, nullptr) == 0 && holds(1) && !store(2);
+  });
+}
+
+TEST_F(DiskCacheTest, AFullDiskKeepsWhatItHas) {
+  expect_on_a_small_disk([&] { return store(1) && !store(2) && holds(1) && file_count() == 1; });
 }
 
 TEST_F(DiskCacheTest, AWriteThatRunsOutOfRoomLeavesNothing) {

@@ -49,11 +49,12 @@ class Jit : public CompilerTest {
 };
 
 TEST_F(Jit, CompilesOnceAndKeepsTheLog) {
-  const Cubin& cubin = cubin_for(kernel());
+  const KernelSource source = kernel();
+  const Cubin& cubin = cubin_for(source);
   EXPECT_TRUE(is_cubin(cubin));
   EXPECT_THAT(cubin.log, HasSubstr("0 bytes spill stores"));
   EXPECT_THAT(cubin.compiler, HasSubstr("NVRTC 13."));
-  EXPECT_EQ(&cubin_for(kernel()), &cubin);
+  EXPECT_EQ(&cubin_for(source), &cubin);
   EXPECT_EQ(served(), "1 0 1");
   EXPECT_GT(cache_counters().compile_seconds, before.compile_seconds);
 }
@@ -125,9 +126,10 @@ TEST_F(Jit, ForbiddenCompilingServesHitsAndNamesAMiss) {
 
 TEST_F(Jit, DumpsSourceCubinAndLog) {
   const Variable dump("EINFUSE_DUMP_DIR", scratch.c_str());
-  const Cubin& cubin = cubin_for(kernel());
-  const std::string stem = concat(scratch, "/", file_stem(kernel()));
-  EXPECT_EQ(read_file(stem + ".cu", Trust::kAnyFile), kernel().text);
+  const KernelSource source = kernel();
+  const Cubin& cubin = cubin_for(source);
+  const std::string stem = concat(scratch, "/", file_stem(source));
+  EXPECT_EQ(read_file(stem + ".cu", Trust::kAnyFile), source.text);
   EXPECT_EQ(read_file(stem + ".cubin", Trust::kAnyFile), cubin.image);
   EXPECT_EQ(read_file(stem + ".log", Trust::kAnyFile), cubin.log);
 }

@@ -4,6 +4,7 @@
 #include <atomic>
 #include <bit>
 #include <cstring>
+#include <future>
 #include <list>
 #include <thread>
 
@@ -86,6 +87,11 @@ void record_workspace(Driver& calls) {
   calls.free_async = [](void* memory, void* stream) {
     return record("free ", number(memory), " stream ", number(stream));
   };
+}
+
+void wait_for_two(const std::atomic<int>& count) {
+  for (int wait = 0; wait < 60000 && count < 2; ++wait) std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  EXPECT_EQ(count, 2);
 }
 
 class Recorded : public testing::Test {
@@ -182,8 +188,7 @@ TEST_F(Recorded, APlansKernelsCompileSideBySide) {
   arrived = 0;
   calls.compile = [](const Step& step) {
     ++arrived;
-    for (int wait = 0; wait < 60000 && arrived < 2; ++wait) std::this_thread::sleep_for(std::chrono::milliseconds(1));
-    EXPECT_EQ(arrived, 2);
+    wait_for_two(arrived);
     return step.source;
   };
   Steps steps = one_step();
@@ -191,6 +196,31 @@ TEST_F(Recorded, APlansKernelsCompileSideBySide) {
   steps.steps[2].source = "other text";
   load(steps, 0);
   EXPECT_EQ(seen.loads, 2);
+}
+
+TEST_F(Recorded, ThreadsCompileSideBySideAndALoadedKernelNeverWaits) {
+  static std::atomic<int> compiling;
+  static std::atomic<bool> may_finish;
+  load(one_step(), 0);
+  compiling = 0;
+  may_finish = false;
+  calls.compile = [](const Step& step) {
+    ++compiling;
+    may_finish.wait(false);
+    return step.source;
+  };
+  const auto load_new = [](const char* source) {
+    Steps steps = one_step(0);
+    steps.steps[0].source = source;
+    load(steps, 0);
+  };
+  const std::jthread first(load_new, "first");
+  const std::jthread second(load_new, "second");
+  wait_for_two(compiling);
+  const std::future<void> served = std::async(std::launch::async, [] { run(*load(one_step(), 0)); });
+  EXPECT_EQ(served.wait_for(std::chrono::seconds(60)), std::future_status::ready);
+  may_finish = true;
+  may_finish.notify_all();
 }
 
 TEST_F(Recorded, TheCurrentContextIsLeftAsItWas) {
@@ -221,9 +251,11 @@ TEST_F(Recorded, WorkspaceComesFromOnePoolInStreamOrderAndSurvivesRunningOut) {
   EXPECT_EQ(StreamWorkspace(1, pointer(77), 100).data(), pointer(4096));
   EXPECT_THAT(seen.calls, ElementsAre("pool on 1 in 2", "allocate 100 stream 77 in 2", "free 4096 stream 77 in 2"));
 
+  calls.pool_trim = [](void*, std::size_t bytes) { return record("trim to ", bytes); };
   seen.result = abi::kOutOfMemory;
   EXPECT_THAT(message_of<DeviceError>([] { StreamWorkspace(1, nullptr, 12345); }),
               HasSubstr("12345 bytes of workspace on GPU 1"));
+  EXPECT_EQ(seen.calls.back(), "trim to 0 in 2");
   seen.result = abi::kSuccess;
   seen.calls.clear();
   EXPECT_NE(StreamWorkspace(1, nullptr, 5).data(), nullptr);

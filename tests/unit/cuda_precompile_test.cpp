@@ -1,8 +1,15 @@
 // A cache made ahead of time with no GPU, and a process that may only use it.
 #include <gmock/gmock.h>
 
+#include "api/description.hpp"
+#include "api/prepared.hpp"
+#include "cuda/backend.hpp"
+#include "cuda/cached_plan.hpp"
 #include "cuda/devices.hpp"
 #include "cuda/driver/driver.hpp"
+#include "cuda/jit/disk_cache.hpp"
+#include "cuda/jit/jit.hpp"
+#include "cuda/kernels.hpp"
 #include "cuda_support.hpp"
 #include "einfuse/einfuse.hpp"
 
@@ -76,6 +83,50 @@ TEST_F(Precompiling, ACacheThatCannotKeepTheKernelsIsAnError) {
 
 TEST_F(Precompiling, AnUnknownGpuIsRefused) {
   for (const char* name : {"", "h1000", "cuda:", "cuda:0x"}) EXPECT_THROW(Precompiler{name}, ValueError) << name;
+}
+
+/// Only plans are made, so the cache needs no real cubins.
+class Substituting : public CacheTest {
+ protected:
+  static Program program_of(const Call& call) { return api::program_of(call, api::dense_outputs(call)); }
+
+  /// The plan for `wanted` from a cache that holds the kernels of `prepared` alone, which are not its first choice.
+  static std::string substitute(const char* model, const Call& prepared, const Call& wanted,
+                                const Overrides& prepared_with = {}) {
+    const DiskCache disk = DiskCache::from_environment();
+    const Gpu gpu = named_gpu(model);
+    const auto is_there = [](const Step& step) { return is_cached(source_of(step)); };
+    disk.clear();
+    for (const Step& step : plan(program_of(prepared), gpu, prepared_with).steps) disk.store(source_of(step), {});
+    EXPECT_FALSE(std::ranges::all_of(plan(program_of(wanted), gpu, {}).steps, is_there));
+    const Steps steps = plan_from_cache(program_of(wanted), gpu, {});
+    EXPECT_TRUE(std::ranges::all_of(steps.steps, is_there));
+    return explain(steps);
+  }
+};
+
+TEST_F(Substituting, AKernelOfAnyShapeServes) {
+  EXPECT_THAT(substitute("h100", layer(8192), layer(40), {{"tile", "128x208"}}), HasSubstr("tile 128x208x"));
+  EXPECT_THAT(substitute("a100", layer(8192), layer(40)), HasSubstr("sm80"));
+  EXPECT_THAT(substitute("h100", layer(40), layer(8192), {{"split", "4"}}), HasSubstr("K split 2 ways"));
+}
+
+TEST_F(Substituting, ABatchInvariantReductionTakesNoOtherKernel) {
+  const auto softmax = [](bool batch_invariant) {
+    return Call::einsum("mk,nk->mn", {matrix(512, 256), matrix(512, 256)},
+                        {.epilogue = "softmax(acc, n)", .settings = {.batch_invariant = batch_invariant}});
+  };
+  const Overrides other_method{{"reduce", "detour"}};
+  EXPECT_NO_THROW(substitute("h100", softmax(false), softmax(false), other_method));
+  EXPECT_THROW(substitute("h100", softmax(true), softmax(true), other_method), KernelNotCached);
+}
+
+TEST_F(Substituting, EachProductOfAChainFindsItsOwn) {
+  const auto chain = [](std::int64_t rows) {
+    const ConstView gamma{.type = DType::kBF16, .device = Device::cuda(), .extents = {768}};
+    return Call::linear_layernorm_linear(matrix(rows, 768), matrix(768, 768), gamma, matrix(3072, 768));
+  };
+  EXPECT_THAT(substitute("h100", chain(8192), chain(100)), HasSubstr("reduces"));
 }
 
 }  // namespace

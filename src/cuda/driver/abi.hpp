@@ -1,5 +1,6 @@
 // The part of the CUDA driver's binary interface that einfuse uses, so that building needs no toolkit.
-// tests/unit/cuda_abi_test.cpp compares it with cuda.h.
+// tests/unit/cuda_abi_test.cpp compares it with cuda.h. A CUdevice is passed as the GPU's number, which is the value
+// that cuDeviceGet gives it.
 #pragma once
 
 #include <array>

@@ -49,10 +49,10 @@ double seconds_on(const Stream& stream, const std::function<void()>& enqueue) {
   return milliseconds * 1e-3;
 }
 
-CapturedGraph::CapturedGraph(const Stream& stream, const std::function<void()>& enqueue) {
+CapturedGraph::CapturedGraph(const Stream& stream, const std::function<void()>& enqueue, abi::CaptureMode mode) {
   const ContextScope scope(stream.device());
   abi::Graph graph = nullptr;
-  check(scope->begin_capture(stream.handle(), abi::CaptureMode::kGlobal), "starting a stream capture");
+  check(scope->begin_capture(stream.handle(), mode), "starting a stream capture");
   try {
     enqueue();
   } catch (...) {

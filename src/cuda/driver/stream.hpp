@@ -1,8 +1,10 @@
-// Streams, timing and graph capture, for the command line and the tests.
+// Streams, timing and graph capture, for tuning, the command line and the tests.
 #pragma once
 
 #include <functional>
 #include <memory>
+
+#include "cuda/driver/abi.hpp"
 
 namespace einfuse::cuda {
 
@@ -31,7 +33,9 @@ double seconds_on(const Stream& stream, const std::function<void()>& enqueue);
 /// The work that `enqueue` puts on `stream`, recorded as a CUDA graph and not yet run.
 class CapturedGraph {
  public:
-  CapturedGraph(const Stream& stream, const std::function<void()>& enqueue);
+  /// While a capture in the global mode lasts, calls such as cudaMalloc fail on every thread of the process.
+  CapturedGraph(const Stream& stream, const std::function<void()>& enqueue,
+                abi::CaptureMode mode = abi::CaptureMode::kGlobal);
 
   void launch(const Stream& stream) const;
 

@@ -102,7 +102,7 @@ TestBed::Series TestBed::series_of(const Executable& executable, std::size_t pas
       executable.run({pointer_sets_[run % pointer_sets_.size()], scalars_, workspace_.data(), stream_.handle()});
     }
   };
-  return {.graph = CapturedGraph(stream_, enqueue), .runs = runs};
+  return {.graph = CapturedGraph(stream_, enqueue, abi::CaptureMode::kRelaxed), .runs = runs};
 }
 
 double TestBed::time(const Series& series) const {

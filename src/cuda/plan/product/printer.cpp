@@ -44,7 +44,9 @@ class ProductPrinter {
     add_finisher(members);
     kernel_.declare("Config", members);
 
-    launch.name = "einfuse_product";
+    // A process that may not compile reads these option values back from the names of the cached kernels.
+    launch.name = concat("einfuse_product_", config_.tile_rows(), "x", config_.tile_columns(), "_", config_.schedule(),
+                         "_", config_.cluster_name(), "_", config_.depth, "_", config_.blocks_per_multiprocessor);
     launch.description = description(launch.description);
     launch.blocks = grid_.clusters * config_.cluster();
     launch.blocks_per_multiprocessor = config_.blocks_per_multiprocessor;
