@@ -101,9 +101,10 @@ nb::tuple read_dlpack(const nb::ndarray<nb::ro>& array) {
   const std::vector<std::int64_t> extents(array.shape_ptr(), array.shape_ptr() + array.ndim());
   const std::vector<std::int64_t> strides(array.stride_ptr(), array.stride_ptr() + array.ndim());
   const nb::dlpack::dtype type = array.dtype();
+  if (type.lanes != 1) throw nb::type_error("its elements are vectors");
   const nb::capsule owner(new nb::ndarray<nb::ro>(array),
                           [](void* held) noexcept { delete static_cast<nb::ndarray<nb::ro>*>(held); });
-  return nb::make_tuple(std::bit_cast<std::uintptr_t>(array.data()), nb::make_tuple(type.code, type.bits * type.lanes),
+  return nb::make_tuple(std::bit_cast<std::uintptr_t>(array.data()), nb::make_tuple(type.code, type.bits),
                         tuple_of(extents), tuple_of(strides), owner);
 }
 
