@@ -14,6 +14,7 @@ from einfuse.torch._cross_entropy import RowLosses
 from einfuse.torch._einsum import Einsum, Settings
 
 Modes = Sequence[int]
+_MIXED = "DTensors and plain tensors are mixed; wrap the latter with DTensor.from_local"
 
 
 class _Split:
@@ -22,7 +23,7 @@ class _Split:
     def __init__(self, operands: Sequence[tuple[Tensor, Modes]], extents: Mapping[int, int], whole: set[int]) -> None:
         distributed = [(x, modes) for x, modes in operands if isinstance(x, DTensor)]
         if len(distributed) < len(operands):
-            raise _errors.TypeError("DTensors and plain tensors are mixed; wrap the latter with DTensor.from_local")
+            raise _errors.TypeError(_MIXED)
         distributed.sort(key=lambda operand: -operand[0].numel())
         self.mesh, self.extents = distributed[0][0].device_mesh, extents
         self.modes: list[int | None] = []
@@ -39,8 +40,8 @@ class _Split:
 
     def local(self, tensor: Tensor, modes: Modes) -> Tensor:
         if not isinstance(tensor, DTensor):
-            if tensor.ndim > 0 and tensor.numel() > 1 or tensor.requires_grad:
-                raise _errors.TypeError("DTensors and plain tensors are mixed; wrap the latter with DTensor.from_local")
+            if tensor.numel() > 1 or tensor.requires_grad:
+                raise _errors.TypeError(_MIXED)
             return tensor
         if tensor.device_mesh != self.mesh:
             raise _errors.ValueError(f"the tensors lie on different meshes: {self.mesh} and {tensor.device_mesh}")

@@ -112,7 +112,7 @@ class Analysis:
 _analyses: Cache[Analysis] = Cache()
 
 
-def _signature(value: Any) -> Hashable:
+def _signature(value: Any) -> object:
     return (value.dtype, tuple(map(_example, value.shape))) if isinstance(value, Tensor) else type(value)
 
 
