@@ -27,7 +27,7 @@ export EINFUSE_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 UBSAN_OPTIONS=print_stacktra
 # Recording where each block was allocated costs most of the time. A rerun of a finding by hand shows it.
 export ASAN_OPTIONS=malloc_context_size=0:quarantine_size_mb=16
 for reader in "${readers[@]}"; do
-  if ! "./fuzz_$reader" "corpus/$reader" -dict="$root/tests/fuzz/seeds/$reader.dict" -max_len=256 \
+  if ! "./fuzz_$reader" "corpus/$reader" -dict="$root/tests/fuzz/seeds/$reader.dict" -max_len=256 -len_control=10 \
     -max_total_time="$seconds" -timeout=60 -print_funcs=0 -artifact_prefix="$PWD/$reader-" 2>"$reader.log"; then
     grep -v '^#[0-9]' "$reader.log" | tail -n 60
     exit 1
