@@ -20,7 +20,9 @@ inline constexpr std::int64_t kSlicedPositions = 16;  ///< The product of the sl
 /// Of one graph. Each slice position repeats the operations, and a complex or row function takes dozens of nodes.
 inline constexpr std::size_t kGraphNodes = 65536;
 
-/// Of one array, and of a workspace. The sum of the sizes of all of a call's arrays then fits in 64 bits.
+/// Of one array. The sum of the sizes of all of a call's arrays then fits in 64 bits.
 inline constexpr std::int64_t kBytes = std::int64_t{1} << 56;
+/// Room for several f32 temporaries of the largest product.
+inline constexpr std::int64_t kWorkspaceBytes = std::int64_t{1} << 60;
 
 }  // namespace einfuse::limits

@@ -13,8 +13,8 @@ int Buffers::add_argument(int alignment) {
 }
 
 int Buffers::add_temporary(std::int64_t bytes) {
-  if (bytes > limits::kBytes - workspace_bytes_) {
-    throw ValueError("the workspace is too large: its size overflows the limit of 2^56.");
+  if (bytes > limits::kWorkspaceBytes - workspace_bytes_) {
+    throw ValueError("the workspace is too large: its size overflows the limit of 2^60.");
   }
   buffers_.push_back({.alignment = kLargestAlignmentClass, .workspace_offset = workspace_bytes_, .bytes = bytes});
   workspace_bytes_ += round_up(bytes, kWorkspaceAlignment);

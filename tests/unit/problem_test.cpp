@@ -153,8 +153,8 @@ TEST(Problem, RefusesAGraphThatGrowsPastTheLimit) {
 
 TEST(Problem, RefusesTemporariesThatAreTooLargeTogether) {
   Buffers buffers;
-  buffers.add_temporary(1LL << 55);
-  buffers.add_temporary(1LL << 55);
+  buffers.add_temporary(1LL << 59);
+  buffers.add_temporary(1LL << 59);
   EXPECT_THAT(error_of([&] { buffers.add_temporary(1); }), HasSubstr("the workspace is too large"));
 }
 
