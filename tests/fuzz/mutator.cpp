@@ -67,7 +67,7 @@ std::string grown(const std::string& value, Random& random) {
   return applied(*function, value, random);
 }
 
-/// A random word or bracket with the brackets that follow it, unless it is a mode's name or within a subscript.
+/// A random word or bracket with the brackets that follow it, unless it is a mode, a keyword or a position.
 std::string_view random_value(std::string_view text, Random& random) {
   const auto is_word = [&](std::size_t at) {
     return std::isalnum(static_cast<unsigned char>(text[at])) != 0 || text[at] == '_' || text[at] == '.';

@@ -58,6 +58,12 @@ TEST_F(Api, APlanRefusesEveryOtherChange) {
   EXPECT_THAT(out.values, Each(-127));
 }
 
+// Such a product asks for the CPU's tallest blocks, whose bounds the sanitizer build asserts.
+TEST_F(Api, AHugeProductIsPlannedWithoutData) {
+  const Call call = Call::gemm(shaped({1 << 22, 4096}), shaped({4096, 1 << 20}));
+  EXPECT_EQ(Plan(call, api::dense_outputs(call)).workspace_bytes(), 0);
+}
+
 TEST_F(Api, APlanChecksItsWorkspace) {
   const Call call = Call::einsum("ij,jk,kl", {a.view(), b.view(), c.view()});
   const Plan plan(call, {out.view()});
