@@ -55,7 +55,6 @@ struct Place {
 /// the last. RaggedExtent is the first mode's extent where kChunk does not divide it, else Fixed<0>.
 template <int kFirst, int kChunk, class Length, class RaggedExtent, class... Radices>
 struct Axis {
-  static constexpr int kFirstMode = kFirst;
   static constexpr bool kRagged = !kSame<RaggedExtent, Fixed<0>>;
 
   static EF_DEVICE u32 length(Words words) { return static_cast<u32>(Length::get(words)); }

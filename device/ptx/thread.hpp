@@ -34,6 +34,13 @@ EF_DEVICE u32 shuffle(u32 value, int lane) { return __shfl_sync(0xffffffff, valu
 /// The value in the lane whose number differs from the caller's by the bits of `mask`. The whole warp calls it.
 EF_DEVICE u32 shuffle_xor(u32 value, int mask) { return __shfl_xor_sync(0xffffffff, value, mask); }
 
+/// True in one lane of the warp, which calls it whole (sm_90). The compiler then knows that one thread runs.
+EF_DEVICE bool elect() {
+  u32 elected;
+  asm volatile("{.reg .pred p; elect.sync _|p, 0xffffffff; selp.b32 %0, 1, 0, p;}" : "=r"(elected));
+  return elected != 0;
+}
+
 /// Waits until the kernels before this one have finished and their writes are visible. A thread touches no global
 /// memory before it.
 EF_DEVICE void wait_for_earlier_kernels() {

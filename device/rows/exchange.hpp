@@ -20,7 +20,7 @@ template <class Config, class Message>
 class Exchange {
   using Piece = Vector<u32, 4>;
   static constexpr int kParts = Config::Rows::kParts;
-  static constexpr bool kInCluster = Config::kClusterColumns > 1 && kParts > 1;
+  static constexpr bool kInCluster = !kSame<typename Config::ClusterColumns, Fixed<1>> && kParts > 1;
   static constexpr int kPieces = sizeof(Message) / sizeof(Piece);
   static constexpr int kWarps = Config::Rows::kInboxes * 4;
   static constexpr u32 kPieceBytes = 32 / kQuadLanes * sizeof(Piece);  ///< For the quads of a warp.

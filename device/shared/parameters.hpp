@@ -32,6 +32,12 @@ using Words = const i64*;
 template <i64 kValue>
 struct Fixed {
   static EF_DEVICE constexpr i64 get(Words) { return kValue; }
+  /// As Divisor's.
+  static EF_DEVICE u32 take_digit(Words, u32& number) {
+    const u32 digit = number % static_cast<u32>(kValue);
+    number /= static_cast<u32>(kValue);
+    return digit;
+  }
 };
 
 template <int kIndex>
@@ -71,8 +77,6 @@ struct Tensor {
 
   template <int kMode>
   static constexpr bool kHas = !kSame<At<kMode, Strides>, Fixed<0>>;
-  template <int kMode>
-  static constexpr bool kContiguous = kSame<At<kMode, Strides>, Fixed<1>>;
 
   static EF_DEVICE GlobalAddress address(Words words, i64 offset) {
     return static_cast<u64>(words[kAddressWord]) + static_cast<u64>(offset) * sizeof(Element);

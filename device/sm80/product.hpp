@@ -1,9 +1,9 @@
 // The product kernel for every GPU from Ampere on: persistent, with one or two warpgroups that all copy and multiply.
 #pragma once
 
+#include "finish/finisher.hpp"
 #include "sm80/feeder.hpp"
 #include "sm80/units.hpp"
-#include "tile/finisher.hpp"
 
 namespace einfuse::device::sm80 {
 
@@ -28,21 +28,19 @@ class Product {
     const Lane lane{ptx::thread_index() % Lane::kWarpgroupThreads};
     const int first_row = Config::kGroupRows > 1 ? group * Config::kSlabs * Lane::kSlabRows : 0;
     const int first_column = Config::kGroupColumns > 1 ? group * Config::kColumns : 0;
-    const SharedAddress staging =
-        ptx::shared_base() + Config::kStagingOffset + group * Config::kBuffers * Config::kBufferBytes;
     ptx::wait_for_earlier_kernels();
     ptx::release_next_kernel();
 
     const Unit unit(lane, first_row, first_column);
-    Finisher<Config> finisher(maps, words, lane, staging, 1 + group);
+    Finisher<Config> finisher(maps, words, lane, group);
     Stages stages(words, ptx::thread_index());
     for (Tiles tiles(words); !tiles.done(); tiles.advance()) {
       const auto tile = tiles.tile();
-      const Part<Map> part(words, tile.origin + Map::position(first_row, first_column));
+      const Part<Map> part = Chunks<Config>::part_at(words, tile.origin + Map::position(first_row, first_column));
       finisher.prepare(part);
       Sums sums = {};
       multiply(unit, stages, tile.steps, sums);
-      finisher.finish(part, sums);
+      finisher.finish(part, sums, [](int) EF_LAMBDA { return true; });
     }
     finish_copies();
     finisher.close();

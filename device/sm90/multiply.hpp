@@ -13,18 +13,34 @@ enum class Method {
   kFromRegisters,  ///< A passes through registers, as a transposed TF32 operand must.
 };
 
-/// wgmma's description of the operand from this row on, at depth 0.
+/// wgmma's descriptions of an operand from one of its rows on.
 template <class Operand>
-EF_DEVICE u64 describe(SharedAddress stage, u32 row) {
+class Descriptors {
   using Layout = Panels<Operand>;
-  constexpr u64 kSwizzleCode = Operand::kSpan == 128 ? 1 : Operand::kSpan == 64 ? 2 : Operand::kSpan == 32 ? 3 : 0;
-  constexpr u64 kPanels = Layout::kPanelBytes >> 4;
-  constexpr u64 kEightLines = 8 * Operand::kSpan >> 4;
+  static constexpr u32 kSwizzleCode = Operand::kSpan == 128  ? 1
+                                      : Operand::kSpan == 64 ? 2
+                                      : Operand::kSpan == 32 ? 3
+                                                             : 0;
+  static constexpr u32 kPanels = Layout::kPanelBytes >> 4;
+  static constexpr u32 kEightLines = 8 * Operand::kSpan >> 4;
   // The two strides trade places for a transposed operand with no swizzle.
-  constexpr bool kTraded = Operand::kTransposed && Operand::kSpan == 16;
-  const u32 start = (stage + Operand::kOffset + Layout::offset(row, 0)) >> 4 & 0x3FFF;
-  return start | (kTraded ? kEightLines : kPanels) << 16 | (kTraded ? kPanels : kEightLines) << 32 | kSwizzleCode << 62;
-}
+  static constexpr bool kTraded = Operand::kTransposed && Operand::kSpan == 16;
+
+ public:
+  EF_DEVICE Descriptors(SharedAddress stages, u32 row)
+      : low_(((stages + Operand::kOffset + Layout::offset(row, 0)) >> 4 & 0x3FFF) | (kTraded ? kEightLines : kPanels)
+                                                                                        << 16) {}
+
+  /// `stage` is in bytes from the first.
+  [[nodiscard]] EF_DEVICE u64 at(u32 stage, u32 row, u32 depth) const {
+    const Vector<u32, 2> halves{{low_ + (stage >> 4) + (Layout::offset(row, depth) >> 4),
+                                 (kTraded ? kPanels : kEightLines) | kSwizzleCode << 30}};
+    return bit_cast<u64>(halves);
+  }
+
+ private:
+  u32 low_;
+};
 
 /// What each step's product counts for, where f32 operands are cut into scaled parts: of the six products along K,
 /// three are scaled up twice, then two once.
@@ -44,17 +60,24 @@ class Multiplier {
   using B = typename Config::B;
   using Sum = typename Config::Sum;
 
-  static constexpr int kWidth = Config::kAccumulators * Config::kColumns;
+  using Widths = typename Config::InstructionWidths;
+
+  static constexpr int kCapacity = Config::kAccumulators * Config::kColumns;
   static constexpr int kInstructionDepth = 32 / sizeof(typename A::Element);
   static constexpr int kInstructions = Config::kDepth / kInstructionDepth;
   static constexpr int kClosingSteps = 16;
 
  public:
-  using Slab = Sum[kWidth / 2];
+  using Slab = Sum[kCapacity / 2];
   using Sums = Slab[Config::kSlabs];
 
-  EF_DEVICE Multiplier(Lane lane, int first_row, int first_column)
-      : lane_(lane), first_row_(first_row), first_column_(first_column) {}
+  EF_DEVICE Multiplier(Words words, SharedAddress stages, Lane lane, int first_row, int first_column)
+      : words_(words),
+        stages_(stages),
+        lane_(lane),
+        first_row_(first_row),
+        a_(stages, first_row),
+        b_(stages, first_column) {}
 
   /// Calls `on_closing` some microseconds before its end, and `on_issued` once it has no more work to give to the
   /// tensor cores. Promoted sums must start as zero.
@@ -62,85 +85,104 @@ class Multiplier {
   EF_DEVICE void multiply(Ring& ring, int steps, PartWeights weights, Sums& sums, Closing&& on_closing,
                           Issued&& on_issued) const {
     const int closing = steps > kClosingSteps ? steps - kClosingSteps : 0;
-    if constexpr (Config::kMethod == Method::kDirect) {
-      u32 previous = 0;
+    SharedAddress previous = 0;
+    with_width<0, Widths::kSize>([&]<int kWidth>() EF_LAMBDA {
+      int step = 0;
       EF_NO_UNROLL
-      for (int step = 0; step < steps; ++step, ring.advance()) {
+      do {
         ring.wait_until_filled();
-        ptx::wgmma_fence();
-        EF_UNROLL
-        for (int i = 0; i < kInstructions; ++i) {
-          EF_UNROLL
-          for (int slab = 0; slab < Config::kSlabs; ++slab) issue(sums[slab], ring.stage(), slab, i, step > 0 || i > 0);
-        }
-        ptx::wgmma_commit();
-        if (step == closing) on_closing();
-        ptx::wgmma_wait<1>();
-        if (step > 0) ring.release(previous, lane_.lane());
-        previous = ring.slot();
-      }
-      on_issued();
-      ptx::wgmma_wait<0>();
-      ring.release(previous, lane_.lane());
-    } else {
-      // These methods wait for every step; meanwhile the other warpgroup keeps the tensor cores busy.
-      EF_NO_UNROLL
-      for (int step = 0; step < steps; ++step, ring.advance()) {
-        ring.wait_until_filled();
-        if constexpr (Config::kMethod == Method::kPromoted) {
-          step_promoted(sums, ring.stage(), Config::kInParts ? weights.of(step) : 1);
+        if constexpr (Config::kMethod == Method::kDirect) {
+          start_step<kWidth>(sums, ring.offset(), step);
+          if (step == closing) on_closing();
+          ptx::wgmma_wait<1>();
+          ring.release(previous, step > 0);
+          previous = ring.slot();
         } else {
-          step_from_registers(sums, ring.stage(), step);
+          // These methods wait for every step; meanwhile the other warpgroup keeps the tensor cores busy.
+          if constexpr (Config::kMethod == Method::kPromoted) {
+            step_promoted<kWidth>(sums, ring.offset(), Config::kInParts ? weights.of(step) : 1);
+          } else {
+            step_from_registers<kWidth>(sums, ring.offset(), step);
+          }
+          ring.release(ring.slot());
+          if (step == closing) on_closing();
         }
-        ring.release(ring.slot(), lane_.lane());
-        if (step == closing) on_closing();
-      }
-      on_issued();
+        ring.advance();
+      } while (++step < steps);
+    });
+    on_issued();
+    if constexpr (Config::kMethod == Method::kDirect) {
+      ptx::wgmma_wait<0>();
+      ring.release(previous);
     }
     EF_UNROLL
-    for (int slab = 0; slab < Config::kSlabs; ++slab) pin(sums[slab]);
+    for (int slab = 0; slab < Config::kSlabs; ++slab) pin<kCapacity>(sums[slab]);
   }
 
  private:
+  /// An instruction's width is part of its encoding, so an elastic kernel has a loop for each.
+  template <int kFirst, int kEnd, class Function>
+  EF_DEVICE void with_width(Function&& function) const {
+    constexpr int kMiddle = (kFirst + kEnd) / 2;
+    if constexpr (kFirst == kMiddle) {
+      function.template operator()<At<kFirst, Widths>::value>();
+    } else if (static_cast<int>(Config::Width::get(words_)) < At<kMiddle, Widths>::value) {
+      with_width<kFirst, kMiddle>(function);
+    } else {
+      with_width<kMiddle, kEnd>(function);
+    }
+  }
+
+  template <int kWidth>
   static EF_DEVICE void pin(Slab& sums) {
     EF_UNROLL
     for (int i = 0; i < kWidth / 2; ++i) ptx::pin(sums[i]);
   }
 
-  [[nodiscard]] EF_DEVICE u64 describe_b(SharedAddress stage, int instruction) const {
-    return describe<B>(stage, first_column_) + (Panels<B>::offset(0, instruction * kInstructionDepth) >> 4);
-  }
-
-  EF_DEVICE void issue(Slab& sums, SharedAddress stage, int slab, int instruction, bool add) const {
-    const u32 a_offset = Panels<A>::offset(slab * Lane::kSlabRows, instruction * kInstructionDepth);
+  template <int kWidth>
+  EF_DEVICE void issue(Slab& sums, u32 stage, int slab, int instruction, bool add) const {
+    const int depth = instruction * kInstructionDepth;
     ptx::wgmma<typename A::Element, typename B::Element, kWidth, A::kTransposed, B::kTransposed>(
-        sums, describe<A>(stage, first_row_) + (a_offset >> 4), describe_b(stage, instruction), add);
+        sums, a_.at(stage, slab * Lane::kSlabRows, depth), b_.at(stage, 0, depth), add);
   }
 
-  EF_DEVICE void step_promoted(Sums& sums, SharedAddress stage, f32 weight) const {
+  template <int kWidth>
+  EF_DEVICE void start_step(Sums& sums, u32 stage, int step) const {
+    ptx::wgmma_fence();
+    EF_UNROLL
+    for (int i = 0; i < kInstructions; ++i) {
+      EF_UNROLL
+      for (int slab = 0; slab < Config::kSlabs; ++slab) issue<kWidth>(sums[slab], stage, slab, i, step > 0 || i > 0);
+    }
+    ptx::wgmma_commit();
+  }
+
+  template <int kWidth>
+  EF_DEVICE void step_promoted(Sums& sums, u32 stage, f32 weight) const {
     EF_UNROLL
     for (int slab = 0; slab < Config::kSlabs; ++slab) {
       Slab partial;
       ptx::wgmma_fence();
       EF_UNROLL
-      for (int i = 0; i < kInstructions; ++i) issue(partial, stage, slab, i, i > 0);
+      for (int i = 0; i < kInstructions; ++i) issue<kWidth>(partial, stage, slab, i, i > 0);
       ptx::wgmma_commit();
-
       ptx::wgmma_wait<0>();
-      pin(partial);
+      pin<kWidth>(partial);
       EF_UNROLL
       for (int i = 0; i < kWidth / 2; ++i) sums[slab][i] += weight * partial[i];
     }
   }
 
-  EF_DEVICE void step_from_registers(Sums& sums, SharedAddress stage, int step) const {
+  template <int kWidth>
+  EF_DEVICE void step_from_registers(Sums& sums, u32 stage, int step) const {
     u32 a[kInstructions][Config::kSlabs][4];
     EF_UNROLL
     for (int i = 0; i < kInstructions * Config::kSlabs * 4; ++i) {
       const int instruction = i / 4 / Config::kSlabs;
       const int slab = i / 4 % Config::kSlabs;
       // Eight steps of depth are a whole period of the swizzle, and so is a slab.
-      const SharedAddress first = Panels<A>::address(stage, lane_.row(i % 2), (lane_.thread & 3) + i / 2 % 2 * 4);
+      const SharedAddress first =
+          Panels<A>::address(stages_ + stage, lane_.row(i % 2), (lane_.thread & 3) + i / 2 % 2 * 4);
       a[instruction][slab][i % 4] = ptx::load_shared<u32>(
           first + Panels<A>::offset(first_row_ + slab * Lane::kSlabRows, instruction * kInstructionDepth));
     }
@@ -149,16 +191,20 @@ class Multiplier {
     for (int i = 0; i < kInstructions; ++i) {
       EF_UNROLL
       for (int slab = 0; slab < Config::kSlabs; ++slab) {
-        ptx::wgmma_from_registers<kWidth>(sums[slab], a[i][slab], describe_b(stage, i), step > 0 || i > 0);
+        ptx::wgmma_from_registers<kWidth>(sums[slab], a[i][slab], b_.at(stage, 0, i * kInstructionDepth),
+                                          step > 0 || i > 0);
       }
     }
     ptx::wgmma_commit();
     ptx::wgmma_wait<0>();
   }
 
+  Words words_;
+  SharedAddress stages_;
   Lane lane_;
   int first_row_;
-  int first_column_;
+  Descriptors<A> a_;
+  Descriptors<B> b_;
 };
 
 }  // namespace einfuse::device::sm90

@@ -4,13 +4,13 @@
 // tiles, so that one's epilogue runs under the other's product.
 #pragma once
 
+#include "finish/finisher.hpp"
 #include "ptx/cluster.hpp"
 #include "sm90/depth_sum.hpp"
 #include "sm90/gather_loader.hpp"
 #include "sm90/multiply.hpp"
 #include "sm90/ring.hpp"
 #include "sm90/tma_loader.hpp"
-#include "tile/finisher.hpp"
 #include "tile/schedule.hpp"
 
 namespace einfuse::device::sm90 {
@@ -24,46 +24,57 @@ class Product {
   using GatherA = GatherLoader<A, Map::kRank>;
   using GatherB = GatherLoader<B, Map::kRank>;
   static constexpr bool kGathers = A::kGathered || B::kGathered;
-  using Stages = Ring<Config::kStages, Config::kStageBytes, Tiles::kCluster, kGathers>;
+  using Stages = Ring<Config, kGathers>;
 
   static constexpr int kTeamGroups = Config::kGroupRows * Config::kGroupColumns;
   static constexpr bool kPingPong = kTeamGroups == 1;
-  // A multiprocessor has 504 registers for a thread of each warpgroup.
-  static constexpr int kProducerRegisters = kGathers ? 72 : 24;
-  static constexpr int kConsumerRegisters = (504 - kProducerRegisters) / 2;
+  static constexpr int kWarps = 12;
 
  public:
   static EF_DEVICE void run(const TensorMap* maps, Words words) {
-    // The shuffle tells the compiler that a warp's threads agree, which keeps descriptors in uniform registers.
-    const int warpgroup = static_cast<int>(ptx::shuffle(ptx::thread_index() / Lane::kWarpgroupThreads, 0));
-    const Lane lane{ptx::thread_index() % Lane::kWarpgroupThreads};
-    set_up(maps, words);
-    ptx::wait_for_earlier_kernels();
-    ptx::release_next_kernel();
-    if (warpgroup == 0) {
-      ptx::give_registers<kProducerRegisters>();
-      if (kGathers || lane.thread == 0) produce(maps, words, lane);
+    // The shuffles tell the compiler that a warp's threads agree, which keeps descriptors in uniform registers, and
+    // keep it from reading a slow special register anew in every step.
+    const u32 warp = ptx::shuffle(static_cast<u32>(ptx::thread_index()) / 32, 0);
+    const Product block(maps, words, ptx::shuffle(ptx::shared_base(), 0));
+    block.set_up(warp);
+    if (warp < 4) {
+      ptx::give_registers<Config::kProducerRegisters>();
+      if (kGathers || (warp == 0 && ptx::elect())) block.produce();
     } else {
-      ptx::take_registers<kConsumerRegisters>();
-      consume(maps, words, warpgroup - 1, lane);
+      ptx::take_registers<Config::kConsumerRegisters>();
+      block.consume(static_cast<int>(warp / 4 - 1));
     }
   }
 
  private:
-  static EF_DEVICE SharedAddress barriers() { return ptx::shared_base() + Config::kBarrierOffset; }
-  static EF_DEVICE Stages stages() { return {ptx::shared_base(), barriers() + Turns::kBarrierBytes}; }
+  EF_DEVICE Product(const TensorMap* maps, Words words, SharedAddress base) : maps_(maps), words_(words), base_(base) {}
 
-  static EF_DEVICE void set_up(const TensorMap* maps, Words words) {
-    if (ptx::thread_index() == 0) {
-      prefetch_maps<A>(maps);
-      prefetch_maps<B>(maps);
-      stages().initialise(1 + GatherA::kArrivals + GatherB::kArrivals, 4 * kTeamGroups);
-      if constexpr (kPingPong) Turns(barriers(), 0).initialise(4);
-      Finisher<Config>::set_up();
-      if constexpr (Config::kSharesDepth) DepthSum<Config>::set_up(words);
+  static EF_DEVICE Lane this_lane() { return {ptx::thread_index() & (Lane::kWarpgroupThreads - 1)}; }
+  [[nodiscard]] EF_DEVICE SharedAddress barriers() const {
+    return base_ + static_cast<u32>(Config::BarrierOffset::get(words_));
+  }
+  [[nodiscard]] EF_DEVICE Stages stages(u32 depth_rank = 0, u32 lane = 0) const {
+    return {words_, barriers() + Turns::kBarrierBytes, depth_rank, lane};
+  }
+
+  /// Its time adds to every call's, so the warps share it.
+  EF_DEVICE void set_up(u32 warp) const {
+    if (ptx::elect()) {
+      EF_NO_UNROLL
+      for (u32 stage = warp; stage < stages().stages(); stage += kWarps) {
+        stages().initialise(stage, 1 + GatherA::kArrivals + GatherB::kArrivals, 4 * kTeamGroups);
+      }
+      if (warp >= kWarps - 1) {
+        prefetch_maps<A>(maps_);
+        prefetch_maps<B>(maps_);
+      } else if (warp >= kWarps - 2) {
+        if constexpr (kPingPong) Turns(barriers(), 0).initialise(4);
+        Finisher<Config>::set_up();
+        if constexpr (Config::kSharesDepth) DepthSum<Config>::set_up(words_);
+      }
       ptx::mbarrier_publish();
     }
-    if constexpr (Tiles::kCluster > 1 || Config::kSharesDepth) {
+    if (Tiles::cluster_tiles(words_) > 1 || Config::DepthParts::get(words_) > 1) {
       ptx::cluster_arrive();
       ptx::cluster_wait();
     } else {
@@ -71,49 +82,68 @@ class Product {
     }
   }
 
-  static EF_DEVICE void produce(const TensorMap* maps, Words words, Lane lane) {
-    GatherA gather_a(words, lane);
-    GatherB gather_b(words, lane);
+  /// A step of a small tile takes no longer than its instructions here, so each way of sharing has its own loop.
+  EF_DEVICE void produce() const {
+    constexpr bool kMayShareA = !kSame<typename Config::ClusterColumns, Fixed<1>>;
+    constexpr bool kMayShareB = !kSame<typename Config::ClusterRows, Fixed<1>>;
+    if (Tiles::cluster_columns(words_) > 1) {
+      Tiles::cluster_rows(words_) > 1 ? fill<kMayShareA, kMayShareB>() : fill<kMayShareA, false>();
+    } else {
+      Tiles::cluster_rows(words_) > 1 ? fill<false, kMayShareB>() : fill<false, false>();
+    }
+  }
+
+  template <bool kSharesA, bool kSharesB>
+  EF_DEVICE void fill() const {
+    Tiles tiles(words_);
+    const u32 rows = Tiles::cluster_rows(words_);
+    const auto row_ranks = static_cast<u16>(Config::RowRanks::get(words_) << tiles.row_rank());
+    const auto column_ranks = static_cast<u16>(((1 << rows) - 1) << rows * tiles.column_rank());
+    TmaLoader<A, Config::kElastic> tma_a(maps_, words_, {tiles.column_rank(), row_ranks});
+    TmaLoader<B, Config::kElastic> tma_b(maps_, words_, {tiles.row_rank(), column_ranks});
+    GatherA gather_a(words_, this_lane());
+    GatherB gather_b(words_, this_lane());
     Stages ring = stages();
-    int unfilled = Config::kStages;
-    for (Tiles tiles(words); !tiles.done(); tiles.advance()) {
+    int unfilled = static_cast<int>(ring.stages());
+    for (; !tiles.done(); tiles.advance()) {
       const auto tile = tiles.tile();
+      tma_a.start(tiles.corner(tile, 0).at);
+      tma_b.start(tiles.corner(tile, 0).at);
       gather_a.start(tile.origin);
       gather_b.start(tile.origin);
+      // As late as can be; after the first tile it returns at once.
+      ptx::wait_for_earlier_kernels();
+      ptx::release_next_kernel();
       EF_NO_UNROLL
       for (int step = 0; step < tile.steps; ++step, ring.advance()) {
         const auto corner = tiles.corner(tile, step);
+        const SharedAddress stage = base_ + ring.offset();
         const bool loads_a = !A::kResident || unfilled > 0;
         const bool loads_b = !B::kResident || unfilled > 0;
         if (unfilled > 0) --unfilled;
         ring.wait_until_empty();
-        if (!kGathers || lane.thread == 0) {
-          const bool tma_a = loads_a && !A::kGathered;
-          const bool tma_b = loads_b && !B::kGathered;
-          ptx::mbarrier_arrive_expecting(ring.filled(), (tma_a ? A::kBytes : 0) + (tma_b ? B::kBytes : 0));
-          if (tma_a)
-            load_by_tma<A, Tiles::kCluster>(maps, words, corner.at, ring.stage(), ring.filled(), Tiles::rank());
-          if (tma_b)
-            load_by_tma<B, Tiles::kCluster>(maps, words, corner.at, ring.stage(), ring.filled(), Tiles::rank());
+        if (!kGathers || this_lane().thread == 0) {
+          ptx::mbarrier_arrive_expecting(ring.slot(), (loads_a ? tma_a.bytes() : 0) + (loads_b ? tma_b.bytes() : 0));
+          if (loads_a) tma_a.template load<kSharesA>(corner.at, stage, ring.slot());
+          if (loads_b) tma_b.template load<kSharesB>(corner.at, stage, ring.slot());
         }
-        gather_a.load(corner, ring.stage(), ring.filled(), loads_a);
-        gather_b.load(corner, ring.stage(), ring.filled(), loads_b);
+        gather_a.load(corner, stage, ring.slot(), loads_a);
+        gather_b.load(corner, stage, ring.slot(), loads_b);
       }
     }
     if constexpr (kGathers) finish_copies();
     ring.close();
   }
 
-  static EF_DEVICE void consume(const TensorMap* maps, Words words, int consumer, Lane lane) {
+  EF_DEVICE void consume(int consumer) const {
+    const Lane lane = this_lane();
     const int first_row = Config::kGroupRows > 1 ? consumer * Config::kSlabs * Lane::kSlabRows : 0;
     const int first_column = Config::kGroupColumns > 1 ? consumer * Config::kColumns : 0;
-    const SharedAddress staging =
-        ptx::shared_base() + Config::kStagingOffset + consumer * Config::kBuffers * Config::kBufferBytes;
-    const Multiplier<Config> multiplier(lane, first_row, first_column * Config::kAccumulators);
-    Finisher<Config> finisher(maps, words, lane, staging, 1 + consumer);
-    Stages ring = stages();
+    const Multiplier<Config> multiplier(words_, base_, lane, first_row, first_column * Config::kAccumulators);
+    Finisher<Config> finisher(maps_, words_, lane, consumer);
+    Tiles tiles(words_);
+    Stages ring = stages(tiles.depth_rank(), lane.lane());
     Turns turns(barriers(), consumer);
-    Tiles tiles(words);
     const auto skip_other_team = [&]() EF_LAMBDA {
       if (!kPingPong || tiles.done()) return;
       ring.skip(tiles.tile().steps);
@@ -121,9 +151,10 @@ class Product {
     };
 
     if (consumer == 1) skip_other_team();
+    ptx::wait_for_earlier_kernels();
     for (; !tiles.done(); tiles.advance(), skip_other_team()) {
       const auto tile = tiles.tile();
-      const Part<Map> part(words, tile.origin + Map::position(first_row, first_column));
+      const Part<Map> part = Chunks<Config>::part_at(words_, tile.origin + Map::position(first_row, first_column));
       finisher.template prepare<false>(part);
       typename Multiplier<Config>::Sums sums;
       // The assembler holds undefined sums live around the loop, so reductions could not reuse their registers.
@@ -131,23 +162,32 @@ class Product {
         EF_UNROLL
         for (auto& slab : sums) {
           EF_UNROLL
-          for (auto& sum : slab) sum = 0;
+          for (auto& sum : slab) {
+            sum = 0;
+            ptx::pin(sum);  // Or the zeros would be set under a running wgmma, which serialises it.
+          }
         }
       }
       if constexpr (kPingPong) turns.take();
-      const PartWeights weights{tile.first_step, static_cast<int>(Config::Steps::get(words))};
+      const PartWeights weights{tile.first_step, static_cast<int>(Config::Steps::get(words_))};
       const auto prefetch = [&]() EF_LAMBDA { finisher.prefetch(part); };
       multiplier.multiply(ring, tile.steps, weights, sums, prefetch, [&]() EF_LAMBDA {
         if constexpr (kPingPong) turns.pass(lane.lane());
       });
       if constexpr (Config::kSharesDepth) {
-        const int thread = lane.thread + (kPingPong ? 0 : consumer * Lane::kWarpgroupThreads);
-        if (!DepthSum<Config>::collect(words, tiles.depth_part(), thread, sums)) break;
+        const DepthSum<Config> depth_sum(words_, tiles.depth_rank(), kPingPong ? 0 : consumer, lane);
+        depth_sum.collect(part, sums);
+        finisher.finish(part, sums, [&](int chunk) EF_LAMBDA { return depth_sum.owns(chunk); });
+      } else {
+        finisher.finish(part, sums, [](int) EF_LAMBDA { return true; });
       }
-      finisher.finish(part, sums);
     }
     finisher.close();
   }
+
+  const TensorMap* maps_;
+  Words words_;
+  SharedAddress base_;  ///< Of shared memory, where the stages lie.
 };
 
 }  // namespace einfuse::device::sm90

@@ -2,76 +2,97 @@
 #pragma once
 
 #include "ptx/mbarrier.hpp"
-#include "ptx/thread.hpp"
 #include "ptx/tma.hpp"
+#include "tile/schedule.hpp"
 
 namespace einfuse::device::sm90 {
 
 /// One thread's place in the ring. In a cluster a stage is refilled by every block, so every block must release it.
 /// With kGathers, threads write into the stages, which wgmma sees only past a proxy fence.
-template <int kStages, int kStageBytes, int kCluster, bool kGathers>
+template <class Config, bool kGathers>
 class Ring {
- public:
-  static constexpr int kBarrierBytes = 16 * kStages;
+  static constexpr bool kAlone =
+      kSame<List<typename Config::ClusterRows, typename Config::ClusterColumns>, List<Fixed<1>, Fixed<1>>>;
 
-  EF_DEVICE Ring(SharedAddress stages, SharedAddress barriers) : stages_(stages), barriers_(barriers) {}
+ public:
+  /// A block that shares its tile's K range has that `depth_rank`, and a ring to itself.
+  EF_DEVICE Ring(Words words, SharedAddress barriers, u32 depth_rank, u32 lane)
+      : words_(words),
+        first_(barriers),
+        end_(barriers + kSlotBytes * stages()),
+        slot_(barriers),
+        writer_(depth_rank + lane),
+        releases_(lane < blocks()) {}
+
+  [[nodiscard]] EF_DEVICE u32 stages() const { return static_cast<u32>(Config::Stages::get(words_)); }
 
   /// `readers` counts the warps of one block that read each stage.
-  EF_DEVICE void initialise(int writers, int readers) const {
-    EF_UNROLL
-    for (u32 slot = 0; slot < kStages; ++slot) {
-      ptx::mbarrier_init(filled(slot), writers);
-      ptx::mbarrier_init(emptied(slot), readers * kCluster);
-    }
+  EF_DEVICE void initialise(u32 stage, int writers, int readers) const {
+    ptx::mbarrier_init(first_ + kSlotBytes * stage, writers);
+    ptx::mbarrier_init(emptied(first_ + kSlotBytes * stage), readers * blocks());
   }
 
-  [[nodiscard]] EF_DEVICE u32 slot() const { return slot_; }
-  [[nodiscard]] EF_DEVICE SharedAddress stage() const { return stages_ + slot_ * kStageBytes; }
-  /// The barrier on which the current stage's copies are counted.
-  [[nodiscard]] EF_DEVICE SharedAddress filled() const { return filled(slot_); }
+  /// The barrier on which the current stage's copies are counted. It also names the stage.
+  [[nodiscard]] EF_DEVICE SharedAddress slot() const { return slot_; }
+  /// In bytes from the first stage.
+  [[nodiscard]] EF_DEVICE u32 offset() const { return offset_; }
 
   EF_DEVICE void wait_until_empty() const { ptx::mbarrier_wait(emptied(slot_), lap_ ^ 1); }
   EF_DEVICE void wait_until_filled() const {
-    ptx::mbarrier_wait(filled(slot_), lap_);
+    ptx::mbarrier_wait(slot_, lap_);
     if constexpr (kGathers) ptx::fence_async_proxy();
   }
 
   /// Each reading warp calls it once its reads of the slot are complete.
-  EF_DEVICE void release(u32 slot, int lane) const {
-    if constexpr (kCluster == 1) {
-      if (lane == 0) ptx::mbarrier_arrive(emptied(slot));
+  EF_DEVICE void release(SharedAddress slot, bool wanted = true) const {
+    if (!(wanted & releases_)) return;
+    if constexpr (kAlone) {
+      ptx::mbarrier_arrive(emptied(slot));
     } else {
-      if (lane < kCluster) ptx::mbarrier_arrive_in(lane, emptied(slot));
+      ptx::mbarrier_arrive_in(writer_, emptied(slot));
     }
   }
 
   EF_DEVICE void advance() {
-    if (++slot_ == kStages) {
-      slot_ = 0;
+    slot_ += kSlotBytes;
+    offset_ += stage_bytes();
+    if (slot_ == end_) {
+      slot_ = first_;
+      offset_ = 0;
       lap_ ^= 1;
     }
   }
 
   /// Passes over stages that another team reads.
   EF_DEVICE void skip(u32 count) {
-    slot_ += count;
-    lap_ ^= slot_ / kStages & 1;
-    slot_ %= kStages;
+    u32 laps = (slot_ - first_) / kSlotBytes + count;
+    const u32 stage = Config::Stages::take_digit(words_, laps);
+    slot_ = first_ + kSlotBytes * stage;
+    offset_ = stage * stage_bytes();
+    lap_ ^= laps & 1;
   }
 
   /// The producer's last act: a block must outlive its peers' arrivals on its barriers.
   EF_DEVICE void close() {
-    for (int slot = 0; kCluster > 1 && slot < kStages; ++slot, advance()) wait_until_empty();
+    EF_NO_UNROLL
+    for (u32 stage = 0; blocks() > 1 && stage < stages(); ++stage, advance()) wait_until_empty();
   }
 
  private:
-  [[nodiscard]] EF_DEVICE SharedAddress filled(u32 slot) const { return barriers_ + 8 * slot; }
-  [[nodiscard]] EF_DEVICE SharedAddress emptied(u32 slot) const { return barriers_ + 8 * (kStages + slot); }
+  static constexpr u32 kSlotBytes = 16;
 
-  SharedAddress stages_;
-  SharedAddress barriers_;
-  u32 slot_ = 0;
+  static EF_DEVICE SharedAddress emptied(SharedAddress slot) { return slot + 8; }
+  [[nodiscard]] EF_DEVICE u32 blocks() const { return Schedule<Config>::cluster_tiles(words_); }
+  [[nodiscard]] EF_DEVICE u32 stage_bytes() const { return static_cast<u32>(Config::StageBytes::get(words_)); }
+
+  Words words_;
+  SharedAddress first_;
+  SharedAddress end_;
+  SharedAddress slot_;
+  u32 offset_ = 0;
   u32 lap_ = 0;
+  u32 writer_;  ///< The block that this lane tells of a release.
+  bool releases_;
 };
 
 /// Two teams of consumers take turns at the tensor cores: one multiplies while the other runs its epilogue.

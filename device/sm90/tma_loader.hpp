@@ -2,7 +2,7 @@
 #pragma once
 
 #include "ptx/mbarrier.hpp"
-#include "tile/shared_layout.hpp"
+#include "tile/operand.hpp"
 
 namespace einfuse::device::sm90 {
 
@@ -11,20 +11,102 @@ EF_DEVICE void prefetch_maps(const TensorMap* maps) {
   for_each(typename Operand::Maps{}, [&]<int kMap>() EF_LAMBDA { ptx::tma_prefetch_map(maps + kMap); });
 }
 
-/// Issues this block's copies of the operand's box at `corner`. They are counted on `filled`, in every block that
-/// they reach.
-template <class Operand, int kCluster>
-EF_DEVICE void load_by_tma(const TensorMap* maps, Words words, const int* corner, SharedAddress stage,
-                           SharedAddress filled, u32 rank) {
-  for_each(typename Operand::Copies{}, [&]<class Copy>() EF_LAMBDA {
-    const auto box = Copy::coordinates(typename Operand::Dimensions{}, words, corner);
-    const SharedAddress to = stage + Operand::kOffset + Copy::kOffset;
-    if constexpr (Copy::kIssuer < 0) {
-      ptx::tma_load(to, maps + Copy::kMap, box.at, filled);
-    } else if (rank == Copy::kIssuer) {
-      ptx::tma_multicast(to, maps + Copy::kMap, box.at, filled, (1 << kCluster) - 1);
+/// The blocks of a cluster that need the same box of an operand. Each loads a share of it for all of them.
+struct Sharers {
+  u32 mine;  ///< The calling block's number among them.
+  u16 ranks;
+};
+
+/// An elastic kernel's operand is so many panels, whose lines the sharers cut into equal slices. Those of them that
+/// follow each other along the tile's side are its pieces. TMA is slow to fill what is out of range, so the last tile
+/// along the side has fewer pieces, and a second tensor map for the last of them.
+template <class Operand>
+class Slices {
+  using Copy = At<0, typename Operand::Copies>;
+  using Layout = Panels<Operand>;
+
+  static constexpr int kPanels = Operand::kBytes / Layout::kPanelBytes;
+  static constexpr int kSide = Operand::kTransposed ? 0 : 1;
+
+ public:
+  EF_DEVICE Slices(const TensorMap* maps, Words words, Sharers sharers)
+      : maps_(maps + Copy::kMap), words_(words), sharers_(sharers) {}
+
+  EF_DEVICE void start(const int* corner) {
+    const bool at_edge = box_of(corner).at[kSide] >= static_cast<int>(Operand::EdgeStart::get(words_));
+    bytes_ = static_cast<u32>(at_edge ? Operand::EdgeBytes::get(words_) : Operand::Bytes::get(words_));
+    pieces_ = static_cast<u32>(at_edge ? Operand::EdgePieces::get(words_) : Operand::Pieces::get(words_));
+    short_piece_ = at_edge ? static_cast<u32>(Operand::ShortPiece::get(words_)) : pieces_;
+    if (short_piece_ < pieces_) ptx::tma_prefetch_map(maps_ + 1);
+  }
+
+  [[nodiscard]] EF_DEVICE u32 bytes() const { return bytes_; }
+
+  template <bool kMulticasts>
+  EF_DEVICE void load(const int* corner, SharedAddress stage, SharedAddress filled) const {
+    const u32 mine = kMulticasts ? sharers_.mine : 0;
+    const u32 first_line = mine * static_cast<u32>(Operand::SliceLines::get(words_));
+    auto box = box_of(corner);
+    box.at[1] += static_cast<int>(first_line);
+    EF_UNROLL
+    for (u32 panel = 0; panel < kPanels; ++panel, box.at[0] += Operand::kSpan / Layout::kElementBytes) {
+      const u32 piece = Operand::kTransposed ? panel : mine;
+      if (piece > 0 && piece >= pieces_) break;
+      const TensorMap* map = piece == short_piece_ ? maps_ + 1 : maps_;
+      const SharedAddress to = stage + Operand::kOffset + panel * Layout::kPanelBytes + first_line * Operand::kSpan;
+      if constexpr (kMulticasts) {
+        ptx::tma_multicast(to, map, box.at, filled, sharers_.ranks);
+      } else {
+        ptx::tma_load(to, map, box.at, filled);
+      }
     }
-  });
-}
+  }
+
+ private:
+  [[nodiscard]] EF_DEVICE auto box_of(const int* corner) const {
+    return Copy::coordinates(typename Operand::Dimensions{}, words_, corner);
+  }
+
+  const TensorMap* maps_;
+  Words words_;
+  Sharers sharers_;
+  u32 bytes_ = 0;
+  u32 pieces_ = 0;
+  u32 short_piece_ = 0;
+};
+
+/// Any other kernel's operand is a list of copies.
+template <class Operand>
+class Boxes {
+ public:
+  EF_DEVICE Boxes(const TensorMap* maps, Words words, Sharers sharers)
+      : maps_(maps), words_(words), sharers_(sharers) {}
+
+  EF_DEVICE void start(const int*) {}
+  [[nodiscard]] EF_DEVICE u32 bytes() const { return Operand::kGathered ? 0 : Operand::kBytes; }
+
+  template <bool kMulticasts>
+  EF_DEVICE void load(const int* corner, SharedAddress stage, SharedAddress filled) const {
+    for_each(typename Operand::Copies{}, [&]<class Copy>() EF_LAMBDA {
+      const auto box = Copy::coordinates(typename Operand::Dimensions{}, words_, corner);
+      const SharedAddress to = stage + Operand::kOffset + Copy::kOffset;
+      if constexpr (!kMulticasts) {
+        ptx::tma_load(to, maps_ + Copy::kMap, box.at, filled);
+      } else if (sharers_.mine == Copy::kIssuer) {
+        ptx::tma_multicast(to, maps_ + Copy::kMap, box.at, filled, sharers_.ranks);
+      }
+    });
+  }
+
+ private:
+  const TensorMap* maps_;
+  Words words_;
+  Sharers sharers_;
+};
+
+/// `start` takes the corner of a tile's first step, and `load` issues this block's copies for one step. They are
+/// counted on `filled`, in every block that they reach, and all blocks' copies come to `bytes`.
+template <class Operand, bool kElastic>
+using TmaLoader = Select<kElastic, Slices<Operand>, Boxes<Operand>>;
 
 }  // namespace einfuse::device::sm90

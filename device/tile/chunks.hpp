@@ -33,6 +33,21 @@ struct Chunks {
   static EF_DEVICE int first_slab(int chunk) { return chunk / kAcross * Config::kChunkSlabs; }
   static EF_DEVICE int first_column(int chunk) { return chunk % kAcross * Config::kChunkColumns; }
 
+  /// The part that starts at `origin`.
+  static EF_DEVICE Part<Map> part_at(Words words, const typename Map::Point& origin) {
+    Part<Map> part{origin, Map::room(words, origin)};
+    if constexpr (Config::kElastic) {
+      part.room.at[kElasticMode] = lesser(part.room.at[kElasticMode], static_cast<int>(Config::Width::get(words)));
+    }
+    return part;
+  }
+
+  /// False only where work on this column of the part, and on all later ones, can be left out.
+  static EF_DEVICE bool has_column([[maybe_unused]] const Part<Map>& part, [[maybe_unused]] int column) {
+    if constexpr (Config::kElastic) return column < part.room.at[kElasticMode];
+    return true;
+  }
+
   /// Loads the inputs that the phase reads.
   template <int kPhase>
   static EF_DEVICE void load(Words words, const Part<Map>& part, Lane lane, int chunk, Inputs& inputs) {

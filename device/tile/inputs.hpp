@@ -12,7 +12,10 @@ struct Part {
   typename Map::Point origin;
   typename Map::Point room;
 
-  EF_DEVICE Part(Words words, const typename Map::Point& corner) : origin(corner), room(Map::room(words, corner)) {}
+  /// What lies beyond a position within it.
+  [[nodiscard]] EF_DEVICE Part from(const typename Map::Point& corner) const {
+    return {origin + corner, room - corner};
+  }
 };
 
 /// One input over kRows of a thread's rows and kGroups groups of 8 columns. It is held once along a side where it does

@@ -6,21 +6,22 @@
 
 namespace einfuse::device {
 
-/// One digit of a mixed-radix number: it counts boxes of kBox along coordinate kMode. The last digit's Count is void.
-template <int kModeValue, int kBoxValue, class CountDivisor>
+/// One digit of a mixed-radix number: it counts boxes along coordinate kMode. The last digit's Count is void.
+template <int kModeValue, class BoxSize, class CountDivisor>
 struct Digit {
   static constexpr int kMode = kModeValue;
-  static constexpr int kBox = kBoxValue;
+  using Box = BoxSize;
   using Count = CountDivisor;
 };
 
 template <class Digits>
 EF_DEVICE void spread_digits(Words words, u32 number, int* coordinates) {
   for_each(Digits{}, [&]<class Digit>() EF_LAMBDA {
+    const int box = static_cast<int>(Digit::Box::get(words));
     if constexpr (kSame<typename Digit::Count, void>) {
-      coordinates[Digit::kMode] = static_cast<int>(number) * Digit::kBox;
+      coordinates[Digit::kMode] = static_cast<int>(number) * box;
     } else {
-      coordinates[Digit::kMode] = static_cast<int>(Digit::Count::take_digit(words, number)) * Digit::kBox;
+      coordinates[Digit::kMode] = static_cast<int>(Digit::Count::take_digit(words, number)) * box;
     }
   });
 }
@@ -38,19 +39,25 @@ template <class Tiling>
 class Schedule {
  public:
   using Map = TileMap<typename Tiling::Modes>;
-  static constexpr int kCluster = Tiling::kClusterRows * Tiling::kClusterColumns;
 
-  EF_DEVICE explicit Schedule(Words words) : words_(words) {
-    if constexpr (Tiling::kSharesDepth) depth_part_ = Tiling::DepthParts::take_digit(words, visit_);
-  }
+  /// A cluster's blocks lie along the rows, then along the columns; or they share one tile's K range.
+  EF_DEVICE explicit Schedule(Words words)
+      : words_(words),
+        row_rank_(Tiling::ClusterRows::take_digit(words, visit_)),
+        column_rank_(Tiling::ClusterColumns::take_digit(words, visit_)),
+        depth_rank_(Tiling::DepthParts::take_digit(words, visit_)) {}
 
-  /// The block's rank in a cluster that shares one tile's K range.
-  [[nodiscard]] EF_DEVICE u32 depth_part() const { return depth_part_; }
+  static EF_DEVICE u32 cluster_rows(Words words) { return static_cast<u32>(Tiling::ClusterRows::get(words)); }
+  static EF_DEVICE u32 cluster_columns(Words words) { return static_cast<u32>(Tiling::ClusterColumns::get(words)); }
+  /// The tiles of one visit.
+  static EF_DEVICE u32 cluster_tiles(Words words) { return cluster_rows(words) * cluster_columns(words); }
 
-  static EF_DEVICE u32 rank() { return ptx::block_index() % kCluster; }
+  [[nodiscard]] EF_DEVICE u32 row_rank() const { return row_rank_; }
+  [[nodiscard]] EF_DEVICE u32 column_rank() const { return column_rank_; }
+  [[nodiscard]] EF_DEVICE u32 depth_rank() const { return depth_rank_; }
 
   [[nodiscard]] EF_DEVICE bool done() const { return visit_ >= static_cast<u32>(Tiling::Visits::get(words_)); }
-  EF_DEVICE void advance() { visit_ += ptx::block_count() / kCluster; }
+  EF_DEVICE void advance() { visit_ += static_cast<u32>(Tiling::Clusters::get(words_)); }
 
   /// Visits go down the rows of a band, then across it, and back along the next band. So the tiles of a wave share
   /// their operands in L2.
@@ -67,8 +74,8 @@ class Schedule {
     if (band % 2 == 1) column = static_cast<u32>(Tiling::LastColumn::get(words_)) - column;
 
     Tile<Map::kRank> tile{};
-    row = row * Tiling::kClusterRows + rank() % Tiling::kClusterRows;
-    column = column * Tiling::kClusterColumns + rank() / Tiling::kClusterRows;
+    row = row * cluster_rows(words_) + row_rank_;
+    column = column * cluster_columns(words_) + column_rank_;
     spread_digits<typename Tiling::RowDigits>(words_, row, tile.origin.at);
     spread_digits<typename Tiling::ColumnDigits>(words_, column, tile.origin.at);
     spread_digits<typename Tiling::BatchDigits>(words_, batch, tile.origin.at);
@@ -76,11 +83,8 @@ class Schedule {
     tile.steps = static_cast<int>(Tiling::Steps::get(words_));
     if constexpr (Tiling::kSplitMode >= 0 || Tiling::kSharesDepth) {
       const int share = static_cast<int>(Tiling::StepsPerSplit::get(words_));
-      if constexpr (Tiling::kSharesDepth) {
-        tile.first_step = static_cast<int>(depth_part_) * share;
-      } else {
-        tile.first_step = tile.origin.at[Tiling::kSplitMode] * share;
-      }
+      tile.first_step = static_cast<int>(depth_rank_) * share;
+      if constexpr (Tiling::kSplitMode >= 0) tile.first_step += tile.origin.at[Tiling::kSplitMode] * share;
       tile.steps = lesser(share, tile.steps - tile.first_step);
     }
     return tile;
@@ -93,7 +97,7 @@ class Schedule {
     EF_UNROLL
     for (int mode = 0; mode < Map::kRank; ++mode) {
       // TMA is slow to fill what is out of range, so a tile beyond the problem loads the first one's operands.
-      corner.at[mode] = kCluster == 1 || room.at[mode] > 0 ? tile.origin.at[mode] : 0;
+      corner.at[mode] = cluster_tiles(words_) == 1 || room.at[mode] > 0 ? tile.origin.at[mode] : 0;
     }
     spread_digits<typename Tiling::DepthDigits>(words_, tile.first_step + step, corner.at);
     return corner;
@@ -101,8 +105,10 @@ class Schedule {
 
  private:
   Words words_;
-  u32 visit_ = ptx::block_index() / kCluster;
-  u32 depth_part_ = 0;
+  u32 visit_ = ptx::block_index();
+  u32 row_rank_;
+  u32 column_rank_;
+  u32 depth_rank_;
 };
 
 }  // namespace einfuse::device

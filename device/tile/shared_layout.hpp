@@ -37,7 +37,7 @@ EF_DEVICE Position<kRank> position_of(List<Axes...>, u32 offset) {
 }
 
 /// One TMA copy, kOffset bytes into the layout, whose box is moved by Shifts along the tensor map's dimensions.
-/// A kIssuer of -1 is each block for itself; another is the rank that loads for its whole cluster.
+/// Of the blocks that share a load, number kIssuer makes it for all.
 template <int kMapValue, int kOffsetValue, int kIssuerValue, class Shifts>
 struct Copy;
 

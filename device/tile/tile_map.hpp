@@ -32,7 +32,15 @@ struct Position {
     for (int mode = 0; mode < kRank; ++mode) a.at[mode] += b.at[mode];
     return a;
   }
+  friend EF_DEVICE Position operator-(Position a, const Position& b) {
+    EF_UNROLL
+    for (int mode = 0; mode < kRank; ++mode) a.at[mode] -= b.at[mode];
+    return a;
+  }
 };
+
+/// An elastic kernel has one row mode and one column mode, whose box is wider than its tiles may be.
+constexpr int kElasticMode = 1;
 
 template <class Modes>
 struct TileMap;

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "cuda/jit/kernel.hpp"
-#include "cuda/plan/gpu.hpp"
+#include "cuda/types/gpu.hpp"
 
 namespace einfuse::cuda {
 

@@ -6,7 +6,7 @@
 
 #include "cuda/driver/context.hpp"
 #include "cuda/jit/kernel.hpp"
-#include "cuda/plan/step.hpp"
+#include "cuda/types/step.hpp"
 
 namespace einfuse::cuda {
 

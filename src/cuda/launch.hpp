@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "cuda/driver/driver.hpp"
-#include "cuda/plan/step.hpp"
+#include "cuda/types/step.hpp"
 #include "problem/executable.hpp"
 
 namespace einfuse::cuda {

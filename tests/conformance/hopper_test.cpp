@@ -30,7 +30,7 @@ constexpr std::array kConfigurations{
     "schedule=pingpong,tile=512x16,cluster=1x1,swap=0,depth=32,band=1",
     "schedule=sidebyside,tile=64x256,cluster=1x2,swap=0,depth=64",
     "schedule=sidebyside,tile=128x80,cluster=2x1,swap=1,depth=32,band=2",
-    "schedule=cooperative,tile=256x64,cluster=1x1,swap=1,depth=64",
+    "schedule=cooperative,tile=256x64,cluster=2x2,swap=1,depth=64",
     "schedule=pingpong,tile=64x128,cluster=2x1,swap=0,depth=64",
 };
 
@@ -46,7 +46,7 @@ CONFORMANCE(Hopper, Configurations, .variants = 4 * kConfigurations.size(), .emu
            .inputs = {{"c", "bmn"}, {"bias", "n"}},
            .results = {{.type = (row + round) % 3 == 0 ? kF32 : kF16}},
            .expected = [](const Terms& t) { return t.acc + t["c"] + t["bias"]; },
-           .options = forced(kConfigurations.at(row)),
+           .options = forced(concat("elastic=0,", kConfigurations.at(row))),
            .explained = "product: sm90"});
   }
 }
@@ -88,8 +88,8 @@ CONFORMANCE(Hopper, Routes, .variants = 6, .emulated = 4, .cpu = false) {
 CONFORMANCE(Hopper, ResidentOperand, .variants = 2, .emulated = 2) {
   check({.spec = variant == 0 ? "mk,kn->mn" : "mk,nk->mn",
          .extents = mnk(sized(2100, 70000), 24, 72),
-         .options = forced(variant == 0 ? "swap=0,tile=128x32,depth=80,cluster=1x1"
-                                        : "swap=1,tile=64x128,depth=32,cluster=1x1"),
+         .options = forced(variant == 0 ? "elastic=0,swap=0,tile=128x32,depth=80,cluster=1x1"
+                                        : "elastic=0,swap=1,tile=64x128,depth=32,cluster=1x1"),
          .explained = "resident"});
 }
 
@@ -140,7 +140,7 @@ CONFORMANCE(Hopper, DepthClusters, .variants = 4, .emulated = 3, .cpu = false) {
       {
           {kF16, "cluster=1x1x2,schedule=pingpong,tile=64x32"},
           {kI8, "cluster=1x1x4,schedule=pingpong,tile=64x64"},
-          {kBF16, "cluster=1x1x3,schedule=cooperative,tile=128x32"},
+          {kBF16, "cluster=1x1x3,schedule=cooperative,tile=128x32,elastic=0"},
           {kE4M3, "cluster=1x1x4,schedule=sidebyside,tile=64x64"},
       }}.at(variant);
   for (const std::int64_t depth : {880, 3008}) {

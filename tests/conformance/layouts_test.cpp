@@ -133,5 +133,18 @@ CONFORMANCE(Layouts, TensorContractions, .variants = 2 * kTensorSpecs.size()) {
   check({.spec = spec, .extents = extents});
 }
 
+// Rows of an odd length start at every offset within 16 bytes, and these lengths end them at every one.
+CONFORMANCE(Layouts, OddRowsOfResults, .variants = 3, .emulated = 3) {
+  const auto [type, options] =
+      std::array<std::pair<DType, const char*>, 3>{
+          {{kBF16, "swap=0,tile=128x128"}, {kF32, "swap=0,tile=128x128"}, {kF16, "swap=1,tile=128x128"}}}
+          .at(variant);
+  for (const std::int64_t columns : {3, 65, 71, 133, 191}) {
+    check({.extents = mnk(70, columns, 64),
+           .results = {{.type = type}},
+           .options = concat("detour=0,pack=none,schedule=cooperative,cluster=1x1,depth=64,", options)});
+  }
+}
+
 }  // namespace
 }  // namespace einfuse::conformance

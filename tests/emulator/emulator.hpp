@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <string>
 
-#include "cuda/plan/gpu.hpp"
+#include "cuda/types/gpu.hpp"
 #include "einfuse/error.hpp"
 
 namespace einfuse::emulator {

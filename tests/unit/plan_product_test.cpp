@@ -73,14 +73,25 @@ TEST(Planner, ExplainsPacksAndSplits) {
 }
 
 TEST(Planner, CompilesFewKernelsForEveryRowCount) {
-  for (const auto& [columns, depth] : {std::pair{4096, 4096}, {3072, 768}, {256, 128}}) {
+  for (const auto& [columns, depth] : {std::pair{4096, 4096}, {3072, 768}, {1024, 14336}, {1023, 1023}}) {
     std::set<std::string> kernels;
-    for (std::int64_t rows = 1; rows <= 8192; rows += 1 + rows / 24) {
+    for (std::int64_t rows = 1; rows <= 8192; rows += columns == 4096 ? 1 : 1 + rows / 24) {
       const Call call = Call::linear(array({rows, depth}), array({columns, depth}), {.bias = array({columns})});
       for (const Step& step : steps_of(call)) kernels.insert(step.source);
     }
     EXPECT_LE(kernels.size(), 12) << columns << " columns, depth " << depth;
   }
+}
+
+TEST(Planner, TakesTileWidthAndClusterAtRunTime) {
+  const auto kernel = [](const char* tile, const char* cluster) {
+    const Call call = Call::einsum("mk,nk->mn", {array({1500, 2816}), array({1000, 2816})});
+    const Overrides options{{"tile", tile}, {"cluster", cluster}, {"schedule", "cooperative"},
+                            {"swap", "0"},  {"detour", "0"},      {"depth", "64"}};
+    return steps_of(call, options).at(0).source;
+  };
+  EXPECT_EQ(kernel("128x144", "1x1"), kernel("128x256", "2x2"));
+  EXPECT_NE(kernel("128x144", "1x1"), kernel("128x128", "1x1"));
 }
 
 TEST(Planner, RefusesOptionsThatItCannotHonour) {

@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "core/text.hpp"
-#include "cuda/plan/gpu.hpp"
-#include "cuda/plan/step.hpp"
+#include "cuda/types/gpu.hpp"
+#include "cuda/types/step.hpp"
 
 namespace einfuse::cuda {
 

@@ -8,7 +8,8 @@
 #include <string_view>
 
 #include "cuda/driver/abi.hpp"
-#include "cuda/plan/planner.hpp"
+#include "cuda/types/gpu.hpp"
+#include "cuda/types/step.hpp"
 #include "problem/executable.hpp"
 
 // Each row: the member of Driver, the symbol of libcuda.so.1, the parameters. Every call returns an abi::Result.

@@ -15,9 +15,9 @@ namespace {
 
 // docs/architecture.md gives each option's values.
 constexpr auto kOptions = std::to_array<std::string_view>(
-    {"band",   "blocks", "buffers", "cluster", "columns", "dependent_launch", "depth", "detour",   "drain",
-     "family", "load",   "map",     "pack",    "part",    "reduce",           "rows",  "schedule", "shared",
-     "slice",  "split",  "stages",  "swap",    "tile"});
+    {"band",   "blocks", "buffers", "cluster", "columns", "dependent_launch", "depth", "detour",   "drain",  "elastic",
+     "family", "load",   "map",     "pack",    "part",    "reduce",           "rows",  "schedule", "shared", "slice",
+     "split",  "stages", "swap",    "tile"});
 
 void check_options(const Overrides& overrides) {
   for (const auto& [key, value] : overrides) {

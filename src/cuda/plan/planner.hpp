@@ -4,21 +4,15 @@
 #include <functional>
 #include <map>
 #include <string>
-#include <vector>
 
-#include "cuda/plan/gpu.hpp"
-#include "cuda/plan/step.hpp"
+#include "cuda/types/gpu.hpp"
+#include "cuda/types/step.hpp"
 #include "problem/problem.hpp"
 
 namespace einfuse::cuda {
 
 /// Choices forced on the planner by tests, benchmarks and tuning, such as {"schedule", "pingpong"}.
 using Overrides = std::map<std::string, std::string, std::less<>>;
-
-struct Steps {
-  Buffers buffers;  ///< The program's, and the temporaries that the steps add.
-  std::vector<Step> steps;
-};
 
 Steps plan(Program program, const Gpu& gpu, const Overrides& overrides);
 

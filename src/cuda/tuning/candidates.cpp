@@ -67,7 +67,7 @@ std::vector<Overrides> routes() {
 std::vector<Overrides> tiles() {
   std::vector<Overrides> options;
   for (const int rows : {64, 128, 192, 256}) {
-    for (const int columns : {8, 16, 32, 48, 64, 96, 128, 160, 192, 224, 256}) {
+    for (int columns = 8; columns <= 256; columns += columns < 16 ? 8 : 16) {
       vary({{"tile", concat(rows, "x", columns)}}, "swap", {"0", "1"}, options);
     }
   }
@@ -77,7 +77,7 @@ std::vector<Overrides> tiles() {
 std::vector<Overrides> variants_of(const Candidate& tile) {
   std::vector<Overrides> options;
   vary(tile.options, "schedule", {"cooperative", "pingpong"}, options);
-  vary(tile.options, "cluster", {"1x1", "2x1", "1x2"}, options);
+  vary(tile.options, "cluster", {"1x1", "2x1", "1x2", "2x2", "4x1", "1x4", "1x1x2", "1x1x3"}, options);
   vary(tile.options, "depth", {"32", "128"}, options);
   int splits = 1;
   for (const Step& step : tile.steps.steps) splits = std::max(splits, static_cast<int>(number_after("K split ", step)));

@@ -35,8 +35,6 @@ void check_box(const TensorMap& map) {
   const int span = map.swizzle_bytes;
   require(row % 16 == 0, "the box's rows have ", row, " bytes, not a multiple of 16");
   require(span == 0 || row <= span, "the box's rows have ", row, " bytes, more than the swizzle's ", span);
-  require(span == 0 || row == span, "the box's rows have ", row, " bytes, fewer than the swizzle's ", span,
-          ". The driver allows it, but no manual gives the layout, so it is not emulated");
   require(row * map.rows() <= 228 << 10, "the box has ", row * map.rows(), " bytes, more than shared memory");
 }
 

@@ -54,12 +54,14 @@ std::vector<Run> runs_of(const TensorMap& map, const int* at, int rank, Access a
   return runs;
 }
 
-/// Where each 16 bytes of the box lie in shared memory.
+/// Where each 16 bytes of the box lie in shared memory. A row that is shorter than the swizzle's span takes all of it.
 std::vector<SharedAddress> chunks_of(const TensorMap& map, SharedAddress start) {
   if (start % 128 != 0) fail("a box lies at offset ", start - kSharedBase, " of shared memory, not a multiple of 128");
   std::vector<SharedAddress> chunks(map.rows() * map.row_bytes() / kChunkBytes);
+  const u32 per_row = map.row_bytes() / kChunkBytes;
+  const u32 pitch = std::max<u32>(map.row_bytes(), map.swizzle_bytes);
   for (u32 chunk = 0; chunk < chunks.size(); ++chunk) {
-    chunks[chunk] = swizzled(start + chunk * kChunkBytes, map.swizzle_bytes);
+    chunks[chunk] = swizzled(start + chunk / per_row * pitch + chunk % per_row * kChunkBytes, map.swizzle_bytes);
   }
   return chunks;
 }

@@ -14,8 +14,9 @@ struct Route {
   bool swap = false;    ///< The kernel's rows are the product's N modes.
   bool pack_a = false;  ///< A and B are the product's, before any swap.
   bool pack_b = false;
-  bool detour = false;  ///< The kernel stores bare sums, and a pass runs the epilogue on them.
-  int splits = 1;       ///< Parts of K, summed by that pass.
+  bool detour = false;        ///< The kernel stores bare sums, and a pass runs the epilogue on them.
+  bool needs_detour = false;  ///< It would do so even without splits.
+  int splits = 1;             ///< Parts of K, summed by that pass.
 };
 
 struct Pass {

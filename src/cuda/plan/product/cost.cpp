@@ -26,6 +26,7 @@ constexpr double kSingleWriteInstructions = 10.2;
 constexpr double kDrainInstructions = 15.4;
 constexpr double kPassSeconds = 1.21e-06;
 constexpr double kPassSlowdown = 1.13;
+constexpr double kSplitSumsSpeedUp = 4;  // They are still in L2.
 
 double elements_of(const Tensor& tensor, const Problem& problem) {
   double count = 1;
@@ -35,15 +36,16 @@ double elements_of(const Tensor& tensor, const Problem& problem) {
   return count;
 }
 
-double bytes_of(const Tensor& tensor, const Problem& problem) {
-  return elements_of(tensor, problem) * size_of(tensor.type);
-}
 /// How much longer memory takes over short runs.
 double scatter_factor(std::int64_t run_bytes, double extra_bytes) {
   return 1 + extra_bytes / static_cast<double>(std::min<std::int64_t>(run_bytes, 512));
 }
 
 }  // namespace
+
+double bytes_of(const Tensor& tensor, const Problem& problem) {
+  return elements_of(tensor, problem) * size_of(tensor.type);
+}
 
 double memory_seconds(double bytes, const Gpu& gpu) {
   return bytes / (kSustainedBandwidth * gpu.memory_bytes_per_second);
@@ -54,33 +56,43 @@ double overlapped(double first, double second) {
   return std::pow(std::pow(first, kOverlapPower) + std::pow(second, kOverlapPower), 1 / kOverlapPower);
 }
 
-double epilogue_clocks(const Problem& problem, const Design& design, int sharers) {
-  const Staging& staging = design.staging;
-  const double elements = design.config.slabs * design.config.width / 2.0;
-  const double chunks = elements * 2 / (staging.chunk_slabs * staging.chunk_columns);
-  double instructions = epilogue_instructions(problem);
-  double memory = 0;
-  for (std::size_t i = 0; i < staging.outputs.size(); ++i) {
-    const OutputStaging& output = staging.outputs[i];
-    instructions += output.write == Write::kSingles ? kSingleWriteInstructions
-                    : output.write == Write::kPairs ? 1.5
-                                                    : 1;
-    if (!output.tma) instructions += kDrainInstructions / output.vector;
-    memory += 128 * size_of(problem.outputs[i].type) * scatter_factor(output.run_bytes, kWriteScatterBytes);
+EpilogueWork epilogue_work(const Problem& problem, const Staging& staging, int row_mode, int column_mode,
+                           bool loads_ahead) {
+  EpilogueWork work{.instructions = epilogue_instructions(problem)};
+  for (const OutputStaging& output : staging.outputs) {
+    work.instructions += output.write == Write::kSingles ? kSingleWriteInstructions
+                         : output.write == Write::kPairs ? 1.5
+                                                         : 1;
+    if (!output.tma) work.instructions += kDrainInstructions / (output.shifts ? 3 : output.vector);
   }
-  double waits = kChunkClocks;
+  double wait = !staging.inputs.empty() && !loads_ahead ? kInputClocks : kChunkClocks;
   for (std::size_t i = 0; i < staging.inputs.size(); ++i) {
     const Tensor& input = problem.inputs[i];
-    const auto varies = [&](const Box& box) { return input.strides[box[0].mode] != 0; };
-    if (!varies(design.config.rows) || !varies(design.config.columns)) continue;
-    memory += (staging.inputs[i].row_step > 0 ? kInputWeight * size_of(input.type) : 32) * 128;
-    waits = design.loads_ahead ? kInputClocks : 2 * kInputClocks;
+    if (input.strides[row_mode] == 0 || input.strides[column_mode] == 0) continue;
+    work.input_bytes += staging.inputs[i].row_step > 0 ? kInputWeight * size_of(input.type) : 32;
+    wait = loads_ahead ? kInputClocks : 2 * kInputClocks;
   }
-  if (!staging.inputs.empty() && !design.loads_ahead) waits = std::max(waits, kInputClocks);
+  work.input_clocks = wait - kChunkClocks;
+  return work;
+}
+
+double epilogue_clocks(const Problem& problem, const Design& design, int sharers) {
+  const Staging& staging = design.staging;
+  const Config& config = design.config;
+  const double elements = config.slabs * config.width / 2.0;
+  const double chunks = elements * 2 / (staging.chunk_slabs * staging.chunk_columns);
+  const EpilogueWork work =
+      epilogue_work(problem, staging, config.rows[0].mode, config.columns[0].mode, design.loads_ahead);
+  double bytes = work.input_bytes;
+  for (std::size_t i = 0; i < staging.outputs.size(); ++i) {
+    bytes += size_of(problem.outputs[i].type) * scatter_factor(staging.outputs[i].run_bytes, kWriteScatterBytes);
+  }
   // A warpgroup has one warp on each scheduler, which cannot issue in every clock.
-  const double issue = elements * instructions * (sharers == 1 ? kLoneIssueClocks : kSharedIssueClocks * sharers / 2);
-  const double exchange = design.exchange_bytes == 0 ? 0 : design.config.cluster_columns > 1 ? 900 : 400;
-  return overlapped(issue + chunks * waits + exchange, elements * memory * sharers / kStoreBytesPerClock);
+  const double issue =
+      elements * work.instructions * (sharers == 1 ? kLoneIssueClocks : kSharedIssueClocks * sharers / 2);
+  const double exchange = design.exchange_bytes == 0 ? 0 : config.cluster_columns > 1 ? 900 : 400;
+  return overlapped(issue + chunks * (kChunkClocks + work.input_clocks) + exchange,
+                    128 * elements * bytes * sharers / kStoreBytesPerClock);
 }
 
 double scattered_bytes(const Arrangement& arrangement, const Config& config) {
@@ -113,13 +125,16 @@ double map_seconds(const Problem& problem, const Gpu& gpu) {
                                  clock_seconds(terms / (kTermsPerClock * gpu.multiprocessors), gpu));
 }
 
+double split_sums_seconds(const Arrangement& arrangement, int splits, const Gpu& gpu) {
+  double bytes = 0;
+  for (const Tensor& sums : arrangement.problem.outputs) bytes += bytes_of(sums, arrangement.problem) * (splits - 1);
+  return memory_seconds(bytes, gpu) / kSplitSumsSpeedUp;
+}
+
 double passes_seconds(const Arrangement& arrangement, int splits, const Gpu& gpu) {
-  double seconds = 0;
+  double seconds = split_sums_seconds(arrangement, splits, gpu);
   for (const Pass& pass : arrangement.before) seconds += map_seconds(pass.problem, gpu);
   for (const Pass& pass : arrangement.after) seconds += map_seconds(pass.problem, gpu);
-  for (const Tensor& sums : arrangement.problem.outputs) {
-    seconds += memory_seconds(bytes_of(sums, arrangement.problem) * (splits - 1), gpu);
-  }
   return seconds;
 }
 

@@ -28,4 +28,18 @@ double epilogue_clocks(const Problem& problem, const Design& design, int sharers
 /// The bytes that cross the memory bus, weighted by how scattered they are.
 double scattered_bytes(const Arrangement& arrangement, const Config& config);
 
+/// What the splits add to the pass that sums them.
+double split_sums_seconds(const Arrangement& arrangement, int splits, const Gpu& gpu);
+
+/// What the epilogue does, whatever the tile.
+struct EpilogueWork {
+  double instructions = 0;  ///< For each element, its store included.
+  double input_bytes = 0;   ///< For each element, weighed against a byte stored.
+  double input_clocks = 0;  ///< A chunk's wait.
+};
+EpilogueWork epilogue_work(const Problem& problem, const Staging& staging, int row_mode, int column_mode,
+                           bool loads_ahead);
+
+double bytes_of(const Tensor& tensor, const Problem& problem);
+
 }  // namespace einfuse::cuda

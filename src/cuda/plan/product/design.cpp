@@ -1,6 +1,7 @@
 #include "cuda/plan/product/design.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 
 #include "core/integers.hpp"
@@ -35,6 +36,34 @@ std::optional<OperandStage> stage_operand(int element_bytes, const Reading& read
     stage.share_offset = length * span;
   }
   return stage;
+}
+
+/// The bytes of B's stage that a tile reaches: an elastic kernel's is laid out for more.
+int reach_of_b(const Design& design) {
+  const Config& config = design.config;
+  const OperandStage& b = design.b;
+  if (!config.elastic()) return b.bytes;
+  const int span = b.layout.line_bytes();
+  if (design.readings.b.transposed)
+    return static_cast<int>(ceil_div(config.width, b.layout.axes[0].extent)) * b.lines * span;
+  return b.bytes - (b.lines - static_cast<int>(round_up(config.width, 8 * config.cluster_rows))) * span;
+}
+
+/// Room for the sums that the other blocks of a cluster send. See device/sm90/depth_sum.hpp.
+void add_inbox(Design& design, int accumulators) {
+  constexpr int kBarrierBytes = 16;
+  const Config& config = design.config;
+  const Staging& staging = design.staging;
+  const int columns = std::min(staging.chunk_columns, config.width);
+  const int chunks = config.slabs / staging.chunk_slabs * (config.at_capacity().width / staging.chunk_columns);
+  const int slots = static_cast<int>(ceil_div(chunks * config.warpgroups() / config.teams, config.cluster_depth));
+  design.message_bytes = staging.chunk_slabs * kSlabRows * columns * accumulators * 4;
+  design.inbox_bytes = kBarrierBytes + slots * (config.cluster_depth - 1) * design.message_bytes;
+}
+
+int resident_clusters(const Config& config, const Gpu& gpu) {
+  return config.cluster() == 1 ? gpu.multiprocessors * config.blocks_per_multiprocessor
+                               : gpu.resident_clusters.at(config.cluster());
 }
 
 /// Decides whether inputs are loaded a chunk ahead; false if the registers do not suffice either way.
@@ -74,6 +103,12 @@ bool fit_shared_memory(Design& design, const Resources& resources, const Context
 
 std::string Config::cluster_name() const {
   return concat(cluster_rows, "x", cluster_columns, cluster_depth > 1 ? concat("x", cluster_depth) : "");
+}
+
+Config Config::at_capacity() const {
+  Config widest = *this;
+  if (elastic()) widest.width = widest.columns[0].size = capacity;
+  return widest;
 }
 
 std::vector<Config> varied(const std::vector<Config>& configs, int Config::* choice, const std::vector<int>& values) {
@@ -123,10 +158,45 @@ Grid grid_of(const Arrangement& arrangement, const Config& config, const Gpu& gp
   for (const int mode : arrangement.modes.batch) {
     grid.batches *= mode == arrangement.split_mode ? config.splits : problem.extents[mode];
   }
-  const int resident = config.cluster() == 1 ? gpu.multiprocessors * config.blocks_per_multiprocessor
-                                             : gpu.resident_clusters.at(config.cluster());
-  grid.clusters = std::min<std::int64_t>(grid.visits(), resident);
+  grid.clusters = std::min<std::int64_t>(grid.visits(), resident_clusters(config, gpu));
   return grid;
+}
+
+int splits_of(const Arrangement& arrangement, const Config& config, const Grid& grid, const Context& context) {
+  if (!arrangement.route.detour || arrangement.problem.batch_invariant) return 1;
+  const std::int64_t filling = resident_clusters(config, context.gpu) / grid.visits();
+  const std::int64_t wanted = context.forced_number("split").value_or(std::min(filling, grid.steps / 3));
+  return static_cast<int>(ceil_div(grid.steps, ceil_div(grid.steps, std::max<std::int64_t>(wanted, 1))));
+}
+
+bool stays_in_l2(const Arrangement& arrangement, const Config& config, const Grid& grid, bool is_a, const Gpu& gpu) {
+  const std::int64_t line_bytes = grid.steps_per_split * config.depth * size_of(arrangement.product().a.type);
+  const std::int64_t lines =
+      is_a ? grid.rows * config.cluster_rows * config.tile_rows()
+           : grid.columns * config.cluster_columns * config.tile_columns() * accumulators_of(arrangement);
+  return lines <= gpu.l2_bytes / 6 / line_bytes;
+}
+
+std::int64_t band_of(const Arrangement& arrangement, const Config& config, const Grid& grid, const Gpu& gpu) {
+  if (config.elastic() && grid.visits() == grid.clusters) {
+    // Reads of near clusters merge, so they should share the operand that is not multicast.
+    constexpr int kSquarePatchRows = 4;
+    if (config.cluster_columns > config.cluster_rows) return grid.rows;
+    return config.cluster_rows > config.cluster_columns
+               ? 1
+               : std::min<std::int64_t>(grid.rows, std::max(1, kSquarePatchRows / config.cluster_rows));
+  }
+  // An operand that stays in L2 is swept whole, so that the other is read once. Otherwise a wave covers a square.
+  const std::int64_t height = std::int64_t{config.cluster_rows} * config.tile_rows();
+  const std::int64_t width =
+      std::int64_t{config.cluster_columns} * config.tile_columns() * accumulators_of(arrangement);
+  const bool a_stays = stays_in_l2(arrangement, config, grid, true, gpu);
+  const bool b_stays = stays_in_l2(arrangement, config, grid, false, gpu);
+  const Strides& strides = arrangement.first_output().strides;
+  const bool rows_fastest = std::abs(strides[config.rows[0].mode]) < std::abs(strides[config.columns[0].mode]);
+  if (a_stays || b_stays) return a_stays && (!b_stays || rows_fastest) ? grid.rows : 1;
+  const double square = std::sqrt(static_cast<double>(grid.clusters * width) / static_cast<double>(height));
+  return std::clamp<std::int64_t>(std::llround(square), 1, grid.rows);
 }
 
 Tensor operand_of(const Product& product, bool is_a, int accumulator) {
@@ -140,24 +210,25 @@ std::optional<Design> lay_out_design(const Arrangement& arrangement, const Readi
   const Product& product = arrangement.product();
   const int bytes = size_of(product.operand_type);
   const int shares = static_cast<int>(product.accumulators.size());
+  const Config widest = config.at_capacity();
   const auto rows = leading_part(config.rows, config.slabs * kSlabRows);
-  const auto columns = leading_part(config.columns, config.width);
+  const auto columns = leading_part(widest.columns, widest.width);
   const auto a = stage_operand(bytes, readings.a, config.rows, config.tile_rows(), kSlabRows, 1, config);
-  const auto b = stage_operand(bytes, readings.b, config.columns, config.tile_columns(), config.width, shares, config);
+  const auto b = stage_operand(bytes, readings.b, widest.columns, widest.tile_columns(), widest.width, shares, config);
   if (!rows || !columns || !a || !b) return std::nullopt;
   StagingRequest request{.rows = *rows,
                          .columns = *columns,
                          .slabs = config.slabs,
-                         .width = config.width,
+                         .width = widest.width,
                          .tma = resources.tma && context.allows("drain", "tma"),
                          .matrices = resources.stores_matrices};
   auto staging = plan_staging(arrangement, request);
   if (!staging) return std::nullopt;
 
   Design design{.config = config, .readings = readings, .a = *a, .b = *b, .staging = std::move(*staging)};
-  design.extra_bytes = resources.extra_bytes;
+  if (config.cluster_depth > 1) add_inbox(design, shares);
   design.b.offset = static_cast<int>(round_up(design.a.bytes, kSwizzlePeriod));
-  design.stage_bytes = static_cast<int>(round_up(design.b.offset + design.b.bytes, kSwizzlePeriod));
+  design.stage_bytes = static_cast<int>(round_up(design.b.offset + reach_of_b(design), kSwizzlePeriod));
   if (arrangement.rows) design.exchange_bytes = rows::exchange_bytes(*arrangement.rows, config);
   if (design.exchange_bytes > 0 && !context.forced("stages")) {
     // Smaller buffers may win back a stage that the mailboxes take from a long product.

@@ -13,10 +13,11 @@ struct Config {
   int teams = 1;       ///< Each takes tiles of its own.
   int group_rows = 1;  ///< A team's warpgroups, above one another.
   int group_columns = 1;
-  int slabs = 1;   ///< Of 64 rows, in each warpgroup.
-  int width = 8;   ///< A warpgroup's columns, for each accumulator.
-  int depth = 64;  ///< Elements of K in a stage.
-  int slice = 0;   ///< Those of them that a warp holds in registers at once, where the family does so.
+  int slabs = 1;     ///< Of 64 rows, in each warpgroup.
+  int width = 8;     ///< A warpgroup's columns, for each accumulator.
+  int capacity = 0;  ///< In an elastic kernel, the widest that `width` can be. Otherwise 0.
+  int depth = 64;    ///< Elements of K in a stage.
+  int slice = 0;     ///< Those of them that a warp holds in registers at once, where the family does so.
   Box rows;
   Box columns;
   Box depths;
@@ -26,10 +27,16 @@ struct Config {
 
   int blocks_per_multiprocessor = 1;
   int splits = 1;
+  double estimate = 0;  ///< In seconds, where the family knows it before there is a design.
 
   [[nodiscard]] int warpgroups() const { return teams * group_rows * group_columns; }
   [[nodiscard]] int tile_rows() const { return group_rows * slabs * kSlabRows; }
   [[nodiscard]] int tile_columns() const { return group_columns * width; }
+  [[nodiscard]] bool elastic() const { return capacity > 0; }
+  /// Whether the kernel has the code for it. That of a larger elastic tile would never pay.
+  [[nodiscard]] bool can_share_depth() const { return elastic() ? slabs * capacity <= 128 : cluster_depth > 1; }
+  /// The tile that the kernel is compiled for.
+  [[nodiscard]] Config at_capacity() const;
   [[nodiscard]] int cluster() const { return cluster_rows * cluster_columns * cluster_depth; }
   /// As the option "cluster" names it.
   [[nodiscard]] std::string cluster_name() const;
@@ -72,8 +79,8 @@ struct OperandStage {
   bool resident = false;  ///< Each stage always holds the same box, so it is loaded once.
 };
 
-/// Shared memory holds the stages, then each warpgroup's staging buffers, then `extra_bytes`, then the rows' mailboxes,
-/// then barriers.
+/// Shared memory holds the stages, then each warpgroup's staging buffers, then the inbox for sums, then the rows'
+/// mailboxes, then barriers.
 struct Design {
   Config config;
   Readings readings;
@@ -82,16 +89,17 @@ struct Design {
   Staging staging;
   int stage_bytes = 0;
   int stages = 0;
-  int buffers = 2;  ///< Of staging, for each warpgroup.
-  int extra_bytes = 0;
+  int buffers = 2;        ///< Of staging, for each warpgroup.
+  int message_bytes = 0;  ///< One block's sums for one chunk, where a cluster shares K.
+  int inbox_bytes = 0;
   int exchange_bytes = 0;
   bool loads_ahead = false;
 
   [[nodiscard]] int staging_offset() const { return stages * stage_bytes; }
-  [[nodiscard]] int extra_offset() const {
+  [[nodiscard]] int inbox_offset() const {
     return staging_offset() + config.warpgroups() * buffers * staging.buffer_bytes;
   }
-  [[nodiscard]] int exchange_offset() const { return extra_offset() + extra_bytes; }
+  [[nodiscard]] int exchange_offset() const { return inbox_offset() + inbox_bytes; }
   [[nodiscard]] int barrier_offset() const { return exchange_offset() + exchange_bytes; }
   [[nodiscard]] int shared_bytes() const { return barrier_offset() + 16 * (stages + 1); }
 };
@@ -110,10 +118,18 @@ struct Grid {
 
 Grid grid_of(const Arrangement& arrangement, const Config& config, const Gpu& gpu);
 
+/// Enough parts of K to give each multiprocessor work, and none of them empty. The grid is that with no splits.
+int splits_of(const Arrangement& arrangement, const Config& config, const Grid& grid, const Context& context);
+
+/// Whether one batch of the operand outlasts all that streams through the cache beside it.
+bool stays_in_l2(const Arrangement& arrangement, const Config& config, const Grid& grid, bool is_a, const Gpu& gpu);
+
+/// The rows of clusters that are swept together.
+std::int64_t band_of(const Arrangement& arrangement, const Config& config, const Grid& grid, const Gpu& gpu);
+
 /// What a family of kernels has to offer to a design.
 struct Resources {
   int shared_bytes = 0;
-  int extra_bytes = 0;  ///< Those of them that the main loop keeps for itself.
   int most_stages = 0;
   int spare_registers = 0;  ///< A thread's, less its sums, addresses and loop state.
   int loop_registers = 0;   ///< Those of them that the main loop needs.

@@ -22,9 +22,10 @@ struct Choice {
 
 /// A kernel while it is printed.
 struct Printing {
-  explicit Printing(const Gpu& target) : gpu(target) {}
+  Printing(const Gpu& target, bool layout_varies) : gpu(target), varies(layout_varies) {}
 
   const Gpu& gpu;
+  bool varies;  ///< One kernel serves several clusters, and so several layouts of shared memory.
   KernelBuilder kernel;
   Members config;
   Members a;  ///< The operands' declarations, which already say where they lie in a stage.
@@ -32,6 +33,9 @@ struct Printing {
   std::vector<int> modes;  ///< The problem's, in the kernel's order: rows, columns, batch, depth.
 
   [[nodiscard]] int number_of(int mode) const;
+  /// Each declares a value that only such a kernel takes at run time.
+  std::string size(std::int64_t value);
+  std::string divisor(std::int64_t value);
 };
 
 class Family {

@@ -22,6 +22,7 @@ class ProductPrinter {
         product_(arrangement_.product()),
         design_(choice.design),
         config_(design_.config),
+        widest_(config_.at_capacity()),
         context_(context),
         grid_(grid_of(arrangement_, config_, context.gpu)) {
     for (const int mode : arrangement_.modes.batch) batch_.push_back({.mode = mode});
@@ -38,15 +39,17 @@ class ProductPrinter {
     add_stage(false);
     KernelBuilder::Launch launch = choice_.family->print_main_loop(choice_, printing_);
     members.type("A", kernel_.declare("OperandA", printing_.a)).type("B", kernel_.declare("OperandB", printing_.b));
-    members.integer("kStages", design_.stages).integer("kStageBytes", design_.stage_bytes);
-    members.integer("kStagingOffset", design_.staging_offset()).integer("kExtraOffset", design_.extra_offset());
-    members.integer("kBarrierOffset", design_.barrier_offset());
+    members.type("StagingOffset", printing_.size(design_.staging_offset()));
     add_finisher(members);
     kernel_.declare("Config", members);
 
     // A process that may not compile reads these option values back from the names of the cached kernels.
-    launch.name = concat("einfuse_product_", config_.tile_rows(), "x", config_.tile_columns(), "_", config_.schedule(),
-                         "_", config_.cluster_name(), "_", config_.depth, "_", config_.blocks_per_multiprocessor);
+    launch.name =
+        concat("einfuse_product_", config_.tile_rows(), "x", widest_.tile_columns(), "_", config_.schedule(), "_",
+               config_.elastic()           ? "1x1"
+               : config_.cluster_depth > 1 ? "1x1x2"
+                                           : config_.cluster_name(),
+               "_", config_.depth, "_", config_.blocks_per_multiprocessor);
     launch.description = description(launch.description);
     launch.blocks = grid_.clusters * config_.cluster();
     launch.blocks_per_multiprocessor = config_.blocks_per_multiprocessor;
@@ -69,13 +72,15 @@ class ProductPrinter {
       }
     };
     add_side("kRow", config_.rows, config_.tile_rows());
-    add_side("kColumn", config_.columns, config_.tile_columns());
+    add_side("kColumn", widest_.columns, widest_.tile_columns());
     add_side("kBatch", batch_, 1);
     members.type("Modes", list_of(modes));
-    members.integer("kSlabs", config_.slabs).integer("kColumns", config_.width).integer("kDepth", config_.depth);
+    members.integer("kSlabs", config_.slabs).integer("kColumns", widest_.width).integer("kDepth", config_.depth);
     members.integer("kAccumulators", accumulators()).type("Sum", name_of(product_.sum_type));
     members.integer("kGroupRows", config_.group_rows).integer("kGroupColumns", config_.group_columns);
-    members.integer("kClusterRows", config_.cluster_rows).integer("kClusterColumns", config_.cluster_columns);
+    members.flag("kElastic", config_.elastic()).type("Width", printing_.size(config_.width));
+    members.type("ClusterRows", printing_.divisor(config_.cluster_rows));
+    members.type("ClusterColumns", printing_.divisor(config_.cluster_columns));
   }
 
   std::string digits(const Box& box) {
@@ -83,30 +88,18 @@ class ProductPrinter {
     for (const auto& [mode, size] : box) {
       const std::string count =
           mode == box.back().mode ? "void" : kernel_.divisor(ceil_div(problem_.extents[mode], size));
-      digits.push_back(concat("Digit<", printing_.number_of(mode), ", ", size, ", ", count, ">"));
+      const std::string step = &box == &config_.columns ? printing_.size(size) : concat("Fixed<", size, ">");
+      digits.push_back(concat("Digit<", printing_.number_of(mode), ", ", step, ", ", count, ">"));
     }
     return list_of(digits);
   }
 
-  /// An operand that stays in L2 is swept whole, so that the other is read once. Otherwise a wave covers a square.
-  [[nodiscard]] std::int64_t band_rows() const {
-    const std::int64_t line_bytes = grid_.steps_per_split * config_.depth * size_of(product_.a.type);
-    const std::int64_t height = std::int64_t{config_.cluster_rows} * config_.tile_rows();
-    const std::int64_t width = std::int64_t{config_.cluster_columns} * config_.tile_columns() * accumulators();
-    const bool a_stays = grid_.rows * height <= context_.gpu.l2_bytes / 6 / line_bytes;
-    const bool b_stays = grid_.columns * width <= context_.gpu.l2_bytes / 6 / line_bytes;
-    const Strides& strides = arrangement_.first_output().strides;
-    const bool rows_fastest = std::abs(strides[config_.rows[0].mode]) < std::abs(strides[config_.columns[0].mode]);
-    std::int64_t rows =
-        std::llround(std::sqrt(static_cast<double>(grid_.clusters * width) / static_cast<double>(height)));
-    if (a_stays || b_stays) rows = a_stays && (!b_stays || rows_fastest) ? grid_.rows : 1;
-    rows = context_.forced_number("band").value_or(std::max<std::int64_t>(rows, 1));
-    return ceil_div(grid_.rows, ceil_div(grid_.rows, rows));
-  }
-
   void add_schedule(Members& members) {
-    const std::int64_t band = band_rows();
+    const std::int64_t wanted =
+        context_.forced_number("band").value_or(band_of(arrangement_, config_, grid_, context_.gpu));
+    const std::int64_t band = ceil_div(grid_.rows, ceil_div(grid_.rows, wanted));
     members.type("Visits", kernel_.word(grid_.visits()));
+    members.type("Clusters", kernel_.word(grid_.clusters));
     members.type("VisitsPerBatch", kernel_.divisor(grid_.rows * grid_.columns));
     members.type("VisitsPerBand", kernel_.divisor(band * grid_.columns));
     members.type("BandRows", kernel_.divisor(band));
@@ -118,8 +111,8 @@ class ProductPrinter {
     members.type("BatchDigits", digits(batch_));
     members.type("DepthDigits", digits(config_.depths));
     members.type("Steps", kernel_.word(grid_.steps));
-    members.flag("kSharesDepth", config_.cluster_depth > 1);
-    if (config_.cluster_depth > 1) members.type("DepthParts", kernel_.divisor(config_.cluster_depth));
+    members.flag("kSharesDepth", config_.can_share_depth());
+    members.type("DepthParts", config_.can_share_depth() ? kernel_.divisor(config_.cluster_depth) : "Fixed<1>");
     members.type("StepsPerSplit", kernel_.word(grid_.steps_per_split));
     members.integer("kSplitMode", arrangement_.split_mode < 0 ? -1 : printing_.number_of(arrangement_.split_mode));
   }
@@ -140,16 +133,37 @@ class ProductPrinter {
     members.type("Axes", print_axes(printing_, output.layout)).integer("kSwizzle", output.layout.swizzle);
     members.integer("kBytes", output.layout.bytes())
         .integer("kOffset", output.offset)
-        .integer("kVector", output.vector);
+        .integer("kVector", output.vector)
+        .flag("kShifts", output.shifts);
     members.text(concat(
         "  static constexpr auto kWrite = Write::", kWriteNames.at(static_cast<std::size_t>(output.write)), ";\n"));
-    std::vector<std::string> copies;
     if (output.tma) {
-      const int map = kernel_.tensor_map(output.tma->map);
-      for (const TmaCopy& copy : output.tma->copies) copies.push_back(print_copy(copy, map, 0, -1));
-      members.type("Dimensions", print_dimensions(kernel_, *output.tma, output_modes_));
+      add_stores(*output.tma, members);
+    } else {
+      members.type("Copies", list_of({}));
     }
-    return kernel_.declare(concat("Output", slot), members.type("Copies", list_of(copies)));
+    members.type("Tail", output.tma && config_.elastic() ? declare_tail(slot) : "void");
+    return kernel_.declare(concat("Output", slot), members);
+  }
+
+  void add_stores(const TmaPlan& plan, Members& members) {
+    const int map = kernel_.tensor_map(plan.map);
+    std::vector<std::string> copies;
+    for (const TmaCopy& copy : plan.copies) copies.push_back(print_copy(copy, map, 0, 0));
+    members.type("Dimensions", print_dimensions(kernel_, plan, output_modes_)).type("Copies", list_of(copies));
+  }
+
+  /// See StagedOutput in device/finish/staged_output.hpp.
+  std::string declare_tail(std::size_t slot) {
+    const int mode = config_.columns[0].mode;
+    const int columns = design_.staging.chunk_columns;
+    const TmaTail tail = tail_of(*design_.staging.outputs[slot].tma, mode, (config_.width - 1) % columns + 1);
+    Members members;
+    members.integer("kColumns", columns)
+        .integer("kUnit", tail.unit)
+        .type("Extent", kernel_.word(problem_.extents[mode]));
+    add_stores(tail.plan, members);
+    return kernel_.declare(concat("Tail", slot), members);
   }
 
   [[nodiscard]] std::int64_t outputs_by_tma() const {
@@ -176,7 +190,7 @@ class ProductPrinter {
     members.type("InputAccesses", list_of(accesses)).flag("kLoadsAhead", design_.loads_ahead);
     members.type("OutputLayouts", list_of(layouts)).type("ResultTypes", list_of(result_types));
     members.integer("kChunkSlabs", staging.chunk_slabs).integer("kChunkColumns", staging.chunk_columns);
-    members.integer("kBuffers", design_.buffers).integer("kBufferBytes", staging.buffer_bytes);
+    members.type("Buffers", printing_.size(design_.buffers)).integer("kBufferBytes", staging.buffer_bytes);
     members.flag("kStoresByTma", outputs_by_tma() > 0);
   }
 
@@ -186,6 +200,7 @@ class ProductPrinter {
                config_.tile_columns(), "x", config_.depth, " (", describe(config_.rows, problem_), " | ",
                describe(config_.columns, problem_), " | ", describe(config_.depths, problem_), "), ", design_.stages,
                " stages, cluster ", config_.cluster_name());
+    if (config_.elastic()) text += concat(", elastic up to ", config_.capacity, " columns");
     if (arrangement_.route.swap) text += ", operands swapped";
     text += concat(", ", main_loop);
     if (accumulators() > 1) text += concat(", ", accumulators(), " accumulators");
@@ -204,17 +219,21 @@ class ProductPrinter {
   const Product& product_;
   const Design& design_;
   const Config& config_;
+  Config widest_;
   const Context& context_;
   Grid grid_;
   Box batch_;
   std::vector<int> output_modes_;  ///< The kernel's modes: rows, columns, batch.
-  Printing printing_{context_.gpu};
+  Printing printing_{context_.gpu, config_.elastic() || config_.cluster_depth > 1};
   KernelBuilder& kernel_ = printing_.kernel;
 };
 
 }  // namespace
 
 int Printing::number_of(int mode) const { return static_cast<int>(std::ranges::find(modes, mode) - modes.begin()); }
+
+std::string Printing::size(std::int64_t value) { return varies ? kernel.word(value) : concat("Fixed<", value, ">"); }
+std::string Printing::divisor(std::int64_t value) { return varies ? kernel.divisor(value) : size(value); }
 
 std::string print_axes(const Printing& printing, const SharedLayout& layout) {
   std::vector<std::string> axes;

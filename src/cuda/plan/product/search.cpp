@@ -11,6 +11,8 @@
 namespace einfuse::cuda {
 namespace {
 
+// Passes that take this share of the best time so far leave too little for a product kernel.
+constexpr double kHopelessPasses = 0.7;
 constexpr double kNever = std::numeric_limits<double>::infinity();
 // Tile numbers and coordinates have 32 bits in the kernel, and may step past the last by a grid or a tile.
 constexpr std::int64_t kCountLimit = (std::int64_t{1} << 31) - (1 << 16);
@@ -124,19 +126,10 @@ class ConfigSearch {
     }
   }
 
-  /// Enough parts to give each multiprocessor work, and none of them empty.
-  [[nodiscard]] int splits_of(const Grid& grid, const Config& config) const {
-    if (!arrangement_.route.detour || problem_.batch_invariant) return 1;
-    const std::int64_t filling =
-        context_.gpu.multiprocessors * config.blocks_per_multiprocessor / config.cluster() / grid.visits();
-    const std::int64_t wanted = context_.forced_number("split").value_or(std::min(filling, grid.steps / 3));
-    return static_cast<int>(ceil_div(grid.steps, ceil_div(grid.steps, std::max<std::int64_t>(wanted, 1))));
-  }
-
   double try_config(Config config) {
     const Grid grid = grid_of(arrangement_, config, context_.gpu);
     if (grid.clusters == 0 || grid.visits() >= kCountLimit / 2 || grid.steps >= kCountLimit) return kNever;
-    config.splits = splits_of(grid, config);
+    config.splits = splits_of(arrangement_, config, grid, context_);
     const double passes = passes_seconds(arrangement_, config.splits, context_.gpu);
     const double least = passes + family_.least_seconds(arrangement_, config, context_.gpu);
     // Configurations that cannot win still point the way to better boxes, behind all that were really estimated.
@@ -196,8 +189,11 @@ std::vector<Route> routes_of(const Problem& problem, bool fuses_rows, const Cont
     for (const std::string_view pack : {"none", "a", "b", "ab"}) {
       for (const bool swap : {false, true}) {
         if (!context.allows("pack", pack) || !context.allows("swap", swap ? "1" : "0")) continue;
-        routes.push_back(
-            {.swap = swap, .pack_a = pack.starts_with('a'), .pack_b = pack.ends_with('b'), .detour = detour});
+        routes.push_back({.swap = swap,
+                          .pack_a = pack.starts_with('a'),
+                          .pack_b = pack.ends_with('b'),
+                          .detour = detour,
+                          .needs_detour = must_detour});
       }
     }
   }
@@ -212,6 +208,7 @@ std::optional<Choice> search(const Problem& problem, const Family& family, const
   for (const Route& route : routes_of(problem, rows.has_value(), context)) {
     Arrangement arrangement = arrange(problem, route, context.plan.buffers);
     if (!suits_a_kernel(arrangement, problem) || (rows && !rows::fuse_rows(arrangement, *rows))) continue;
+    if (best && passes_seconds(arrangement, 1, context.gpu) >= kHopelessPasses * best->seconds) continue;
     for (const Readings& readings : family.readings(arrangement, context)) {
       // A later route must gain enough to be worth one more kernel to compile.
       auto choice = ConfigSearch(family, arrangement, readings, context, best ? 0.98 * best->seconds : kNever).run();

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "core/integers.hpp"
+
 namespace einfuse::cuda {
 namespace {
 
@@ -116,6 +118,22 @@ std::optional<TmaPlan> plan_tma(const Tensor& tensor, const SharedLayout& layout
     }
   }
   return plan;
+}
+
+TmaTail tail_of(const TmaPlan& plan, int mode, int extent) {
+  const auto dimension = std::ranges::find_if(plan.dimensions, [&](const Strides& steps) { return steps[mode] != 0; }) -
+                         plan.dimensions.begin();
+  TmaTail tail{.plan = plan, .unit = dimension == 0 ? kAddressUnit / plan.map.element_bytes : 1};
+  // One more dimension takes over the mode's coordinate, and runs through the same addresses.
+  TensorMapSpec& map = tail.plan.map;
+  tail.plan.dimensions.push_back(plan.dimensions[dimension]);
+  tail.plan.dimensions[dimension][mode] = 0;
+  map.extents.push_back(ceil_div(plan.map.extents[dimension], tail.unit));
+  map.extents[dimension] = extent;
+  map.byte_strides.push_back(dimension == 0 ? kAddressUnit : plan.map.byte_strides[dimension - 1]);
+  map.box.push_back(1);
+  for (TmaCopy& copy : tail.plan.copies) copy.shifts.push_back(0);
+  return tail;
 }
 
 }  // namespace einfuse::cuda

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "cuda/plan/product/box.hpp"
-#include "cuda/plan/step.hpp"
+#include "cuda/types/step.hpp"
 
 namespace einfuse::cuda {
 
@@ -50,5 +50,12 @@ struct TmaPlan {
 /// The copies of a tensor that tma_addresses accepts, in a count that `parts` divides where the box can be cut so.
 /// There are none if it has too many modes.
 std::optional<TmaPlan> plan_tma(const Tensor& tensor, const SharedLayout& layout, const Problem& problem, int parts);
+
+/// The same copies, cut off after `extent` steps along a mode. Their corner's coordinate along it counts in `unit`s.
+struct TmaTail {
+  TmaPlan plan;
+  int unit = 1;
+};
+TmaTail tail_of(const TmaPlan& plan, int mode, int extent);
 
 }  // namespace einfuse::cuda

@@ -11,7 +11,7 @@ namespace einfuse::cuda {
 
 constexpr int kSlabRows = 64;
 
-/// See Write in device/tile/staged_output.hpp.
+/// See Write in device/finish/staged_output.hpp.
 enum class Write : std::uint8_t { kMatrices, kTransposedMatrices, kPairs, kSingles };
 
 struct OutputStaging {
@@ -20,6 +20,7 @@ struct OutputStaging {
   int offset = 0;              ///< Within a buffer.
   std::optional<TmaPlan> tma;  ///< Without it, threads drain the buffer.
   int vector = 1;              ///< The elements in one of their stores.
+  bool shifts = false;         ///< They shift each line to 16-byte pieces instead.
   std::int64_t run_bytes = 0;  ///< What lies side by side in global memory within a chunk.
 };
 

@@ -33,9 +33,9 @@ std::optional<Step> contiguous_step(const Rescaling& rescaling, const Gpu& gpu) 
 
   KernelBuilder kernel;
   std::vector<int> modes{part};
-  std::vector<std::string> digits{concat("Digit<0, 1, ", kernel.divisor(segments), ">")};
+  std::vector<std::string> digits{concat("Digit<0, Fixed<1>, ", kernel.divisor(segments), ">")};
   for (const int mode : map::in_order_of(values.strides, row_modes)) {
-    digits.push_back(concat("Digit<", modes.size(), ", 1, ", kernel.divisor(problem.extents[mode]), ">"));
+    digits.push_back(concat("Digit<", modes.size(), ", Fixed<1>, ", kernel.divisor(problem.extents[mode]), ">"));
     modes.push_back(mode);
   }
   Members config;

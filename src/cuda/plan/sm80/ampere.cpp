@@ -160,6 +160,7 @@ class Ampere final : public Family {
     }
     printing.config.text(concat("  template <class Self>\n  using Unit = sm80::", type, ";\n"));
     printing.config.flag("kPromotes", promotes(problem, unit));
+    printing.config.integer("kStages", choice.design.stages).integer("kStageBytes", choice.design.stage_bytes);
     return {.header = "sm80/product.hpp",
             .entry = "sm80::Product<Config>::run",
             .description = concat("gathers ", describe_gather(choice.arrangement, choice.design.readings.a), " and ",

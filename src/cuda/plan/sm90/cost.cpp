@@ -24,7 +24,6 @@ constexpr double kTileClocks = 20.3;
 constexpr double kStepClocks = 216;
 constexpr double kInstructionClocks = 8.78;  // What a wgmma takes beyond its arithmetic.
 constexpr double kOperandClocks = 26.6;      // What it takes to read A from shared memory.
-constexpr double kWaitingFactor = 1.05;      // For the methods that wait after every step.
 constexpr double kHiddenEpilogueShare = 0.0322;
 constexpr double kL2BytesPerClock = 59.8;       // With every multiprocessor reading.
 constexpr double kPortBytesPerClock = 64.2;     // Into one multiprocessor.
@@ -169,7 +168,7 @@ double seconds(const Arrangement& arrangement, const Design& design, const Gpu& 
   const bool ping_pong = config.teams > 1;
 
   double tensor = std::max(tensor_clocks(arrangement, config), kStepClocks);
-  if (method_of(arrangement, design.readings) != Method::kDirect) tensor *= kWaitingFactor * (ping_pong ? 1.3 : 1);
+  if (method_of(arrangement, design.readings) != Method::kDirect) tensor *= waiting_factor(config);
   const Loads loads = loads_of(arrangement, design);
   const double load = std::max({loads.engine_clocks, loads.gather_clocks,
                                 loads.l2_bytes * busy_share / kL2BytesPerClock, loads.bytes / kPortBytesPerClock});

@@ -1,20 +1,20 @@
 #include "cuda/plan/sm90/hopper.hpp"
 
 #include <algorithm>
+#include <limits>
 #include <numeric>
 
 #include "core/integers.hpp"
 #include "cuda/plan/product/gather.hpp"
+#include "cuda/plan/sm90/elastic.hpp"
+#include "cuda/plan/sm90/elastic_cost.hpp"
 #include "cuda/plan/sm90/parts.hpp"
 
 namespace einfuse::cuda::sm90 {
 namespace {
 
-constexpr int kMostStages = 16;
-// Of a consumer's 240, what addresses and loop state leave.
-constexpr int kFreeRegisters = 210;
-// What a producer that gathers takes from each consumer.
-constexpr int kGatherRegisters = 24;
+// What a consumer needs for addresses and loop state.
+constexpr int kBusyRegisters = 30;
 constexpr int kTmaDimensions = 5;
 
 std::optional<Reading> reading_by_tma(const Arrangement& arrangement, bool is_a) {
@@ -86,6 +86,16 @@ void keep_resident(const Arrangement& arrangement, Design& design, const Context
   if (design.a.resident || design.b.resident) design.stages = stages;
 }
 
+/// Whether each byte of the operand is read once, along rows that start at multiples of 256 bytes. Memory serves those
+/// faster in pairs of lines.
+bool streams_whole_lines(const Arrangement& arrangement, const Design& design, bool is_a) {
+  const Config& config = design.config;
+  if (!config.elastic() || (is_a ? design.readings.a : design.readings.b).transposed) return false;
+  const Tensor& operand = is_a ? arrangement.product().a : arrangement.product().b;
+  return count_boxes(is_a ? config.columns : config.rows, arrangement.problem) == 1 &&
+         operand.strides[(is_a ? config.rows : config.columns)[0].mode] * size_of(operand.type) % 256 == 0;
+}
+
 class Hopper final : public Family {
  public:
   [[nodiscard]] std::string_view name() const override { return "sm90"; }
@@ -113,26 +123,23 @@ class Hopper final : public Family {
   [[nodiscard]] std::optional<Design> design(const Arrangement& arrangement, const Readings& readings,
                                              const Config& config, const Context& context) const override {
     if (arrangement.product().in_parts && !keeps_parts_apart(arrangement, config)) return std::nullopt;
-    const int slab = accumulators_of(arrangement) * config.width / 2;
+    const int slab = accumulators_of(arrangement) * config.at_capacity().width / 2;
     const Method method = method_of(arrangement, readings);
     Resources resources{.shared_bytes = context.gpu.shared_bytes_per_block,
                         .most_stages = kMostStages,
-                        .spare_registers = kFreeRegisters - config.slabs * slab,
+                        .spare_registers = consumer_registers(readings) - kBusyRegisters - config.slabs * slab,
                         .tma = true,
                         .stores_matrices = true};
     if (method == Method::kPromoted) resources.loop_registers = slab;
     if (method == Method::kFromRegisters) resources.loop_registers = config.slabs * config.depth / 2;
-    if (gathers(readings)) resources.spare_registers -= kGatherRegisters;
-    if (config.cluster_depth > 1) {
-      const Grid grid = grid_of(arrangement, config, context.gpu);
-      if (grid.visits() > grid.clusters || (config.cluster_depth - 1) * grid.steps_per_split >= grid.steps)
-        return std::nullopt;
-      // A barrier, and room for the others' sums.
-      resources.extra_bytes = 16 + (kMostDepthParts - 1) * config.tile_rows() * config.group_columns * slab * 2 * 4;
-    }
+    if (config.cluster_depth > 1 && !may_share_depth(arrangement, config, grid_of(arrangement, config, context.gpu)))
+      return std::nullopt;
     auto design = lay_out_design(arrangement, readings, config, resources, context);
+    if (!design && config.elastic() && context.forced("tile") && !context.forced("elastic")) {
+      return this->design(arrangement, readings, with_fewer_registers(config), context);
+    }
     if (!design) return std::nullopt;
-    keep_resident(arrangement, *design, context);
+    if (!config.elastic()) keep_resident(arrangement, *design, context);
     for (const bool is_a : {true, false}) {
       const bool loads = (is_a ? readings.a : readings.b).gather > 0
                              ? plan_gather(arrangement, *design, is_a, kProducerThreads).has_value()
@@ -144,10 +151,13 @@ class Hopper final : public Family {
 
   [[nodiscard]] double least_seconds(const Arrangement& arrangement, const Config& config,
                                      const Gpu& gpu) const override {
-    return sm90::least_seconds(arrangement, config, gpu);
+    return config.elastic() ? config.estimate : sm90::least_seconds(arrangement, config, gpu);
   }
   [[nodiscard]] double seconds(const Arrangement& arrangement, const Design& design, const Gpu& gpu) const override {
-    return sm90::seconds(arrangement, design, gpu);
+    if (!design.config.elastic()) return sm90::seconds(arrangement, design, gpu);
+    if (design.config.estimate > 0) return design.config.estimate;
+    return ElasticCost(arrangement, design.readings, gpu)
+        .seconds(design.config, std::numeric_limits<double>::infinity());
   }
   KernelBuilder::Launch print_main_loop(const Choice& choice, Printing& printing) const override {
     return sm90::print_main_loop(choice, printing);
@@ -161,6 +171,11 @@ const Family& family() {
   return hopper;
 }
 
+bool may_share_depth(const Arrangement& arrangement, const Config& config, const Grid& grid) {
+  return allows_shared_depth(arrangement) && grid.visits() == grid.clusters &&
+         (config.cluster_depth - 1) * grid.steps_per_split < grid.steps;
+}
+
 Method method_of(const Arrangement& arrangement, const Readings& readings) {
   if (readings.a.transposed && size_of(arrangement.product().operand_type) == 4) return Method::kFromRegisters;
   return promotes_sums(arrangement.problem) ? Method::kPromoted : Method::kDirect;
@@ -170,12 +185,17 @@ std::optional<TmaPlan> plan_operand(const Arrangement& arrangement, const Design
   const Product& product = arrangement.product();
   const int sharers = is_a ? design.config.cluster_columns : design.config.cluster_rows;
   const int shares = is_a ? 1 : accumulators_of(arrangement);
-  auto plan = plan_tma(operand_of(product, is_a, accumulator), (is_a ? design.a : design.b).layout, arrangement.problem,
-                       sharers / std::gcd(sharers, shares));
-  if (plan) {
-    plan->map.round_to_tf32 = product.operand_type == DType::kF32;
-    plan->map.l2_promotion_bytes = 128;
+  const OperandStage& stage = is_a ? design.a : design.b;
+  auto plan = plan_tma(operand_of(product, is_a, accumulator), stage.layout, arrangement.problem,
+                       design.config.elastic() ? 1 : sharers / std::gcd(sharers, shares));
+  if (!plan) return std::nullopt;
+  if (design.config.elastic()) {
+    const auto slices = slices_of(arrangement.problem, design, is_a);
+    if (!slices) return std::nullopt;
+    plan->map.box[1] = slices->lines;
   }
+  plan->map.round_to_tf32 = product.operand_type == DType::kF32;
+  plan->map.l2_promotion_bytes = streams_whole_lines(arrangement, design, is_a) ? 256 : 128;
   return plan;
 }
 

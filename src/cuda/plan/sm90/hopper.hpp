@@ -10,12 +10,27 @@ const Family& family();
 constexpr int kProducerThreads = 128;
 inline bool gathers(const Readings& readings) { return readings.a.gather + readings.b.gather > 0; }
 
+/// A multiprocessor has 504 registers for a thread of each warpgroup.
+inline int producer_registers(const Readings& readings) { return gathers(readings) ? 72 : 24; }
+inline int consumer_registers(const Readings& readings) { return (504 - producer_registers(readings)) / 2; }
+
+constexpr int kMostStages = 16;
+
 /// The most blocks that share a tile's K range. One kernel serves each count.
-constexpr int kMostDepthParts = 4;
+constexpr int kMostDepthParts = 6;
 
 /// See Method in device/sm90/multiply.hpp.
 enum class Method : std::uint8_t { kDirect, kPromoted, kFromRegisters };
 Method method_of(const Arrangement& arrangement, const Readings& readings);
+
+inline bool allows_shared_depth(const Arrangement& arrangement) {
+  return !arrangement.rows && !arrangement.route.detour && !arrangement.problem.batch_invariant;
+}
+/// Whether also each cluster takes one tile, and each of its blocks a part of K that is not empty.
+bool may_share_depth(const Arrangement& arrangement, const Config& config, const Grid& grid);
+
+/// How much longer a step takes where the consumers wait for each.
+inline double waiting_factor(const Config& config) { return config.teams > 1 ? 1.365 : 1.05; }
 
 /// A's copies or those of one accumulator's share of B.
 std::optional<TmaPlan> plan_operand(const Arrangement& arrangement, const Design& design, bool is_a, int accumulator);

@@ -4,6 +4,7 @@
 #include <cstdlib>
 
 #include "core/integers.hpp"
+#include "cuda/plan/sm90/elastic.hpp"
 #include "cuda/plan/sm90/hopper.hpp"
 
 namespace einfuse::cuda::sm90 {
@@ -55,65 +56,33 @@ std::vector<Config> all_shapes(const Arrangement& arrangement, Method method, co
   const bool tall = arrangement.modes.m.size() > 1 || whole_rows || context.forced("tile");
   configs = varied(configs, &Config::width, widths_of(arrangement, context));
   configs = varied(configs, &Config::slabs, tall ? std::vector{1, 2, 3, 4, 8} : std::vector{1, 2});
-  configs = varied(configs, &Config::depth, depths_of(arrangement, method, context));
-  configs = varied(varied(configs, &Config::cluster_columns, {1, 2}), &Config::cluster_rows, {1, 2});
   std::erase_if(configs, [&](const Config& config) {
-    return config.cluster() > 2 || config.slabs * config.width * accumulators_of(arrangement) / 2 > kMostSums;
+    return config.slabs * config.width * accumulators_of(arrangement) / 2 > kMostSums ||
+           (context.forced("tile") && !context.allows("tile", concat(config.tile_rows(), "x", config.tile_columns())));
   });
+  configs = varied(configs, &Config::depth, depths_of(arrangement, method, context));
+  // Clusters of four leave some multiprocessors idle.
+  const int most = context.forced("cluster") ? 4 : 2;
+  configs = varied(varied(configs, &Config::cluster_columns, {1, 2, 4}), &Config::cluster_rows, {1, 2, 4});
+  std::erase_if(configs, [&](const Config& config) { return config.cluster() > most; });
   return configs;
 }
 
-/// The width that pads the columns least, if that is not a round one.
-std::optional<int> fitting_width(const Arrangement& arrangement, std::int64_t columns) {
-  int best = kWidestInstruction;
-  for (int width = best; width >= (columns <= kWidestInstruction ? 16 : 144); width -= 16) {
-    // A narrower tile is less efficient, so it must save something.
-    if (static_cast<double>(round_up(columns, width)) < 0.98 * static_cast<double>(round_up(columns, best)))
-      best = width;
-    if (width - 16 < columns && columns <= kWidestInstruction) break;
-  }
-  return best % 64 != 0 && is_instruction(arrangement, best) ? std::optional(best) : std::nullopt;
-}
-
-/// A server calls one matrix product with every count of rows, so those choose from a short menu, and compile few
-/// kernels. The columns are the result's contiguous side, except that a few rows do better as a narrow tile's columns.
-std::vector<Config> menu_of(const Arrangement& arrangement, const Readings& readings, const Context& context) {
-  const Strides& strides = arrangement.first_output().strides;
-  const std::int64_t row_stride = std::abs(strides[arrangement.modes.m[0]]);
-  const std::int64_t column_stride = std::abs(strides[arrangement.modes.n[0]]);
-  const std::int64_t columns = arrangement.problem.extents[arrangement.modes.n[0]];
-  std::vector<Config> configs;
-  if (row_stride != 0 && (column_stride == 0 || row_stride < column_stride)) {
-    if (columns <= 32) configs = {{.teams = 2, .width = columns <= 16 ? 16 : 32}};
-    // An MN-major operand is read best as A, whose rows come in whole lines; B may then have any width.
-    if (readings.a.transposed && !readings.b.transposed) {
-      for (const int width : {192, 208}) configs.push_back({.teams = 2, .slabs = 2, .width = width, .cluster_rows = 2});
-    }
-  } else {
-    configs = {{.group_rows = 2, .width = 256, .cluster_rows = 2},
-               {.group_rows = 2, .width = 192, .cluster_rows = 2},
-               {.group_rows = 2, .width = 128},
-               {.group_rows = 2, .width = 64, .cluster_rows = 2},
-               {.teams = 2, .slabs = 2, .width = 192, .cluster_rows = 2},
-               {.teams = 2, .slabs = 2, .width = 128, .cluster_rows = 2},
-               {.group_rows = 2, .width = 64},
-               {.teams = 2, .width = 64},
-               {.teams = 2, .width = 32},
-               {.teams = 2, .width = 16}};
-    if (const auto width = fitting_width(arrangement, columns)) {
-      configs.push_back({.group_rows = 2, .width = *width, .cluster_rows = *width < columns ? 2 : 1});
-      configs.push_back({.teams = 2, .slabs = 2, .width = *width, .cluster_rows = configs.back().cluster_rows});
-    }
-    for (Config& config : configs)
-      config.width = static_cast<int>(std::min<std::int64_t>(config.width, round_up(columns, 16)));
-  }
-  return varied(configs, &Config::depth, {depths_of(arrangement, Method::kDirect, context)[0]});
+/// For a matrix that TMA cannot read. The menu is short, so that a layer called with every count of rows compiles few
+/// kernels.
+std::vector<Config> gather_menu(int depth) {
+  return varied({{.group_rows = 2, .width = 256, .cluster_rows = 2},
+                 {.group_rows = 2, .width = 128},
+                 {.teams = 2, .width = 64},
+                 {.teams = 2, .width = 16}},
+                &Config::depth, {depth});
 }
 
 /// Where small tiles are too few to fill the GPU, a cluster can share each one's K range with no second kernel.
 void add_depth_clusters(std::vector<Config>& configs, const Context& context) {
   std::vector<Config> small = configs;
   std::erase_if(small, [&](const Config& config) {
+    if (config.elastic()) return config.cluster() > 1 || !config.can_share_depth();
     return config.cluster() > 1 || (config.tile_rows() * config.tile_columns() > 64 * 64 && !context.forced("cluster"));
   });
   for (int parts = 2; parts <= kMostDepthParts; ++parts) {
@@ -125,18 +94,15 @@ void add_depth_clusters(std::vector<Config>& configs, const Context& context) {
 
 std::vector<Config> shapes(const Arrangement& arrangement, const Readings& readings, const Context& context) {
   const Method method = method_of(arrangement, readings);
-  const ModeLists& modes = arrangement.modes;
-  const bool is_matrix = modes.m.size() == 1 && modes.n.size() == 1 && modes.k.size() == 1 &&
-                         modes.batch.size() == (arrangement.route.detour ? 1U : 0U);
-  const bool is_plain = method == Method::kDirect && accumulators_of(arrangement) == 1 && !arrangement.rows;
-  const bool is_forced =
-      std::ranges::any_of(std::array{"schedule", "tile", "cluster", "swap", "depth", "stages", "pack"},
-                          [&](const char* option) { return context.forced(option).has_value(); });
-  std::vector<Config> configs = is_matrix && is_plain && !is_forced ? menu_of(arrangement, readings, context)
-                                                                    : all_shapes(arrangement, method, context);
-  if (!arrangement.rows && !arrangement.route.detour && !arrangement.problem.batch_invariant) {
-    add_depth_clusters(configs, context);
-  }
+  const bool elastic = may_be_elastic(arrangement, readings, context);
+  const bool is_forced = std::ranges::any_of(std::array{"schedule", "tile", "cluster", "depth", "stages"},
+                                             [&](const char* option) { return context.forced(option).has_value(); });
+  const int depth = depths_of(arrangement, method, context)[0];
+  if (elastic && !is_forced) return elastic_shapes(arrangement, readings, depth, context);
+  const bool gathers_matrix = gathers(readings) && is_matrix_product(arrangement) && !is_forced;
+  std::vector<Config> configs = gathers_matrix ? gather_menu(depth) : all_shapes(arrangement, method, context);
+  if (elastic) std::ranges::transform(configs, configs.begin(), made_elastic);
+  if (allows_shared_depth(arrangement)) add_depth_clusters(configs, context);
   return configs;
 }
 

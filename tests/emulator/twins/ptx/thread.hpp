@@ -28,6 +28,8 @@ void sync_named(int id) {
 inline u32 shuffle(u32 value, int lane) { return machine::shuffle(value, lane); }
 inline u32 shuffle_xor(u32 value, int mask) { return machine::shuffle(value, machine::thread_index() ^ mask); }
 
+inline bool elect() { return shuffle(0, 0) == static_cast<u32>(machine::thread_index() % 32); }
+
 inline void wait_for_earlier_kernels() { machine::wait_for_earlier_kernels(); }
 inline void release_next_kernel() {}
 inline int opaque(int value) { return value; }

@@ -3,8 +3,8 @@
 
 #include "instructions.hpp"
 
-#ifndef EF_WGMMA_SHAPE
-#define EF_WGMMA_SHAPE nullptr
+#ifndef EF_WGMMA_SHAPES
+#define EF_WGMMA_SHAPES(form)
 #endif
 
 namespace einfuse::device::ptx {
@@ -20,19 +20,29 @@ void wgmma_wait() {
 template <class Value>
 void pin(Value& /*value*/) {}
 
+/// How the kernel's source spells the instruction, if it has a list of them.
+constexpr const char* spelled_wgmma([[maybe_unused]] int wanted) {
+  const char* spelled = nullptr;
+#define EF_SPELLING(columns, shape, ...) \
+  spelled = wanted == (columns) ? (shape) : spelled != nullptr ? spelled : "nothing";
+  EF_WGMMA_SHAPES(EF_SPELLING)
+#undef EF_SPELLING
+  return spelled;
+}
+
 template <class A, class B, int kColumns, bool kTransposeA, bool kTransposeB, class Sum>
-void wgmma(Sum (&sums)[kColumns / 2], u64 a_descriptor, u64 b_descriptor, bool add) {
+void wgmma(Sum* sums, u64 a_descriptor, u64 b_descriptor, bool add) {
   static_assert(kSame<Sum, Select<kSame<A, i8> || kSame<A, u8>, i32, f32>>);
   constexpr emulator::Element kA = emulator::element_of<A>();
   constexpr emulator::Element kB = emulator::element_of<B>();
-  machine::wgmma({kA, kB, kColumns, kTransposeA, kTransposeB, a_descriptor, b_descriptor, add, EF_WGMMA_SHAPE}, sums,
-                 nullptr);
+  machine::wgmma({kA, kB, kColumns, kTransposeA, kTransposeB, a_descriptor, b_descriptor, add, spelled_wgmma(kColumns)},
+                 sums, nullptr);
 }
 
 template <int kColumns>
-void wgmma_from_registers(f32 (&sums)[kColumns / 2], const u32 (&a)[4], u64 b_descriptor, bool add) {
+void wgmma_from_registers(f32* sums, const u32 (&a)[4], u64 b_descriptor, bool add) {
   constexpr emulator::Element kType = emulator::Element::kTf32;
-  machine::wgmma({kType, kType, kColumns, false, false, 0, b_descriptor, add, EF_WGMMA_SHAPE}, sums, a);
+  machine::wgmma({kType, kType, kColumns, false, false, 0, b_descriptor, add, spelled_wgmma(kColumns)}, sums, a);
 }
 
 }  // namespace einfuse::device::ptx

@@ -2,10 +2,10 @@
 #pragma once
 
 #include "epilogue/phases.hpp"
+#include "finish/staged_output.hpp"
 #include "ptx/thread.hpp"
 #include "rows/reducer.hpp"
 #include "tile/chunks.hpp"
-#include "tile/staged_output.hpp"
 
 namespace einfuse::device {
 
@@ -35,9 +35,15 @@ class Finisher {
   /// Where rows span a cluster, one thread calls it before it publishes the block's barriers.
   static EF_DEVICE void set_up() { Reducer::set_up(); }
 
-  /// `buffers` is this warpgroup's own staging memory, and `barrier` its own named barrier.
-  EF_DEVICE Finisher(const TensorMap* maps, Words words, Lane lane, SharedAddress buffers, int barrier)
-      : maps_(maps), words_(words), lane_(lane), buffers_(buffers), barrier_(barrier), reducer_(words, lane) {}
+  /// Each `group` of the block's has staging buffers and a named barrier of its own.
+  EF_DEVICE Finisher(const TensorMap* maps, Words words, Lane lane, int group)
+      : maps_(maps),
+        words_(words),
+        lane_(lane),
+        buffers_(ptx::shared_base() + static_cast<u32>(Config::StagingOffset::get(words) +
+                                                       group * Config::Buffers::get(words) * Config::kBufferBytes)),
+        barrier_(1 + group),
+        reducer_(words, lane) {}
 
   /// Asks for the part's inputs to be brought into L2. Too long before `finish`, the operands would push them out
   /// again.
@@ -59,7 +65,9 @@ class Finisher {
     if constexpr (Config::kLoadsAhead) Chunk::template load<kLastPhase>(words_, part, lane_, 0, ahead_);
   }
 
-  EF_DEVICE void finish(const Part<Map>& part, const Sums& sums) {
+  /// Leaves out the chunks for which `owns(chunk)` is false.
+  template <class Owns>
+  EF_DEVICE void finish(const Part<Map>& part, const Sums& sums, Owns&& owns) {
     Rows rows{};
     if constexpr (kReduces) {
       // The copy takes over the sums' registers.
@@ -70,9 +78,9 @@ class Finisher {
         held[i / kSlabSums][i % kSlabSums] = sums[i / kSlabSums][i % kSlabSums];
       }
       reducer_.reduce(part, held, rows);
-      if constexpr (kOutputs > 0) store(part, held, rows);
+      if constexpr (kOutputs > 0) store(part, held, rows, owns);
     } else {
-      store(part, sums, rows);
+      store(part, sums, rows, owns);
     }
   }
 
@@ -96,18 +104,22 @@ class Finisher {
 
   [[nodiscard]] EF_DEVICE SharedAddress buffer() const { return buffers_ + turn_ * Config::kBufferBytes; }
 
-  EF_DEVICE void store(const Part<Map>& part, const Sums& sums, Rows& rows) {
+  template <class Owns>
+  EF_DEVICE void store(const Part<Map>& part, const Sums& sums, Rows& rows, Owns& owns) {
     Chunk::template sweep<kLastPhase>(words_, part, lane_, ahead_, [&](int chunk, const Inputs& inputs) EF_LAMBDA {
+      if (!owns(chunk) || !Chunk::has_column(part, Chunk::first_column(chunk))) return;
       EF_UNROLL
       for (int slab = 0; slab < Config::kChunkSlabs; ++slab) {
         EF_UNROLL
         for (int group = 0; group + 2 <= Chunk::kGroups; group += 2) {
+          // Only a small kernel's tile can be this narrow, and branches keep groups from overlapping.
+          if (Config::kSharesDepth && chunk == 0 && group > 0 && !Chunk::has_column(part, 8 * group)) break;
           stage<2>(part, sums, rows, inputs, chunk, slab, group);
         }
         if constexpr (Chunk::kGroups % 2 == 1) stage<1>(part, sums, rows, inputs, chunk, slab, Chunk::kGroups - 1);
       }
       const auto corner = Map::position(Chunk::first_slab(chunk) * Lane::kSlabRows, Chunk::first_column(chunk));
-      drain(Part<Map>(words_, part.origin + corner));
+      drain(part.from(corner));
     });
   }
 
@@ -131,11 +143,18 @@ class Finisher {
     });
   }
 
+  EF_DEVICE void wait_for_next_buffer() const {
+    const auto buffers = static_cast<int>(Config::Buffers::get(words_));
+    if (buffers == 2) ptx::tma_wait_until_read<0>();
+    if (buffers == 3) ptx::tma_wait_until_read<1>();
+    if (buffers > 3) ptx::tma_wait_until_read<2>();
+  }
+
   /// One barrier serves twice: past it, this buffer is written and the next one is free.
   EF_DEVICE void drain(const Part<Map>& chunk) {
     if constexpr (Config::kStoresByTma) {
       ptx::fence_async_proxy();
-      if (lane_.thread == 0) ptx::tma_wait_until_read<Config::kBuffers - 2>();
+      if (lane_.thread == 0) wait_for_next_buffer();
     }
     ptx::sync_named<Lane::kWarpgroupThreads>(barrier_);
     if constexpr (Config::kStoresByTma) {
@@ -149,7 +168,7 @@ class Finisher {
     for_each(Range<kOutputs>{}, [&]<int kSlot>() EF_LAMBDA {
       if constexpr (!Output<kSlot>::kUsesTma) Output<kSlot>::drain_by_threads(words_, buffer(), chunk, lane_);
     });
-    turn_ = turn_ + 1 == Config::kBuffers ? 0 : turn_ + 1;
+    turn_ = turn_ + 1 == Config::Buffers::get(words_) ? 0 : turn_ + 1;
   }
 
   const TensorMap* maps_;

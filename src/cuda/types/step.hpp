@@ -57,4 +57,9 @@ struct Step {
   std::vector<ScalarWord> scalars;
 };
 
+struct Steps {
+  Buffers buffers;  ///< The program's, and the temporaries that the steps add.
+  std::vector<Step> steps;
+};
+
 }  // namespace einfuse::cuda

@@ -1,0 +1,181 @@
+#include "cuda/plan/sm90/elastic.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cstdlib>
+#include <limits>
+
+#include "core/integers.hpp"
+#include "cuda/plan/sm90/elastic_cost.hpp"
+#include "cuda/plan/sm90/hopper.hpp"
+
+namespace einfuse::cuda::sm90 {
+namespace {
+
+// A store's tensor map needs a dimension for each side, and one for the tail.
+constexpr std::size_t kMostBatchModes = 2;
+constexpr int kNarrowCapacity = 128;
+// The widest of two slabs that leaves registers for an epilogue's inputs.
+constexpr int kLeanCapacity = 160;
+// Each width adds about a tenth to the time that a kernel takes to compile.
+constexpr int kWidthStep = 16;
+
+/// A server calls one product with every count of rows, so the planner keeps to a few kernels.
+struct Kernel {
+  int teams = 1;
+  int slabs = 1;
+  int capacity = 0;
+  bool along_rows = false;  ///< It also serves where the result is contiguous along the tile's rows.
+  bool splits = false;      ///< It also stores bare sums.
+};
+
+constexpr auto kKernels = std::to_array<Kernel>({
+    {.teams = 2, .slabs = 1, .capacity = 128, .along_rows = true},
+    {.teams = 1, .slabs = 1, .capacity = 128, .splits = true},
+    {.teams = 1, .slabs = 1, .capacity = 256, .along_rows = true},
+    {.teams = 2, .slabs = 2, .capacity = 128, .along_rows = true},
+    {.teams = 2, .slabs = 2, .capacity = 192},
+    {.teams = 2, .slabs = 1, .capacity = 256},
+});
+
+/// Rows, columns and parts of K.
+constexpr auto kClusters = std::to_array<std::array<int, 3>>(
+    {{1, 1, 1}, {2, 1, 1}, {1, 2, 1}, {2, 2, 1}, {4, 1, 1}, {1, 4, 1}, {1, 1, 2}, {1, 1, 3}, {1, 1, 4}, {1, 1, 6}});
+
+Config config_of(const Kernel& kernel) {
+  return {.teams = kernel.teams, .group_rows = 2 / kernel.teams, .slabs = kernel.slabs, .capacity = kernel.capacity};
+}
+
+bool has_leaner(const Config& config) { return config.slabs > 1 && config.capacity > kLeanCapacity; }
+
+/// Gives the configuration the width and the cluster that should be fastest, with its estimate. That stays 0 if there
+/// is none.
+Config fitted(Config config, const Arrangement& arrangement, const ElasticCost& cost, const Context& context) {
+  const Problem& problem = arrangement.problem;
+  const ModeLists& modes = arrangement.modes;
+  config.rows = {{modes.m[0], config.tile_rows()}};
+  config.columns = {{modes.n[0], 0}};
+  config.depths = {{modes.k[0], config.depth}};
+  const std::int64_t rows = count_boxes(config.rows, problem);
+  const std::int64_t length = problem.extents[modes.n[0]];
+  const std::vector<int> widths = elastic_widths(config);
+  Config best;
+  double least = std::numeric_limits<double>::infinity();
+  for (const int width : widths) {
+    // Of those that give the same tiles, only the narrowest and those of whole lines can win.
+    const std::int64_t columns = ceil_div(length, width);
+    if (width > widths[0] && ceil_div(length, width - kWidthStep) == columns && (width % 64 != 0 || columns == 1))
+      continue;
+    config.width = config.columns[0].size = width;
+    for (const auto& [down, across, parts] : kClusters) {
+      if (down > rows || across > columns || config.depth % (8 * std::max(down, across)) != 0) continue;
+      config.cluster_rows = down;
+      config.cluster_columns = across;
+      config.cluster_depth = parts;
+      config.splits = 1;
+      const Grid grid = grid_of(arrangement, config, context.gpu);
+      if (grid.clusters == 0 ||
+          (parts > 1 && !(config.can_share_depth() && may_share_depth(arrangement, config, grid))))
+        continue;
+      config.splits = splits_of(arrangement, config, grid, context);
+      config.estimate = cost.seconds(config, least);
+      const double seconds = config.estimate + split_sums_seconds(arrangement, config.splits, context.gpu);
+      if (seconds < least) {
+        least = seconds;
+        best = config;
+      }
+    }
+  }
+  best.splits = 1;
+  return best;
+}
+
+}  // namespace
+
+bool is_matrix_product(const Arrangement& arrangement) {
+  const ModeLists& modes = arrangement.modes;
+  return modes.m.size() == 1 && modes.n.size() == 1 && modes.k.size() == 1 && modes.batch.size() <= kMostBatchModes &&
+         accumulators_of(arrangement) == 1 && !arrangement.rows;
+}
+
+bool may_be_elastic(const Arrangement& arrangement, const Readings& readings, const Context& context) {
+  return is_matrix_product(arrangement) && !gathers(readings) && context.allows("elastic", "1");
+}
+
+std::vector<int> elastic_widths(const Config& config) {
+  const int narrowest = config.capacity > kNarrowCapacity ? kNarrowCapacity + kWidthStep
+                        : config.slabs > 1                ? 3 * kWidthStep
+                                                          : kWidthStep;
+  std::vector<int> widths;
+  for (int width = narrowest; width <= config.capacity; width += kWidthStep) widths.push_back(width);
+  return widths;
+}
+
+std::vector<Config> elastic_shapes(const Arrangement& arrangement, const Readings& readings, int depth,
+                                   const Context& context) {
+  const Strides& strides = arrangement.first_output().strides;
+  const std::int64_t row_stride = std::abs(strides[arrangement.modes.m[0]]);
+  const std::int64_t column_stride = std::abs(strides[arrangement.modes.n[0]]);
+  // Where the operands cannot trade places, every kernel serves.
+  const bool can_swap = size_of(arrangement.product().operand_type) == 2 || !readings.a.transposed;
+  const bool along_rows =
+      row_stride != 0 && (column_stride == 0 || row_stride < column_stride) && can_swap && !context.forced("swap");
+  const bool splits = arrangement.route.detour && !arrangement.route.needs_detour;
+  const ElasticCost cost(arrangement, readings, context.gpu);
+  std::vector<Config> configs;
+  for (const Kernel& kernel : kKernels) {
+    if ((along_rows && (!kernel.along_rows || splits)) || (splits && !kernel.splits)) continue;
+    Config config = config_of(kernel);
+    config.depth = depth;
+    Config best = fitted(config, arrangement, cost, context);
+    if (best.estimate > 0 && has_leaner(config) && !family().design(arrangement, readings, best, context)) {
+      config.capacity = kLeanCapacity;
+      best = fitted(config, arrangement, cost, context);
+    }
+    if (best.estimate > 0) configs.push_back(std::move(best));
+  }
+  std::ranges::stable_sort(configs, {}, &Config::estimate);
+  return configs;
+}
+
+std::optional<Slices> slices_of(const Problem& problem, const Design& design, bool is_a) {
+  constexpr int kPeriodLines = 8;
+  const Config& config = design.config;
+  const OperandStage& stage = is_a ? design.a : design.b;
+  const bool transposed = (is_a ? design.readings.a : design.readings.b).transposed;
+  const int sharers = is_a ? config.cluster_columns : config.cluster_rows;
+  const auto [mode, length] = (is_a ? config.rows : config.columns)[0];
+  const int lines = transposed ? stage.lines : static_cast<int>(round_up(length, kPeriodLines * sharers));
+  if (lines % (kPeriodLines * sharers) != 0 || lines > stage.lines) return std::nullopt;
+
+  Slices slices{.lines = lines / sharers, .piece = transposed ? stage.layout.axes[0].extent : lines / sharers};
+  const int element_bytes = stage.layout.axes[0].pitch;
+  slices.whole.pieces = transposed ? static_cast<int>(ceil_div(length, slices.piece)) : sharers;
+  slices.whole.bytes = slices.whole.pieces * slices.piece * config.depth * element_bytes;
+  slices.edge_start = (problem.extents[mode] - 1) / length * length;
+  const auto rest =
+      static_cast<int>(round_up(problem.extents[mode] - slices.edge_start, transposed ? 16 / element_bytes : 1));
+  slices.edge = {.pieces = static_cast<int>(ceil_div(rest, slices.piece)),
+                 .bytes = rest * config.depth * element_bytes};
+  slices.last_piece = (rest - 1) % slices.piece + 1;
+  return slices;
+}
+
+Config with_fewer_registers(Config config) {
+  config.capacity = has_leaner(config) && config.width <= kLeanCapacity ? kLeanCapacity : 0;
+  return config;
+}
+
+Config made_elastic(Config config) {
+  if (config.group_columns > 1 || config.depth % (8 * std::max(config.cluster_rows, config.cluster_columns)) != 0)
+    return config;
+  for (const Kernel& kernel : kKernels) {
+    if (kernel.teams == config.teams && kernel.slabs == config.slabs &&
+        std::ranges::count(elastic_widths(config_of(kernel)), config.width) > 0) {
+      config.capacity = kernel.capacity;
+    }
+  }
+  return config;
+}
+
+}  // namespace einfuse::cuda::sm90

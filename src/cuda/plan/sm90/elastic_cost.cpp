@@ -1,0 +1,301 @@
+#include "cuda/plan/sm90/elastic_cost.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "core/integers.hpp"
+#include "cuda/plan/sm90/hopper.hpp"
+
+namespace einfuse::cuda::sm90 {
+namespace {
+
+constexpr int kLineBytes = 128;
+constexpr int kSectorBytes = 32;
+// So many consecutive blocks run near enough to each other that some of their reads merge.
+constexpr double kNearBlocks = 8;
+
+// The constants are fitted together to timings of an H100. These add to every call:
+constexpr double kStartClocks = 2290;
+constexpr double kCrowdedStartClocks = 715;  // Where the next kernel finds too few idle multiprocessors to start on.
+constexpr double kClusterStartClocks = 365;
+constexpr double kDepthSumClocks = 268;
+constexpr double kDepthSumBytesPerClock = 25.7;
+
+// The tensor cores:
+constexpr double kInstructionClocks = 4.13;  // What a wgmma takes beyond its arithmetic.
+constexpr double kOperandClocks = 20.1;      // What it takes to read A from shared memory.
+constexpr double kThrottling = 0.195;  // The power limit's toll on a product of far more than kThrottledOperations.
+constexpr double kThrottledOperations = 4.85e+10;
+constexpr double kRereadClocks =
+    0.247;  // The same for operands that each wave reads from memory again, by the tile's side.
+constexpr double kIdleGain = 0.0475;
+constexpr double kClocksPerL2Kilobyte = 0.241;
+
+// The loads of a step:
+constexpr double kStepClocks = 128;
+constexpr double kCopyClocks = 8.17;
+constexpr double kMulticastClocks = 43.1;
+constexpr double kRequestClocks = 0.757;
+constexpr double kReceivedLineClocks = 0.466;
+constexpr double kCutLineClocks = 2.47;  // For a line that the end of K cuts short.
+constexpr double kStraddleRequests = 1.4;
+constexpr double kSplitSectorRequests = 0.82;
+constexpr double kPortBytesPerClock = 93.2;
+constexpr double kL2BytesPerClock = 67.3;  // With every multiprocessor reading.
+constexpr double kStraddleL2Weight = 0.217;
+constexpr double kTransposedL2Weight = 0.089;
+constexpr double kMergedShare = 0.12;      // Of a near block's requests.
+constexpr double kMergedMisses = 0.345;    // The same for its misses, without clusters.
+constexpr double kMostLateReaders = 5.61;  // Readers that ask for a line while it is still on its way from memory.
+constexpr double kLateReaderL2Weight = 1.17;
+constexpr double kLateReaderMemoryWeight = 0.135;
+constexpr double kLateOperandBytes = 171000;  // An operand of far less has arrived before they ask.
+constexpr double kHotRequestClocks = 0.944;   // Readers of the same few lines queue at the slices of L2 that hold them.
+constexpr double kSlices = 81.8;
+constexpr double kSliceBytes = 154;
+constexpr double kLatencyClocks = 510;
+constexpr double kMissClocks = 553;
+
+// The epilogue:
+constexpr double kTileClocks = 56.9;
+constexpr double kElementClocks = 2.71;
+constexpr double kLoneIssueClocks = 3.09;
+constexpr double kSharedIssueClocks = 4.1;
+constexpr double kChunkClocks = 203;
+constexpr double kDrainClocks = 66;
+constexpr double kHiddenEpilogueShare = 0.0511;
+constexpr double kStoreBytesPerClock = 22;
+constexpr double kStoreRequestClocks = 2.09;
+constexpr double kShortLineWeight = 0.516;  // Of the bytes that a stored line lacks.
+constexpr double kStraddleStoreWeight = 0.104;
+constexpr double kSplitSectorStoreWeight = 0.138;
+
+// Memory:
+constexpr double kMemoryEfficiency = 0.965;
+constexpr double kIdleMemoryWeight = 0.0999;
+constexpr double kCachedOperandBytes = 87100;
+constexpr double kWriteWeight = 0.73;
+constexpr double kSplitSectorWriteWeight = 0.107;
+
+/// A little more than the largest: limits that lie close together all count.
+double slowest(std::initializer_list<double> clocks) {
+  double sum = 0;
+  for (const double limit : clocks) sum += limit * limit * limit * limit * limit * limit;
+  return std::cbrt(std::sqrt(sum));
+}
+
+double ratio(std::int64_t numerator, std::int64_t denominator) {
+  return static_cast<double>(numerator) / static_cast<double>(denominator);
+}
+
+/// Rises from 0 to 1 as the amount passes `half`.
+double past(double amount, double half) { return amount / (amount + half); }
+
+std::int64_t line_alignment(const Tensor& tensor, int line_mode) {
+  std::int64_t alignment = kLineBytes;
+  for (int mode = 0; mode < std::ssize(tensor.strides); ++mode) {
+    if (mode != line_mode) alignment = std::gcd(alignment, tensor.strides[mode] * size_of(tensor.type));
+  }
+  return alignment;
+}
+
+}  // namespace
+
+/// The blocks that run at once.
+struct ElasticCost::Wave {
+  Grid grid;
+  double count = 0;  ///< Of such waves.
+  double blocks = 0;
+  double busy_share = 0;
+  double near_rows = 0;  ///< The patch that near clusters cover.
+  double near_columns = 0;
+};
+
+/// One block's, in one step.
+struct ElasticCost::Loads {
+  double issue_clocks = kStepClocks;
+  double engine_clocks = 0;
+  double hot_clocks = 0;
+  double bytes = 0;
+  double l2_bytes = 0;
+  double last_step_clocks = 0;  ///< What that one takes more.
+  double memory_bytes = 0;      ///< Of the whole call.
+};
+
+ElasticCost::ElasticCost(const Arrangement& arrangement, const Readings& readings, const Gpu& gpu)
+    : arrangement_(arrangement),
+      gpu_(gpu),
+      element_bytes_(size_of(arrangement.product().operand_type)),
+      waits_(method_of(arrangement, readings) != Method::kDirect),
+      depth_(arrangement.problem.extents[arrangement.modes.k[0]]) {
+  const Problem& problem = arrangement.problem;
+  const int row_mode = arrangement.modes.m[0];
+  const int column_mode = arrangement.modes.n[0];
+  const auto describe = [&](const Tensor& operand, const Reading& reading, int mode) {
+    return Operand{.transposed = reading.transposed,
+                   .extent = problem.extents[mode],
+                   .alignment = line_alignment(operand, reading.line_mode),
+                   .bytes = bytes_of(operand, problem)};
+  };
+  a_ = describe(arrangement.product().a, readings.a, row_mode);
+  b_ = describe(arrangement.product().b, readings.b, column_mode);
+  operations_ = a_.bytes * static_cast<double>(b_.extent);
+
+  constexpr int kTypicalWidth = 128;
+  const StagingRequest request{
+      .rows = {{row_mode, kSlabRows}}, .columns = {{column_mode, kTypicalWidth}}, .width = kTypicalWidth};
+  staging_ = plan_staging(arrangement, request).value_or(Staging{});
+  epilogue_ = epilogue_work(problem, staging_, row_mode, column_mode, true);
+  const Tensor& output = arrangement.first_output();
+  rows_contiguous_ = output.strides[row_mode] == 1;
+  output_alignment_ = line_alignment(output, rows_contiguous_ ? row_mode : column_mode);
+  for (const Tensor& input : problem.inputs) input_bytes_ += bytes_of(input, problem);
+  for (const Tensor& each : problem.outputs) output_bytes_ += bytes_of(each, problem);
+}
+
+void ElasticCost::add_loads(const Config& config, const Wave& wave, bool is_a, Loads& loads) const {
+  const Operand& operand = is_a ? a_ : b_;
+  const int side = is_a ? config.tile_rows() : config.width;
+  const int sharers = is_a ? config.cluster_columns : config.cluster_rows;
+  std::int64_t length = std::min<std::int64_t>(side, operand.extent);
+  std::int64_t alignment = operand.alignment;
+  std::int64_t copies = 1;
+  if (operand.transposed) {
+    copies = ceil_div(length * element_bytes_, kLineBytes);
+    if (operand.extent > side) {
+      length = copies * kLineBytes / element_bytes_;
+      alignment = std::gcd(alignment, side * element_bytes_);
+    }
+  }
+  const auto lines = static_cast<double>(operand.transposed ? copies * config.depth : length);
+  const double line_bytes =
+      element_bytes_ *
+      (operand.transposed ? ratio(length, copies) : ratio(std::min<std::int64_t>(config.depth, depth_), 1));
+  const auto bytes = static_cast<double>(length * config.depth * element_bytes_);
+  const double straddles = std::max(0.0, line_bytes - static_cast<double>(alignment)) / kLineBytes;
+  const double requests =
+      lines * (1 + kStraddleRequests * straddles + (alignment < kSectorBytes ? kSplitSectorRequests : 0));
+  loads.issue_clocks += kCopyClocks * static_cast<double>(copies);
+  loads.engine_clocks += requests * kRequestClocks / sharers + lines * kReceivedLineClocks;
+  loads.bytes += bytes;
+  if (const std::int64_t missing = round_up(depth_, config.depth) - depth_; missing > 0) {
+    loads.last_step_clocks +=
+        kCutLineClocks * (operand.transposed ? static_cast<double>(copies * missing) : lines) / sharers;
+  }
+
+  // The clusters that read the same box at the same time.
+  const double tiles = wave.blocks / (config.cluster_depth * config.splits);
+  const double patch = std::max(tiles / static_cast<double>(ceil_div(operand.extent, side)), std::sqrt(tiles));
+  const double readers =
+      std::clamp(patch / sharers, 1.0, static_cast<double>(is_a ? wave.grid.columns : wave.grid.rows));
+  const double others_near = (is_a ? wave.near_columns : wave.near_rows) - 1;
+  const double missing_readers = readers / (config.cluster() == 1 ? 1 + kMergedMisses * others_near : 1);
+  const double late = std::clamp(missing_readers - 1, 0.0, kMostLateReaders) * past(operand.bytes, kLateOperandBytes);
+  loads.l2_bytes += bytes * (1 + kStraddleL2Weight * straddles + (operand.transposed ? kTransposedL2Weight : 0)) *
+                    (1 + kLateReaderL2Weight * late / readers) /
+                    (sharers > 1 ? sharers : 1 + kMergedShare * others_near);
+  const double slices = std::min(kSlices * sharers * readers / wave.blocks, lines * line_bytes / kSliceBytes);
+  loads.hot_clocks += requests * readers * kHotRequestClocks / slices;
+  loads.memory_bytes += operand.bytes * (1 + kLateReaderMemoryWeight * late) * past(operand.bytes, kCachedOperandBytes);
+}
+
+/// Those of one warpgroup.
+double ElasticCost::chunks_of(const Config& config) const {
+  return static_cast<double>(config.slabs *
+                             ceil_div(std::min<std::int64_t>(config.width, b_.extent), staging_.chunk_columns));
+}
+
+double ElasticCost::inbox_bytes_of(const Config& config) const {
+  const double slots = std::ceil(chunks_of(config) * config.group_rows / config.cluster_depth);
+  return slots * (config.cluster_depth - 1) * kSlabRows * std::min(config.width, staging_.chunk_columns) * 4;
+}
+
+double ElasticCost::stages_of(const Config& config) const {
+  const std::int64_t columns =
+      round_up(config.width, b_.transposed ? kLineBytes / element_bytes_ : 8 * config.cluster_rows);
+  const auto stage_bytes = static_cast<double>((config.tile_rows() + columns) * config.depth * element_bytes_);
+  const double room = gpu_.shared_bytes_per_block - 4 * staging_.buffer_bytes - inbox_bytes_of(config);
+  return std::clamp<double>(std::floor(room / (stage_bytes + 16)), 1, kMostStages);
+}
+
+/// What a tile's results and inputs weigh.
+double ElasticCost::store_bytes_of(const Config& config) const {
+  const std::int64_t rows = std::min<std::int64_t>(config.tile_rows(), a_.extent);
+  const std::int64_t columns = std::min<std::int64_t>(config.width, b_.extent);
+  double bytes = static_cast<double>(rows * columns) * epilogue_.input_bytes;
+  for (const Tensor& output : arrangement_.problem.outputs) {
+    const std::int64_t line = (rows_contiguous_ ? rows : columns) * size_of(output.type);
+    const std::int64_t alignment =
+        rows_contiguous_ || columns == b_.extent ? output_alignment_ : std::gcd(output_alignment_, line);
+    bytes += (static_cast<double>(line) + kShortLineWeight * static_cast<double>(round_up(line, kLineBytes) - line)) *
+             static_cast<double>(rows_contiguous_ ? columns : rows) *
+             (1 + kStraddleStoreWeight * (1 - ratio(alignment, kLineBytes)) +
+              (alignment < kSectorBytes ? kSplitSectorStoreWeight : 0));
+  }
+  return bytes;
+}
+
+double ElasticCost::seconds(const Config& config, double to_beat) const {
+  Wave wave{.grid = grid_of(arrangement_, config, gpu_)};
+  const Grid& grid = wave.grid;
+  wave.count = static_cast<double>(ceil_div(grid.visits(), grid.clusters));
+  wave.blocks = static_cast<double>(grid.clusters * config.cluster());
+  wave.busy_share = ratio(grid.visits() * config.cluster(), gpu_.multiprocessors) / wave.count;
+  const auto steps = static_cast<double>(grid.steps_per_split);
+  const bool ping_pong = config.teams > 1;
+
+  const int instructions = config.tile_rows() / kSlabRows * config.depth * element_bytes_ / 32;
+  double tensor = instructions * std::max(config.width / 2.0 + kInstructionClocks, kOperandClocks + config.width / 4.0);
+  if (waits_) tensor *= waiting_factor(config);
+  tensor *=
+      1 + kThrottling * past(operations_, kThrottledOperations) * wave.busy_share - kIdleGain * (1 - wave.busy_share);
+  const double least = clock_seconds(kStartClocks + wave.count * steps * tensor, gpu_);
+  if (least >= to_beat) return least;
+
+  const double near = std::max(1.0, kNearBlocks / config.cluster());
+  const double down = std::min(static_cast<double>(band_of(arrangement_, config, grid, gpu_)), near);
+  wave.near_columns = std::min(static_cast<double>(grid.columns), near / down);
+  wave.near_rows = std::min(static_cast<double>(grid.rows), near / wave.near_columns);
+  Loads loads;
+  add_loads(config, wave, true, loads);
+  add_loads(config, wave, false, loads);
+  if (config.cluster_rows * config.cluster_columns > 1) loads.issue_clocks += kMulticastClocks;
+  const double l2_bytes = loads.l2_bytes * wave.busy_share;
+  tensor += kClocksPerL2Kilobyte * l2_bytes / 1024;
+  if (wave.count > 1 && !stays_in_l2(arrangement_, config, grid, true, gpu_) &&
+      !stays_in_l2(arrangement_, config, grid, false, gpu_)) {
+    tensor += kRereadClocks * std::sqrt(config.tile_rows() * config.width) * past(operations_, kThrottledOperations);
+  }
+  const double load =
+      slowest({loads.engine_clocks, loads.bytes / kPortBytesPerClock, l2_bytes / kL2BytesPerClock, loads.hot_clocks});
+  const double missed_share =
+      std::min(1.0, (a_.bytes + b_.bytes) / (wave.count * steps * gpu_.multiprocessors * l2_bytes));
+  // A stage is away from the ring while it is fetched, filled and multiplied, and until the next step is issued.
+  const double away = kLatencyClocks + kMissClocks * missed_share + load + 2 * tensor;
+  const double product = steps * slowest({tensor, load, loads.issue_clocks, away / stages_of(config)}) +
+                         loads.last_step_clocks + kTileClocks;
+
+  const double store_bytes = store_bytes_of(config);
+  const double elements = config.slabs * ratio(std::min<std::int64_t>(config.width, b_.extent), 2);
+  const double issue =
+      kElementClocks + (epilogue_.instructions - 1) * (ping_pong ? kLoneIssueClocks : kSharedIssueClocks);
+  const double epilogue = slowest({elements * issue + chunks_of(config) * (kChunkClocks + epilogue_.input_clocks),
+                                   store_bytes / kStoreBytesPerClock});
+  const double consumers = ping_pong ? std::max(product, (product + epilogue) / 2) + kHiddenEpilogueShare * epilogue
+                                     : product + epilogue + kDrainClocks;
+  const double engine = steps * load + loads.last_step_clocks + store_bytes / kLineBytes * kStoreRequestClocks;
+  const double running = product + (wave.count - 1) * slowest({consumers, engine, store_bytes / kStoreBytesPerClock});
+
+  double alone = kStartClocks + epilogue / std::min<double>(config.cluster_depth, chunks_of(config));
+  if (2 * grid.clusters > gpu_.resident_clusters.at(config.cluster())) alone += kCrowdedStartClocks;
+  if (config.cluster() > 1) alone += kClusterStartClocks;
+  if (config.cluster_depth > 1) alone += kDepthSumClocks + inbox_bytes_of(config) / kDepthSumBytesPerClock;
+  const double write_weight = kWriteWeight + (output_alignment_ < kSectorBytes ? kSplitSectorWriteWeight : 0);
+  const double memory_bytes = (loads.memory_bytes + input_bytes_ + write_weight * output_bytes_ * config.splits) *
+                              (1 + kIdleMemoryWeight * (1 - wave.busy_share));
+  return clock_seconds(alone, gpu_) +
+         overlapped(clock_seconds(running, gpu_), memory_seconds(memory_bytes / kMemoryEfficiency, gpu_));
+}
+
+}  // namespace einfuse::cuda::sm90

@@ -1,0 +1,47 @@
+// The cost model of the elastic kernels. It needs no Design, so it can rank hundreds of tiles for each call.
+#pragma once
+
+#include "cuda/plan/product/cost.hpp"
+
+namespace einfuse::cuda::sm90 {
+
+class ElasticCost {
+ public:
+  ElasticCost(const Arrangement& arrangement, const Readings& readings, const Gpu& gpu);
+
+  /// The configuration has its boxes and splits. Of one that cannot beat `to_beat` it may give only a lower bound.
+  [[nodiscard]] double seconds(const Config& config, double to_beat) const;
+
+ private:
+  struct Operand {
+    bool transposed = false;
+    std::int64_t extent = 0;     ///< Along its side of the tile.
+    std::int64_t alignment = 0;  ///< Of its lines, in bytes.
+    double bytes = 0;
+  };
+  struct Wave;
+  struct Loads;
+
+  void add_loads(const Config& config, const Wave& wave, bool is_a, Loads& loads) const;
+  [[nodiscard]] double stages_of(const Config& config) const;
+  [[nodiscard]] double inbox_bytes_of(const Config& config) const;
+  [[nodiscard]] double chunks_of(const Config& config) const;
+  [[nodiscard]] double store_bytes_of(const Config& config) const;
+
+  const Arrangement& arrangement_;
+  const Gpu& gpu_;
+  int element_bytes_;
+  bool waits_;  ///< For the tensor cores, after every step.
+  std::int64_t depth_;
+  Operand a_;
+  Operand b_;
+  Staging staging_;
+  EpilogueWork epilogue_;
+  bool rows_contiguous_;  ///< In the first output.
+  std::int64_t output_alignment_ = 0;
+  double input_bytes_ = 0;
+  double output_bytes_ = 0;
+  double operations_;
+};
+
+}  // namespace einfuse::cuda::sm90
