@@ -58,7 +58,7 @@ std::string reversed_modes(const std::vector<std::string>& list, std::string_vie
       throw ValueError(
           concat(flag, " has the mode \"", mode, "\", but modes are single letters with commas between them."));
     }
-    modes.insert(0, mode);
+    modes.insert(modes.begin(), mode[0]);
   }
   return modes;
 }

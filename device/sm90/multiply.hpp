@@ -134,13 +134,13 @@ class Multiplier {
   }
 
   template <int kWidth>
-  static EF_DEVICE void pin(Slab& sums) {
+  static EF_DEVICE void pin(Sum* sums) {
     EF_UNROLL
     for (int i = 0; i < kWidth / 2; ++i) ptx::pin(sums[i]);
   }
 
   template <int kWidth>
-  EF_DEVICE void issue(Slab& sums, u32 stage, int slab, int instruction, bool add) const {
+  EF_DEVICE void issue(Sum* sums, u32 stage, int slab, int instruction, bool add) const {
     const int depth = instruction * kInstructionDepth;
     ptx::wgmma<typename A::Element, typename B::Element, kWidth, A::kTransposed, B::kTransposed>(
         sums, a_.at(stage, slab * Lane::kSlabRows, depth), b_.at(stage, 0, depth), add);
@@ -161,7 +161,7 @@ class Multiplier {
   EF_DEVICE void step_promoted(Sums& sums, u32 stage, f32 weight) const {
     EF_UNROLL
     for (int slab = 0; slab < Config::kSlabs; ++slab) {
-      Slab partial;
+      Sum partial[kWidth / 2];  // With more than the instruction sets, the assembler would serialise it.
       ptx::wgmma_fence();
       EF_UNROLL
       for (int i = 0; i < kInstructions; ++i) issue<kWidth>(partial, stage, slab, i, i > 0);

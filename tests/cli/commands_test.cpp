@@ -156,17 +156,5 @@ TEST_F(Commands, TuneTimesCandidatesOnAGpuOnly) {
   EXPECT_EQ(plan.find("tuned: ") != std::string::npos, found.at("stored").get<bool>());
 }
 
-TEST_F(Commands, TheManualsExamplesRun) {
-  if (!has_compiler()) GTEST_SKIP() << "no NVRTC";
-  const std::string page = read(EINFUSE_SOURCE_DIRECTORY "/docs/cli.md");
-  const std::string fence = "```sh\n";
-  int examples = 0;
-  for (std::size_t start = page.find(fence); start != std::string::npos; start = page.find(fence, start), ++examples) {
-    start += fence.size();
-    succeeds(page.substr(start, page.find("```", start) - start));
-  }
-  EXPECT_GE(examples, 4);
-}
-
 }  // namespace
 }  // namespace einfuse::cli

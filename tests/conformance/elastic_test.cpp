@@ -1,5 +1,6 @@
 // The Hopper kernels that take a tile's width and the cluster's shape at run time.
 #include <array>
+#include <tuple>
 
 #include "conformance/harness/case.hpp"
 
@@ -17,7 +18,7 @@ struct Kernel {
 };
 
 // Schedule, capacity, operand order, the result's order and type, and the drain meet in pairs.
-constexpr std::array<Kernel, 11> kKernels{{
+constexpr std::array<Kernel, 10> kKernels{{
     {"mk,nk->mn", kBF16, kBF16, "schedule=cooperative,swap=0", 128, 144, 256},
     {"km,kn->mn", kF16, kF32, "schedule=cooperative,swap=0", 128, 80, 128},
     {"mk,kn->mn", kBF16, kBF16, "schedule=pingpong,swap=1", 64, 16, 64},
@@ -26,10 +27,15 @@ constexpr std::array<Kernel, 11> kKernels{{
     {"mk,nk->mn", kI8, kI8, "schedule=cooperative,swap=0", 128, 80, 128},
     {"mk,nk->mn", kE4M3, kF32, "schedule=cooperative,swap=1", 128, 80, 128},
     {"km,nk->mn", kF32, kF32, "schedule=cooperative,swap=0", 128, 144, 256},
-    {"mk,nk->mn", kBF16, kBF16, "schedule=pingpong,swap=0", 128, 144, 160},
+
     {"km,kn->mn", kBF16, kBF16, "schedule=cooperative,swap=1", 128, 144, 256},
     {"mk,kn->mn", kF16, kF32, "schedule=pingpong,swap=0", 64, 144, 256},
 }};
+
+template <class... Pieces>
+std::string forced(const Pieces&... options) {
+  return concat("family=sm90,detour=0,pack=none,load=tma,", options...);
+}
 
 void check_tile(const Kernel& kernel, int width, std::string_view cluster, const Extents& extents) {
   check({.spec = kernel.spec,
@@ -40,12 +46,11 @@ void check_tile(const Kernel& kernel, int width, std::string_view cluster, const
          .results = {{.type = kernel.result}},
          .expected = [](const Terms& t) { return t.acc + t["c"] + t["bias"]; },
          .precision = Precision::kTf32,
-         .options = concat("family=sm90,detour=0,pack=none,load=tma,", kernel.options, ",tile=", kernel.rows, "x",
-                           width, ",cluster=", cluster),
+         .options = forced(kernel.options, ",tile=", kernel.rows, "x", width, ",cluster=", cluster),
          .explained = "elastic"});
 }
 
-CONFORMANCE(Elastic, EveryWidth, .variants = kKernels.size(), .emulated = 9, .cpu = false) {
+CONFORMANCE(Elastic, EveryWidth, .variants = kKernels.size(), .emulated = 8, .cpu = false) {
   constexpr std::array kClusters{"2x1", "1x1", "2x2", "1x2"};
   const Kernel& kernel = kKernels.at(variant);
   for (int width = kernel.narrowest; width <= kernel.widest; width += 16) {
@@ -62,12 +67,75 @@ CONFORMANCE(Elastic, OperandsShorterThanTheTile, .variants = kKernels.size(), .e
   }
 }
 
-CONFORMANCE(Elastic, WidestPingPongOverSeveralWaves, .variants = 1, .emulated = 1, .cpu = false) {
-  for (const int width : {144, 176, 192}) {
-    check({.extents = mnk(sized(300, 2100), sized(408, 2008), 136),
-           .options = concat("family=sm90,detour=0,pack=none,swap=0,schedule=pingpong,depth=64,tile=128x", width,
-                             ",cluster=", width == 176 ? "1x2" : "1x1"),
-           .explained = "elastic up to 192"});
+CONFORMANCE(Elastic, TallKernelsOverSeveralWaves, .variants = 3, .emulated = 3, .cpu = false) {
+  const auto [type, options, capacity] = std::array<std::tuple<DType, const char*, int>, 3>{
+      {{kF16, "schedule=pingpong,tile=128x", 192},
+       {kBF16, "schedule=pingpong,tile=128x", 160},
+       {kE4M3, "schedule=cooperative,tile=256x",
+        128}}}.at(variant);
+  for (const int width : {capacity - 16, capacity}) {
+    Case test{.extents = mnk(sized(300, 2100), sized(416, 2016), 144),
+              .type = type,
+              .options = forced(options, width, ",swap=0,cluster=", width == capacity ? "1x1" : "1x2"),
+              .explained = concat("elastic up to ", capacity)};
+    if (capacity == 160) {
+      test.epilogue = "acc + c[m,n]";
+      test.inputs = {{"c", "mn"}};
+      test.expected = [](const Terms& t) { return t.acc + t["c"]; };
+    }
+    check(test);
+  }
+}
+
+CONFORMANCE(Elastic, ResultsOfManyTypesAndLayouts, .variants = 1, .emulated = 1, .cpu = false) {
+  for (const auto& [width, cluster] : {std::pair{16, "4x1"}, {48, "1x4"}, {112, "1x1"}}) {
+    check({.spec = "mk,kn->mn",
+           .extents = mnk(136, 208, 200),
+           .layout = pitched(),
+           .epilogue = "f64(acc), acc > 0, acc + c[m,n], acc * 2",
+           .inputs = {{.name = "c", .modes = "mn", .layout = Layout{.reversed = "n"}}},
+           .results = {{.type = kF64},
+                       {.type = kBool},
+                       {.type = kF32, .layout = pitched("nm")},
+                       {.type = kF16, .layout = Layout{.offset = 1}}},
+           .expected = [](const Terms& t) { return Results{t.acc, t.acc > 0, t.acc + t["c"], t.acc * 2}; },
+           .options = forced("schedule=cooperative,swap=0,tile=128x", width, ",cluster=", cluster),
+           .explained = "elastic"});
+  }
+}
+
+CONFORMANCE(Elastic, InPlaceOnOddRows, .variants = 1, .emulated = 1, .cpu = false) {
+  for (const Extents& extents : {mnk(133, 171, 330), mnk(61, 53, 330)}) {
+    for (const char* cluster : {"1x1", "1x4", "4x1"}) {
+      check({.spec = "km,kn->mn",
+             .extents = extents,
+             .operands = {{.layout = pitched()}, {.layout = pitched()}},
+             .epilogue = "acc + c[m,n]",
+             .inputs = {{.name = "c", .modes = "mn", .type = kF32}},
+             .results = {{.name = "c"}},
+             .expected = [](const Terms& t) { return t.acc + t["c"]; },
+             .options = forced("schedule=pingpong,swap=0,tile=64x48,cluster=", cluster),
+             .explained = "elastic"});
+    }
+  }
+}
+
+CONFORMANCE(Elastic, TwoBatchModes, .variants = 1, .emulated = 1, .cpu = false) {
+  check({.spec = "abmk,abnk->bamn",
+         .extents = {{'a', 2}, {'b', 3}, {'m', 9}, {'n', 400}, {'k', 32}},
+         .type = kI8,
+         .results = {{.type = kI8}},
+         .options = forced("schedule=pingpong,swap=0,tile=128x176,cluster=2x2"),
+         .explained = "elastic"});
+}
+
+CONFORMANCE(Elastic, ExtentsOfOne, .variants = 1, .emulated = 1, .cpu = false) {
+  for (const Extents& extents : {mnk(1, 200, 72), mnk(200, 1, 72), mnk(40, 200, 1)}) {
+    check({.spec = "km,kn->mn",
+           .extents = extents,
+           .layout = pitched(),
+           .options = forced("schedule=pingpong,swap=0,tile=64x48"),
+           .explained = "elastic"});
   }
 }
 

@@ -56,7 +56,7 @@ CONFORMANCE(Hopper, Tf32, .variants = 4, .emulated = 3, .cpu = false) {
       {
           {0, "schedule=pingpong,tile=128x128,cluster=2x1"},
           {1, "schedule=cooperative,tile=128x256,cluster=1x2"},
-          {2, "schedule=cooperative,tile=256x64,cluster=2x1"},
+          {2, "schedule=cooperative,tile=256x64,cluster=2x1,elastic=0"},
           {1, "schedule=pingpong,tile=64x64,cluster=1x1,depth=16"},
       }}.at(variant);
   for (const Extents& extents : awkward_sizes()) {

@@ -148,15 +148,9 @@ KernelSource kernel(std::string_view architecture, std::string_view macros, std:
 
 /// The smallest wgmma; see device/ptx/wgmma.hpp.
 constexpr std::string_view kWgmmaMacros = R"(
-#define EF_WGMMA_SHAPE "m64n8k16.f32.f16.f16"
-#define EF_WGMMA_SUMS "%0, %1, %2, %3"
-#define EF_WGMMA_BIND(as, sums) as(sums[0]), as(sums[1]), as(sums[2]), as(sums[3])
-#define EF_WGMMA_NEXT0 "%4"
-#define EF_WGMMA_NEXT1 "%5"
-#define EF_WGMMA_NEXT2 "%6"
-#define EF_WGMMA_NEXT3 "%7"
-#define EF_WGMMA_NEXT4 "%8"
-#define EF_WGMMA_NEXT5 "%9"
+#define EF_BIND(as, sums) as(sums[0]), as(sums[1]), as(sums[2]), as(sums[3])
+#define EF_WGMMA_SHAPES(form) \
+  form(8, "m64n8k16.f32.f16.f16", "%0, %1, %2, %3", EF_BIND, "%4", "%5", "%6", "%7", "%8", "%9")
 )";
 
 TEST(Complaints, NameASpill) {

@@ -64,8 +64,8 @@ MUTANTS = (
     Mutant(
         "wgmma is told the wrong swizzle",
         "sm90/multiply.hpp",
-        "Operand::kSpan == 128 ? 1",
-        "Operand::kSpan == 128 ? 2",
+        "| kSwizzleCode << 30",
+        "| (kSwizzleCode + 1) << 30",
         COOPERATIVE,
         WRONG_RESULT,
     ),

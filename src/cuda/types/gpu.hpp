@@ -7,6 +7,9 @@
 
 namespace einfuse::cuda {
 
+/// The least that moves between memory and the caches.
+constexpr int kSectorBytes = 32;
+
 struct Gpu {
   std::string name;
   int capability = 0;  ///< 10 * major + minor.

@@ -12,7 +12,6 @@ namespace {
 
 /// The threads on each multiprocessor that keep memory busy, with several loads in flight in each.
 constexpr std::int64_t kBusyThreads = 512;
-constexpr int kSectorBytes = 32;
 
 std::int64_t reductions_in(const Problem& problem) {
   return std::ranges::count_if(problem.graph.nodes, is_reduction, &Node::op);

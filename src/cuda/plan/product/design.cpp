@@ -13,8 +13,8 @@ namespace {
 
 constexpr int kWidestSpan = 128;
 constexpr int kNarrowestSpan = 16;
-constexpr int kSwizzlePeriod = 1024;
 constexpr int kMostInputRegisters = 96;
+constexpr int kShiftRegisters = 16;
 
 /// `side` is the tile's rows or columns, of which one instruction takes `part`.
 std::optional<OperandStage> stage_operand(int element_bytes, const Reading& reading, const Box& side, int length,
@@ -75,6 +75,7 @@ bool fit_registers(Design& design, const Problem& problem, const Resources& reso
   // The values that the epilogue's arithmetic keeps in flight.
   int working = drains_by_tma && problem.inputs.empty() && instructions <= 14 ? 18 : 28;
   if (only_reduces || (drains_by_tma && instructions <= 3)) working = instructions == 0 ? 2 : 8;
+  if (std::ranges::any_of(design.staging.outputs, &OutputStaging::shifts)) working += kShiftRegisters;
   const int inputs = design.staging.input_registers();
   design.loads_ahead =
       inputs > 0 && std::max(resources.loop_registers + inputs, working + 2 * inputs) <= resources.spare_registers;

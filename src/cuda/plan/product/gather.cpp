@@ -11,7 +11,6 @@ namespace {
 
 constexpr int kWidestCopy = 16;
 constexpr int kNarrowestAsynchronousCopy = 4;
-constexpr int kSectorBytes = 32;
 constexpr int kCacheLineBytes = 128;
 constexpr int kWarpThreads = 32;
 // Each is unrolled.

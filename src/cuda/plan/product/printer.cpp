@@ -79,8 +79,11 @@ class ProductPrinter {
     members.integer("kAccumulators", accumulators()).type("Sum", name_of(product_.sum_type));
     members.integer("kGroupRows", config_.group_rows).integer("kGroupColumns", config_.group_columns);
     members.flag("kElastic", config_.elastic()).type("Width", printing_.size(config_.width));
-    members.type("ClusterRows", printing_.divisor(config_.cluster_rows));
-    members.type("ClusterColumns", printing_.divisor(config_.cluster_columns));
+    const auto side = [&](int blocks) {
+      return config_.elastic() ? kernel_.divisor(blocks) : concat("Fixed<", blocks, ">");
+    };
+    members.type("ClusterRows", side(config_.cluster_rows));
+    members.type("ClusterColumns", side(config_.cluster_columns));
   }
 
   std::string digits(const Box& box) {

@@ -5,9 +5,13 @@
 #include <vector>
 
 #include "cuda/plan/product/box.hpp"
+#include "cuda/types/gpu.hpp"
 #include "cuda/types/step.hpp"
 
 namespace einfuse::cuda {
+
+/// The widest swizzle repeats after so many bytes.
+constexpr int kSwizzlePeriod = 1024;
 
 /// `extent` steps, `pitch` bytes apart, each of `unit` coordinates along a mode.
 struct Axis {

@@ -9,8 +9,6 @@ namespace einfuse::cuda {
 namespace {
 
 constexpr int kLineBytes = 128;
-constexpr int kSectorBytes = 32;
-constexpr int kSwizzlePeriod = 1024;
 constexpr int kLargestBufferBytes = 32768;
 constexpr int kPreferredInputRegisters = 32;
 

@@ -12,7 +12,6 @@ namespace einfuse::cuda::sm90 {
 namespace {
 
 constexpr int kCacheLineBytes = 128;
-constexpr int kSectorBytes = 32;
 
 constexpr double kStartClocks = 2660;
 constexpr double kClusterStartClocks = 270;
@@ -59,7 +58,7 @@ double power_factor(const Grid& grid, const Config& config, const Gpu& gpu) {
   return 1 - kIdleGain * (1 - busy_share_of(grid, config, gpu));
 }
 
-/// The first block of a cluster receives the others' sums.
+/// These tiles are so small that one block receives all the others' sums.
 double depth_sum_clocks(const Arrangement& arrangement, const Config& config) {
   const int bytes = config.tile_rows() * config.tile_columns() * accumulators_of(arrangement) * 4;
   return config.cluster_depth == 1 ? 0 : kDepthSumClocks + (config.cluster_depth - 1) * bytes / kDepthSumBytesPerClock;

@@ -17,6 +17,8 @@ constexpr std::size_t kMostBatchModes = 2;
 constexpr int kNarrowCapacity = 128;
 // The widest of two slabs that leaves registers for an epilogue's inputs.
 constexpr int kLeanCapacity = 160;
+// Its chunks are no whole lines, and slow: it takes a product of so many steps to hide them.
+constexpr int kLeanSteps = 32;
 // Each width adds about a tenth to the time that a kernel takes to compile.
 constexpr int kWidthStep = 16;
 
@@ -26,6 +28,7 @@ struct Kernel {
   int slabs = 1;
   int capacity = 0;
   bool along_rows = false;  ///< It also serves where the result is contiguous along the tile's rows.
+  bool promotes = false;    ///< It serves only promoted sums, which leave no registers for the wide ones.
   bool splits = false;      ///< It also stores bare sums.
 };
 
@@ -36,6 +39,7 @@ constexpr auto kKernels = std::to_array<Kernel>({
     {.teams = 2, .slabs = 2, .capacity = 128, .along_rows = true},
     {.teams = 2, .slabs = 2, .capacity = 192},
     {.teams = 2, .slabs = 1, .capacity = 256},
+    {.teams = 1, .slabs = 2, .capacity = 128, .promotes = true},
 });
 
 /// Rows, columns and parts of K.
@@ -122,13 +126,15 @@ std::vector<Config> elastic_shapes(const Arrangement& arrangement, const Reading
       row_stride != 0 && (column_stride == 0 || row_stride < column_stride) && can_swap && !context.forced("swap");
   const bool splits = arrangement.route.detour && !arrangement.route.needs_detour;
   const ElasticCost cost(arrangement, readings, context.gpu);
+  const bool is_long = arrangement.problem.extents[arrangement.modes.k[0]] >= std::int64_t{kLeanSteps} * depth;
   std::vector<Config> configs;
   for (const Kernel& kernel : kKernels) {
     if ((along_rows && (!kernel.along_rows || splits)) || (splits && !kernel.splits)) continue;
+    if (kernel.promotes && !promotes_sums(arrangement.problem)) continue;
     Config config = config_of(kernel);
     config.depth = depth;
     Config best = fitted(config, arrangement, cost, context);
-    if (best.estimate > 0 && has_leaner(config) && !family().design(arrangement, readings, best, context)) {
+    if (best.estimate > 0 && has_leaner(config) && is_long && !family().design(arrangement, readings, best, context)) {
       config.capacity = kLeanCapacity;
       best = fitted(config, arrangement, cost, context);
     }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 #include <numeric>
 
 #include "core/integers.hpp"
@@ -11,7 +12,6 @@ namespace einfuse::cuda::sm90 {
 namespace {
 
 constexpr int kLineBytes = 128;
-constexpr int kSectorBytes = 32;
 // So many consecutive blocks run near enough to each other that some of their reads merge.
 constexpr double kNearBlocks = 8;
 
@@ -216,7 +216,7 @@ double ElasticCost::stages_of(const Config& config) const {
       round_up(config.width, b_.transposed ? kLineBytes / element_bytes_ : 8 * config.cluster_rows);
   const auto stage_bytes = static_cast<double>((config.tile_rows() + columns) * config.depth * element_bytes_);
   const double room = gpu_.shared_bytes_per_block - 4 * staging_.buffer_bytes - inbox_bytes_of(config);
-  return std::clamp<double>(std::floor(room / (stage_bytes + 16)), 1, kMostStages);
+  return std::min<double>(std::floor(room / (stage_bytes + 16)), kMostStages);
 }
 
 /// What a tile's results and inputs weigh.
@@ -252,6 +252,8 @@ double ElasticCost::seconds(const Config& config, double to_beat) const {
       1 + kThrottling * past(operations_, kThrottledOperations) * wave.busy_share - kIdleGain * (1 - wave.busy_share);
   const double least = clock_seconds(kStartClocks + wave.count * steps * tensor, gpu_);
   if (least >= to_beat) return least;
+  const double stages = stages_of(config);
+  if (stages < 2) return std::numeric_limits<double>::infinity();
 
   const double near = std::max(1.0, kNearBlocks / config.cluster());
   const double down = std::min(static_cast<double>(band_of(arrangement_, config, grid, gpu_)), near);
@@ -273,8 +275,8 @@ double ElasticCost::seconds(const Config& config, double to_beat) const {
       std::min(1.0, (a_.bytes + b_.bytes) / (wave.count * steps * gpu_.multiprocessors * l2_bytes));
   // A stage is away from the ring while it is fetched, filled and multiplied, and until the next step is issued.
   const double away = kLatencyClocks + kMissClocks * missed_share + load + 2 * tensor;
-  const double product = steps * slowest({tensor, load, loads.issue_clocks, away / stages_of(config)}) +
-                         loads.last_step_clocks + kTileClocks;
+  const double product =
+      steps * slowest({tensor, load, loads.issue_clocks, away / stages}) + loads.last_step_clocks + kTileClocks;
 
   const double store_bytes = store_bytes_of(config);
   const double elements = config.slabs * ratio(std::min<std::int64_t>(config.width, b_.extent), 2);

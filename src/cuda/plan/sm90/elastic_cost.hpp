@@ -10,6 +10,7 @@ class ElasticCost {
   ElasticCost(const Arrangement& arrangement, const Readings& readings, const Gpu& gpu);
 
   /// The configuration has its boxes and splits. Of one that cannot beat `to_beat` it may give only a lower bound.
+  /// One that leaves no room for two stages takes forever.
   [[nodiscard]] double seconds(const Config& config, double to_beat) const;
 
  private:
