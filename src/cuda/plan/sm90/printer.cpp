@@ -30,7 +30,7 @@ void define_instructions(KernelBuilder& kernel, const Product& product, const st
                     product.sum_type == DType::kI32 ? ".s32." : ".f32.", ptx_name(product.a.type), ".",
                     ptx_name(product.b.type), "\", \"", join(numbers, ","), "\", EF_WGMMA_BIND_", width);
     for (int i = 0; i < 6; ++i) forms += concat(", \"%", width / 2 + i, "\"");
-    forms += ")";
+    forms += ')';
   }
   kernel.define("EF_WGMMA_SHAPES(form)", forms);
 }
