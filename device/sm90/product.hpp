@@ -82,19 +82,20 @@ class Product {
     }
   }
 
-  /// A step of a small tile takes no longer than its instructions here, so each way of sharing has its own loop.
-  EF_DEVICE void produce() const {
+  /// A step of a small tile takes no longer than its instructions here, so each way of sharing has a loop of its own.
+  template <class Function>
+  EF_DEVICE void with_sharing(Function&& loop) const {
     constexpr bool kMayShareA = !kSame<typename Config::ClusterColumns, Fixed<1>>;
     constexpr bool kMayShareB = !kSame<typename Config::ClusterRows, Fixed<1>>;
+    const bool shares_b = Tiles::cluster_rows(words_) > 1;
     if (Tiles::cluster_columns(words_) > 1) {
-      Tiles::cluster_rows(words_) > 1 ? fill<kMayShareA, kMayShareB>() : fill<kMayShareA, false>();
+      shares_b ? loop.template operator()<kMayShareA, kMayShareB>() : loop.template operator()<kMayShareA, false>();
     } else {
-      Tiles::cluster_rows(words_) > 1 ? fill<false, kMayShareB>() : fill<false, false>();
+      shares_b ? loop.template operator()<false, kMayShareB>() : loop.template operator()<false, false>();
     }
   }
 
-  template <bool kSharesA, bool kSharesB>
-  EF_DEVICE void fill() const {
+  EF_DEVICE void produce() const {
     Tiles tiles(words_);
     const u32 rows = Tiles::cluster_rows(words_);
     const auto row_ranks = static_cast<u16>(Config::RowRanks::get(words_) << tiles.row_rank());
@@ -114,22 +115,24 @@ class Product {
       // As late as can be; after the first tile it returns at once.
       ptx::wait_for_earlier_kernels();
       ptx::release_next_kernel();
-      EF_NO_UNROLL
-      for (int step = 0; step < tile.steps; ++step, ring.advance()) {
-        const auto corner = tiles.corner(tile, step);
-        const SharedAddress stage = base_ + ring.offset();
-        const bool loads_a = !A::kResident || unfilled > 0;
-        const bool loads_b = !B::kResident || unfilled > 0;
-        if (unfilled > 0) --unfilled;
-        ring.wait_until_empty();
-        if (!kGathers || this_lane().thread == 0) {
-          ptx::mbarrier_arrive_expecting(ring.slot(), (loads_a ? tma_a.bytes() : 0) + (loads_b ? tma_b.bytes() : 0));
-          if (loads_a) tma_a.template load<kSharesA>(corner.at, stage, ring.slot());
-          if (loads_b) tma_b.template load<kSharesB>(corner.at, stage, ring.slot());
+      with_sharing([&]<bool kSharesA, bool kSharesB>() EF_LAMBDA {
+        EF_NO_UNROLL
+        for (int step = 0; step < tile.steps; ++step, ring.advance()) {
+          const auto corner = tiles.corner(tile, step);
+          const SharedAddress stage = base_ + ring.offset();
+          const bool loads_a = !A::kResident || unfilled > 0;
+          const bool loads_b = !B::kResident || unfilled > 0;
+          if (unfilled > 0) --unfilled;
+          ring.wait_until_empty();
+          if (!kGathers || this_lane().thread == 0) {
+            ptx::mbarrier_arrive_expecting(ring.slot(), (loads_a ? tma_a.bytes() : 0) + (loads_b ? tma_b.bytes() : 0));
+            if (loads_a) tma_a.template load<kSharesA>(corner.at, stage, ring.slot());
+            if (loads_b) tma_b.template load<kSharesB>(corner.at, stage, ring.slot());
+          }
+          gather_a.load(corner, stage, ring.slot(), loads_a);
+          gather_b.load(corner, stage, ring.slot(), loads_b);
         }
-        gather_a.load(corner, stage, ring.slot(), loads_a);
-        gather_b.load(corner, stage, ring.slot(), loads_b);
-      }
+      });
     }
     if constexpr (kGathers) finish_copies();
     ring.close();

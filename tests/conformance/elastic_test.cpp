@@ -19,17 +19,17 @@ struct Kernel {
 
 // Schedule, capacity, operand order, the result's order and type, and the drain meet in pairs.
 constexpr std::array<Kernel, 10> kKernels{{
-    {"mk,nk->mn", kBF16, kBF16, "schedule=cooperative,swap=0", 128, 144, 256},
+    {"mk,nk->mn", kBF16, kBF16, "schedule=cooperative,swap=0", 128, 192, 256},
     {"km,kn->mn", kF16, kF32, "schedule=cooperative,swap=0", 128, 80, 128},
     {"mk,kn->mn", kBF16, kBF16, "schedule=pingpong,swap=1", 64, 16, 64},
-    {"bkm,bnk->bmn", kF16, kF16, "schedule=pingpong,swap=1", 128, 48, 128},
-    {"bmk,bnk->bmn", kF16, kF16, "schedule=pingpong,swap=0,drain=threads", 128, 48, 128},
+    {"bkm,bnk->bmn", kF16, kF16, "schedule=pingpong,swap=1", 128, 64, 128},
+    {"bmk,bnk->bmn", kF16, kF16, "schedule=pingpong,swap=0,drain=threads", 128, 64, 128},
     {"mk,nk->mn", kI8, kI8, "schedule=cooperative,swap=0", 128, 80, 128},
     {"mk,nk->mn", kE4M3, kF32, "schedule=cooperative,swap=1", 128, 80, 128},
-    {"km,nk->mn", kF32, kF32, "schedule=cooperative,swap=0", 128, 144, 256},
+    {"km,nk->mn", kF32, kF32, "schedule=cooperative,swap=0", 128, 192, 256},
 
-    {"km,kn->mn", kBF16, kBF16, "schedule=cooperative,swap=1", 128, 144, 256},
-    {"mk,kn->mn", kF16, kF32, "schedule=pingpong,swap=0", 64, 144, 256},
+    {"km,kn->mn", kBF16, kBF16, "schedule=cooperative,swap=1", 128, 192, 256},
+    {"mk,kn->mn", kF16, kF32, "schedule=pingpong,swap=0", 64, 144, 192},
 }};
 
 template <class... Pieces>

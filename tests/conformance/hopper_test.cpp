@@ -87,7 +87,7 @@ CONFORMANCE(Hopper, Routes, .variants = 6, .emulated = 4, .cpu = false) {
 
 CONFORMANCE(Hopper, ResidentOperand, .variants = 2, .emulated = 2) {
   check({.spec = variant == 0 ? "mk,kn->mn" : "mk,nk->mn",
-         .extents = mnk(sized(2100, 70000), 24, 72),
+         .extents = mnk(70000, 24, 72),
          .options = forced(variant == 0 ? "elastic=0,swap=0,tile=128x32,depth=80,cluster=1x1"
                                         : "elastic=0,swap=1,tile=64x128,depth=32,cluster=1x1"),
          .explained = "resident"});

@@ -90,8 +90,8 @@ TEST(Planner, TakesTileWidthAndClusterAtRunTime) {
                             {"swap", "0"},  {"detour", "0"},      {"depth", "64"}};
     return steps_of(call, options).at(0).source;
   };
-  EXPECT_EQ(kernel("128x144", "1x1"), kernel("128x256", "2x2"));
-  EXPECT_NE(kernel("128x144", "1x1"), kernel("128x128", "1x1"));
+  EXPECT_EQ(kernel("128x208", "1x1"), kernel("128x256", "2x2"));
+  EXPECT_NE(kernel("128x208", "1x1"), kernel("128x128", "1x1"));
 }
 
 TEST(Planner, RefusesOptionsThatItCannotHonour) {

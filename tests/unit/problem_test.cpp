@@ -3,6 +3,7 @@
 
 #include "api/prepared.hpp"
 #include "api_support.hpp"
+#include "core/text.hpp"
 #include "problem/order.hpp"
 
 namespace einfuse::test {
@@ -146,7 +147,7 @@ TEST(Problem, ATemporaryHasPaddedRowsAlongItsConsumersSum) {
 
 TEST(Problem, RefusesAGraphThatGrowsPastTheLimit) {
   std::string epilogue = "acc";
-  for (int depth = 0; depth < 200; ++depth) epilogue = "log(" + epilogue + ")";
+  for (int depth = 0; depth < 200; ++depth) epilogue = concat("log(", epilogue, ")");
   EXPECT_THAT(error_of([&] { lowered(call_of("gn", {{16, 3}}, {epilogue + ", acc[g=0]"}, kC64)); }),
               HasSubstr("more than 65536 operations"));
 }

@@ -19,6 +19,7 @@ constexpr int kNarrowCapacity = 128;
 constexpr int kLeanCapacity = 160;
 // Its chunks are no whole lines, and slow: it takes a product of so many steps to hide them.
 constexpr int kLeanSteps = 32;
+constexpr double kHeavyInstructions = 8;
 // Each width adds about a tenth to the time that a kernel takes to compile.
 constexpr int kWidthStep = 16;
 
@@ -27,24 +28,24 @@ struct Kernel {
   int teams = 1;
   int slabs = 1;
   int capacity = 0;
-  bool along_rows = false;  ///< It also serves where the result is contiguous along the tile's rows.
-  bool promotes = false;    ///< It serves only promoted sums, which leave no registers for the wide ones.
-  bool splits = false;      ///< It also stores bare sums.
+  bool along_rows = false;        ///< It also serves where the result is contiguous along the tile's rows.
+  bool promotes = false;          ///< It serves only promoted sums, which leave no registers for the wide ones.
+  std::int64_t splits_up_to = 0;  ///< For a result of so many columns, it also stores the sums of a part of K.
 };
 
 constexpr auto kKernels = std::to_array<Kernel>({
-    {.teams = 2, .slabs = 1, .capacity = 128, .along_rows = true},
-    {.teams = 1, .slabs = 1, .capacity = 128, .splits = true},
+    {.teams = 2, .slabs = 1, .capacity = 128, .along_rows = true, .splits_up_to = 256},
+    {.teams = 2, .slabs = 1, .capacity = 192},
+    {.teams = 1, .slabs = 1, .capacity = 128, .splits_up_to = std::numeric_limits<std::int64_t>::max()},
     {.teams = 1, .slabs = 1, .capacity = 256, .along_rows = true},
+    {.teams = 2, .slabs = 2, .capacity = 192, .along_rows = true},
     {.teams = 2, .slabs = 2, .capacity = 128, .along_rows = true},
-    {.teams = 2, .slabs = 2, .capacity = 192},
-    {.teams = 2, .slabs = 1, .capacity = 256},
     {.teams = 1, .slabs = 2, .capacity = 128, .promotes = true},
 });
 
 /// Rows, columns and parts of K.
 constexpr auto kClusters = std::to_array<std::array<int, 3>>(
-    {{1, 1, 1}, {2, 1, 1}, {1, 2, 1}, {2, 2, 1}, {4, 1, 1}, {1, 4, 1}, {1, 1, 2}, {1, 1, 3}, {1, 1, 4}, {1, 1, 6}});
+    {{1, 1, 1}, {2, 1, 1}, {1, 2, 1}, {2, 2, 1}, {4, 1, 1}, {1, 4, 1}, {1, 1, 2}, {1, 1, 3}, {1, 1, 4}});
 
 Config config_of(const Kernel& kernel) {
   return {.teams = kernel.teams, .group_rows = 2 / kernel.teams, .slabs = kernel.slabs, .capacity = kernel.capacity};
@@ -107,9 +108,10 @@ bool may_be_elastic(const Arrangement& arrangement, const Readings& readings, co
 }
 
 std::vector<int> elastic_widths(const Config& config) {
-  const int narrowest = config.capacity > kNarrowCapacity ? kNarrowCapacity + kWidthStep
-                        : config.slabs > 1                ? 3 * kWidthStep
-                                                          : kWidthStep;
+  const int narrowest = config.capacity > kNarrowCapacity
+                            ? std::max(kNarrowCapacity + kWidthStep, config.capacity - 4 * kWidthStep)
+                        : config.slabs > 1 ? 4 * kWidthStep
+                                           : kWidthStep;
   std::vector<int> widths;
   for (int width = narrowest; width <= config.capacity; width += kWidthStep) widths.push_back(width);
   return widths;
@@ -127,16 +129,22 @@ std::vector<Config> elastic_shapes(const Arrangement& arrangement, const Reading
   const bool splits = arrangement.route.detour && !arrangement.route.needs_detour;
   const ElasticCost cost(arrangement, readings, context.gpu);
   const bool is_long = arrangement.problem.extents[arrangement.modes.k[0]] >= std::int64_t{kLeanSteps} * depth;
+  const std::int64_t columns = arrangement.problem.extents[arrangement.modes.n[0]];
   std::vector<Config> configs;
+  const bool is_light = epilogue_instructions(arrangement.problem) < kHeavyInstructions;
+  bool wide_fits = false;
   for (const Kernel& kernel : kKernels) {
-    if ((along_rows && (!kernel.along_rows || splits)) || (splits && !kernel.splits)) continue;
+    if ((along_rows && (!kernel.along_rows || splits)) || (splits && columns > kernel.splits_up_to)) continue;
     if (kernel.promotes && !promotes_sums(arrangement.problem)) continue;
+    // Beside the wide kernel of two slabs, the narrow one gains only in the other orientation or with much to hide.
+    if (kernel.slabs > 1 && wide_fits && is_light && !along_rows && can_swap) continue;
     Config config = config_of(kernel);
     config.depth = depth;
     Config best = fitted(config, arrangement, cost, context);
-    if (best.estimate > 0 && has_leaner(config) && is_long && !family().design(arrangement, readings, best, context)) {
+    if (best.estimate > 0 && has_leaner(config) && !along_rows) {
+      wide_fits = family().design(arrangement, readings, best, context).has_value();
       config.capacity = kLeanCapacity;
-      best = fitted(config, arrangement, cost, context);
+      if (!wide_fits && is_long) best = fitted(config, arrangement, cost, context);
     }
     if (best.estimate > 0) configs.push_back(std::move(best));
   }

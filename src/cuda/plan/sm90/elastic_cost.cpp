@@ -16,67 +16,74 @@ constexpr int kLineBytes = 128;
 constexpr double kNearBlocks = 8;
 
 // The constants are fitted together to timings of an H100. These add to every call:
-constexpr double kStartClocks = 2290;
-constexpr double kCrowdedStartClocks = 715;  // Where the next kernel finds too few idle multiprocessors to start on.
-constexpr double kClusterStartClocks = 365;
-constexpr double kDepthSumClocks = 268;
-constexpr double kDepthSumBytesPerClock = 25.7;
+constexpr double kStartClocks = 2140;
+constexpr double kCrowdedStartClocks = 633;  // Where the next kernel finds too few idle multiprocessors to start on.
+constexpr double kClusterStartClocks = 449;
+constexpr double kDepthSumClocks = 239;
+constexpr double kDepthSumBytesPerClock = 28.2;
 
 // The tensor cores:
-constexpr double kInstructionClocks = 4.13;  // What a wgmma takes beyond its arithmetic.
-constexpr double kOperandClocks = 20.1;      // What it takes to read A from shared memory.
-constexpr double kThrottling = 0.195;  // The power limit's toll on a product of far more than kThrottledOperations.
-constexpr double kThrottledOperations = 4.85e+10;
+constexpr double kInstructionClocks = 3.72;  // What a wgmma takes beyond its arithmetic.
+constexpr double kOperandClocks = 19.7;      // What it takes to read A from shared memory.
+constexpr double kThrottling = 0.249;  // The power limit's toll on a product of far more than kThrottledOperations.
+constexpr double kThrottledOperations = 5.47e+10;
 constexpr double kRereadClocks =
-    0.247;  // The same for operands that each wave reads from memory again, by the tile's side.
-constexpr double kIdleGain = 0.0475;
-constexpr double kClocksPerL2Kilobyte = 0.241;
+    0.235;  // The same for operands that each wave reads from memory again, by the tile's side.
+constexpr double kIdleGain = 0.0415;
+constexpr double kClocksPerL2Kilobyte = 0.237;
 
 // The loads of a step:
-constexpr double kStepClocks = 128;
-constexpr double kCopyClocks = 8.17;
-constexpr double kMulticastClocks = 43.1;
-constexpr double kRequestClocks = 0.757;
-constexpr double kReceivedLineClocks = 0.466;
-constexpr double kCutLineClocks = 2.47;  // For a line that the end of K cuts short.
-constexpr double kStraddleRequests = 1.4;
-constexpr double kSplitSectorRequests = 0.82;
-constexpr double kPortBytesPerClock = 93.2;
-constexpr double kL2BytesPerClock = 67.3;  // With every multiprocessor reading.
-constexpr double kStraddleL2Weight = 0.217;
-constexpr double kTransposedL2Weight = 0.089;
-constexpr double kMergedShare = 0.12;      // Of a near block's requests.
-constexpr double kMergedMisses = 0.345;    // The same for its misses, without clusters.
-constexpr double kMostLateReaders = 5.61;  // Readers that ask for a line while it is still on its way from memory.
-constexpr double kLateReaderL2Weight = 1.17;
-constexpr double kLateReaderMemoryWeight = 0.135;
-constexpr double kLateOperandBytes = 171000;  // An operand of far less has arrived before they ask.
-constexpr double kHotRequestClocks = 0.944;   // Readers of the same few lines queue at the slices of L2 that hold them.
-constexpr double kSlices = 81.8;
-constexpr double kSliceBytes = 154;
-constexpr double kLatencyClocks = 510;
-constexpr double kMissClocks = 553;
+constexpr double kStepClocks = 134;
+constexpr double kCopyClocks = 8.37;
+constexpr double kMulticastClocks = 38.9;
+constexpr double kRequestClocks = 0.655;
+constexpr double kReceivedLineClocks = 0.59;
+constexpr double kCutLineClocks = 1.24;  // For a line that the end of K cuts short.
+constexpr double kStraddleRequests = 1.54;
+constexpr double kSplitSectorRequests = 0.978;
+constexpr double kPortBytesPerClock = 92.2;
+constexpr double kL2BytesPerClock = 64.5;  // With every multiprocessor reading.
+constexpr double kStraddleL2Weight = 0.247;
+constexpr double kTransposedL2Weight = 0.0914;
+constexpr double kMergedShare = 0.114;     // Of a near block's requests.
+constexpr double kMergedMisses = 0.332;    // The same for its misses, without clusters.
+constexpr double kMostLateReaders = 5.43;  // Readers that ask for a line while it is still on its way from memory.
+constexpr double kLateReaderL2Weight = 1.04;
+constexpr double kLateReaderMemoryWeight = 0.132;
+constexpr double kLateOperandBytes = 191000;  // An operand of far less has arrived before they ask.
+constexpr double kHotRequestClocks = 0.906;   // Readers of the same few lines queue at the slices of L2 that hold them.
+constexpr double kSlices = 86.4;
+constexpr double kSliceBytes = 158;
+constexpr double kLatencyClocks = 483;
+constexpr double kMissClocks = 560;
+
+// What nothing hides of a block's first step:
+constexpr double kFirstLoadShare = 0.251;
+constexpr double kFirstHotShare = 0.907;
+constexpr double kFirstCutShare = 0.282;
+constexpr double kFirstStepShare = 0.785;
 
 // The epilogue:
-constexpr double kTileClocks = 56.9;
-constexpr double kElementClocks = 2.71;
-constexpr double kLoneIssueClocks = 3.09;
-constexpr double kSharedIssueClocks = 4.1;
-constexpr double kChunkClocks = 203;
-constexpr double kDrainClocks = 66;
-constexpr double kHiddenEpilogueShare = 0.0511;
-constexpr double kStoreBytesPerClock = 22;
-constexpr double kStoreRequestClocks = 2.09;
-constexpr double kShortLineWeight = 0.516;  // Of the bytes that a stored line lacks.
-constexpr double kStraddleStoreWeight = 0.104;
-constexpr double kSplitSectorStoreWeight = 0.138;
+constexpr double kExposedEpilogueWeight = 1.37;  // Where all blocks store at once.
+constexpr double kTileClocks = 53.3;
+constexpr double kElementClocks = 2.65;
+constexpr double kLoneIssueClocks = 2.86;
+constexpr double kSharedIssueClocks = 3.37;
+constexpr double kChunkClocks = 134;
+constexpr double kDrainClocks = 72;
+constexpr double kHiddenEpilogueShare = 0.048;
+constexpr double kStoreBytesPerClock = 33.1;
+constexpr double kStoreRequestClocks = 2.59;
+constexpr double kShortLineWeight = 0.575;  // Of the bytes that a stored line lacks.
+constexpr double kStraddleStoreWeight = 0.1;
+constexpr double kSplitSectorStoreWeight = 0.146;
 
 // Memory:
-constexpr double kMemoryEfficiency = 0.965;
-constexpr double kIdleMemoryWeight = 0.0999;
-constexpr double kCachedOperandBytes = 87100;
-constexpr double kWriteWeight = 0.73;
-constexpr double kSplitSectorWriteWeight = 0.107;
+constexpr double kMemoryEfficiency = 0.959;
+constexpr double kIdleMemoryWeight = 0.112;
+constexpr double kCachedOperandBytes = 79000;
+constexpr double kWriteWeight = 0.86;
+constexpr double kSplitSectorWriteWeight = 0.102;
 
 /// A little more than the largest: limits that lie close together all count.
 double slowest(std::initializer_list<double> clocks) {
@@ -285,9 +292,12 @@ double ElasticCost::seconds(const Config& config, double to_beat) const {
   const double epilogue = slowest({elements * issue + chunks_of(config) * (kChunkClocks + epilogue_.input_clocks),
                                    store_bytes / kStoreBytesPerClock});
   const double consumers = ping_pong ? std::max(product, (product + epilogue) / 2) + kHiddenEpilogueShare * epilogue
-                                     : product + epilogue + kDrainClocks;
+                                     : product + kExposedEpilogueWeight * epilogue + kDrainClocks;
   const double engine = steps * load + loads.last_step_clocks + store_bytes / kLineBytes * kStoreRequestClocks;
-  const double running = product + (wave.count - 1) * slowest({consumers, engine, store_bytes / kStoreBytesPerClock});
+  const double first = kFirstLoadShare * load + kFirstHotShare * loads.hot_clocks +
+                       kFirstCutShare * loads.last_step_clocks + kFirstStepShare * tensor;
+  const double running =
+      first + product + (wave.count - 1) * slowest({consumers, engine, store_bytes / kStoreBytesPerClock});
 
   double alone = kStartClocks + epilogue / std::min<double>(config.cluster_depth, chunks_of(config));
   if (2 * grid.clusters > gpu_.resident_clusters.at(config.cluster())) alone += kCrowdedStartClocks;

@@ -98,7 +98,12 @@ std::vector<Config> shapes(const Arrangement& arrangement, const Readings& readi
   const bool is_forced = std::ranges::any_of(std::array{"schedule", "tile", "cluster", "depth", "stages"},
                                              [&](const char* option) { return context.forced(option).has_value(); });
   const int depth = depths_of(arrangement, method, context)[0];
-  if (elastic && !is_forced) return elastic_shapes(arrangement, readings, depth, context);
+  if (elastic && !is_forced) {
+    // Lines past the end of a short K are slow to fill, and MN-major operands can do without them.
+    const auto whole = round_up(arrangement.problem.extents[arrangement.modes.k[0]], line_of(arrangement) / 4);
+    const bool is_cut = readings.a.transposed && readings.b.transposed && whole < depth;
+    return elastic_shapes(arrangement, readings, is_cut ? static_cast<int>(whole) : depth, context);
+  }
   const bool gathers_matrix = gathers(readings) && is_matrix_product(arrangement) && !is_forced;
   std::vector<Config> configs = gathers_matrix ? gather_menu(depth) : all_shapes(arrangement, method, context);
   if (elastic) std::ranges::transform(configs, configs.begin(), made_elastic);
