@@ -72,6 +72,10 @@ TEST(Planner, ExplainsPacksAndSplits) {
   EXPECT_NE(explained("mk,nk->mn", {200, 50000}, {136, 50000}).find("K split"), std::string::npos);
 }
 
+TEST(Planner, TransposesAfterwardsWhereTheResultsFastestModeIsABatch) {
+  EXPECT_NE(explained("klm,lnk->nml", {256, 48, 192}, {48, 160, 256}).find("finish: transpose"), std::string::npos);
+}
+
 TEST(Planner, CompilesFewKernelsForEveryRowCount) {
   for (const auto& [columns, depth] : {std::pair{4096, 4096}, {3072, 768}, {1024, 14336}, {1023, 1023}}) {
     std::set<std::string> kernels;

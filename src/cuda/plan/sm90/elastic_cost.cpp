@@ -155,8 +155,7 @@ ElasticCost::ElasticCost(const Arrangement& arrangement, const Readings& reading
   staging_ = plan_staging(arrangement, request).value_or(Staging{});
   epilogue_ = epilogue_work(problem, staging_, row_mode, column_mode, true);
   const Tensor& output = arrangement.first_output();
-  rows_contiguous_ = output.strides[row_mode] == 1;
-  output_alignment_ = line_alignment(output, rows_contiguous_ ? row_mode : column_mode);
+  output_alignment_ = line_alignment(output, output.strides[row_mode] == 1 ? row_mode : column_mode);
   for (const Tensor& input : problem.inputs) input_bytes_ += bytes_of(input, problem);
   for (const Tensor& each : problem.outputs) output_bytes_ += bytes_of(each, problem);
 }
@@ -232,11 +231,18 @@ double ElasticCost::store_bytes_of(const Config& config) const {
   const std::int64_t columns = std::min<std::int64_t>(config.width, b_.extent);
   double bytes = static_cast<double>(rows * columns) * epilogue_.input_bytes;
   for (const Tensor& output : arrangement_.problem.outputs) {
-    const std::int64_t line = (rows_contiguous_ ? rows : columns) * size_of(output.type);
+    const auto runs_along = [&](const Box& side) { return std::abs(output.strides[side[0].mode]) == 1; };
+    const bool along_rows = runs_along(config.rows);
+    if (!along_rows && !runs_along(config.columns)) {
+      // Such as a result whose fastest mode is a batch: each element is a line of its own.
+      bytes += static_cast<double>(rows * columns * kLineBytes);
+      continue;
+    }
+    const std::int64_t line = (along_rows ? rows : columns) * size_of(output.type);
     const std::int64_t alignment =
-        rows_contiguous_ || columns == b_.extent ? output_alignment_ : std::gcd(output_alignment_, line);
+        along_rows || columns == b_.extent ? output_alignment_ : std::gcd(output_alignment_, line);
     bytes += (static_cast<double>(line) + kShortLineWeight * static_cast<double>(round_up(line, kLineBytes) - line)) *
-             static_cast<double>(rows_contiguous_ ? columns : rows) *
+             static_cast<double>(along_rows ? columns : rows) *
              (1 + kStraddleStoreWeight * (1 - ratio(alignment, kLineBytes)) +
               (alignment < kSectorBytes ? kSplitSectorStoreWeight : 0));
   }

@@ -38,8 +38,7 @@ class ElasticCost {
   Operand b_;
   Staging staging_;
   EpilogueWork epilogue_;
-  bool rows_contiguous_;  ///< In the first output.
-  std::int64_t output_alignment_ = 0;
+  std::int64_t output_alignment_ = 0;  ///< Of the first output's lines.
   double input_bytes_ = 0;
   double output_bytes_ = 0;
   double operations_;
