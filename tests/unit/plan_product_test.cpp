@@ -77,7 +77,8 @@ TEST(Planner, TransposesAfterwardsWhereTheResultsFastestModeIsABatch) {
 }
 
 TEST(Planner, CompilesFewKernelsForEveryRowCount) {
-  for (const auto& [columns, depth] : {std::pair{4096, 4096}, {3072, 768}, {1024, 14336}, {1023, 1023}}) {
+  for (const auto& [columns, depth] :
+       {std::pair{4096, 4096}, {3072, 768}, {1024, 14336}, {1023, 1023}, {512, 32768}, {1024, 4088}, {768, 8191}}) {
     std::set<std::string> kernels;
     for (std::int64_t rows = 1; rows <= 8192; rows += columns == 4096 ? 1 : 1 + rows / 24) {
       const Call call = Call::linear(array({rows, depth}), array({columns, depth}), {.bias = array({columns})});

@@ -22,6 +22,8 @@ constexpr int kLeanSteps = 32;
 constexpr double kHeavyInstructions = 8;
 // Each width adds about a tenth to the time that a kernel takes to compile.
 constexpr int kWidthStep = 16;
+// Past this K a layer also needs kernels that split K or realign its rows.
+constexpr std::int64_t kCrowdedLength = 2560;
 
 /// A server calls one product with every count of rows, so the planner keeps to a few kernels.
 struct Kernel {
@@ -30,12 +32,13 @@ struct Kernel {
   int capacity = 0;
   bool along_rows = false;        ///< It also serves where the result is contiguous along the tile's rows.
   bool promotes = false;          ///< It serves only promoted sums, which leave no registers for the wide ones.
+  bool gives_way = false;         ///< Past kCrowdedLength it is left out; others come within a few percent.
   std::int64_t splits_up_to = 0;  ///< For a result of so many columns, it also stores the sums of a part of K.
 };
 
 constexpr auto kKernels = std::to_array<Kernel>({
     {.teams = 2, .slabs = 1, .capacity = 128, .along_rows = true, .splits_up_to = 256},
-    {.teams = 2, .slabs = 1, .capacity = 192},
+    {.teams = 2, .slabs = 1, .capacity = 192, .gives_way = true},
     {.teams = 1, .slabs = 1, .capacity = 128, .splits_up_to = std::numeric_limits<std::int64_t>::max()},
     {.teams = 1, .slabs = 1, .capacity = 256, .along_rows = true},
     {.teams = 2, .slabs = 2, .capacity = 192, .along_rows = true},
@@ -128,14 +131,16 @@ std::vector<Config> elastic_shapes(const Arrangement& arrangement, const Reading
       row_stride != 0 && (column_stride == 0 || row_stride < column_stride) && can_swap && !context.forced("swap");
   const bool splits = arrangement.route.detour && !arrangement.route.needs_detour;
   const ElasticCost cost(arrangement, readings, context.gpu);
-  const bool is_long = arrangement.problem.extents[arrangement.modes.k[0]] >= std::int64_t{kLeanSteps} * depth;
+  const std::int64_t length = arrangement.problem.extents[arrangement.modes.k[0]];
+  const bool is_long = length >= std::int64_t{kLeanSteps} * depth;
   const std::int64_t columns = arrangement.problem.extents[arrangement.modes.n[0]];
   std::vector<Config> configs;
   const bool is_light = epilogue_instructions(arrangement.problem) < kHeavyInstructions;
+  const bool promotes = promotes_sums(arrangement.problem);
   bool wide_fits = false;
   for (const Kernel& kernel : kKernels) {
     if ((along_rows && (!kernel.along_rows || splits)) || (splits && columns > kernel.splits_up_to)) continue;
-    if (kernel.promotes && !promotes_sums(arrangement.problem)) continue;
+    if (!promotes && (kernel.promotes || (kernel.gives_way && length > kCrowdedLength))) continue;
     // Beside the wide kernel of two slabs, the narrow one gains only in the other orientation or with much to hide.
     if (kernel.slabs > 1 && wide_fits && is_light && !along_rows && can_swap) continue;
     Config config = config_of(kernel);
