@@ -73,7 +73,7 @@ nb::tuple derivative_of(const Call& einsum, bool accumulator, const nb::tuple& i
 
   const api::Gradient gradient = api::gradient_of(einsum, request);
   nb::list of_inputs;
-  for (const auto& input : gradient.inputs) of_inputs.append(nb::make_tuple(input.name, modes_of(input.permutation)));
+  for (const auto& input : gradient.inputs) of_inputs.append(nb::make_tuple(input.name, modes_of(input.axes)));
   return nb::make_tuple(gradient.epilogue, gradient.needs_accumulator, gradient.has_accumulator_gradient,
                         gradient.accumulator_gradient_is_upstream, list_from(gradient.forward_inputs),
                         list_from(gradient.upstream_names), of_inputs);

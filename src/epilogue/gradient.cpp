@@ -214,14 +214,9 @@ class Differentiator {
     }
     for (const auto& [modes, total] : totals) {
       const ModeSet kept = set_of(modes);
-      if (std::popcount(kept) != std::ssize(modes)) {
-        throw ValueError(concat(in_quotes(name),
-                                " is read along a diagonal, which has no gradient here. Pass the diagonal itself."));
-      }
       returned_.push_back(over_modes("broadcast", total, kept));
       gradient.inputs.push_back({name, {}});
-      for (const int mode : modes)
-        gradient.inputs.back().permutation.push_back(std::popcount(kept & (mode_bit(mode) - 1)));
+      for (const int mode : modes) gradient.inputs.back().axes.push_back(std::popcount(kept & (mode_bit(mode) - 1)));
     }
   }
 

@@ -31,10 +31,12 @@ struct Gradient {
   /// Per forward result, the name under which the text reads its upstream gradient; empty if it does not.
   std::vector<std::string> upstream_names;
 
-  /// How to get an input's gradient from a result: result.permute(permutation).reshape(the input's extents).
+  /// Where a result lies in an input's gradient.
   struct InputGradient {
     std::string name;
-    std::vector<int> permutation;
+    /// The result's axis along each of the input's dimensions, except those of extent 1. Dimensions that share an axis
+    /// are a diagonal, off which the gradient is zero.
+    std::vector<int> axes;
   };
   /// In the order of the request. An input whose gradient is zero is left out. One that is read under
   /// several different subscripts is listed once for each: add them up.

@@ -81,19 +81,15 @@ double slope_of_loss(Complex gradient, Complex slope) {
 }
 
 /// The loss's slope when an array moves along the interpreter's direction. `gradient` is as Gradient describes it.
-double slope_through(const std::vector<Dual>& gradient, const Shape& extents, const std::vector<int>& permutation,
+double slope_through(const std::vector<Dual>& gradient, const Shape& extents, const std::vector<int>& axes,
                      DType type) {
-  const Shape strides = reference::dense_strides(extents);
-  Shape permuted_extents;
-  Shape permuted_strides;
-  for (const int dimension : permutation) {
-    permuted_extents.push_back(extents.at(dimension));
-    permuted_strides.push_back(strides.at(dimension));
-  }
+  Shape strides(extents.size());
+  std::int64_t stride = 1;
+  for (auto axis = axes.rbegin(); axis != axes.rend(); stride *= extents.at(*axis++)) strides.at(*axis) += stride;
   double slope = 0;
-  std::int64_t place = 0;
-  for (const std::int64_t offset : reference::offsets_of(permuted_extents, permuted_strides)) {
-    slope += slope_of_loss(gradient.at(offset).value, direction_at(place++, type));
+  std::size_t next = 0;
+  for (const std::int64_t place : reference::offsets_of(extents, strides)) {
+    slope += slope_of_loss(gradient.at(next++).value, direction_at(place, type));
   }
   return slope;
 }
@@ -236,10 +232,12 @@ void Trial::check_gradient(const Checked& forward, const std::vector<ConstView>&
       require(shapes[0].extents == scope.extents, "the accumulator's gradient has its extents");
       backward_slope += slope_through(gradients[next++], {std::ssize(gradients[0])}, {0}, scope.accumulator_type);
     }
-    for (const auto& [name, permutation] : gradient.inputs) {
+    for (const auto& [name, axes] : gradient.inputs) {
       const ConstView input = *value_named(name).array();
-      require(std::ssize(gradients[next]) == reference::count_of(input.extents), "a gradient has its input's size");
-      backward_slope += slope_through(gradients[next], shapes[next].extents, permutation, input.type);
+      Shape extents;
+      for (const int axis : axes) extents.push_back(shapes[next].extents.at(axis));
+      require(reference::count_of(extents) == reference::count_of(input.extents), "a gradient has its input's size");
+      backward_slope += slope_through(gradients[next], shapes[next].extents, axes, input.type);
       ++next;
     }
   }
@@ -257,7 +255,7 @@ void Trial::check(const std::string& spec, const std::vector<ConstView>& operand
   try {
     check_gradient(*checked, operands, run(*checked));
   } catch (const ValueError& error) {
-    require_cause(error, {"the limit", "may overlap", "along a diagonal"});
+    require_cause(error, {"the limit", "may overlap"});
   } catch (const TypeError& error) {
     require_cause(error, {", but output "});
   }

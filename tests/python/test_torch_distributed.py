@@ -42,7 +42,7 @@ def check_split(mesh: Any, case: Case, split: str) -> None:
 def check_every_split(mesh: Any) -> None:
     layers = ["swiglu", "linear", "gemm_softmax", "linear_layernorm_linear", "gated mlp"]
     corners = ["mmk,k->m", "mk,nh->mn", "broadcast operands", "broadcast inputs", "unused product", "causal softmax"]
-    for case in (CASES[name] for name in layers + corners):
+    for case in (CASES[name] for name in [*layers, *corners, "diagonal inputs"]):
         for split in sorted(set("".join(case.inputs)) - {"1"}):
             check_split(mesh, case, split)
 

@@ -196,9 +196,6 @@ def test_what_would_lose_a_derivative_is_refused() -> None:
         ef.linear(x, w, out=torch.empty(3, 5, dtype=torch.float64))
     with pytest.raises(ef.Error, match="no second derivatives"):
         torch.autograd.grad(ef.linear(x, w).sum(), x, create_graph=True)
-    diagonal = eft.einsum("mk,nk->mn", x, x, epilogue="acc * c[m,m]", c=x[:, :3])
-    with pytest.raises(ef.ValueError, match="Pass the diagonal itself"):
-        diagonal.sum().backward()
     with torch.autograd.forward_ad.dual_level(), pytest.raises(ef.ValueError, match="tangent"):
         ef.linear(torch.autograd.forward_ad.make_dual(x.detach(), x.detach()), w.detach())
 

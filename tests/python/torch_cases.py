@@ -112,6 +112,10 @@ def _chain(x: Tensor, w0: Tensor, gamma: Tensor, w1: Tensor, bias1: Tensor) -> t
     return F.silu(F.linear(normalized, w1, bias1)), normalized
 
 
+def _diagonal_of(d: Tensor) -> Tensor:
+    return torch.einsum("nmn->mn", d[:, 0])
+
+
 def _mlp(x: Tensor, w1: Tensor, b1: Tensor, w2: Tensor, b2: Tensor) -> Tensor:
     return torch.ops.einfuse.feed_forward(x, [w1, w2], [b1, b2], "gelu")[0]
 
@@ -190,6 +194,12 @@ CORNERS = {
         ["mk", "mk", "m", "mm"],
         lambda x, w, v, c: eft.einsum("mk,nk->mn", x, w, epilogue="acc * v[m] + v[n] + c[m,n] * c[n,m]", v=v, c=c),
         lambda x, w, v, c: x @ w.T * v[:, None] + v + c * c.T,
+    ),
+    "diagonal inputs": fused(
+        "acc * c[m,m] + d[n,m,m,n] * sin(d[n,n,m,n] + c[m,m])",
+        lambda acc, c, d: acc * c.diag()[:, None] + _diagonal_of(d) * (_diagonal_of(d) + c.diag()[:, None]).sin(),
+        c="mm",
+        d="n1mn",
     ),
     "unused product": fused("exp(c[m,n])", lambda acc, c: c.exp() + 0 * acc, c="mn"),
     "choices": fused(

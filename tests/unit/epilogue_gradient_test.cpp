@@ -49,20 +49,18 @@ struct Trial {
     const std::vector<Dense<T>> results = results_of<T>(backward.call());
     auto result = results.begin();
     if (gradient.has_accumulator_gradient) found["acc"] = (result++)->values;
-    for (const auto& [name, permutation] : gradient.inputs) add_permuted(*result++, permutation, found[name]);
+    for (const auto& [name, axes] : gradient.inputs) add_along(axes, *result++, found[name]);
     return found;
   }
 
-  static void add_permuted(const Dense<T>& result, const std::vector<int>& permutation, std::vector<T>& total) {
-    ASSERT_EQ(result.values.size(), total.size());
-    for (std::size_t i = 0; i < total.size(); ++i) {
-      std::int64_t offset = 0;
-      auto rest = static_cast<std::int64_t>(i);
-      for (auto axis = permutation.rbegin(); axis != permutation.rend(); rest /= result.extents[*axis++]) {
-        offset +=
-            rest % result.extents[*axis] * elements_of({result.extents.begin() + *axis + 1, result.extents.end()});
+  static void add_along(const std::vector<int>& axes, const Dense<T>& result, std::vector<T>& total) {
+    for (std::int64_t i = 0; i < std::ssize(result.values); ++i) {
+      std::int64_t place = 0;
+      for (const int axis : axes) {
+        const std::int64_t stride = elements_of({result.extents.begin() + axis + 1, result.extents.end()});
+        place = place * result.extents[axis] + i / stride % result.extents[axis];
       }
-      total[i] += result.values[offset];
+      total.at(place) += result.values[i];
     }
   }
 };
@@ -138,6 +136,12 @@ TEST(Gradient, ThroughSlicesBroadcastsAndSeveralResults) {
   expect_differences_agree("h = acc + b[g, n]; return silu(h[g=0]) * h[g=1], h, sum(h), h", {{"b", {2, 3}}});
   expect_differences_agree("sum(acc, n) + sum(v[m], g, n) * v[n] * _v1[n, m, g]", {{"v", {3}}, {"_v1", {3, 3, 2}}});
   expect_differences_agree("mean(acc * c[..., n], ...) + sum(sum(c[...]))", {{"c", {3, 1, 3}}}, "...n->...n");
+}
+
+TEST(Gradient, OfInputsThatAreReadAlongADiagonal) {
+  expect_differences_agree("acc * c[n, n] + c[m, n] * c[m, m]", {{"c", {3, 3}}});
+  expect_differences_agree("sum(acc * c[n, g, m, n], m)", {{"c", {3, 2, 1, 3}}});
+  expect_differences_agree<Complex>("acc * c[m, m, m]", {{"c", {3, 3, 3}}});
 }
 
 std::vector<double> gradient_at(const std::vector<double>& points, const std::string& epilogue) {

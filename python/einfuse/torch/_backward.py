@@ -3,7 +3,7 @@
 import functools
 import itertools
 import string
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import torch
@@ -29,6 +29,26 @@ def _empty_gradient(einsum: Einsum, position: int) -> Tensor:
     if position < len(einsum.operands) > 1:
         return torch.empty_like(einsum.operands[position])
     return torch.empty_like(einsum.tensors()[position], memory_format=torch.contiguous_format)
+
+
+def _diagonal(gradient: Tensor, groups: Collection[Sequence[int]]) -> Tensor:
+    """A view with one axis for each group of dimensions. The elements that it leaves out are set to zero."""
+    view = gradient.as_strided(
+        [gradient.shape[group[0]] for group in groups], [sum(map(gradient.stride, group)) for group in groups]
+    )
+    if view.numel() < gradient.numel():
+        gradient.zero_()
+    return view
+
+
+def _placed(share: Tensor, axes: Sequence[int], shape: torch.Size) -> Tensor:
+    """An input's gradient. `axes` has the share's axis along each dimension whose extent is not 1."""
+    if list(axes) == list(range(share.ndim)):
+        return share if share.shape == shape else share.view(shape)
+    gradient = share.new_empty(shape)
+    groups = [[dimension for dimension, own in enumerate(axes) if own == axis] for axis in range(share.ndim)]
+    _diagonal(gradient.squeeze(), groups).copy_(share)
+    return gradient
 
 
 def _letters(modes: Sequence[int]) -> str:
@@ -63,12 +83,7 @@ class _Product:
             return product.run([operand.dtype])[0]
 
         gradient = _empty_gradient(einsum, self._position)
-        groups = self._dimensions.values()
-        target = gradient.as_strided(
-            [gradient.shape[group[0]] for group in groups], [sum(map(gradient.stride, group)) for group in groups]
-        )
-        if target.numel() < gradient.numel():
-            gradient.zero_()
+        target = _diagonal(gradient, self._dimensions.values())
         if len(self._varying) == target.ndim:
             product.run(out=target)
         else:
@@ -120,10 +135,8 @@ class _Recipe:
             of_accumulator = results.pop(0)
 
         of_inputs: dict[str, Tensor] = {}
-        for (name, permutation), share in zip(derivative.inputs, results, strict=True):
-            shape = einsum.inputs[name].shape
-            if share.shape != shape or list(permutation) != sorted(permutation):
-                share = share.permute(permutation).reshape(shape).contiguous()
+        for (name, axes), result in zip(derivative.inputs, results, strict=True):
+            share = _placed(result, axes, einsum.inputs[name].shape)
             # An input has a share for each way in which it is read, as in v[m] + v[n].
             of_inputs[name] = of_inputs[name].add_(share) if name in of_inputs else share
         return of_accumulator, of_inputs
