@@ -93,6 +93,8 @@ def process(rank: int, store: str) -> None:
             check(mesh)
     finally:
         dist.destroy_process_group()
+    # DTensor's caches keep gloo's threads alive, and one that frees a tensor while Python shuts down aborts.
+    os._exit(0)
 
 
 def test_two_processes(tmp_path: pathlib.Path) -> None:
