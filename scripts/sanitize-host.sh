@@ -8,7 +8,7 @@ build=$1 jobs=$2
 build_with() {
   cmake -S . -B "$build/$1" -G Ninja --log-level=WARNING -DCMAKE_BUILD_TYPE=Dev \
     -DCMAKE_CXX_FLAGS="-g1 -fsanitize=$2 -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS" \
-    -DEINFUSE_BUILD_EMULATOR=OFF -DEINFUSE_BUILD_EXAMPLES=OFF -DEINFUSE_BUILD_CLI=OFF -DEINFUSE_BUILD_PYTHON=OFF
+    -DEINFUSE_BUILD_EMULATOR=OFF -DEINFUSE_BUILD_EXAMPLES=OFF -DEINFUSE_BUILD_CLI=ON -DEINFUSE_BUILD_PYTHON=OFF
   cmake --build "$build/$1" --parallel "$jobs" --target "${@:3}"
 }
 
@@ -16,8 +16,8 @@ build_with() {
 export EINFUSE_TEST_CALLS=${EINFUSE_TEST_CALLS:-24}
 export UBSAN_OPTIONS=print_stacktrace=1
 
-build_with asan address,undefined unit_{core,epilogue,problem,api,cpu,cuda,plan} conformance
-ctest --test-dir "$build/asan" --output-on-failure --no-tests=error --parallel "$jobs" --label-regex 'unit|cpu'
+build_with asan address,undefined unit_{core,epilogue,problem,api,cpu,cuda,plan} conformance cli_test
+ctest --test-dir "$build/asan" --output-on-failure --no-tests=error --parallel "$jobs" --label-regex 'unit|cpu|cli'
 
 build_with tsan thread unit_{api,cpu,cuda} conformance
 for layer in api cpu cuda; do
