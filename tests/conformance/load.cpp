@@ -40,9 +40,10 @@ std::deque<Trial> mixed_trials() {
   normalized_rows.epilogue = "layer_norm(acc + bias[n], n)";
   normalized_rows.expected = [](const Terms& t) { return layer_norm(t.acc + t["bias"], "n"); };
   std::deque<Trial> trials;
-  for (const Case& test :
-       {biased(mnk(rows, 520, 136), kF16), biased(mnk(rows + 1, 77, 45), kF16, "pack=ab"),
-        biased(mnk(40, 72, 4096), kBF16, "split=4"), softmax_rows, normalized_rows, biased(mnk(rows, 72, 40), kF64)}) {
+  // On an H100, the first product's clusters share operands, and the second's share K.
+  for (const Case& test : {biased(mnk(rows, 520, 136), kF16), biased(mnk(40, 520, 2048), kBF16),
+                           biased(mnk(rows + 1, 77, 45), kF16, "pack=ab"), biased(mnk(40, 72, 4096), kBF16, "split=4"),
+                           softmax_rows, normalized_rows, biased(mnk(rows, 72, 40), kF64)}) {
     trials.emplace_back(test);
   }
   return trials;
