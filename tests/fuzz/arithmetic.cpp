@@ -75,7 +75,7 @@ double rounded_value(std::string_view function, const std::vector<Dual>& row, do
   if (function == "layer_norm" || function == "rms_norm") {
     const double mean = function == "rms_norm" ? 0 : sum_of(row).value.real() / count;
     const double variance = total_of(row, [&](double x) { return (x - mean) * (x - mean); }) / count;
-    return eps >= 0 && std::abs(mean) < 16 ? (own - mean) / std::sqrt(variance + eps) : kUnknown;
+    return eps >= 0 && std::abs(mean) < 16 ? (own - mean) / std::sqrt(variance + eps) : kUnknownPart;
   }
   const double largest = extremum_of(row, true).value.real();
   const double log_sum = std::log(total_of(row, [&](double x) { return std::exp(x - largest); }));

@@ -12,7 +12,9 @@ namespace einfuse::fuzz {
 
 using Complex = std::complex<double>;
 
-inline constexpr double kUnknown = std::numeric_limits<double>::quiet_NaN();
+inline constexpr double kUnknownPart = std::numeric_limits<double>::quiet_NaN();
+/// Unknown in both parts, so that neither real() nor imag() makes it known.
+inline constexpr Complex kUnknown{kUnknownPart, kUnknownPart};
 
 /// A value, and its derivative along one direction in the space of the accumulator and the inputs.
 struct Dual {

@@ -77,7 +77,7 @@ void run_on_cpu(const Executable& executable, const api::RawArguments& raw) {
 
 /// The derivative of a real loss, given its gradient with respect to a value that moves with this slope.
 double slope_of_loss(Complex gradient, Complex slope) {
-  return is_exact(gradient) ? (std::conj(gradient) * slope).real() : kUnknown;
+  return is_exact(gradient) ? (std::conj(gradient) * slope).real() : kUnknownPart;
 }
 
 /// The loss's slope when an array moves along the interpreter's direction. `gradient` is as Gradient describes it.
