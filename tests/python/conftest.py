@@ -11,6 +11,14 @@ from places import PLACES, Place
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 
+@pytest.fixture(scope="session", autouse=True)
+def private_inductor_cache(tmp_path_factory: pytest.TempPathFactory) -> Iterator[None]:
+    """PyTorch 2.11 reuses a graph that was cached on a CPU with wider vectors, and its loops then skip elements."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path_factory.mktemp("inductor")))
+        yield
+
+
 @pytest.fixture(scope="session", params=PLACES)
 def place(request: pytest.FixtureRequest) -> Place:
     made: Place = request.param()
