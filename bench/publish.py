@@ -5,20 +5,33 @@ import dataclasses
 import pathlib
 import re
 from collections.abc import Iterable
+from typing import TypeVar
 
 from bench import chart, results, tables
 from bench.results import Row
 
 ROOT = pathlib.Path(__file__).resolve().parent.parent
 TABLE = re.compile(r"(<!-- table (\S+) -->\n).*?(<!-- end -->)", re.DOTALL)
+Figure = TypeVar("Figure", int, float)
 
 
 def merged(rows: Iterable[Row]) -> list[Row]:
     """The last measurement of each case, without its sweep and its plans."""
+
+    def unswept(row: Row, figures: dict[str, Figure]) -> dict[str, Figure]:
+        return {name: figure for name, figure in figures.items() if name not in row.swept}
+
     latest = {}
     for row in rows:
-        times = {name: time for name, time in row.microseconds.items() if name not in row.swept}
-        latest[row.group, row.name] = dataclasses.replace(row, microseconds=times, swept=[], plans={}, refusals={})
+        latest[row.group, row.name] = dataclasses.replace(
+            row,
+            microseconds=unswept(row, row.microseconds),
+            extra_bytes=unswept(row, row.extra_bytes),
+            rms_errors=unswept(row, row.rms_errors),
+            swept=[],
+            plans={},
+            refusals={},
+        )
     return list(latest.values())
 
 
