@@ -35,6 +35,11 @@ class Finisher {
   /// Where rows span a cluster, one thread calls it before it publishes the block's barriers.
   static EF_DEVICE void set_up() { Reducer::set_up(); }
 
+  /// Or the first store would wait for its tensor map.
+  static EF_DEVICE void prefetch_maps(const TensorMap* maps) {
+    for_each(Range<kOutputs>{}, [&]<int kSlot>() EF_LAMBDA { Output<kSlot>::prefetch_maps(maps); });
+  }
+
   /// Each `group` of the block's has staging buffers and a named barrier of its own.
   EF_DEVICE Finisher(const TensorMap* maps, Words words, Lane lane, int group)
       : maps_(maps),
@@ -65,9 +70,9 @@ class Finisher {
     if constexpr (Config::kLoadsAhead) Chunk::template load<kLastPhase>(words_, part, lane_, 0, ahead_);
   }
 
-  /// Leaves out the chunks for which `owns(chunk)` is false.
+  /// Leaves out the chunks for which `owns(chunk)` is false. It may overwrite the sums.
   template <class Owns>
-  EF_DEVICE void finish(const Part<Map>& part, const Sums& sums, Owns&& owns) {
+  EF_DEVICE void finish(const Part<Map>& part, Sums& sums, Owns&& owns) {
     Rows rows{};
     if constexpr (kReduces) {
       // The copy takes over the sums' registers.
@@ -105,8 +110,8 @@ class Finisher {
   [[nodiscard]] EF_DEVICE SharedAddress buffer() const { return buffers_ + turn_ * Config::kBufferBytes; }
 
   template <class Owns>
-  EF_DEVICE void store(const Part<Map>& part, const Sums& sums, Rows& rows, Owns& owns) {
-    Chunk::template sweep<kLastPhase>(words_, part, lane_, ahead_, [&](int chunk, const Inputs& inputs) EF_LAMBDA {
+  EF_DEVICE void store(const Part<Map>& part, Sums& sums, Rows& rows, Owns& owns) {
+    const auto store_chunk = [&](int chunk, const Inputs& inputs) EF_LAMBDA {
       if (!owns(chunk) || !Chunk::has_column(part, Chunk::first_column(chunk))) return;
       EF_UNROLL
       for (int slab = 0; slab < Config::kChunkSlabs; ++slab) {
@@ -120,7 +125,8 @@ class Finisher {
       }
       const auto corner = Map::position(Chunk::first_slab(chunk) * Lane::kSlabRows, Chunk::first_column(chunk));
       drain(part.from(corner));
-    });
+    };
+    Chunk::template sweep<kLastPhase>(words_, part, lane_, sums, ahead_, store_chunk);
   }
 
   /// Computes kGroups groups of 8 columns of one of the chunk's slabs, and writes them to the buffer.

@@ -60,6 +60,13 @@ class StagedOutput {
     }
   }
 
+  static EF_DEVICE void prefetch_maps(const TensorMap* maps) {
+    if constexpr (kUsesTma) ptx::tma_prefetch_map(maps + At<0, typename Layout::Copies>::kMap);
+    if constexpr (!kSame<typename Layout::Tail, void>) {
+      ptx::tma_prefetch_map(maps + At<0, typename Layout::Tail::Copies>::kMap);
+    }
+  }
+
   /// Issues the chunk's TMA stores. One thread calls it.
   static EF_DEVICE void drain_by_tma(const TensorMap* maps, Words words, SharedAddress buffer, const Part<Map>& chunk) {
     if constexpr (!kSame<typename Layout::Tail, void>) {

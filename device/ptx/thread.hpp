@@ -61,6 +61,16 @@ EF_DEVICE int opaque(int value) {
   return value;
 }
 
+/// Keeps the compiler from moving an access to this register across the wgmma calls or branches around it.
+template <class Value>
+EF_DEVICE void pin(Value& value) {
+  if constexpr (kSame<Value, f32>) {
+    asm volatile("" : "+f"(value)::"memory");
+  } else {
+    asm volatile("" : "+r"(value)::"memory");
+  }
+}
+
 /// Each sets the register count of the calling warpgroup's threads (sm_90a).
 template <int kRegisters>
 EF_DEVICE void give_registers() {

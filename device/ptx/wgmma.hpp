@@ -21,16 +21,6 @@ EF_DEVICE void wgmma_wait() {
   asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kPending) : "memory");
 }
 
-/// Keeps the compiler from moving an access to this register across the wgmma calls around it.
-template <class Value>
-EF_DEVICE void pin(Value& value) {
-  if constexpr (kSame<Value, f32>) {
-    asm volatile("" : "+f"(value)::"memory");
-  } else {
-    asm volatile("" : "+r"(value)::"memory");
-  }
-}
-
 #define EF_WGMMA(shape, numbers, add, operands) \
   "{.reg .pred p; setp.ne.b32 p, " add ", 0; wgmma.mma_async.sync.aligned." shape " {" numbers "}, " operands ";}"
 

@@ -153,7 +153,7 @@ class RowReducer {
     /// Replaces one of the element's sums for the later phases.
     template <int kSlot, class Value>
     EF_DEVICE void keep(Value value) const {
-      held[this->thread_row() / 2][this->place(kSlot)] = bit_cast<typename Config::Sum>(value);
+      held[this->slab()][this->place(kSlot)] = bit_cast<typename Config::Sum>(value);
     }
   };
 
@@ -170,7 +170,7 @@ class RowReducer {
     const int room = ptx::opaque(part.room.at[Rows::kMode] - lane_.first_column());
     typename Chunk::Inputs ahead{};
     if constexpr (Config::kLoadsAhead) Chunk::template load<kPhase>(words_, part, lane_, 0, ahead);
-    Chunk::template sweep<kPhase>(words_, part, lane_, ahead, [&](int chunk, const auto& inputs) EF_LAMBDA {
+    Chunk::template sweep<kPhase>(words_, part, lane_, held, ahead, [&](int chunk, const auto& inputs) EF_LAMBDA {
       constexpr int kChunkRows = 2 * Config::kChunkSlabs;
       EF_UNROLL
       for (int i = 0; i < 2 * Chunk::kGroups * kChunkRows; ++i) {

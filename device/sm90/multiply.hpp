@@ -2,6 +2,7 @@
 #pragma once
 
 #include "ptx/memory.hpp"
+#include "ptx/thread.hpp"
 #include "ptx/wgmma.hpp"
 #include "tile/operand.hpp"
 

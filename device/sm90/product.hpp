@@ -28,7 +28,8 @@ class Product {
 
   static constexpr int kTeamGroups = Config::kGroupRows * Config::kGroupColumns;
   static constexpr bool kPingPong = kTeamGroups == 1;
-  static constexpr int kWarps = 12;
+  /// Where each block has one tile, the second team may be left out of the launch.
+  static constexpr int kSureWarps = 8;
 
  public:
   static EF_DEVICE void run(const TensorMap* maps, Words words) {
@@ -59,15 +60,15 @@ class Product {
 
   /// Its time adds to every call's, so the warps share it.
   EF_DEVICE void set_up(u32 warp) const {
-    if (ptx::elect()) {
+    if (warp < kSureWarps && ptx::elect()) {
       EF_NO_UNROLL
-      for (u32 stage = warp; stage < stages().stages(); stage += kWarps) {
+      for (u32 stage = warp; stage < stages().stages(); stage += kSureWarps) {
         stages().initialise(stage, 1 + GatherA::kArrivals + GatherB::kArrivals, 4 * kTeamGroups);
       }
-      if (warp >= kWarps - 1) {
+      if (warp >= kSureWarps - 1) {
         prefetch_maps<A>(maps_);
         prefetch_maps<B>(maps_);
-      } else if (warp >= kWarps - 2) {
+      } else if (warp >= kSureWarps - 2) {
         if constexpr (kPingPong) Turns(barriers(), 0).initialise(4);
         Finisher<Config>::set_up();
         if constexpr (Config::kSharesDepth) DepthSum<Config>::set_up(words_);
@@ -112,9 +113,6 @@ class Product {
       tma_b.start(tiles.corner(tile, 0).at);
       gather_a.start(tile.origin);
       gather_b.start(tile.origin);
-      // As late as can be; after the first tile it returns at once.
-      ptx::wait_for_earlier_kernels();
-      ptx::release_next_kernel();
       with_sharing([&]<bool kSharesA, bool kSharesB>() EF_LAMBDA {
         EF_NO_UNROLL
         for (int step = 0; step < tile.steps; ++step, ring.advance()) {
@@ -124,8 +122,13 @@ class Product {
           const bool loads_b = !B::kResident || unfilled > 0;
           if (unfilled > 0) --unfilled;
           ring.wait_until_empty();
-          if (!kGathers || this_lane().thread == 0) {
+          const bool issues = !kGathers || this_lane().thread == 0;
+          if (issues) {
             ptx::mbarrier_arrive_expecting(ring.slot(), (loads_a ? tma_a.bytes() : 0) + (loads_b ? tma_b.bytes() : 0));
+          }
+          // Whatever follows it adds to a small call's time. After the first step it returns at once.
+          ptx::wait_for_earlier_kernels();
+          if (issues) {
             if (loads_a) tma_a.template load<kSharesA>(corner.at, stage, ring.slot());
             if (loads_b) tma_b.template load<kSharesB>(corner.at, stage, ring.slot());
           }
@@ -135,7 +138,7 @@ class Product {
       });
     }
     if constexpr (kGathers) finish_copies();
-    ring.close();
+    ring.close(unfilled);
   }
 
   EF_DEVICE void consume(int consumer) const {
@@ -154,7 +157,9 @@ class Product {
     };
 
     if (consumer == 1) skip_other_team();
+    if (lane.thread == 0) Finisher<Config>::prefetch_maps(maps_);
     ptx::wait_for_earlier_kernels();
+    ptx::release_next_kernel();
     for (; !tiles.done(); tiles.advance(), skip_other_team()) {
       const auto tile = tiles.tile();
       const Part<Map> part = Chunks<Config>::part_at(words_, tile.origin + Map::position(first_row, first_column));

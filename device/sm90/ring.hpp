@@ -63,7 +63,7 @@ class Ring {
     }
   }
 
-  /// Passes over stages that another team reads.
+  /// Passes over stages, such as those that another team reads.
   EF_DEVICE void skip(u32 count) {
     u32 laps = (slot_ - first_) / kSlotBytes + count;
     const u32 stage = Config::Stages::take_digit(words_, laps);
@@ -72,10 +72,13 @@ class Ring {
     lap_ ^= laps & 1;
   }
 
-  /// The producer's last act: a block must outlive its peers' arrivals on its barriers.
-  EF_DEVICE void close() {
+  /// The producer's last act: a block must outlive its peers' arrivals on its barriers. None come for the stages that
+  /// it has never filled.
+  EF_DEVICE void close(u32 unfilled) {
+    if (blocks() == 1) return;
+    skip(unfilled);
     EF_NO_UNROLL
-    for (u32 stage = 0; blocks() > 1 && stage < stages(); ++stage, advance()) wait_until_empty();
+    for (u32 left = stages() - unfilled; left > 0; --left, advance()) wait_until_empty();
   }
 
  private:

@@ -1,6 +1,7 @@
 // A warpgroup's part of a tile is finished chunk by chunk, so that few inputs are in registers at once.
 #pragma once
 
+#include "ptx/thread.hpp"
 #include "tile/inputs.hpp"
 
 namespace einfuse::device {
@@ -58,14 +59,39 @@ struct Chunks {
 
   /// Calls `visit(chunk, inputs)` for each chunk. With kLoadsAhead, `ahead` already holds the first chunk's inputs.
   template <int kPhase, class Function>
-  static EF_DEVICE void sweep(Words words, const Part<Map>& part, Lane lane, Inputs& ahead, Function&& visit) {
-    EF_UNROLL
-    for (int chunk = 0; chunk < kCount; ++chunk) {
+  static EF_DEVICE void sweep(Words words, const Part<Map>& part, Lane lane, [[maybe_unused]] Sums& sums, Inputs& ahead,
+                              Function&& visit) {
+    const auto take = [&](int chunk) EF_LAMBDA {
       if constexpr (!Config::kLoadsAhead) load<kPhase>(words, part, lane, chunk, ahead);
       const Inputs inputs = ahead;
       if (Config::kLoadsAhead && chunk + 1 < kCount) load<kPhase>(words, part, lane, chunk + 1, ahead);
       visit(chunk, inputs);
+    };
+    if constexpr (Config::kLoopsOverChunks) {
+      EF_NO_UNROLL
+      for (int chunk = 0; chunk < kCount; ++chunk) {
+        take(chunk);
+        bring_to_front(sums, chunk + 1);
+      }
+    } else {
+      EF_UNROLL
+      for (int chunk = 0; chunk < kCount; ++chunk) take(chunk);
     }
+  }
+
+  /// A loop cannot index registers, so with kLoopsOverChunks each chunk's sums move to the first one's place.
+  static EF_DEVICE void bring_to_front(Sums& sums, int chunk) {
+    constexpr int kRun = Config::kChunkColumns / 2;
+    for_each(Range<kCount>{}, [&]<int kChunk>() EF_LAMBDA {
+      if (kChunk == 0 || chunk != kChunk) return;
+      EF_UNROLL
+      for (int i = 0; i < Config::kChunkSlabs * Config::kAccumulators * kRun; ++i) {
+        const int slab = i / kRun / Config::kAccumulators;
+        const int place = i / kRun % Config::kAccumulators * Config::kColumns / 2 + i % kRun;
+        sums[slab][place] = sums[first_slab(kChunk) + slab][place + first_column(kChunk) / 2];
+        ptx::pin(sums[slab][place]);  // Or the moves would become selects, which every chunk runs.
+      }
+    });
   }
 
   /// The value of an index at one of the thread's rows, so many columns past the thread's first.
@@ -88,14 +114,16 @@ struct Chunks {
     /// Which of the thread's rows it lies in, and how far past the thread's first column.
     [[nodiscard]] EF_DEVICE int thread_row() const { return 2 * first_slab(chunk) + row; }
     [[nodiscard]] EF_DEVICE int column() const { return first_column(chunk) + group * 8 + neighbour; }
-    /// Its place within its slab of sums.
+    /// Where its sums lie: in which slab, and where within it.
+    [[nodiscard]] EF_DEVICE int home() const { return Config::kLoopsOverChunks ? 0 : chunk; }
+    [[nodiscard]] EF_DEVICE int slab() const { return first_slab(home()) + row / 2; }
     [[nodiscard]] EF_DEVICE int place(int slot) const {
-      return (slot * Config::kColumns + first_column(chunk) + group * 8) / 2 + row % 2 * 2 + neighbour;
+      return (slot * Config::kColumns + first_column(home()) + group * 8) / 2 + row % 2 * 2 + neighbour;
     }
 
     template <int kSlot>
     [[nodiscard]] EF_DEVICE Sum accumulator() const {
-      return sums[thread_row() / 2][place(kSlot)];
+      return sums[slab()][place(kSlot)];
     }
     template <int kSlot>
     [[nodiscard]] EF_DEVICE auto input() const {

@@ -20,7 +20,7 @@ struct Kernel {
 // Schedule, capacity, operand order, the result's order and type, and the drain meet in pairs.
 constexpr std::array<Kernel, 10> kKernels{{
     {"mk,nk->mn", kBF16, kBF16, "schedule=cooperative,swap=0", 128, 192, 256},
-    {"km,kn->mn", kF16, kF32, "schedule=cooperative,swap=0", 128, 80, 128},
+    {"km,kn->mn", kF16, kF32, "schedule=cooperative,swap=0,drain=tma", 128, 80, 128},
     {"mk,kn->mn", kBF16, kBF16, "schedule=pingpong,swap=1", 64, 16, 64},
     {"bkm,bnk->bmn", kF16, kF16, "schedule=pingpong,swap=1", 128, 64, 128},
     {"bmk,bnk->bmn", kF16, kF16, "schedule=pingpong,swap=0,drain=threads", 128, 64, 128},
@@ -29,7 +29,7 @@ constexpr std::array<Kernel, 10> kKernels{{
     {"km,nk->mn", kF32, kF32, "schedule=cooperative,swap=0", 128, 192, 256},
 
     {"km,kn->mn", kBF16, kBF16, "schedule=cooperative,swap=1", 128, 192, 256},
-    {"mk,kn->mn", kF16, kF32, "schedule=pingpong,swap=0", 64, 144, 192},
+    {"mk,kn->mn", kF16, kF32, "schedule=pingpong,swap=0,drain=tma", 64, 144, 192},
 }};
 
 template <class... Pieces>
@@ -37,7 +37,8 @@ std::string forced(const Pieces&... options) {
   return concat("family=sm90,detour=0,pack=none,load=tma,", options...);
 }
 
-void check_tile(const Kernel& kernel, int width, std::string_view cluster, const Extents& extents) {
+void check_tile(const Kernel& kernel, int width, std::string_view cluster, const Extents& extents,
+                std::string_view more_options = "", const char* explained = "elastic") {
   check({.spec = kernel.spec,
          .extents = extents,
          .type = kernel.type,
@@ -46,8 +47,8 @@ void check_tile(const Kernel& kernel, int width, std::string_view cluster, const
          .results = {{.type = kernel.result}},
          .expected = [](const Terms& t) { return t.acc + t["c"] + t["bias"]; },
          .precision = Precision::kTf32,
-         .options = forced(kernel.options, ",tile=", kernel.rows, "x", width, ",cluster=", cluster),
-         .explained = "elastic"});
+         .options = forced(kernel.options, ",tile=", kernel.rows, "x", width, ",cluster=", cluster, more_options),
+         .explained = explained});
 }
 
 CONFORMANCE(Elastic, EveryWidth, .variants = kKernels.size(), .emulated = 8, .cpu = false) {
@@ -145,6 +146,27 @@ CONFORMANCE(Elastic, SharedDepth, .variants = 4, .emulated = 4, .cpu = false) {
     const int width = kernel.widest - parts % 4 * 16;
     check_tile(kernel, width, concat("1x1x", sized(std::min(parts, 4), parts)),
                {{'m', sized(width, 144)}, {'n', sized(width, 80)}, {'k', 3472}});
+  }
+}
+
+CONFORMANCE(Elastic, LeavesRoomForTheNextKernel, .variants = 2, .emulated = 2, .cpu = false) {
+  const Kernel kernel = variant == 0 ? Kernel{"mk,nk->mn", kBF16, kBF16, "schedule=pingpong,swap=0", 64}
+                                     : Kernel{"km,kn->mn", kF16, kF32, "schedule=pingpong,swap=0,drain=tma", 64};
+  for (const auto& [width, cluster] : {std::pair{16, "1x1"}, {128, "1x1"}, {48, "2x1"}, {96, "2x2"}, {32, "1x1x2"}}) {
+    const int rows = cluster == std::string_view("1x1x2") ? 56 : sized(120, 376);
+    for (const int depth : {72, 1224}) {
+      check_tile(kernel, width, cluster, mnk(rows, 2 * width - 8, depth), ",room=1", "leaves room");
+    }
+  }
+}
+
+CONFORMANCE(Elastic, EpilogueInALoop, .variants = 6, .emulated = 4, .cpu = false) {
+  const Kernel& kernel = kKernels.at(std::array{0, 4, 5, 6, 1, 7}.at(variant));
+  const bool shares_depth = kernel.narrowest == 80;
+  for (const int width : {kernel.narrowest, kernel.widest - 16, kernel.widest}) {
+    const Extents ragged{{'b', 2}, {'m', sized(208, 1104)}, {'n', sized(2, 5) * width + 48}, {'k', 272}};
+    check_tile(kernel, width, "2x1", ragged, ",loop=1", "epilogue in a loop");
+    if (shares_depth) check_tile(kernel, width, "1x1x3", mnk(width, width, 1040), ",loop=1", "epilogue in a loop");
   }
 }
 

@@ -18,17 +18,17 @@ std::vector<Extents> awkward_sizes(bool many_waves = false) {
       {{'b', sized(7, 300)}, {'m', 8}, {'n', 24}, {'k', 8}}};
 }
 
-// Schedule, cluster, operand order, tile, stages and drain meet in pairs.
+// Schedule, cluster, operand order, tile, stages, drain and looped epilogues meet in pairs.
 constexpr std::array kConfigurations{
     "schedule=cooperative,tile=128x256,cluster=1x1,swap=0,depth=64",
     "schedule=cooperative,tile=128x192,cluster=2x1,swap=0,depth=64,drain=threads",
-    "schedule=cooperative,tile=256x64,cluster=1x2,swap=0,depth=32,stages=2",
+    "schedule=cooperative,tile=256x64,cluster=1x2,swap=0,depth=32,stages=2,loop=1",
     "schedule=cooperative,tile=128x24,cluster=2x1,swap=1,depth=16,buffers=3",
     "schedule=pingpong,tile=128x128,cluster=2x1,swap=0,depth=64,stages=3",
     "schedule=pingpong,tile=64x48,cluster=1x1,swap=1,depth=128,drain=threads",
-    "schedule=pingpong,tile=128x96,cluster=1x2,swap=1,depth=64,buffers=2",
+    "schedule=pingpong,tile=128x96,cluster=1x2,swap=1,depth=64,buffers=2,loop=1",
     "schedule=pingpong,tile=512x16,cluster=1x1,swap=0,depth=32,band=1",
-    "schedule=sidebyside,tile=64x256,cluster=1x2,swap=0,depth=64",
+    "schedule=sidebyside,tile=64x256,cluster=1x2,swap=0,depth=64,loop=1",
     "schedule=sidebyside,tile=128x80,cluster=2x1,swap=1,depth=32,band=2",
     "schedule=cooperative,tile=256x64,cluster=2x2,swap=1,depth=64",
     "schedule=pingpong,tile=64x128,cluster=2x1,swap=0,depth=64",
@@ -83,6 +83,15 @@ CONFORMANCE(Hopper, Routes, .variants = 6, .emulated = 4, .cpu = false) {
            .expected = [](const Terms& t) { return relu(t.acc + t["bias"]); },
            .options = concat("family=sm90,", kRoutes.at(variant))});
   }
+}
+
+CONFORMANCE(Hopper, LoopedEpilogueOfTwoAccumulators, .variants = 1, .emulated = 1, .cpu = false) {
+  check({.spec = "mk,gnk->mgn",
+         .extents = {{'m', 200}, {'g', 2}, {'n', 296}, {'k', 72}},
+         .epilogue = "acc[g=0] - 2 * acc[g=1]",
+         .expected = [](const Terms& t) { return slice(t.acc, 'g', 0) - 2 * slice(t.acc, 'g', 1); },
+         .options = forced("loop=1,swap=0,schedule=cooperative,tile=128x128"),
+         .explained = "epilogue in a loop"});
 }
 
 CONFORMANCE(Hopper, ResidentOperand, .variants = 2, .emulated = 2) {

@@ -77,6 +77,8 @@ std::vector<Workload> workloads() {
       {.name = "BiasGeluLong", .extents = mnk(8192, 8192, 8192), .epilogue = "gelu(acc + bias[n])"},
       {.name = "Residual", .epilogue = "s * acc + bias[n] + c[m,n]"},
       {.name = "TwoResults", .epilogue = "h = acc + bias[n]; return gelu(h), h"},
+      {.name = "LongEpilogue", .epilogue = "gelu(acc) * tanh(c[m,n]) + erf(acc * c[m,n])"},
+      {.name = "ShortCall", .extents = mnk(1480, 224, 64), .epilogue = "acc + bias[n]"},
       {.name = "SwiGlu",
        .spec = "mk,gnk->mgn",
        .extents = {{'m', 4096}, {'g', 2}, {'n', 14336}, {'k', 4096}},

@@ -40,8 +40,16 @@ MUTANTS = (
     Mutant(
         "a read comes before the dependent-launch wait",
         "sm90/product.hpp",
-        "skip_other_team();\n    ptx::wait_for_earlier_kernels();",
-        "skip_other_team();",
+        "ptx::wait_for_earlier_kernels();\n    ptx::release_next_kernel();",
+        "ptx::release_next_kernel();",
+        COOPERATIVE,
+        r"before the wait for earlier kernels",
+    ),
+    Mutant(
+        "an operand's copy comes before the dependent-launch wait",
+        "sm90/product.hpp",
+        "ptx::wait_for_earlier_kernels();\n          if (issues)",
+        "if (issues)",
         COOPERATIVE,
         r"before the wait for earlier kernels",
     ),
@@ -136,7 +144,7 @@ MUTANTS = (
     Mutant(
         "a block exits before its peer's last arrival",
         "sm90/product.hpp",
-        "ring.close();",
+        "ring.close(unfilled);",
         "",
         PING_PONG_CLUSTER,
         r"which has exited",
@@ -147,6 +155,14 @@ MUTANTS = (
         "room < Tail::kColumns &&",
         "false &&",
         "Elastic.EveryWidth/0",
+        WRONG_RESULT,
+    ),
+    Mutant(
+        "a looped epilogue takes the same sums again",
+        "tile/chunks.hpp",
+        "bring_to_front(sums, chunk + 1);",
+        "bring_to_front(sums, chunk);",
+        "Elastic.EpilogueInALoop/0",
         WRONG_RESULT,
     ),
     Mutant(

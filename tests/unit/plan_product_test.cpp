@@ -99,6 +99,28 @@ TEST(Planner, TakesTileWidthAndClusterAtRunTime) {
   EXPECT_NE(kernel("128x208", "1x1"), kernel("128x128", "1x1"));
 }
 
+TEST(Planner, LeavesRoomWithHalfAMultiprocessorAndNoKernelOfItsOwn) {
+  const auto step = [](std::int64_t rows, const char* room) {
+    const Call call = Call::einsum("mk,nk->mn", {array({rows, 256}), array({256, 256})});
+    return steps_of(call, {{"tile", "64x64"}, {"cluster", "1x1"}, {"swap", "0"}, {"depth", "64"}, {"room", room}})
+        .at(0);
+  };
+  const Step half = step(1024, "1");
+  EXPECT_EQ(half.source, step(1024, "0").source);
+  EXPECT_EQ(half.threads, 256);
+  EXPECT_LE(2 * (half.shared_bytes + 1024), 228 * 1024);
+  EXPECT_THROW(step(8192, "1"), ValueError);
+}
+
+TEST(Planner, LoopsOnlyOverLongEpilogues) {
+  const auto loops = [](const char* epilogue) {
+    const Call call = Call::einsum("mk,nk->mn", {array({8192, 1024}), array({4096, 1024})}, {.epilogue = epilogue});
+    return steps_of(call).at(0).description.find("epilogue in a loop") != std::string::npos;
+  };
+  EXPECT_FALSE(loops("relu(acc)"));
+  EXPECT_TRUE(loops("gelu(acc) * tanh(acc + 1) + erf(acc * 3)"));
+}
+
 TEST(Planner, RefusesOptionsThatItCannotHonour) {
   for (const Overrides& overrides : std::vector<Overrides>{{{"tiles", "128x128"}},
                                                            {{"tile", "100x100"}},

@@ -1,5 +1,6 @@
 #include "cuda/codegen/kernel_builder.hpp"
 
+#include <algorithm>
 #include <bit>
 #include <utility>
 
@@ -61,10 +62,11 @@ std::string KernelBuilder::declare(std::string name, const Members& members) {
 Step KernelBuilder::finish(const Launch& launch, const Gpu& gpu) {
   // Whole groups of 64 bytes, so that the parameter's size is the same to the launcher and to the compiler.
   while (step_.words.empty() || step_.words.size() % 8 != 0) add_word(0);
-  step_.source = concat(macros_, "#include \"", launch.header, "\"\n\nnamespace einfuse::device {\n\n", declarations_,
-                        "EF_KERNEL(", launch.name, ", ", launch.threads, ", ", launch.blocks_per_multiprocessor,
-                        ", Parameters<", step_.tensor_maps.size(), ", ", step_.words.size(), ">) {\n  ", launch.entry,
-                        "(parameters.maps, parameters.words);\n}\n\n}  // namespace einfuse::device\n");
+  step_.source =
+      concat(macros_, "#include \"", launch.header, "\"\n\nnamespace einfuse::device {\n\n", declarations_,
+             "EF_KERNEL(", launch.name, ", ", std::max(launch.threads, launch.thread_bound), ", ",
+             launch.blocks_per_multiprocessor, ", Parameters<", step_.tensor_maps.size(), ", ", step_.words.size(),
+             ">) {\n  ", launch.entry, "(parameters.maps, parameters.words);\n}\n\n}  // namespace einfuse::device\n");
   step_.name = launch.name;
   step_.description = launch.description;
   step_.architecture = concat("sm_", gpu.capability, gpu.capability == 90 ? "a" : "");

@@ -49,6 +49,7 @@ class KernelBuilder {
     std::string description;
     std::int64_t blocks = 1;
     int threads = 0;
+    int thread_bound = 0;               ///< If it is more than `threads`, the compiler leaves registers for so many.
     int blocks_per_multiprocessor = 1;  ///< The least that the compiler must leave registers for.
     int cluster = 1;
     int shared_bytes = 0;

@@ -14,10 +14,12 @@ namespace einfuse::cuda {
 namespace {
 
 // docs/architecture.md gives each option's values.
-constexpr auto kOptions = std::to_array<std::string_view>(
-    {"band",   "blocks", "buffers", "cluster", "columns", "dependent_launch", "depth", "detour",   "drain",  "elastic",
-     "family", "load",   "map",     "pack",    "part",    "reduce",           "rows",  "schedule", "shared", "slice",
-     "split",  "stages", "swap",    "tile"});
+constexpr auto kOptions =
+    std::to_array<std::string_view>({"band",  "blocks",   "buffers", "cluster", "columns", "dependent_launch",
+                                     "depth", "detour",   "drain",   "elastic", "family",  "load",
+                                     "loop",  "map",      "pack",    "part",    "reduce",  "room",
+                                     "rows",  "schedule", "shared",  "slice",   "split",   "stages",
+                                     "swap",  "tile"});
 
 void check_options(const Overrides& overrides) {
   for (const auto& [key, value] : overrides) {

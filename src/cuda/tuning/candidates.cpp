@@ -60,6 +60,8 @@ std::vector<Overrides> routes() {
   vary({}, "pack", {"none", "a", "b", "ab"}, options);
   vary({}, "detour", {"0", "1"}, options);
   vary({}, "swap", {"0", "1"}, options);
+  vary({}, "room", {"0", "1"}, options);
+  vary({}, "drain", {"tma", "threads"}, options);
   vary({}, "schedule", {"cooperative", "pingpong", "sidebyside"}, options);
   return options;
 }
@@ -78,6 +80,7 @@ std::vector<Overrides> variants_of(const Candidate& tile) {
   std::vector<Overrides> options;
   vary(tile.options, "schedule", {"cooperative", "pingpong"}, options);
   vary(tile.options, "cluster", {"1x1", "2x1", "1x2", "2x2", "4x1", "1x4", "1x1x2", "1x1x3"}, options);
+  vary(tile.options, "room", {"0", "1"}, options);
   vary(tile.options, "depth", {"32", "128"}, options);
   int splits = 1;
   for (const Step& step : tile.steps.steps) splits = std::max(splits, static_cast<int>(number_after("K split ", step)));

@@ -56,7 +56,7 @@ void add_inbox(Design& design, int accumulators) {
   const Staging& staging = design.staging;
   const int columns = std::min(staging.chunk_columns, config.width);
   const int chunks = config.slabs / staging.chunk_slabs * (config.at_capacity().width / staging.chunk_columns);
-  const int slots = static_cast<int>(ceil_div(chunks * config.warpgroups() / config.teams, config.cluster_depth));
+  const int slots = static_cast<int>(ceil_div(chunks * config.team_groups(), config.cluster_depth));
   design.message_bytes = staging.chunk_slabs * kSlabRows * columns * accumulators * 4;
   design.inbox_bytes = kBarrierBytes + slots * (config.cluster_depth - 1) * design.message_bytes;
 }

@@ -26,10 +26,13 @@ struct Config {
   int cluster_depth = 1;  ///< Blocks that share one tile's K range.
 
   int blocks_per_multiprocessor = 1;
+  /// Each block takes one tile, with one team and half a multiprocessor. The next kernel starts in the other half.
+  bool leaves_room = false;
   int splits = 1;
   double estimate = 0;  ///< In seconds, where the family knows it before there is a design.
 
-  [[nodiscard]] int warpgroups() const { return teams * group_rows * group_columns; }
+  [[nodiscard]] int team_groups() const { return group_rows * group_columns; }
+  [[nodiscard]] int warpgroups() const { return (leaves_room ? 1 : teams) * team_groups(); }
   [[nodiscard]] int tile_rows() const { return group_rows * slabs * kSlabRows; }
   [[nodiscard]] int tile_columns() const { return group_columns * width; }
   [[nodiscard]] bool elastic() const { return capacity > 0; }
@@ -94,6 +97,8 @@ struct Design {
   int inbox_bytes = 0;
   int exchange_bytes = 0;
   bool loads_ahead = false;
+  bool loops_over_chunks = false;  ///< The epilogue's code is one chunk's.
+  bool compact = false;            ///< The kernel does with so few registers that it can leave room.
 
   [[nodiscard]] int staging_offset() const { return stages * stage_bytes; }
   [[nodiscard]] int inbox_offset() const {

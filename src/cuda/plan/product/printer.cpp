@@ -194,6 +194,7 @@ class ProductPrinter {
     members.type("OutputLayouts", list_of(layouts)).type("ResultTypes", list_of(result_types));
     members.integer("kChunkSlabs", staging.chunk_slabs).integer("kChunkColumns", staging.chunk_columns);
     members.type("Buffers", printing_.size(design_.buffers)).integer("kBufferBytes", staging.buffer_bytes);
+    members.flag("kLoopsOverChunks", design_.loops_over_chunks);
     members.flag("kStoresByTma", outputs_by_tma() > 0);
   }
 
@@ -204,12 +205,14 @@ class ProductPrinter {
                describe(config_.columns, problem_), " | ", describe(config_.depths, problem_), "), ", design_.stages,
                " stages, cluster ", config_.cluster_name());
     if (config_.elastic()) text += concat(", elastic up to ", config_.capacity, " columns");
+    if (config_.leaves_room) text += ", leaves room for the next kernel";
     if (arrangement_.route.swap) text += ", operands swapped";
     text += concat(", ", main_loop);
     if (accumulators() > 1) text += concat(", ", accumulators(), " accumulators");
     if (promotes_sums(problem_)) text += ", promoted sums";
     if (arrangement_.rows) text += concat(", ", rows::describe_rows(choice_));
     if (config_.cluster_depth > 1) text += ", K split across the cluster";
+    if (design_.loops_over_chunks) text += ", epilogue in a loop";
     if (config_.splits > 1) text += concat(", K split ", config_.splits, " ways");
     const bool by_tma = outputs_by_tma() == std::ssize(problem_.outputs) && !problem_.outputs.empty();
     return concat(text, by_tma ? ", TMA stores, " : ", predicated stores, ", grid_.clusters * config_.cluster(),

@@ -70,7 +70,7 @@ class ConfigSearch {
     if (context_.overrides.empty()) return true;
     return context_.allows("schedule", shape.schedule()) && context_.allows("depth", concat(shape.depth)) &&
            context_.allows("tile", concat(shape.tile_rows(), "x", shape.tile_columns())) &&
-           context_.allows("cluster", shape.cluster_name());
+           context_.allows("cluster", shape.cluster_name()) && context_.allows("room", shape.leaves_room ? "1" : "0");
   }
 
   /// A side's modes in the output's order, and with the operand's fastest mode second. A line mode must lead.

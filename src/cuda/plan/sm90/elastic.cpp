@@ -19,7 +19,6 @@ constexpr int kNarrowCapacity = 128;
 constexpr int kLeanCapacity = 160;
 // Its chunks are no whole lines, and slow: it takes a product of so many steps to hide them.
 constexpr int kLeanSteps = 32;
-constexpr double kHeavyInstructions = 8;
 // Each width adds about a tenth to the time that a kernel takes to compile.
 constexpr int kWidthStep = 16;
 // Past this K a layer also needs kernels that split K or realign its rows.
@@ -86,6 +85,7 @@ Config fitted(Config config, const Arrangement& arrangement, const ElasticCost& 
           (parts > 1 && !(config.can_share_depth() && may_share_depth(arrangement, config, grid))))
         continue;
       config.splits = splits_of(arrangement, config, grid, context);
+      if (config.leaves_room && grid.visits() > grid.clusters) continue;
       config.estimate = cost.seconds(config, least);
       const double seconds = config.estimate + split_sums_seconds(arrangement, config.splits, context.gpu);
       if (seconds < least) {
@@ -135,7 +135,7 @@ std::vector<Config> elastic_shapes(const Arrangement& arrangement, const Reading
   const bool is_long = length >= std::int64_t{kLeanSteps} * depth;
   const std::int64_t columns = arrangement.problem.extents[arrangement.modes.n[0]];
   std::vector<Config> configs;
-  const bool is_light = epilogue_instructions(arrangement.problem) < kHeavyInstructions;
+  const bool is_light = has_light_epilogue(arrangement);
   const bool promotes = promotes_sums(arrangement.problem);
   bool wide_fits = false;
   for (const Kernel& kernel : kKernels) {
@@ -151,8 +151,11 @@ std::vector<Config> elastic_shapes(const Arrangement& arrangement, const Reading
       config.capacity = kLeanCapacity;
       if (!wide_fits && is_long) best = fitted(config, arrangement, cost, context);
     }
-    if (best.estimate > 0) configs.push_back(std::move(best));
+    configs.push_back(std::move(best));
+    config.leaves_room = true;
+    if (may_be_compact(config)) configs.push_back(fitted(config, arrangement, cost, context));
   }
+  std::erase_if(configs, [](const Config& config) { return config.estimate == 0; });
   std::ranges::stable_sort(configs, {}, &Config::estimate);
   return configs;
 }

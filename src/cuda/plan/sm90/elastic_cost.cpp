@@ -16,15 +16,19 @@ constexpr int kLineBytes = 128;
 constexpr double kNearBlocks = 8;
 
 // The constants are fitted together to timings of an H100. These add to every call:
-constexpr double kStartClocks = 2140;
-constexpr double kCrowdedStartClocks = 633;  // Where the next kernel finds too few idle multiprocessors to start on.
-constexpr double kClusterStartClocks = 449;
-constexpr double kDepthSumClocks = 239;
-constexpr double kDepthSumBytesPerClock = 28.2;
+constexpr double kStartClocks = 1840;
+constexpr double kCrowdedStartClocks = 545;
+constexpr double kClusterStartClocks = 131;
+constexpr double kFirstMissClocks = 737;  // For operands of far more than kUncachedBytes.
+constexpr double kUncachedBytes = 1.5e+06;
+constexpr double kSplitClocks = 25.9;       // For each part of K that a second kernel adds.
+constexpr double kStragglerShare = 0.0964;  // Blocks that share K wait for the slowest of them.
+constexpr double kDepthSumClocks = 131;
+constexpr double kDepthSumBytesPerClock = 28.5;
 
 // The tensor cores:
 constexpr double kInstructionClocks = 3.72;  // What a wgmma takes beyond its arithmetic.
-constexpr double kOperandClocks = 19.7;      // What it takes to read A from shared memory.
+constexpr double kOperandClocks = 16.4;      // What it takes to read A from shared memory.
 constexpr double kThrottling = 0.249;  // The power limit's toll on a product of far more than kThrottledOperations.
 constexpr double kThrottledOperations = 5.47e+10;
 constexpr double kRereadClocks =
@@ -33,57 +37,68 @@ constexpr double kIdleGain = 0.0415;
 constexpr double kClocksPerL2Kilobyte = 0.237;
 
 // The loads of a step:
-constexpr double kStepClocks = 134;
-constexpr double kCopyClocks = 8.37;
-constexpr double kMulticastClocks = 38.9;
-constexpr double kRequestClocks = 0.655;
-constexpr double kReceivedLineClocks = 0.59;
-constexpr double kCutLineClocks = 1.24;  // For a line that the end of K cuts short.
-constexpr double kStraddleRequests = 1.54;
-constexpr double kSplitSectorRequests = 0.978;
-constexpr double kPortBytesPerClock = 92.2;
-constexpr double kL2BytesPerClock = 64.5;  // With every multiprocessor reading.
-constexpr double kStraddleL2Weight = 0.247;
-constexpr double kTransposedL2Weight = 0.0914;
-constexpr double kMergedShare = 0.114;     // Of a near block's requests.
-constexpr double kMergedMisses = 0.332;    // The same for its misses, without clusters.
-constexpr double kMostLateReaders = 5.43;  // Readers that ask for a line while it is still on its way from memory.
-constexpr double kLateReaderL2Weight = 1.04;
-constexpr double kLateReaderMemoryWeight = 0.132;
-constexpr double kLateOperandBytes = 191000;  // An operand of far less has arrived before they ask.
-constexpr double kHotRequestClocks = 0.906;   // Readers of the same few lines queue at the slices of L2 that hold them.
-constexpr double kSlices = 86.4;
-constexpr double kSliceBytes = 158;
-constexpr double kLatencyClocks = 483;
-constexpr double kMissClocks = 560;
+constexpr double kStepClocks = 142;
+constexpr double kCopyClocks = 7.33;
+constexpr double kMulticastClocks = 25.3;
+constexpr double kRequestClocks = 0.539;
+constexpr double kReceivedLineClocks = 0.618;
+constexpr double kCutLineClocks = 0.126;  // For a line that the end of K cuts short.
+constexpr double kStraddleRequests = 0.915;
+constexpr double kSplitSectorRequests = 1.39;
+constexpr double kPortBytesPerClock = 94.8;
+constexpr double kL2BytesPerClock = 61;  // With every multiprocessor reading.
+constexpr double kStraddleL2Weight = 0.359;
+constexpr double kTransposedL2Weight = 0.23;
+constexpr double kMergedShare = 0.0428;    // Of a near block's requests.
+constexpr double kMergedMisses = 2.36;     // The same for its misses, without clusters.
+constexpr double kMostLateReaders = 3.93;  // Readers that ask for a line while it is still on its way from memory.
+constexpr double kLateReaderL2Weight = 0.525;
+constexpr double kLateReaderMemoryWeight = 0.104;
+constexpr double kLateOperandBytes = 63500;  // An operand of far less has arrived before they ask.
+constexpr double kHotRequestClocks = 0.855;  // Readers of the same few lines queue at the slices of L2 that hold them.
+constexpr double kSlices = 80;
+constexpr double kSliceBytes = 138;
+constexpr double kLatencyClocks = 893;
+constexpr double kMissClocks = 761;
+constexpr double kAwayLoad = 1.44;  // In steps, the time for which a stage is filled, and that for which it is read.
+constexpr double kAwayTensor = 0.992;
+constexpr double kThinWaveGain = 0.386;  // What a last wave saves, of the share of it that is empty.
 
 // What nothing hides of a block's first step:
-constexpr double kFirstLoadShare = 0.251;
-constexpr double kFirstHotShare = 0.907;
-constexpr double kFirstCutShare = 0.282;
-constexpr double kFirstStepShare = 0.785;
+constexpr double kFirstLoadShare = 0.0371;
+constexpr double kFirstHotShare = 0.98;
+constexpr double kFirstCutShare = 0.187;
+constexpr double kFirstStepShare = 0.936;
 
 // The epilogue:
-constexpr double kExposedEpilogueWeight = 1.37;  // Where all blocks store at once.
-constexpr double kTileClocks = 53.3;
-constexpr double kElementClocks = 2.65;
+constexpr double kExposedEpilogueWeight = 1.13;  // Where all blocks store at once.
+constexpr double kTileClocks = 408;
+constexpr double kElementClocks = 1.24;
 constexpr double kLoneIssueClocks = 2.86;
 constexpr double kSharedIssueClocks = 3.37;
-constexpr double kChunkClocks = 134;
-constexpr double kDrainClocks = 72;
-constexpr double kHiddenEpilogueShare = 0.048;
-constexpr double kStoreBytesPerClock = 33.1;
-constexpr double kStoreRequestClocks = 2.59;
-constexpr double kShortLineWeight = 0.575;  // Of the bytes that a stored line lacks.
-constexpr double kStraddleStoreWeight = 0.1;
-constexpr double kSplitSectorStoreWeight = 0.146;
+constexpr double kChunkClocks = 306;
+constexpr double kThreadChunkClocks = 82.1;
+constexpr double kInputRegisterClocks = 44;
+constexpr double kTmaStoreClocks = 32.9;
+constexpr double kDrainClocks = 66.8;
+constexpr double kHiddenEpilogueShare = 0.212;
+constexpr double kStoreBytesPerClock = 47.1;
+constexpr double kStoreRequestClocks = 1.44;
+constexpr double kShortLineWeight = 0.383;  // Of the bytes that a stored line lacks.
+constexpr double kStraddleStoreWeight = 0.198;
+constexpr double kSplitSectorStoreWeight = 0.0992;
+
+// What the last tile's epilogue adds:
+constexpr double kLastLoneShare = 0.325;
+constexpr double kLastSharedShare = 0.545;
+constexpr double kLastStoreBytesPerClock = 228;
 
 // Memory:
-constexpr double kMemoryEfficiency = 0.959;
-constexpr double kIdleMemoryWeight = 0.112;
-constexpr double kCachedOperandBytes = 79000;
-constexpr double kWriteWeight = 0.86;
-constexpr double kSplitSectorWriteWeight = 0.102;
+constexpr double kMemoryEfficiency = 0.921;
+constexpr double kIdleMemoryWeight = 0.0273;
+constexpr double kCachedOperandBytes = 19200;
+constexpr double kWriteWeight = 0.799;
+constexpr double kSplitSectorWriteWeight = 0.348;
 
 /// A little more than the largest: limits that lie close together all count.
 double slowest(std::initializer_list<double> clocks) {
@@ -135,6 +150,7 @@ ElasticCost::ElasticCost(const Arrangement& arrangement, const Readings& reading
       gpu_(gpu),
       element_bytes_(size_of(arrangement.product().operand_type)),
       waits_(method_of(arrangement, readings) != Method::kDirect),
+      is_light_(has_light_epilogue(arrangement)),
       depth_(arrangement.problem.extents[arrangement.modes.k[0]]) {
   const Problem& problem = arrangement.problem;
   const int row_mode = arrangement.modes.m[0];
@@ -221,7 +237,8 @@ double ElasticCost::stages_of(const Config& config) const {
   const std::int64_t columns =
       round_up(config.width, b_.transposed ? kLineBytes / element_bytes_ : 8 * config.cluster_rows);
   const auto stage_bytes = static_cast<double>((config.tile_rows() + columns) * config.depth * element_bytes_);
-  const double room = gpu_.shared_bytes_per_block - 4 * staging_.buffer_bytes - inbox_bytes_of(config);
+  const double room =
+      shared_bytes_of(config, gpu_) - 2 * config.warpgroups() * staging_.buffer_bytes - inbox_bytes_of(config);
   return std::min<double>(std::floor(room / (stage_bytes + 16)), kMostStages);
 }
 
@@ -249,12 +266,32 @@ double ElasticCost::store_bytes_of(const Config& config) const {
   return bytes;
 }
 
+double ElasticCost::epilogue_clocks_of(const Config& config, double store_bytes) const {
+  const double elements = config.slabs * ratio(std::min<std::int64_t>(config.width, b_.extent), 2);
+  const double issue =
+      kElementClocks + (epilogue_.instructions - 1) * (config.teams > 1 ? kLoneIssueClocks : kSharedIssueClocks);
+  const double chunk = (drains_by_threads(config, is_light_) ? kThreadChunkClocks : kChunkClocks) +
+                       epilogue_.input_clocks + kInputRegisterClocks * staging_.input_registers();
+  return slowest({elements * issue + chunks_of(config) * chunk, store_bytes / kStoreBytesPerClock});
+}
+
+/// What a call takes to start, and to add up the parts of K.
+double ElasticCost::fixed_clocks_of(const Config& config, const Grid& grid) const {
+  double clocks = kStartClocks + kFirstMissClocks * past(a_.bytes + b_.bytes, kUncachedBytes);
+  if (is_crowded(config, grid, gpu_) && !config.leaves_room) clocks += kCrowdedStartClocks;
+  if (!drains_by_threads(config, is_light_)) clocks += kTmaStoreClocks;
+  if (config.cluster() > 1) clocks += kClusterStartClocks;
+  if (config.cluster_depth > 1) clocks += kDepthSumClocks + inbox_bytes_of(config) / kDepthSumBytesPerClock;
+  return clocks + kSplitClocks * (config.splits - 1);
+}
+
 double ElasticCost::seconds(const Config& config, double to_beat) const {
   Wave wave{.grid = grid_of(arrangement_, config, gpu_)};
   const Grid& grid = wave.grid;
   wave.count = static_cast<double>(ceil_div(grid.visits(), grid.clusters));
   wave.blocks = static_cast<double>(grid.clusters * config.cluster());
   wave.busy_share = ratio(grid.visits() * config.cluster(), gpu_.multiprocessors) / wave.count;
+  const double empty_share = wave.count - ratio(grid.visits(), grid.clusters);  // Of the last wave.
   const auto steps = static_cast<double>(grid.steps_per_split);
   const bool ping_pong = config.teams > 1;
 
@@ -263,7 +300,7 @@ double ElasticCost::seconds(const Config& config, double to_beat) const {
   if (waits_) tensor *= waiting_factor(config);
   tensor *=
       1 + kThrottling * past(operations_, kThrottledOperations) * wave.busy_share - kIdleGain * (1 - wave.busy_share);
-  const double least = clock_seconds(kStartClocks + wave.count * steps * tensor, gpu_);
+  const double least = clock_seconds(kStartClocks + (wave.count - kThinWaveGain * empty_share) * steps * tensor, gpu_);
   if (least >= to_beat) return least;
   const double stages = stages_of(config);
   if (stages < 2) return std::numeric_limits<double>::infinity();
@@ -286,29 +323,27 @@ double ElasticCost::seconds(const Config& config, double to_beat) const {
       slowest({loads.engine_clocks, loads.bytes / kPortBytesPerClock, l2_bytes / kL2BytesPerClock, loads.hot_clocks});
   const double missed_share =
       std::min(1.0, (a_.bytes + b_.bytes) / (wave.count * steps * gpu_.multiprocessors * l2_bytes));
-  // A stage is away from the ring while it is fetched, filled and multiplied, and until the next step is issued.
-  const double away = kLatencyClocks + kMissClocks * missed_share + load + 2 * tensor;
+  // A stage is away from the ring while it is fetched, filled and multiplied.
+  const double away = kLatencyClocks + kMissClocks * missed_share + kAwayLoad * load + kAwayTensor * tensor;
   const double product =
       steps * slowest({tensor, load, loads.issue_clocks, away / stages}) + loads.last_step_clocks + kTileClocks;
 
   const double store_bytes = store_bytes_of(config);
-  const double elements = config.slabs * ratio(std::min<std::int64_t>(config.width, b_.extent), 2);
-  const double issue =
-      kElementClocks + (epilogue_.instructions - 1) * (ping_pong ? kLoneIssueClocks : kSharedIssueClocks);
-  const double epilogue = slowest({elements * issue + chunks_of(config) * (kChunkClocks + epilogue_.input_clocks),
-                                   store_bytes / kStoreBytesPerClock});
+  const double epilogue = epilogue_clocks_of(config, store_bytes);
   const double consumers = ping_pong ? std::max(product, (product + epilogue) / 2) + kHiddenEpilogueShare * epilogue
                                      : product + kExposedEpilogueWeight * epilogue + kDrainClocks;
   const double engine = steps * load + loads.last_step_clocks + store_bytes / kLineBytes * kStoreRequestClocks;
   const double first = kFirstLoadShare * load + kFirstHotShare * loads.hot_clocks +
                        kFirstCutShare * loads.last_step_clocks + kFirstStepShare * tensor;
   const double running =
-      first + product + (wave.count - 1) * slowest({consumers, engine, store_bytes / kStoreBytesPerClock});
+      first + product +
+      (wave.count - 1 - kThinWaveGain * empty_share) * slowest({consumers, engine, store_bytes / kStoreBytesPerClock});
 
-  double alone = kStartClocks + epilogue / std::min<double>(config.cluster_depth, chunks_of(config));
-  if (2 * grid.clusters > gpu_.resident_clusters.at(config.cluster())) alone += kCrowdedStartClocks;
-  if (config.cluster() > 1) alone += kClusterStartClocks;
-  if (config.cluster_depth > 1) alone += kDepthSumClocks + inbox_bytes_of(config) / kDepthSumBytesPerClock;
+  const double last =
+      (ping_pong ? kLastLoneShare : kLastSharedShare) * epilogue + store_bytes / kLastStoreBytesPerClock;
+  const double alone = fixed_clocks_of(config, grid) +
+                       last / std::min<double>(config.cluster_depth, chunks_of(config)) +
+                       (config.cluster_depth > 1 ? kStragglerShare * product : 0);
   const double write_weight = kWriteWeight + (output_alignment_ < kSectorBytes ? kSplitSectorWriteWeight : 0);
   const double memory_bytes = (loads.memory_bytes + input_bytes_ + write_weight * output_bytes_ * config.splits) *
                               (1 + kIdleMemoryWeight * (1 - wave.busy_share));

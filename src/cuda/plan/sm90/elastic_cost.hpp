@@ -28,11 +28,14 @@ class ElasticCost {
   [[nodiscard]] double inbox_bytes_of(const Config& config) const;
   [[nodiscard]] double chunks_of(const Config& config) const;
   [[nodiscard]] double store_bytes_of(const Config& config) const;
+  [[nodiscard]] double epilogue_clocks_of(const Config& config, double store_bytes) const;
+  [[nodiscard]] double fixed_clocks_of(const Config& config, const Grid& grid) const;
 
   const Arrangement& arrangement_;
   const Gpu& gpu_;
   int element_bytes_;
   bool waits_;  ///< For the tensor cores, after every step.
+  bool is_light_;
   std::int64_t depth_;
   Operand a_;
   Operand b_;

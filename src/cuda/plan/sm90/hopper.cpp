@@ -96,6 +96,39 @@ bool streams_whole_lines(const Arrangement& arrangement, const Design& design, b
          operand.strides[(is_a ? config.rows : config.columns)[0].mode] * size_of(operand.type) % 256 == 0;
 }
 
+/// Unrolled, a long epilogue outgrows the instruction cache.
+bool loops_over_chunks(const Arrangement& arrangement, const Config& config, const Context& context) {
+  constexpr double kMostUnrolledInstructions = 1700;
+  if (arrangement.rows) return false;
+  if (context.forced("loop")) return context.allows("loop", "1");
+  const double elements = config.slabs * config.at_capacity().width / 2.0;
+  return elements * epilogue_instructions(arrangement.problem) > kMostUnrolledInstructions;
+}
+
+std::optional<Design> design_with(int registers, const Arrangement& arrangement, const Readings& readings,
+                                  const Config& config, const Context& context) {
+  const int slab = accumulators_of(arrangement) * config.at_capacity().width / 2;
+  const Method method = method_of(arrangement, readings);
+  Resources resources{.shared_bytes = shared_bytes_of(config, context.gpu),
+                      .most_stages = kMostStages,
+                      .spare_registers = registers - kBusyRegisters - config.slabs * slab,
+                      .tma = context.forced("drain") || !drains_by_threads(config, has_light_epilogue(arrangement)),
+                      .stores_matrices = true};
+  if (method == Method::kPromoted) resources.loop_registers = slab;
+  if (method == Method::kFromRegisters) resources.loop_registers = config.slabs * config.depth / 2;
+  return lay_out_design(arrangement, readings, config, resources, context);
+}
+
+/// There is none where the epilogue would be slower for lack of registers.
+std::optional<Design> compact_design(const Arrangement& arrangement, const Readings& readings, const Config& config,
+                                     const Context& context) {
+  if (!may_be_compact(config)) return std::nullopt;
+  auto design = design_with(kCompactConsumerRegisters, arrangement, readings, config, context);
+  if (!design || (!design->loads_ahead && !design->staging.inputs.empty())) return std::nullopt;
+  design->compact = true;
+  return design;
+}
+
 class Hopper final : public Family {
  public:
   [[nodiscard]] std::string_view name() const override { return "sm90"; }
@@ -123,22 +156,19 @@ class Hopper final : public Family {
   [[nodiscard]] std::optional<Design> design(const Arrangement& arrangement, const Readings& readings,
                                              const Config& config, const Context& context) const override {
     if (arrangement.product().in_parts && !keeps_parts_apart(arrangement, config)) return std::nullopt;
-    const int slab = accumulators_of(arrangement) * config.at_capacity().width / 2;
-    const Method method = method_of(arrangement, readings);
-    Resources resources{.shared_bytes = context.gpu.shared_bytes_per_block,
-                        .most_stages = kMostStages,
-                        .spare_registers = consumer_registers(readings) - kBusyRegisters - config.slabs * slab,
-                        .tma = true,
-                        .stores_matrices = true};
-    if (method == Method::kPromoted) resources.loop_registers = slab;
-    if (method == Method::kFromRegisters) resources.loop_registers = config.slabs * config.depth / 2;
-    if (config.cluster_depth > 1 && !may_share_depth(arrangement, config, grid_of(arrangement, config, context.gpu)))
-      return std::nullopt;
-    auto design = lay_out_design(arrangement, readings, config, resources, context);
+    if (config.cluster_depth > 1 || config.leaves_room) {
+      const Grid grid = grid_of(arrangement, config, context.gpu);
+      if (grid.visits() > grid.clusters || (config.cluster_depth > 1 && !may_share_depth(arrangement, config, grid)))
+        return std::nullopt;
+    }
+    auto design = compact_design(arrangement, readings, config, context);
+    if (!design && config.leaves_room) return std::nullopt;
+    if (!design) design = design_with(consumer_registers(readings), arrangement, readings, config, context);
     if (!design && config.elastic() && context.forced("tile") && !context.forced("elastic")) {
       return this->design(arrangement, readings, with_fewer_registers(config), context);
     }
     if (!design) return std::nullopt;
+    design->loops_over_chunks = loops_over_chunks(arrangement, config, context);
     if (!config.elastic()) keep_resident(arrangement, *design, context);
     for (const bool is_a : {true, false}) {
       const bool loads = (is_a ? readings.a : readings.b).gather > 0
@@ -174,6 +204,11 @@ const Family& family() {
 bool may_share_depth(const Arrangement& arrangement, const Config& config, const Grid& grid) {
   return allows_shared_depth(arrangement) && grid.visits() == grid.clusters &&
          (config.cluster_depth - 1) * grid.steps_per_split < grid.steps;
+}
+
+bool has_light_epilogue(const Arrangement& arrangement) {
+  constexpr double kHeavyInstructions = 8;
+  return epilogue_instructions(arrangement.problem) < kHeavyInstructions;
 }
 
 Method method_of(const Arrangement& arrangement, const Readings& readings) {

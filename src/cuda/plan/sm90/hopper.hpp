@@ -14,6 +14,23 @@ inline bool gathers(const Readings& readings) { return readings.a.gather + readi
 inline int producer_registers(const Readings& readings) { return gathers(readings) ? 72 : 24; }
 inline int consumer_registers(const Readings& readings) { return (504 - producer_registers(readings)) / 2; }
 
+/// A compact kernel starts with 128 registers a thread, so that two warpgroups take half a multiprocessor's.
+constexpr int kCompactThreadBound = 512;
+constexpr int kCompactConsumerRegisters = 176;
+inline bool may_be_compact(const Config& config) {
+  return config.elastic() && config.teams > 1 && config.can_share_depth();
+}
+
+/// Whether the next kernel finds too few idle multiprocessors to start on.
+inline bool is_crowded(const Config& config, const Grid& grid, const Gpu& gpu) {
+  return 2 * grid.clusters > gpu.resident_clusters.at(config.cluster());
+}
+
+inline int shared_bytes_of(const Config& config, const Gpu& gpu) {
+  constexpr int kReservedBytes = 1024;  // The system takes them from each block.
+  return config.leaves_room ? (gpu.shared_bytes_per_block - kReservedBytes) / 2 : gpu.shared_bytes_per_block;
+}
+
 constexpr int kMostStages = 16;
 
 /// The most blocks that share a tile's K range. One kernel serves each count.
@@ -28,6 +45,14 @@ inline bool allows_shared_depth(const Arrangement& arrangement) {
 }
 /// Whether also each cluster takes one tile, and each of its blocks a part of K that is not empty.
 bool may_share_depth(const Arrangement& arrangement, const Config& config, const Grid& grid);
+
+bool has_light_epilogue(const Arrangement& arrangement);
+/// Threads' stores arrive sooner than TMA's, which counts in the short calls that small tiles serve. They cost more
+/// instructions, though.
+inline bool drains_by_threads(const Config& config, bool light_epilogue) {
+  constexpr int kWidest = 192;
+  return config.elastic() && config.slabs == 1 && config.capacity <= kWidest && light_epilogue;
+}
 
 /// How much longer a step takes where the consumers wait for each.
 inline double waiting_factor(const Config& config) { return config.teams > 1 ? 1.365 : 1.05; }

@@ -9,7 +9,7 @@
 namespace einfuse::cuda::sm90 {
 namespace {
 
-constexpr int kThreads = 384;
+constexpr int kWarpgroupThreads = 128;
 constexpr std::array<std::string_view, 3> kMethodNames{"kDirect", "kPromoted", "kFromRegisters"};
 
 /// The macros that device/ptx/wgmma.hpp asks for.
@@ -57,7 +57,8 @@ void declare_resources(const Design& design, Printing& printing) {
   for (int column = 0; column < config.cluster_columns; ++column) row_ranks |= 1 << (column * config.cluster_rows);
   members.type("RowRanks", printing.size(row_ranks));
   members.integer("kProducerRegisters", producer_registers(design.readings));
-  members.integer("kConsumerRegisters", consumer_registers(design.readings));
+  members.integer("kConsumerRegisters",
+                  design.compact ? kCompactConsumerRegisters : consumer_registers(design.readings));
 }
 
 /// The tensor map for the last piece follows the operand's own.
@@ -123,7 +124,8 @@ KernelBuilder::Launch print_main_loop(const Choice& choice, Printing& printing) 
           .entry = "sm90::Product<Config>::run",
           .description = concat(load(readings.a), " and ", gathers(readings) ? load(readings.b) : order(readings.b),
                                 choice.design.a.resident || choice.design.b.resident ? ", one operand resident" : ""),
-          .threads = kThreads};
+          .threads = kProducerThreads + kWarpgroupThreads * choice.design.config.warpgroups(),
+          .thread_bound = choice.design.compact ? kCompactThreadBound : 0};
 }
 
 }  // namespace einfuse::cuda::sm90

@@ -108,6 +108,10 @@ std::vector<Config> shapes(const Arrangement& arrangement, const Readings& readi
   std::vector<Config> configs = gathers_matrix ? gather_menu(depth) : all_shapes(arrangement, method, context);
   if (elastic) std::ranges::transform(configs, configs.begin(), made_elastic);
   if (allows_shared_depth(arrangement)) add_depth_clusters(configs, context);
+  std::vector<Config> compact;
+  std::ranges::copy_if(configs, std::back_inserter(compact), may_be_compact);
+  for (Config& config : compact) config.leaves_room = true;
+  configs.insert(configs.end(), compact.begin(), compact.end());
   return configs;
 }
 

@@ -34,6 +34,9 @@ inline void wait_for_earlier_kernels() { machine::wait_for_earlier_kernels(); }
 inline void release_next_kernel() {}
 inline int opaque(int value) { return value; }
 
+template <class Value>
+void pin(Value& /*value*/) {}
+
 template <int kRegisters>
 void give_registers() {
   machine::set_registers(kRegisters, false);

@@ -17,9 +17,6 @@ void wgmma_wait() {
   machine::wgmma_wait(kPending);
 }
 
-template <class Value>
-void pin(Value& /*value*/) {}
-
 /// How the kernel's source spells the instruction, if it has a list of them.
 constexpr const char* spelled_wgmma([[maybe_unused]] int wanted) {
   const char* spelled = nullptr;
