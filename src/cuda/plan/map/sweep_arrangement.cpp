@@ -117,6 +117,9 @@ int lanes_along_kept(const Problem& problem, const Sweep& sweep, const Gpu& gpu)
   const std::int64_t length = reduced_length(problem, sweep);
   const std::int64_t rows = kept_length(problem, sweep);
   if (rows <= 2 && length > 1024) return 128;
+  // With a warp of rows for each multiprocessor, eight times the threads take as long to run as one more round of
+  // loads.
+  if (length <= 8 * (1 + rows / (std::int64_t{32} * gpu.multiprocessors))) return 1;
   for (const int lanes : {1, 8}) {
     if (length <= std::int64_t{8} * lanes || rows * lanes >= kBusyThreads * gpu.multiprocessors) return lanes;
   }

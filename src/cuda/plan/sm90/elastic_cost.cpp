@@ -16,89 +16,94 @@ constexpr int kLineBytes = 128;
 constexpr double kNearBlocks = 8;
 
 // The constants are fitted together to timings of an H100. These add to every call:
-constexpr double kStartClocks = 1840;
-constexpr double kCrowdedStartClocks = 545;
-constexpr double kClusterStartClocks = 131;
-constexpr double kFirstMissClocks = 737;  // For operands of far more than kUncachedBytes.
-constexpr double kUncachedBytes = 1.5e+06;
-constexpr double kSplitClocks = 25.9;       // For each part of K that a second kernel adds.
-constexpr double kStragglerShare = 0.0964;  // Blocks that share K wait for the slowest of them.
-constexpr double kDepthSumClocks = 131;
-constexpr double kDepthSumBytesPerClock = 28.5;
+constexpr double kStartClocks = 1770;
+constexpr double kCrowdedStartClocks = 687;
+constexpr double kClusterStartClocks = 144;
+constexpr double kFirstMissClocks = 702;  // For operands of far more than kUncachedBytes.
+constexpr double kUncachedBytes = 2.46e+06;
+constexpr double kSplitClocks = 19.5;    // For each part of K that a second kernel adds.
+constexpr double kSumRoundClocks = 600;  // For each further round of its loads, unless more threads share them:
+constexpr double kSharedSumBytesPerClock = 106;
+constexpr double kStragglerShare = 0.127;  // Blocks that share K wait for the slowest of them.
+constexpr double kDepthSumClocks = 150;
+constexpr double kDepthSumBytesPerClock = 28.8;
 
 // The tensor cores:
 constexpr double kInstructionClocks = 3.72;  // What a wgmma takes beyond its arithmetic.
-constexpr double kOperandClocks = 16.4;      // What it takes to read A from shared memory.
-constexpr double kThrottling = 0.249;  // The power limit's toll on a product of far more than kThrottledOperations.
-constexpr double kThrottledOperations = 5.47e+10;
-constexpr double kRereadClocks =
-    0.235;  // The same for operands that each wave reads from memory again, by the tile's side.
-constexpr double kIdleGain = 0.0415;
-constexpr double kClocksPerL2Kilobyte = 0.237;
+constexpr double kOperandClocks = 11.5;      // What it takes to read A from shared memory.
+constexpr double kThrottling = 0.358;  // The power limit's toll on a product of far more than kThrottledOperations.
+constexpr double kPingPongThrottling = 0.299;
+constexpr double kThrottledOperations = 2.02e+10;
+// The same for operands that each wave reads from memory again, by the tile's side.
+constexpr double kRereadClocks = 0.18;
+constexpr double kIdleGain = 0.0217;
+constexpr double kClocksPerL2Kilobyte = 0.112;
 
 // The loads of a step:
-constexpr double kStepClocks = 142;
-constexpr double kCopyClocks = 7.33;
-constexpr double kMulticastClocks = 25.3;
-constexpr double kRequestClocks = 0.539;
-constexpr double kReceivedLineClocks = 0.618;
-constexpr double kCutLineClocks = 0.126;  // For a line that the end of K cuts short.
-constexpr double kStraddleRequests = 0.915;
-constexpr double kSplitSectorRequests = 1.39;
-constexpr double kPortBytesPerClock = 94.8;
-constexpr double kL2BytesPerClock = 61;  // With every multiprocessor reading.
-constexpr double kStraddleL2Weight = 0.359;
-constexpr double kTransposedL2Weight = 0.23;
-constexpr double kMergedShare = 0.0428;    // Of a near block's requests.
-constexpr double kMergedMisses = 2.36;     // The same for its misses, without clusters.
-constexpr double kMostLateReaders = 3.93;  // Readers that ask for a line while it is still on its way from memory.
-constexpr double kLateReaderL2Weight = 0.525;
-constexpr double kLateReaderMemoryWeight = 0.104;
-constexpr double kLateOperandBytes = 63500;  // An operand of far less has arrived before they ask.
-constexpr double kHotRequestClocks = 0.855;  // Readers of the same few lines queue at the slices of L2 that hold them.
-constexpr double kSlices = 80;
-constexpr double kSliceBytes = 138;
-constexpr double kLatencyClocks = 893;
-constexpr double kMissClocks = 761;
-constexpr double kAwayLoad = 1.44;  // In steps, the time for which a stage is filled, and that for which it is read.
-constexpr double kAwayTensor = 0.992;
-constexpr double kThinWaveGain = 0.386;  // What a last wave saves, of the share of it that is empty.
+constexpr double kStepClocks = 148;
+constexpr double kCopyClocks = 5.3;
+constexpr double kMulticastClocks = 21.4;
+constexpr double kRequestClocks = 0.414;
+constexpr double kReceivedLineClocks = 0.818;
+constexpr double kCutLineClocks = 0.135;  // For a line that the end of K cuts short.
+constexpr double kStraddleRequests = 2.24;
+constexpr double kSplitSectorRequests = 1.32;
+constexpr double kPortBytesPerClock = 109;
+constexpr double kL2BytesPerClock = 68.1;  // With every multiprocessor reading.
+constexpr double kStraddleL2Weight = 0.385;
+constexpr double kTransposedL2Weight = 0.0393;
+constexpr double kMergedShare = 0.145;      // Of a near block's requests.
+constexpr double kQuadMergedShare = 0.479;  // The same in clusters of more than two.
+constexpr double kMergedMisses = 0.634;     // The same for its misses, without clusters.
+constexpr double kMostLateReaders = 6.58;   // Readers that ask for a line while it is still on its way from memory.
+constexpr double kLateReaderL2Weight = 1.09;
+constexpr double kLateReaderMemoryWeight = 0.118;
+constexpr double kLateOperandBytes = 27700;  // An operand of far less has arrived before they ask.
+constexpr double kHotRequestClocks = 0.825;  // Readers of the same few lines queue at the slices of L2 that hold them.
+constexpr double kSlices = 101;
+constexpr double kSliceBytes = 168;
+constexpr double kLatencyClocks = 798;
+constexpr double kBusyLatencyClocks = 534;
+constexpr double kMissClocks = 521;
+constexpr double kAwayLoad = 0.297;  // In steps, the time for which a stage is filled, and that for which it is read.
+constexpr double kAwayTensor = 1.38;
+constexpr double kThinWaveGain = 0.116;  // What a last wave saves, of the share of it that is empty.
 
 // What nothing hides of a block's first step:
-constexpr double kFirstLoadShare = 0.0371;
-constexpr double kFirstHotShare = 0.98;
-constexpr double kFirstCutShare = 0.187;
-constexpr double kFirstStepShare = 0.936;
+constexpr double kFirstLoadShare = 0.0303;
+constexpr double kFirstHotShare = 0.874;
+constexpr double kFirstCutShare = 0.184;
+constexpr double kFirstStepShare = 0.343;
 
 // The epilogue:
-constexpr double kExposedEpilogueWeight = 1.13;  // Where all blocks store at once.
-constexpr double kTileClocks = 408;
-constexpr double kElementClocks = 1.24;
-constexpr double kLoneIssueClocks = 2.86;
-constexpr double kSharedIssueClocks = 3.37;
-constexpr double kChunkClocks = 306;
-constexpr double kThreadChunkClocks = 82.1;
-constexpr double kInputRegisterClocks = 44;
-constexpr double kTmaStoreClocks = 32.9;
-constexpr double kDrainClocks = 66.8;
-constexpr double kHiddenEpilogueShare = 0.212;
-constexpr double kStoreBytesPerClock = 47.1;
-constexpr double kStoreRequestClocks = 1.44;
-constexpr double kShortLineWeight = 0.383;  // Of the bytes that a stored line lacks.
-constexpr double kStraddleStoreWeight = 0.198;
-constexpr double kSplitSectorStoreWeight = 0.0992;
+constexpr double kExposedEpilogueWeight = 0.889;  // Where all blocks store at once.
+constexpr double kTileClocks = 367;
+constexpr double kElementClocks = 3.7;
+constexpr double kLoneIssueClocks = 2.69;
+constexpr double kSharedIssueClocks = 2.15;
+constexpr double kChunkClocks = 532;
+constexpr double kThreadChunkClocks = 363;
+constexpr double kInputRegisterClocks = 29.2;
+constexpr double kTmaStoreClocks = 33.8;
+constexpr double kDrainClocks = 65;
+constexpr double kHiddenEpilogueShare = 0.0791;
+constexpr double kStoreBytesPerClock = 32.4;
+constexpr double kStoreRequestClocks = 0.538;
+constexpr double kShortLineWeight = 0.36;  // Of the bytes that a stored line lacks.
+constexpr double kStraddleStoreWeight = 0.265;
+constexpr double kSplitSectorStoreWeight = 0.11;
 
 // What the last tile's epilogue adds:
-constexpr double kLastLoneShare = 0.325;
-constexpr double kLastSharedShare = 0.545;
-constexpr double kLastStoreBytesPerClock = 228;
+constexpr double kLastLoneShare = 0.356;
+constexpr double kLastSharedShare = 0.706;
+constexpr double kLastStoreBytesPerClock = 478;
 
 // Memory:
-constexpr double kMemoryEfficiency = 0.921;
-constexpr double kIdleMemoryWeight = 0.0273;
-constexpr double kCachedOperandBytes = 19200;
-constexpr double kWriteWeight = 0.799;
-constexpr double kSplitSectorWriteWeight = 0.348;
+constexpr double kMemoryEfficiency = 0.948;
+constexpr double kIdleMemoryWeight = 0.0484;
+constexpr double kCachedOperandBytes = 14000;
+constexpr double kWriteWeight = 0.726;
+constexpr double kSplitSectorWriteWeight = 0.321;
 
 /// A little more than the largest: limits that lie close together all count.
 double slowest(std::initializer_list<double> clocks) {
@@ -214,9 +219,10 @@ void ElasticCost::add_loads(const Config& config, const Wave& wave, bool is_a, L
   const double others_near = (is_a ? wave.near_columns : wave.near_rows) - 1;
   const double missing_readers = readers / (config.cluster() == 1 ? 1 + kMergedMisses * others_near : 1);
   const double late = std::clamp(missing_readers - 1, 0.0, kMostLateReaders) * past(operand.bytes, kLateOperandBytes);
-  loads.l2_bytes += bytes * (1 + kStraddleL2Weight * straddles + (operand.transposed ? kTransposedL2Weight : 0)) *
-                    (1 + kLateReaderL2Weight * late / readers) /
-                    (sharers > 1 ? sharers : 1 + kMergedShare * others_near);
+  loads.l2_bytes +=
+      bytes * (1 + kStraddleL2Weight * straddles + (operand.transposed ? kTransposedL2Weight : 0)) *
+      (1 + kLateReaderL2Weight * late / readers) /
+      (sharers > 1 ? sharers : 1 + (config.cluster() > 2 ? kQuadMergedShare : kMergedShare) * others_near);
   const double slices = std::min(kSlices * sharers * readers / wave.blocks, lines * line_bytes / kSliceBytes);
   loads.hot_clocks += requests * readers * kHotRequestClocks / slices;
   loads.memory_bytes += operand.bytes * (1 + kLateReaderMemoryWeight * late) * past(operand.bytes, kCachedOperandBytes);
@@ -282,7 +288,10 @@ double ElasticCost::fixed_clocks_of(const Config& config, const Grid& grid) cons
   if (!drains_by_threads(config, is_light_)) clocks += kTmaStoreClocks;
   if (config.cluster() > 1) clocks += kClusterStartClocks;
   if (config.cluster_depth > 1) clocks += kDepthSumClocks + inbox_bytes_of(config) / kDepthSumBytesPerClock;
-  return clocks + kSplitClocks * (config.splits - 1);
+  constexpr int kRoundParts = 8;
+  const int further_rounds = (config.splits - 1) / kRoundParts;
+  return clocks + kSplitClocks * (config.splits - 1) +
+         std::min(kSumRoundClocks * further_rounds, output_bytes_ / kSharedSumBytesPerClock);
 }
 
 double ElasticCost::seconds(const Config& config, double to_beat) const {
@@ -298,8 +307,9 @@ double ElasticCost::seconds(const Config& config, double to_beat) const {
   const int instructions = config.tile_rows() / kSlabRows * config.depth * element_bytes_ / 32;
   double tensor = instructions * std::max(config.width / 2.0 + kInstructionClocks, kOperandClocks + config.width / 4.0);
   if (waits_) tensor *= waiting_factor(config);
+  const double throttling = ping_pong ? kPingPongThrottling : kThrottling;
   tensor *=
-      1 + kThrottling * past(operations_, kThrottledOperations) * wave.busy_share - kIdleGain * (1 - wave.busy_share);
+      1 + throttling * past(operations_, kThrottledOperations) * wave.busy_share - kIdleGain * (1 - wave.busy_share);
   const double least = clock_seconds(kStartClocks + (wave.count - kThinWaveGain * empty_share) * steps * tensor, gpu_);
   if (least >= to_beat) return least;
   const double stages = stages_of(config);
@@ -324,7 +334,8 @@ double ElasticCost::seconds(const Config& config, double to_beat) const {
   const double missed_share =
       std::min(1.0, (a_.bytes + b_.bytes) / (wave.count * steps * gpu_.multiprocessors * l2_bytes));
   // A stage is away from the ring while it is fetched, filled and multiplied.
-  const double away = kLatencyClocks + kMissClocks * missed_share + kAwayLoad * load + kAwayTensor * tensor;
+  const double away = kLatencyClocks + kBusyLatencyClocks * wave.busy_share + kMissClocks * missed_share +
+                      kAwayLoad * load + kAwayTensor * tensor;
   const double product =
       steps * slowest({tensor, load, loads.issue_clocks, away / stages}) + loads.last_step_clocks + kTileClocks;
 
