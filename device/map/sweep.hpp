@@ -10,6 +10,7 @@
 
 #include "map/chunk.hpp"
 #include "ptx/thread.hpp"
+#include "tile/lanes.hpp"
 
 namespace einfuse::device::map {
 
@@ -21,18 +22,6 @@ EF_DEVICE Value merge_tree(const Value* values) {
   } else {
     return Reduction::merge(merge_tree<Reduction, kCount / 2>(values),
                             merge_tree<Reduction, kCount / 2>(values + kCount / 2));
-  }
-}
-
-template <class Value>
-EF_DEVICE Value exchange(Value value, int mask) {
-  if constexpr (kSame<Value, bool>) {
-    return ptx::shuffle_xor(u32{value}, mask) != 0;
-  } else {
-    auto bits = bit_cast<Bits<sizeof(Value)>>(value);
-    EF_UNROLL
-    for (u32& word : bits.elements) word = ptx::shuffle_xor(word, mask);
-    return bit_cast<Value>(bits);
   }
 }
 
@@ -165,7 +154,7 @@ class Sweep {
       for (int distance = 1; distance < kLanesInWarp; distance *= 2) {
         EF_UNROLL
         for (int i = 0; i < kValues; ++i) {
-          values[i] = Reduction::merge(values[i], exchange(values[i], distance * kLaneStride));
+          values[i] = Reduction::merge(values[i], from_other_lane(values[i], distance * kLaneStride));
         }
       }
       if constexpr (kWarpsInTeam > 1) merge_warps<Reduction, kValues>(values);

@@ -15,6 +15,7 @@
 #include "epilogue/phases.hpp"
 #include "rows/exchange.hpp"
 #include "tile/chunks.hpp"
+#include "tile/lanes.hpp"
 
 namespace einfuse::device {
 
@@ -31,8 +32,8 @@ struct RowPhase {
   using Inputs = InputSlots;
 };
 
-/// Config::Rows declares kMode, the one mode along the columns; kRagged, whether a tile may reach past its end; and
-/// kParts, how many parts meet in the kernel. With kStoresParts, each part has its own element of each row output.
+/// Config::Rows declares kMode, the one mode along the columns, and kParts, how many parts meet in the kernel. With
+/// kStoresParts, each part has its own element of each row output.
 template <class Config>
 class RowReducer {
   using Chunk = Chunks<Config>;
@@ -51,7 +52,7 @@ class RowReducer {
   using Mail = Exchange<Config, Message>;
 
   template <int kSlot>
-  using RowInput = InputChunk<Map, At<kSlot, typename Epilogue::Inputs>, false, kRows, 1>;
+  using RowInput = InputChunk<Map, At<kSlot, typename Epilogue::Inputs>, Read::kSingles, kRows, 1>;
 
  public:
   using Values = typename Epilogue::Row[kRows];
@@ -91,7 +92,7 @@ class RowReducer {
 
   /// How many columns of the row lie in that part.
   [[nodiscard]] EF_DEVICE int columns_in(int part) const {
-    if constexpr (!Rows::kRagged) return Config::kColumns;
+    if constexpr (!Config::kRagged) return Config::kColumns;
     const int length = static_cast<int>(At<Rows::kMode, typename Config::Modes>::Extent::get(words_));
     return maximum(lesser(length - part * Config::kColumns, Config::kColumns), 0);
   }
@@ -116,12 +117,7 @@ class RowReducer {
     template <class Reduction, class Value>
     [[nodiscard]] EF_DEVICE Value across_lanes(Value value) const {
       EF_UNROLL
-      for (int mask = 1; mask < kQuadLanes; mask *= 2) {
-        auto bits = bit_cast<Vector<u32, sizeof(Value) / 4>>(value);
-        EF_UNROLL
-        for (u32& word : bits.elements) word = ptx::shuffle_xor(word, mask);
-        value = Reduction::merge(value, bit_cast<Value>(bits));
-      }
+      for (int mask = 1; mask < kQuadLanes; mask *= 2) value = Reduction::merge(value, from_other_lane(value, mask));
       return value;
     }
 
@@ -177,7 +173,7 @@ class RowReducer {
         const int column = i / kChunkRows;
         const typename Chunk::Element element{words_, part,           lane_,      held,      inputs,
                                               chunk,  i % kChunkRows, column / 2, column % 2};
-        ColumnView view{element, {!Rows::kRagged || element.column() < room}, held};
+        ColumnView view{element, {!Config::kRagged || element.column() < room}, held};
         Epilogue::template run<kPhase>(words_, rows[element.thread_row()], view);
       }
     });

@@ -7,14 +7,15 @@
 namespace einfuse::device {
 
 /// How an input is read: see InputChunk and prefetch_input. Steps of 0 ask for no prefetch.
-template <bool kPairedValue, int kRowStepValue, int kColumnStepValue>
+template <Read kReadValue, int kRowStepValue, int kColumnStepValue>
 struct InputAccess {
-  static constexpr bool kPaired = kPairedValue;
+  static constexpr Read kRead = kReadValue;
   static constexpr int kRowStep = kRowStepValue;
   static constexpr int kColumnStep = kColumnStepValue;
 };
 
 /// A warpgroup holds kSlabs slabs of sums. Each has kAccumulators products side by side, kColumns wide each.
+/// With kRagged, the problem may end within those columns.
 template <class Config>
 struct Chunks {
   using Map = TileMap<typename Config::Modes>;
@@ -27,8 +28,8 @@ struct Chunks {
   static constexpr int kCount = Config::kSlabs / Config::kChunkSlabs * kAcross;
 
   template <int kSlot>
-  using Input = InputChunk<Map, At<kSlot, typename Epilogue::Inputs>,
-                           At<kSlot, typename Config::InputAccesses>::kPaired, 2 * Config::kChunkSlabs, kGroups>;
+  using Input = InputChunk<Map, At<kSlot, typename Epilogue::Inputs>, At<kSlot, typename Config::InputAccesses>::kRead,
+                           2 * Config::kChunkSlabs, kGroups, Config::kRagged>;
   using Inputs = Table<Epilogue::Inputs::kSize, Input>;
 
   static EF_DEVICE int first_slab(int chunk) { return chunk / kAcross * Config::kChunkSlabs; }
@@ -63,8 +64,10 @@ struct Chunks {
                               Function&& visit) {
     const auto take = [&](int chunk) EF_LAMBDA {
       if constexpr (!Config::kLoadsAhead) load<kPhase>(words, part, lane, chunk, ahead);
-      const Inputs inputs = ahead;
+      Inputs inputs = ahead;
       if (Config::kLoadsAhead && chunk + 1 < kCount) load<kPhase>(words, part, lane, chunk + 1, ahead);
+      for_each(typename At<kPhase, typename Epilogue::Phases>::Inputs{},
+               [&]<int kSlot>() EF_LAMBDA { get<kSlot>(inputs).trade(lane); });
       visit(chunk, inputs);
     };
     if constexpr (Config::kLoopsOverChunks) {

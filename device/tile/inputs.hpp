@@ -2,6 +2,7 @@
 #pragma once
 
 #include "ptx/memory.hpp"
+#include "tile/lanes.hpp"
 #include "tile/tile_map.hpp"
 
 namespace einfuse::device {
@@ -18,31 +19,62 @@ struct Part {
   }
 };
 
+/// What one access of a thread reads. Its elements are aligned, and all in range or none.
+enum class Read {
+  kSingles,
+  kPairs,   ///< Two neighbouring columns.
+  kPieces,  ///< 16 bytes, whose pairs the lanes of a quad then trade. A warp touches fewer lines that way.
+};
+
 /// One input over kRows of a thread's rows and kGroups groups of 8 columns. It is held once along a side where it does
-/// not vary. With kPaired, neighbouring columns are one aligned access, and both are in range or neither is.
-template <class Map, class Tensor, bool kPaired, int kRows, int kGroups>
+/// not vary. Unless kRagged, a part that has a row's first column has all of them.
+template <class Map, class Tensor, Read kRead, int kRows, int kGroups, bool kRagged = true>
 class InputChunk {
  public:
   using Element = typename Tensor::Element;
 
-  /// The chunk starts at this row of the thread's, and this column of the part. What is out of range reads as zero.
+  /// The chunk starts at this row of the thread's, and this column of the part. What is out of range has any value.
   EF_DEVICE void load(Words words, const Part<Map>& part, Lane lane, int first_row, int first_column) {
+    const u32 member = lane.thread & 3;
+    const auto own_column = static_cast<int>(member % kRun * 8 + member / kRun * kRun * 2);
     EF_UNROLL
     for (int row = 0; row < kHeldRows; ++row) {
-      const auto start = Map::position(lane.row(first_row + row), lane.first_column());
-      const GlobalAddress address = Tensor::address(words, offset(words, part.origin + start));
+      const auto start = Map::position(lane.row(first_row + row), own_column);
+      // Reading the tensor's first row in place of a missing one spares each access its mask.
+      const bool stays = kRagged || Map::template inside<Tensor>(part.room, start);
+      const GlobalAddress address = Tensor::address(words, offset(words, part.origin + start) & -i64{stays});
       EF_UNROLL
-      for (int access = 0; access < kAccesses; ++access) {
+      for (int access = 0; access < kAccesses; access += kRun) {
         const auto step = Map::position(0, first_column + (kPaired ? access * 8 : access / 2 * 8 + access % 2));
-        held_[row][access] = ptx::load_global<Access>(address + offset(words, step) * sizeof(Element),
-                                                      Map::template inside<Tensor>(part.room, start, step));
+        const auto run =
+            ptx::load_global<Vector<Access, kRun>>(address + offset(words, step) * sizeof(Element),
+                                                   !kRagged || Map::template inside<Tensor>(part.room, start, step));
+        EF_UNROLL
+        for (int i = 0; i < kRun; ++i) held_[row][access + i] = run.elements[i];
       }
     }
   }
 
-  [[nodiscard]] EF_DEVICE Element at(int row, int group, int neighbour) const {
+  /// Gives each lane its own pairs. It waits for the load, so the whole warp calls it just before `at`.
+  EF_DEVICE void trade([[maybe_unused]] Lane lane) {
+    if constexpr (kRead == Read::kPieces) {
+      EF_UNROLL
+      for (int bit = 1; bit < kRun; bit *= 2) {
+        EF_UNROLL
+        for (int i = 0; i < kHeldRows * kAccesses; ++i) {
+          Access* const low = held_[i / kAccesses] + i % kAccesses;
+          if ((i & bit) == 0) swap_across_lanes(low[0], low[bit], (lane.thread & bit) != 0, bit);
+        }
+      }
+    }
+  }
+
+  /// A bf16 of a pair comes as f32, which takes one instruction where picking and widening it would take two.
+  [[nodiscard]] EF_DEVICE auto at(int row, int group, int neighbour) const {
     const Access* held = held_[kAlongRows ? row : 0];
-    if constexpr (kPaired) {
+    if constexpr (kPaired && kSame<Element, bf16>) {
+      return bit_cast<f32>(neighbour == 0 ? held[group] << 16 : held[group] & 0xFFFF0000);
+    } else if constexpr (kPaired) {
       return bit_cast<Vector<Element, 2>>(held[group]).elements[neighbour];
     } else {
       return held[kAlongColumns ? group * 2 + neighbour : 0];
@@ -50,6 +82,7 @@ class InputChunk {
   }
 
  private:
+  static constexpr bool kPaired = kRead != Read::kSingles;
   static constexpr bool kAlongRows = Map::template varies<Tensor, Side::kRow>();
   static constexpr bool kAlongColumns = Map::template varies<Tensor, Side::kColumn>();
   static constexpr int kHeldRows = kAlongRows ? kRows : 1;
@@ -57,6 +90,7 @@ class InputChunk {
   // A narrow pair stays one word until it is used: splitting it sooner would wait for the load.
   using Pair = Select<sizeof(Element) == 1, u16, Select<sizeof(Element) == 2, u32, Vector<Element, 2>>>;
   using Access = Select<kPaired, Pair, Element>;
+  static constexpr int kRun = kRead == Read::kPieces ? 16 / sizeof(Access) : 1;  ///< The accesses that one load makes.
 
   static EF_DEVICE i64 offset(Words words, const typename Map::Point& position) {
     return dot(typename Tensor::Strides{}, words, position.at);

@@ -166,6 +166,22 @@ MUTANTS = (
         WRONG_RESULT,
     ),
     Mutant(
+        "lanes keep the pieces that they read",
+        "tile/chunks.hpp",
+        "get<kSlot>(inputs).trade(lane);",
+        "",
+        "Inputs.InPieces/0",
+        WRONG_RESULT,
+    ),
+    Mutant(
+        "an unmasked load reads a row that is missing",
+        "tile/inputs.hpp",
+        " & -i64{stays}",
+        "",
+        "Inputs.RowsOfWholeTiles/0",
+        r"outside the call's views",
+    ),
+    Mutant(
         "a shifted line lacks the mask of its tail",
         "finish/staged_output.hpp",
         "last, tail < end)",

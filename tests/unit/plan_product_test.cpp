@@ -77,8 +77,14 @@ TEST(Planner, TransposesAfterwardsWhereTheResultsFastestModeIsABatch) {
 }
 
 TEST(Planner, CompilesFewKernelsForEveryRowCount) {
-  for (const auto& [columns, depth] :
-       {std::pair{4096, 4096}, {3072, 768}, {1024, 14336}, {1023, 1023}, {512, 32768}, {1024, 4088}, {768, 8191}}) {
+  for (const auto& [columns, depth] : {std::pair{4096, 4096},
+                                       {3072, 768},
+                                       {1024, 14336},
+                                       {1023, 1023},
+                                       {512, 32768},
+                                       {1024, 4088},
+                                       {768, 8191},
+                                       {4097, 4093}}) {
     std::set<std::string> kernels;
     for (std::int64_t rows = 1; rows <= 8192; rows += columns == 4096 ? 1 : 1 + rows / 24) {
       const Call call = Call::linear(array({rows, depth}), array({columns, depth}), {.bias = array({columns})});
@@ -119,6 +125,37 @@ TEST(Planner, LoopsOnlyOverLongEpilogues) {
   };
   EXPECT_FALSE(loops("relu(acc)"));
   EXPECT_TRUE(loops("gelu(acc) * tanh(acc + 1) + erf(acc * 3)"));
+}
+
+TEST(Planner, StartsLateWhereBlocksMustLieInOrder) {
+  const auto starts_early = [](std::int64_t rows, std::int64_t depth, const char* tile, const char* cluster) {
+    const Call call = Call::einsum("mk,nk->mn", {array({rows, depth}), array({4096, depth})});
+    return steps_of(call, {{"tile", tile}, {"cluster", cluster}, {"swap", "0"}, {"detour", "0"}})
+        .at(0)
+        .dependent_launch;
+  };
+  EXPECT_FALSE(starts_early(3000, 2048, "128x128", "1x1"));
+  EXPECT_TRUE(starts_early(3000, 2048, "128x128", "2x1")) << "multicast";
+  EXPECT_TRUE(starts_early(3000, 2048, "128x256", "1x1")) << "a large tile";
+  EXPECT_TRUE(starts_early(1000, 256, "128x128", "1x1")) << "a short call";
+  EXPECT_TRUE(starts_early(64, 65536, "64x32", "1x1")) << "an operand that is read once";
+}
+
+TEST(Planner, StoresOddRowsOfTallTilesInWholeLines) {
+  for (const std::int64_t columns : {1307, 2833, 3157, 11369}) {
+    const Call call = Call::einsum("mk,nk->mn", {array({7000, 2112}), array({columns, 2112})});
+    EXPECT_NE(steps_of(call).at(0).source.find("kShifts = true"), std::string::npos) << columns;
+  }
+}
+
+TEST(Planner, ReadsOnlyAlignedRowsOfAnInputInPieces) {
+  const auto reads_pieces = [](std::int64_t columns) {
+    const Call call = Call::einsum("mk,nk->mn", {array({512, 64}), array({columns, 64})},
+                                   {.epilogue = "acc + c[m,n]", .inputs = {{"c", array({512, columns})}}});
+    return steps_of(call, {{"swap", "0"}}).at(0).source.find("Read::kPieces") != std::string::npos;
+  };
+  EXPECT_TRUE(reads_pieces(520));
+  EXPECT_FALSE(reads_pieces(516));
 }
 
 TEST(Planner, RefusesOptionsThatItCannotHonour) {

@@ -74,7 +74,7 @@ Step KernelBuilder::finish(const Launch& launch, const Gpu& gpu) {
   step_.threads = launch.threads;
   step_.cluster = launch.cluster;
   step_.shared_bytes = launch.shared_bytes;
-  step_.dependent_launch = gpu.capability >= 90;
+  step_.dependent_launch = gpu.capability >= 90 && launch.may_start_early;
   return std::move(step_);
 }
 

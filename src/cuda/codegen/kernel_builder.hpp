@@ -53,6 +53,7 @@ class KernelBuilder {
     int blocks_per_multiprocessor = 1;  ///< The least that the compiler must leave registers for.
     int cluster = 1;
     int shared_bytes = 0;
+    bool may_start_early = true;  ///< While the kernel before it runs.
   };
 
   std::string word(std::int64_t value);

@@ -19,11 +19,15 @@ constexpr double kWriteWeight = 0.966;
 constexpr double kStoreBytesPerClock = 39.8;
 constexpr double kChunkClocks = 238;
 constexpr double kInputClocks = 1230;   // A chunk's wait for an input that has all of its modes.
+constexpr double kPiecesClocks = 700;   // The same for one that is read in pieces.
 constexpr double kInputWeight = 0.728;  // Of a byte read, against one stored.
 constexpr double kLoneIssueClocks = 3.97;
 constexpr double kSharedIssueClocks = 3.46;
 constexpr double kSingleWriteInstructions = 10.2;
 constexpr double kDrainInstructions = 15.4;
+constexpr double kBlockExchangeClocks = 400;
+constexpr double kClusterExchangeClocks = 900;
+constexpr double kLockstepClocks = 3000;  // More for that, where all warpgroups wait at once.
 constexpr double kPassSeconds = 1.21e-06;
 constexpr double kPassSlowdown = 1.13;
 constexpr double kSplitSumsSpeedUp = 4;  // They are still in L2.
@@ -70,7 +74,8 @@ EpilogueWork epilogue_work(const Problem& problem, const Staging& staging, int r
     const Tensor& input = problem.inputs[i];
     if (input.strides[row_mode] == 0 || input.strides[column_mode] == 0) continue;
     work.input_bytes += staging.inputs[i].row_step > 0 ? kInputWeight * size_of(input.type) : 32;
-    wait = loads_ahead ? kInputClocks : 2 * kInputClocks;
+    wait = std::max(wait,
+                    (staging.inputs[i].read == Read::kPieces ? kPiecesClocks : kInputClocks) * (loads_ahead ? 1 : 2));
   }
   work.input_clocks = wait - kChunkClocks;
   return work;
@@ -90,7 +95,10 @@ double epilogue_clocks(const Problem& problem, const Design& design, int sharers
   // A warpgroup has one warp on each scheduler, which cannot issue in every clock.
   const double issue =
       elements * work.instructions * (sharers == 1 ? kLoneIssueClocks : kSharedIssueClocks * sharers / 2);
-  const double exchange = design.exchange_bytes == 0 ? 0 : config.cluster_columns > 1 ? 900 : 400;
+  const double exchange = design.exchange_bytes == 0 ? 0
+                          : config.cluster_columns > 1
+                              ? kClusterExchangeClocks + (config.teams == 1 ? kLockstepClocks : 0)
+                              : kBlockExchangeClocks;
   return overlapped(issue + chunks * (kChunkClocks + work.input_clocks) + exchange,
                     128 * elements * bytes * sharers / kStoreBytesPerClock);
 }

@@ -68,10 +68,9 @@ int resident_clusters(const Config& config, const Gpu& gpu) {
 
 /// Decides whether inputs are loaded a chunk ahead; false if the registers do not suffice either way.
 bool fit_registers(Design& design, const Problem& problem, const Resources& resources) {
-  const auto by_tma = [](const OutputStaging& output) { return output.tma.has_value(); };
   const bool only_reduces = problem.outputs.empty() && problem.inputs.empty();
   const double instructions = epilogue_instructions(problem);
-  const bool drains_by_tma = std::ranges::all_of(design.staging.outputs, by_tma);
+  const bool drains_by_tma = design.staging.drains_by_tma();
   // The values that the epilogue's arithmetic keeps in flight.
   int working = drains_by_tma && problem.inputs.empty() && instructions <= 14 ? 18 : 28;
   if (only_reduces || (drains_by_tma && instructions <= 3)) working = instructions == 0 ? 2 : 8;

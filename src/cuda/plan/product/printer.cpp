@@ -12,6 +12,7 @@ namespace einfuse::cuda {
 namespace {
 
 constexpr std::array<std::string_view, 4> kWriteNames{"kMatrices", "kTransposedMatrices", "kPairs", "kSingles"};
+constexpr std::array<std::string_view, 3> kReadNames{"kSingles", "kPairs", "kPieces"};
 
 class ProductPrinter {
  public:
@@ -177,7 +178,8 @@ class ProductPrinter {
     const Staging& staging = design_.staging;
     std::vector<std::string> accesses;
     for (const InputAccess& input : staging.inputs) {
-      accesses.push_back(concat("InputAccess<", input.paired, ", ", input.row_step, ", ", input.column_step, ">"));
+      accesses.push_back(concat("InputAccess<Read::", kReadNames.at(static_cast<std::size_t>(input.read)), ", ",
+                                input.row_step, ", ", input.column_step, ">"));
     }
     std::vector<std::string> layouts;
     std::vector<std::string> result_types;
@@ -190,6 +192,9 @@ class ProductPrinter {
     } else {
       members.type("Graph", declare_epilogue(kernel_, problem_, output_modes_)).type("Rows", "void");
     }
+    // Only the kernels that reduce, which gain most, are compiled apart for rows of whole tiles.
+    members.flag("kRagged",
+                 !arrangement_.rows || problem_.extents[arrangement_.rows->along] % config_.tile_columns() != 0);
     members.type("InputAccesses", list_of(accesses)).flag("kLoadsAhead", design_.loads_ahead);
     members.type("OutputLayouts", list_of(layouts)).type("ResultTypes", list_of(result_types));
     members.integer("kChunkSlabs", staging.chunk_slabs).integer("kChunkColumns", staging.chunk_columns);

@@ -200,6 +200,14 @@ std::vector<Route> routes_of(const Problem& problem, bool fuses_rows, const Cont
   return routes;
 }
 
+/// A later route must gain enough to be worth its passes, which are more kernels to compile. A swap adds none.
+double seconds_to_beat(const std::optional<Choice>& best, const Route& route) {
+  if (!best) return kNever;
+  const Route& held = best->arrangement.route;
+  const bool same_passes = held.pack_a == route.pack_a && held.pack_b == route.pack_b && held.detour == route.detour;
+  return (same_passes ? 0.995 : 0.98) * best->seconds;
+}
+
 }  // namespace
 
 std::optional<Choice> search(const Problem& problem, const Family& family, const Context& context,
@@ -210,8 +218,7 @@ std::optional<Choice> search(const Problem& problem, const Family& family, const
     if (!suits_a_kernel(arrangement, problem) || (rows && !rows::fuse_rows(arrangement, *rows))) continue;
     if (best && passes_seconds(arrangement, 1, context.gpu) >= kHopelessPasses * best->seconds) continue;
     for (const Readings& readings : family.readings(arrangement, context)) {
-      // A later route must gain enough to be worth one more kernel to compile.
-      auto choice = ConfigSearch(family, arrangement, readings, context, best ? 0.98 * best->seconds : kNever).run();
+      auto choice = ConfigSearch(family, arrangement, readings, context, seconds_to_beat(best, route)).run();
       if (choice) best = std::move(choice);
     }
   }

@@ -32,10 +32,17 @@ InputAccess plan_input(const Arrangement& arrangement, const Tensor& input, cons
   const bool along_rows = varies(input, request.rows);
   const bool along_columns = varies(input, request.columns);
   const int bytes = size_of(input.type);
-  InputAccess access{.paired = moves_in_vectors(arrangement, input, request.columns[0], 2)};
-  const int per_group = access.paired ? static_cast<int>(ceil_div(bytes, 2)) : 2 * static_cast<int>(ceil_div(bytes, 4));
+  const bool paired = moves_in_vectors(arrangement, input, request.columns[0], 2);
+  InputAccess access{.read = paired ? Read::kPairs : Read::kSingles};
+  const int per_group = paired ? static_cast<int>(ceil_div(bytes, 2)) : 2 * static_cast<int>(ceil_div(bytes, 4));
   access.registers = (along_rows ? 2 * chunk_slabs : 1) * (along_columns ? chunk_columns / 8 * per_group : 1);
   if (along_rows && along_columns) {
+    const int piece = 16 / bytes;
+    const int quad = 4 * piece;  // The columns that a quad's pieces cover.
+    if ((bytes == 2 || bytes == 4) && chunk_columns % quad == 0 && request.columns[0].size % quad == 0 &&
+        moves_in_vectors(arrangement, input, request.columns[0], piece)) {
+      access.read = Read::kPieces;
+    }
     const auto step = [&](BoxMode line) {
       return input.strides[line.mode] == 1 ? std::min(line.size, 2 * kSectorBytes / bytes) : 1;
     };
@@ -100,6 +107,10 @@ int Staging::input_registers() const {
   int registers = 0;
   for (const InputAccess& input : inputs) registers += input.registers;
   return registers;
+}
+
+bool Staging::drains_by_tma() const {
+  return std::ranges::all_of(outputs, [](const OutputStaging& output) { return output.tma.has_value(); });
 }
 
 std::optional<Staging> plan_staging(const Arrangement& arrangement, const StagingRequest& request) {

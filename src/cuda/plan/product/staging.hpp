@@ -24,9 +24,12 @@ struct OutputStaging {
   std::int64_t run_bytes = 0;  ///< What lies side by side in global memory within a chunk.
 };
 
+/// See Read in device/tile/inputs.hpp.
+enum class Read : std::uint8_t { kSingles, kPairs, kPieces };
+
 /// See InputAccess in device/tile/chunks.hpp.
 struct InputAccess {
-  bool paired = false;
+  Read read = Read::kSingles;
   int row_step = 0;
   int column_step = 0;
   int registers = 0;  ///< For one chunk.
@@ -40,6 +43,8 @@ struct Staging {
   std::vector<InputAccess> inputs;
 
   [[nodiscard]] int input_registers() const;
+  /// Whether every output does.
+  [[nodiscard]] bool drains_by_tma() const;
 };
 
 /// A warpgroup's part of a tile, and what the GPU and the options allow.

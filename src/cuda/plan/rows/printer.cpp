@@ -274,7 +274,6 @@ void declare_rows(const Choice& choice, Printing& printing, std::span<const int>
 
   Members rows;
   rows.integer("kMode", printing.number_of(fusion.along));
-  rows.flag("kRagged", arrangement.problem.extents[fusion.along] % config.tile_columns() != 0);
   rows.integer("kParts", parts_of(fusion, config)).flag("kStoresParts", !fusion.request.whole);
   rows.integer("kInboxes", inboxes_of(config)).integer("kExchangeOffset", choice.design.exchange_offset());
   rows.integer("kExchangeBytes", choice.design.exchange_bytes);

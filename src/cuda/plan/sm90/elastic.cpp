@@ -17,7 +17,8 @@ constexpr std::size_t kMostBatchModes = 2;
 constexpr int kNarrowCapacity = 128;
 // The widest of two slabs that leaves registers for an epilogue's inputs.
 constexpr int kLeanCapacity = 160;
-// Its chunks are no whole lines, and slow: it takes a product of so many steps to hide them.
+// Along its columns its chunks are no whole lines, and slow: it takes TMA stores and a product of so many steps to hide
+// them.
 constexpr int kLeanSteps = 32;
 // Each width adds about a tenth to the time that a kernel takes to compile.
 constexpr int kWidthStep = 16;
@@ -132,7 +133,7 @@ std::vector<Config> elastic_shapes(const Arrangement& arrangement, const Reading
   const bool splits = arrangement.route.detour && !arrangement.route.needs_detour;
   const ElasticCost cost(arrangement, readings, context.gpu);
   const std::int64_t length = arrangement.problem.extents[arrangement.modes.k[0]];
-  const bool is_long = length >= std::int64_t{kLeanSteps} * depth;
+  const bool hides_cut_lines = length >= std::int64_t{kLeanSteps} * depth && cost.typical_staging().drains_by_tma();
   const std::int64_t columns = arrangement.problem.extents[arrangement.modes.n[0]];
   std::vector<Config> configs;
   const bool is_light = has_light_epilogue(arrangement);
@@ -146,10 +147,10 @@ std::vector<Config> elastic_shapes(const Arrangement& arrangement, const Reading
     Config config = config_of(kernel);
     config.depth = depth;
     Config best = fitted(config, arrangement, cost, context);
-    if (best.estimate > 0 && has_leaner(config) && !along_rows) {
+    if (best.estimate > 0 && has_leaner(config)) {
       wide_fits = family().design(arrangement, readings, best, context).has_value();
       config.capacity = kLeanCapacity;
-      if (!wide_fits && is_long) best = fitted(config, arrangement, cost, context);
+      if (!wide_fits && (along_rows || hides_cut_lines)) best = fitted(config, arrangement, cost, context);
     }
     configs.push_back(std::move(best));
     config.leaves_room = true;

@@ -16,94 +16,96 @@ constexpr int kLineBytes = 128;
 constexpr double kNearBlocks = 8;
 
 // The constants are fitted together to timings of an H100. These add to every call:
-constexpr double kStartClocks = 1770;
-constexpr double kCrowdedStartClocks = 687;
-constexpr double kClusterStartClocks = 144;
-constexpr double kFirstMissClocks = 702;  // For operands of far more than kUncachedBytes.
-constexpr double kUncachedBytes = 2.46e+06;
-constexpr double kSplitClocks = 19.5;    // For each part of K that a second kernel adds.
-constexpr double kSumRoundClocks = 600;  // For each further round of its loads, unless more threads share them:
+constexpr double kStartClocks = 1700;
+constexpr double kCrowdedStartClocks = 708;
+constexpr double kClusterStartClocks = 124;
+constexpr double kLateStartClocks = 2500;  // Without a dependent launch.
+constexpr double kFirstMissClocks = 744;   // For operands of far more than kUncachedBytes.
+constexpr double kUncachedBytes = 2.5e+06;
+constexpr double kSplitClocks = 19;      // For each part of K that a second kernel adds.
+constexpr double kSumRoundClocks = 553;  // For each further round of its loads, unless more threads share them:
 constexpr double kSharedSumBytesPerClock = 106;
-constexpr double kStragglerShare = 0.127;  // Blocks that share K wait for the slowest of them.
+constexpr double kStragglerShare = 0.129;  // Blocks that share K wait for the slowest of them.
 constexpr double kDepthSumClocks = 150;
-constexpr double kDepthSumBytesPerClock = 28.8;
+constexpr double kDepthSumBytesPerClock = 28.9;
 
 // The tensor cores:
-constexpr double kInstructionClocks = 3.72;  // What a wgmma takes beyond its arithmetic.
-constexpr double kOperandClocks = 11.5;      // What it takes to read A from shared memory.
-constexpr double kThrottling = 0.358;  // The power limit's toll on a product of far more than kThrottledOperations.
-constexpr double kPingPongThrottling = 0.299;
-constexpr double kThrottledOperations = 2.02e+10;
+constexpr double kInstructionClocks = 3.83;  // What a wgmma takes beyond its arithmetic.
+constexpr double kOperandClocks = 11.8;      // What it takes to read A from shared memory.
+constexpr double kThrottling = 0.331;  // The power limit's toll on a product of far more than kThrottledOperations.
+constexpr double kPingPongThrottling = 0.285;
+constexpr double kThrottledOperations = 1.96e+10;
 // The same for operands that each wave reads from memory again, by the tile's side.
-constexpr double kRereadClocks = 0.18;
-constexpr double kIdleGain = 0.0217;
-constexpr double kClocksPerL2Kilobyte = 0.112;
+constexpr double kRereadClocks = 0.183;
+constexpr double kIdleGain = 0.0213;
+constexpr double kClocksPerL2Kilobyte = 0.111;
 
 // The loads of a step:
-constexpr double kStepClocks = 148;
+constexpr double kStepClocks = 145;
 constexpr double kCopyClocks = 5.3;
-constexpr double kMulticastClocks = 21.4;
-constexpr double kRequestClocks = 0.414;
-constexpr double kReceivedLineClocks = 0.818;
-constexpr double kCutLineClocks = 0.135;  // For a line that the end of K cuts short.
-constexpr double kStraddleRequests = 2.24;
-constexpr double kSplitSectorRequests = 1.32;
-constexpr double kPortBytesPerClock = 109;
-constexpr double kL2BytesPerClock = 68.1;  // With every multiprocessor reading.
-constexpr double kStraddleL2Weight = 0.385;
+constexpr double kMulticastClocks = 21.2;
+constexpr double kRequestClocks = 0.397;
+constexpr double kReceivedLineClocks = 0.811;
+constexpr double kCutLineClocks = 0.137;  // For a line that the end of K cuts short.
+constexpr double kStraddleRequests = 1.62;
+constexpr double kSplitSectorRequests = 0.989;
+constexpr double kPortBytesPerClock = 104;
+constexpr double kL2BytesPerClock = 70.3;  // With every multiprocessor reading.
+constexpr double kStraddleL2Weight = 0.354;
 constexpr double kTransposedL2Weight = 0.0393;
-constexpr double kMergedShare = 0.145;      // Of a near block's requests.
-constexpr double kQuadMergedShare = 0.479;  // The same in clusters of more than two.
-constexpr double kMergedMisses = 0.634;     // The same for its misses, without clusters.
-constexpr double kMostLateReaders = 6.58;   // Readers that ask for a line while it is still on its way from memory.
-constexpr double kLateReaderL2Weight = 1.09;
-constexpr double kLateReaderMemoryWeight = 0.118;
-constexpr double kLateOperandBytes = 27700;  // An operand of far less has arrived before they ask.
-constexpr double kHotRequestClocks = 0.825;  // Readers of the same few lines queue at the slices of L2 that hold them.
-constexpr double kSlices = 101;
-constexpr double kSliceBytes = 168;
-constexpr double kLatencyClocks = 798;
-constexpr double kBusyLatencyClocks = 534;
-constexpr double kMissClocks = 521;
-constexpr double kAwayLoad = 0.297;  // In steps, the time for which a stage is filled, and that for which it is read.
-constexpr double kAwayTensor = 1.38;
-constexpr double kThinWaveGain = 0.116;  // What a last wave saves, of the share of it that is empty.
+constexpr double kMergedShare = 0.118;     // Of a near block's requests.
+constexpr double kQuadMergedShare = 0.49;  // The same in clusters of more than two.
+constexpr double kMergedMisses = 0.608;    // The same for its misses, without clusters.
+constexpr double kMostLateReaders = 6.45;  // Readers that ask for a line while it is still on its way from memory.
+constexpr double kLateReaderL2Weight = 0.913;
+constexpr double kLateReaderMemoryWeight = 0.116;
+constexpr double kLateOperandBytes = 27500;  // An operand of far less has arrived before they ask.
+constexpr double kHotRequestClocks = 0.912;  // Readers of the same few lines queue at the slices of L2 that hold them.
+constexpr double kSlices = 87;
+constexpr double kSliceBytes = 160;
+constexpr double kLatencyClocks = 742;
+constexpr double kBusyLatencyClocks = 554;
+constexpr double kMissClocks = 501;
+constexpr double kAwayLoad = 0.289;  // In steps, the time for which a stage is filled, and that for which it is read.
+constexpr double kAwayTensor = 1.22;
+constexpr double kThinWaveGain = 0.102;  // What a last wave saves, of the share of it that is empty.
 
 // What nothing hides of a block's first step:
 constexpr double kFirstLoadShare = 0.0303;
-constexpr double kFirstHotShare = 0.874;
+constexpr double kFirstHotShare = 1.04;
 constexpr double kFirstCutShare = 0.184;
-constexpr double kFirstStepShare = 0.343;
+constexpr double kFirstStepShare = 0.334;
 
 // The epilogue:
-constexpr double kExposedEpilogueWeight = 0.889;  // Where all blocks store at once.
-constexpr double kTileClocks = 367;
-constexpr double kElementClocks = 3.7;
-constexpr double kLoneIssueClocks = 2.69;
-constexpr double kSharedIssueClocks = 2.15;
-constexpr double kChunkClocks = 532;
-constexpr double kThreadChunkClocks = 363;
+constexpr double kExposedEpilogueWeight = 1.1;  // Where all blocks store at once.
+constexpr double kTileClocks = 416;
+constexpr double kElementClocks = 3.77;
+constexpr double kLoneIssueClocks = 2.38;
+constexpr double kSharedIssueClocks = 3.07;
+constexpr double kLoopedElementClocks = 12;
+constexpr double kChunkClocks = 588;
+constexpr double kThreadChunkClocks = 377;
 constexpr double kInputRegisterClocks = 29.2;
-constexpr double kTmaStoreClocks = 33.8;
-constexpr double kDrainClocks = 65;
-constexpr double kHiddenEpilogueShare = 0.0791;
-constexpr double kStoreBytesPerClock = 32.4;
-constexpr double kStoreRequestClocks = 0.538;
-constexpr double kShortLineWeight = 0.36;  // Of the bytes that a stored line lacks.
+constexpr double kTmaStoreClocks = 34.2;
+constexpr double kDrainClocks = 64.8;
+constexpr double kHiddenEpilogueShare = 0.0778;
+constexpr double kStoreBytesPerClock = 33.1;
+constexpr double kStoreRequestClocks = 0.541;
+constexpr double kShortLineWeight = 0.358;  // Of the bytes that a stored line lacks.
 constexpr double kStraddleStoreWeight = 0.265;
 constexpr double kSplitSectorStoreWeight = 0.11;
 
 // What the last tile's epilogue adds:
-constexpr double kLastLoneShare = 0.356;
-constexpr double kLastSharedShare = 0.706;
-constexpr double kLastStoreBytesPerClock = 478;
+constexpr double kLastLoneShare = 0.372;
+constexpr double kLastSharedShare = 0.721;
+constexpr double kLastStoreBytesPerClock = 490;
 
 // Memory:
-constexpr double kMemoryEfficiency = 0.948;
-constexpr double kIdleMemoryWeight = 0.0484;
+constexpr double kMemoryEfficiency = 0.945;
+constexpr double kIdleMemoryWeight = 0.0479;
 constexpr double kCachedOperandBytes = 14000;
-constexpr double kWriteWeight = 0.726;
-constexpr double kSplitSectorWriteWeight = 0.321;
+constexpr double kWriteWeight = 0.715;
+constexpr double kSplitSectorWriteWeight = 0.408;
 
 /// A little more than the largest: limits that lie close together all count.
 double slowest(std::initializer_list<double> clocks) {
@@ -156,6 +158,7 @@ ElasticCost::ElasticCost(const Arrangement& arrangement, const Readings& reading
       element_bytes_(size_of(arrangement.product().operand_type)),
       waits_(method_of(arrangement, readings) != Method::kDirect),
       is_light_(has_light_epilogue(arrangement)),
+      instructions_(epilogue_instructions(arrangement.problem)),
       depth_(arrangement.problem.extents[arrangement.modes.k[0]]) {
   const Problem& problem = arrangement.problem;
   const int row_mode = arrangement.modes.m[0];
@@ -274,8 +277,9 @@ double ElasticCost::store_bytes_of(const Config& config) const {
 
 double ElasticCost::epilogue_clocks_of(const Config& config, double store_bytes) const {
   const double elements = config.slabs * ratio(std::min<std::int64_t>(config.width, b_.extent), 2);
-  const double issue =
+  double issue =
       kElementClocks + (epilogue_.instructions - 1) * (config.teams > 1 ? kLoneIssueClocks : kSharedIssueClocks);
+  if (is_too_long_unrolled(config, instructions_)) issue += kLoopedElementClocks;
   const double chunk = (drains_by_threads(config, is_light_) ? kThreadChunkClocks : kChunkClocks) +
                        epilogue_.input_clocks + kInputRegisterClocks * staging_.input_registers();
   return slowest({elements * issue + chunks_of(config) * chunk, store_bytes / kStoreBytesPerClock});
@@ -287,6 +291,7 @@ double ElasticCost::fixed_clocks_of(const Config& config, const Grid& grid) cons
   if (is_crowded(config, grid, gpu_) && !config.leaves_room) clocks += kCrowdedStartClocks;
   if (!drains_by_threads(config, is_light_)) clocks += kTmaStoreClocks;
   if (config.cluster() > 1) clocks += kClusterStartClocks;
+  if (needs_blocks_in_order(arrangement_, config, grid, gpu_)) clocks += kLateStartClocks;
   if (config.cluster_depth > 1) clocks += kDepthSumClocks + inbox_bytes_of(config) / kDepthSumBytesPerClock;
   constexpr int kRoundParts = 8;
   const int further_rounds = (config.splits - 1) / kRoundParts;

@@ -13,6 +13,8 @@ class ElasticCost {
   /// One that leaves no room for two stages takes forever.
   [[nodiscard]] double seconds(const Config& config, double to_beat) const;
 
+  [[nodiscard]] const Staging& typical_staging() const { return staging_; }
+
  private:
   struct Operand {
     bool transposed = false;
@@ -36,6 +38,7 @@ class ElasticCost {
   int element_bytes_;
   bool waits_;  ///< For the tensor cores, after every step.
   bool is_light_;
+  double instructions_;  ///< Of the epilogue's arithmetic, for an element.
   std::int64_t depth_;
   Operand a_;
   Operand b_;

@@ -96,13 +96,10 @@ bool streams_whole_lines(const Arrangement& arrangement, const Design& design, b
          operand.strides[(is_a ? config.rows : config.columns)[0].mode] * size_of(operand.type) % 256 == 0;
 }
 
-/// Unrolled, a long epilogue outgrows the instruction cache.
 bool loops_over_chunks(const Arrangement& arrangement, const Config& config, const Context& context) {
-  constexpr double kMostUnrolledInstructions = 1700;
   if (arrangement.rows) return false;
   if (context.forced("loop")) return context.allows("loop", "1");
-  const double elements = config.slabs * config.at_capacity().width / 2.0;
-  return elements * epilogue_instructions(arrangement.problem) > kMostUnrolledInstructions;
+  return is_too_long_unrolled(config, epilogue_instructions(arrangement.problem));
 }
 
 std::optional<Design> design_with(int registers, const Arrangement& arrangement, const Readings& readings,
@@ -204,6 +201,20 @@ const Family& family() {
 bool may_share_depth(const Arrangement& arrangement, const Config& config, const Grid& grid) {
   return allows_shared_depth(arrangement) && grid.visits() == grid.clusters &&
          (config.cluster_depth - 1) * grid.steps_per_split < grid.steps;
+}
+
+bool needs_blocks_in_order(const Arrangement& arrangement, const Config& config, const Grid& grid, const Gpu& gpu) {
+  constexpr std::int64_t kLeastSharers = 4;
+  constexpr double kUnmergedBytesPerClock = 56;  // What L2 can give each multiprocessor, in clocks of the tensor cores.
+  constexpr double kLeastClocks = 20000;
+  if (config.cluster() > 1 || std::min(grid.rows, grid.columns) < kLeastSharers) return false;
+  const int columns = config.tile_columns() * accumulators_of(arrangement);
+  const int line_bytes = config.depth * size_of(arrangement.product().operand_type);
+  const double step_clocks = config.tile_rows() * columns * (line_bytes / 4096.0);
+  const double step_bytes = (config.tile_rows() + columns) * static_cast<double>(line_bytes * grid.clusters);
+  return step_bytes > kUnmergedBytesPerClock * gpu.multiprocessors * step_clocks &&
+         static_cast<double>(ceil_div(grid.visits(), grid.clusters) * grid.steps_per_split) * step_clocks >
+             kLeastClocks;
 }
 
 bool has_light_epilogue(const Arrangement& arrangement) {

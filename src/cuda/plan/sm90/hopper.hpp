@@ -1,6 +1,8 @@
 // The rules of the Hopper product kernel, device/sm90.
 #pragma once
 
+#include <algorithm>
+
 #include "cuda/plan/product/family.hpp"
 
 namespace einfuse::cuda::sm90 {
@@ -31,6 +33,11 @@ inline int shared_bytes_of(const Config& config, const Gpu& gpu) {
   return config.leaves_room ? (gpu.shared_bytes_per_block - kReservedBytes) / 2 : gpu.shared_bytes_per_block;
 }
 
+/// Consecutive blocks start on neighbouring multiprocessors, whose reads of the same lines merge on their way to L2.
+/// But under a dependent launch each takes whichever multiprocessor falls idle. This tells whether the kernel needs
+/// that merging more than the early start: it is long, and its small tiles without multicast would outrun L2.
+bool needs_blocks_in_order(const Arrangement& arrangement, const Config& config, const Grid& grid, const Gpu& gpu);
+
 constexpr int kMostStages = 16;
 
 /// The most blocks that share a tile's K range. One kernel serves each count.
@@ -52,6 +59,12 @@ bool has_light_epilogue(const Arrangement& arrangement);
 inline bool drains_by_threads(const Config& config, bool light_epilogue) {
   constexpr int kWidest = 192;
   return config.elastic() && config.slabs == 1 && config.capacity <= kWidest && light_epilogue;
+}
+
+/// Whether an epilogue of so many instructions for each element would outgrow the instruction cache.
+inline bool is_too_long_unrolled(const Config& config, double instructions) {
+  constexpr double kMostInstructions = 2000;
+  return config.slabs * std::max(config.width, config.capacity) / 2.0 * instructions > kMostInstructions;
 }
 
 /// How much longer a step takes where the consumers wait for each.

@@ -115,6 +115,9 @@ KernelBuilder::Launch print_main_loop(const Choice& choice, Printing& printing) 
 
   printing.config.flag("kInParts", product.in_parts);
 
+  const Config& config = choice.design.config;
+  const bool in_order = needs_blocks_in_order(choice.arrangement, config,
+                                              grid_of(choice.arrangement, config, printing.gpu), printing.gpu);
   const auto order = [](const Reading& reading) { return reading.transposed ? "MN-major" : "K-major"; };
   const auto load = [&](const Reading& reading) {
     return reading.gather > 0 ? concat("gathers ", describe_gather(choice.arrangement, reading))
@@ -123,9 +126,11 @@ KernelBuilder::Launch print_main_loop(const Choice& choice, Printing& printing) 
   return {.header = "sm90/product.hpp",
           .entry = "sm90::Product<Config>::run",
           .description = concat(load(readings.a), " and ", gathers(readings) ? load(readings.b) : order(readings.b),
-                                choice.design.a.resident || choice.design.b.resident ? ", one operand resident" : ""),
-          .threads = kProducerThreads + kWarpgroupThreads * choice.design.config.warpgroups(),
-          .thread_bound = choice.design.compact ? kCompactThreadBound : 0};
+                                choice.design.a.resident || choice.design.b.resident ? ", one operand resident" : "",
+                                in_order ? ", no dependent launch" : ""),
+          .threads = kProducerThreads + kWarpgroupThreads * config.warpgroups(),
+          .thread_bound = choice.design.compact ? kCompactThreadBound : 0,
+          .may_start_early = !in_order};
 }
 
 }  // namespace einfuse::cuda::sm90
