@@ -23,7 +23,7 @@ struct Part {
 enum class Read {
   kSingles,
   kPairs,   ///< Two neighbouring columns.
-  kPieces,  ///< 16 bytes, whose pairs the lanes of a quad then trade. A warp touches fewer lines that way.
+  kPieces,  ///< Eight of 16 bits, whose pairs the lanes of a quad then trade. A warp touches fewer lines that way.
 };
 
 /// One input over kRows of a thread's rows and kGroups groups of 8 columns. It is held once along a side where it does
@@ -35,11 +35,9 @@ class InputChunk {
 
   /// The chunk starts at this row of the thread's, and this column of the part. What is out of range has any value.
   EF_DEVICE void load(Words words, const Part<Map>& part, Lane lane, int first_row, int first_column) {
-    const u32 member = lane.thread & 3;
-    const auto own_column = static_cast<int>(member % kRun * 8 + member / kRun * kRun * 2);
     EF_UNROLL
     for (int row = 0; row < kHeldRows; ++row) {
-      const auto start = Map::position(lane.row(first_row + row), own_column);
+      const auto start = Map::position(lane.row(first_row + row), lane.first_column() * kRun);
       // Reading the tensor's first row in place of a missing one spares each access its mask.
       const bool stays = kRagged || Map::template inside<Tensor>(part.room, start);
       const GlobalAddress address = Tensor::address(words, offset(words, part.origin + start) & -i64{stays});
@@ -90,7 +88,7 @@ class InputChunk {
   // A narrow pair stays one word until it is used: splitting it sooner would wait for the load.
   using Pair = Select<sizeof(Element) == 1, u16, Select<sizeof(Element) == 2, u32, Vector<Element, 2>>>;
   using Access = Select<kPaired, Pair, Element>;
-  static constexpr int kRun = kRead == Read::kPieces ? 16 / sizeof(Access) : 1;  ///< The accesses that one load makes.
+  static constexpr int kRun = kRead == Read::kPieces ? 4 : 1;  ///< The accesses that one load makes.
 
   static EF_DEVICE i64 offset(Words words, const typename Map::Point& position) {
     return dot(typename Tensor::Strides{}, words, position.at);

@@ -19,21 +19,10 @@ EF_DEVICE Value from_other_lane(Value value, int mask) {
 }
 
 /// Of two lanes that differ in `bit`, the upper one's `low` and the lower one's `high` change places.
-template <class Value>
-EF_DEVICE void swap_across_lanes(Value& low, Value& high, bool is_upper, int bit) {
-  using Bits = Vector<u32, sizeof(Value) / 4>;
-  auto lows = bit_cast<Bits>(low);
-  auto highs = bit_cast<Bits>(high);
-  EF_UNROLL
-  for (u32 i = 0; i < sizeof(Value) / 4; ++i) {
-    const u32 first = lows.elements[i];
-    const u32 second = highs.elements[i];
-    const u32 received = ptx::shuffle_xor(is_upper ? first : second, bit);
-    lows.elements[i] = is_upper ? received : first;
-    highs.elements[i] = is_upper ? second : received;
-  }
-  low = bit_cast<Value>(lows);
-  high = bit_cast<Value>(highs);
+EF_DEVICE void swap_across_lanes(u32& low, u32& high, bool is_upper, int bit) {
+  const u32 received = ptx::shuffle_xor(is_upper ? u32{low} : u32{high}, bit);
+  low = is_upper ? received : u32{low};
+  high = is_upper ? u32{high} : received;
 }
 
 }  // namespace einfuse::device

@@ -8,17 +8,15 @@ namespace einfuse::conformance {
 namespace {
 
 // The rows end within the pieces of a quad.
-CONFORMANCE(Inputs, InPieces, .variants = 4, .emulated = 4, .cpu = false) {
-  const auto [type, options] = std::array<std::pair<DType, const char*>, 4>{
+CONFORMANCE(Inputs, InPieces, .variants = 3, .emulated = 3, .cpu = false) {
+  const auto [type, options] = std::array<std::pair<DType, const char*>, 3>{
       {
           {kBF16, "family=sm90,schedule=pingpong,tile=64x112"},
-          {kF32, "family=sm90,schedule=cooperative,tile=128x64,elastic=0"},
+          {kF16, "family=sm90,schedule=cooperative,tile=128x64,elastic=0"},
           {kF16, "family=sm80,tile=64x64"},
-          {kI32, "family=sm80,tile=64x64"},
       }}.at(variant);
-  const std::int64_t columns = sized(128, 1280) + 16 / size_of(type);
   for (const Layout& layout : {Layout{}, Layout{.padding = 8, .reversed = "m"}}) {
-    check({.extents = mnk(sized(75, 1003), columns, 24),
+    check({.extents = mnk(sized(75, 1003), sized(136, 1304), 24),
            .epilogue = "acc + c[m,n]",
            .inputs = {{.name = "c", .modes = "mn", .type = type, .layout = layout, .values = integers(-100, 100)}},
            .results = {{.type = kF32}},

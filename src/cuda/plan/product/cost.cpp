@@ -26,8 +26,8 @@ constexpr double kSharedIssueClocks = 3.46;
 constexpr double kSingleWriteInstructions = 10.2;
 constexpr double kDrainInstructions = 15.4;
 constexpr double kBlockExchangeClocks = 400;
-constexpr double kClusterExchangeClocks = 900;
-constexpr double kLockstepClocks = 3000;  // More for that, where all warpgroups wait at once.
+constexpr double kClusterExchangeClocks = 400;  // For each block.
+constexpr double kLockstepClocks = 2200;        // More for that, where all warpgroups wait at once.
 constexpr double kPassSeconds = 1.21e-06;
 constexpr double kPassSlowdown = 1.13;
 constexpr double kSplitSumsSpeedUp = 4;  // They are still in L2.
@@ -43,6 +43,14 @@ double elements_of(const Tensor& tensor, const Problem& problem) {
 /// How much longer memory takes over short runs.
 double scatter_factor(std::int64_t run_bytes, double extra_bytes) {
   return 1 + extra_bytes / static_cast<double>(std::min<std::int64_t>(run_bytes, 512));
+}
+
+/// For the parts of a row to share their statistics.
+double exchange_clocks(const Design& design) {
+  const Config& config = design.config;
+  if (design.exchange_bytes == 0) return 0;
+  if (config.cluster_columns == 1) return kBlockExchangeClocks;
+  return kClusterExchangeClocks * config.cluster_columns + (config.teams == 1 ? kLockstepClocks : 0);
 }
 
 }  // namespace
@@ -95,11 +103,7 @@ double epilogue_clocks(const Problem& problem, const Design& design, int sharers
   // A warpgroup has one warp on each scheduler, which cannot issue in every clock.
   const double issue =
       elements * work.instructions * (sharers == 1 ? kLoneIssueClocks : kSharedIssueClocks * sharers / 2);
-  const double exchange = design.exchange_bytes == 0 ? 0
-                          : config.cluster_columns > 1
-                              ? kClusterExchangeClocks + (config.teams == 1 ? kLockstepClocks : 0)
-                              : kBlockExchangeClocks;
-  return overlapped(issue + chunks * (kChunkClocks + work.input_clocks) + exchange,
+  return overlapped(issue + chunks * (kChunkClocks + work.input_clocks) + exchange_clocks(design),
                     128 * elements * bytes * sharers / kStoreBytesPerClock);
 }
 
@@ -135,8 +139,10 @@ double map_seconds(const Problem& problem, const Gpu& gpu) {
 
 double split_sums_seconds(const Arrangement& arrangement, int splits, const Gpu& gpu) {
   double bytes = 0;
-  for (const Tensor& sums : arrangement.problem.outputs) bytes += bytes_of(sums, arrangement.problem) * (splits - 1);
-  return memory_seconds(bytes, gpu) / kSplitSumsSpeedUp;
+  for (const Tensor& sums : arrangement.problem.outputs) bytes += bytes_of(sums, arrangement.problem);
+  // An epilogue that reduces needs the sums whole, so adding them is a further pass.
+  const double pass = splits > 1 && arrangement.route.needs_detour ? kPassSeconds + memory_seconds(2 * bytes, gpu) : 0;
+  return pass + memory_seconds(bytes * (splits - 1), gpu) / kSplitSumsSpeedUp;
 }
 
 double passes_seconds(const Arrangement& arrangement, int splits, const Gpu& gpu) {

@@ -67,7 +67,7 @@ std::pair<std::optional<Choice>, rows::Sequel> choose(const Problem& problem, co
   const bool may_detour = context.allows("detour", "1") && context.allows("reduce", "detour");
   if (!method || (may_detour && !problem.batch_invariant)) plain = search(problem, family, context);
   // The detour must gain enough to be worth the memory for all its sums.
-  constexpr double kDetourShare = 0.85;
+  constexpr double kDetourShare = 0.9;
   if (method && (!plain || kDetourShare * method->first.seconds < plain->seconds)) {
     return {std::move(method->first), std::move(method->sequel)};
   }

@@ -37,10 +37,11 @@ InputAccess plan_input(const Arrangement& arrangement, const Tensor& input, cons
   const int per_group = paired ? static_cast<int>(ceil_div(bytes, 2)) : 2 * static_cast<int>(ceil_div(bytes, 4));
   access.registers = (along_rows ? 2 * chunk_slabs : 1) * (along_columns ? chunk_columns / 8 * per_group : 1);
   if (along_rows && along_columns) {
-    const int piece = 16 / bytes;
-    const int quad = 4 * piece;  // The columns that a quad's pieces cover.
-    if ((bytes == 2 || bytes == 4) && chunk_columns % quad == 0 && request.columns[0].size % quad == 0 &&
-        moves_in_vectors(arrangement, input, request.columns[0], piece)) {
+    // Wider elements gain nothing: a quad's pairs already fill a sector.
+    constexpr int kPiece = 8;
+    constexpr int kQuadColumns = 4 * kPiece;
+    if (bytes == 2 && chunk_columns % kQuadColumns == 0 && request.columns[0].size % kQuadColumns == 0 &&
+        moves_in_vectors(arrangement, input, request.columns[0], kPiece)) {
       access.read = Read::kPieces;
     }
     const auto step = [&](BoxMode line) {
