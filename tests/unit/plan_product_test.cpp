@@ -158,6 +158,16 @@ TEST(Planner, ReadsOnlyAlignedRowsOfAnInputInPieces) {
   EXPECT_FALSE(reads_pieces(516));
 }
 
+TEST(Planner, GivesFewRowsMoreThreads) {
+  const auto described = [](std::int64_t rows) {
+    return steps_of(Call::einsum("mn->mn", {array({rows, 2048})}, {.epilogue = "layer_norm(acc, n)"}))
+        .at(0)
+        .description;
+  };
+  EXPECT_NE(described(16).find(" 64 threads a row"), std::string::npos) << described(16);
+  EXPECT_NE(described(8192).find(" 32 threads a row"), std::string::npos) << described(8192);
+}
+
 TEST(Planner, RefusesOptionsThatItCannotHonour) {
   for (const Overrides& overrides : std::vector<Overrides>{{{"tiles", "128x128"}},
                                                            {{"tile", "100x100"}},

@@ -126,8 +126,20 @@ int lanes_along_kept(const Problem& problem, const Sweep& sweep, const Gpu& gpu)
   return 32;
 }
 
-void share_rows(const Problem& problem, Sweep& sweep, const Gpu& gpu) {
+/// Each phase waits for each round of its loads. Where rows are too few to hide that, more lanes make fewer rounds.
+void spread_few_rows(const Problem& problem, Sweep& sweep, int items, const Gpu& gpu) {
+  constexpr int kMostLanes = 256;
+  if (!sweep.along_reduced || reductions_in(problem) < 2) return;
+  while (sweep.lanes >= 32 && sweep.lanes < kMostLanes &&
+         reduced_length(problem, sweep) > std::int64_t{items} * sweep.lanes &&
+         kept_length(problem, sweep) * sweep.lanes <= kBusyThreads * gpu.multiprocessors) {
+    sweep.lanes *= 2;
+  }
+}
+
+void share_rows(const Problem& problem, Sweep& sweep, int items, const Gpu& gpu) {
   sweep.lanes = sweep.along_reduced ? lanes_along_reduced(problem, sweep) : lanes_along_kept(problem, sweep, gpu);
+  spread_few_rows(problem, sweep, items, gpu);
   sweep.threads = std::max(sweep.lanes, sweep.along_reduced || sweep.lanes == 1 ? 128 : 256);
 
   // Parts cost further kernels, one for each reduction that waits for another and one to finish.
@@ -175,7 +187,7 @@ Sweep arrange_sweep(const Problem& problem, ModeSet reduced, const Context& cont
   if (problem.batch_invariant) {
     share_rows_invariantly(problem, reduced, sweep);
   } else {
-    share_rows(problem, sweep, context.gpu);
+    share_rows(problem, sweep, choose_items(problem, sweep, context.plan.buffers), context.gpu);
   }
   const std::int64_t length = reduced_length(problem, sweep);
   if (sweep.part_length > 0) sweep.parts = ceil_div(length, sweep.part_length);

@@ -139,10 +139,8 @@ double map_seconds(const Problem& problem, const Gpu& gpu) {
 
 double split_sums_seconds(const Arrangement& arrangement, int splits, const Gpu& gpu) {
   double bytes = 0;
-  for (const Tensor& sums : arrangement.problem.outputs) bytes += bytes_of(sums, arrangement.problem);
-  // An epilogue that reduces needs the sums whole, so adding them is a further pass.
-  const double pass = splits > 1 && arrangement.route.needs_detour ? kPassSeconds + memory_seconds(2 * bytes, gpu) : 0;
-  return pass + memory_seconds(bytes * (splits - 1), gpu) / kSplitSumsSpeedUp;
+  for (const Tensor& sums : arrangement.problem.outputs) bytes += bytes_of(sums, arrangement.problem) * (splits - 1);
+  return memory_seconds(bytes, gpu) / kSplitSumsSpeedUp;
 }
 
 double passes_seconds(const Arrangement& arrangement, int splits, const Gpu& gpu) {
