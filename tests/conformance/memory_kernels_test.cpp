@@ -107,9 +107,9 @@ CONFORMANCE(Sweeps, BothKindsOfResultInPlace, .variants = 2, .emulated = 2) {
                 }});
 }
 
-CONFORMANCE(Sweeps, RowsOfEveryClass, .variants = 6, .emulated = 6) {
-  const int length = std::array{8, 40, 333, 1000, 5001, 17000}.at(variant);
-  const int lanes = std::array{1, 4, 16, 32, 128, 512}.at(variant);
+CONFORMANCE(Sweeps, RowsOfEveryClass, .variants = 8, .emulated = 8) {
+  const int length = std::array{8, 40, 333, 1000, 2000, 3000, 5001, 17000}.at(variant);
+  const int lanes = std::array{1, 4, 16, 32, 64, 128, 256, 512}.at(variant);
   check_mapped({.spec = "mn->mn",
                 .extents = mn(variant < 2 ? 531 : 5, length),
                 .values = reals(-9, -1),

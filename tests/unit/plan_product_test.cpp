@@ -164,7 +164,7 @@ TEST(Planner, GivesFewRowsMoreThreads) {
         .at(0)
         .description;
   };
-  EXPECT_NE(described(16).find(" 64 threads a row"), std::string::npos) << described(16);
+  EXPECT_NE(described(16).find(" 128 threads a row"), std::string::npos) << described(16);
   EXPECT_NE(described(8192).find(" 32 threads a row"), std::string::npos) << described(8192);
 }
 

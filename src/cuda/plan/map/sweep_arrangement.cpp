@@ -132,7 +132,7 @@ void spread_few_rows(const Problem& problem, Sweep& sweep, int items, const Gpu&
   if (!sweep.along_reduced || reductions_in(problem) < 2) return;
   while (sweep.lanes >= 32 && sweep.lanes < kMostLanes &&
          reduced_length(problem, sweep) > std::int64_t{items} * sweep.lanes &&
-         kept_length(problem, sweep) * sweep.lanes <= kBusyThreads * gpu.multiprocessors) {
+         2 * kept_length(problem, sweep) * sweep.lanes <= kBusyThreads * gpu.multiprocessors) {
     sweep.lanes *= 2;
   }
 }
