@@ -3,7 +3,9 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
+#include <cctype>
 #include <cerrno>
 #include <cstdio>
 #include <filesystem>
@@ -24,6 +26,21 @@ struct Closer {
   void operator()(std::FILE* file) const { static_cast<void>(std::fclose(file)); }
 };
 using File = std::unique_ptr<std::FILE, Closer>;
+
+/// Extensions from which a reader infers a format. Those that promise none, such as "out" and "bin", are not here.
+constexpr std::string_view kOtherFormats =
+    // Arrays, checkpoints and pickles.
+    "npz safetensors pt pth pt2 ckpt pkl pickle joblib onnx gguf ggml pb tflite tfrecord keras msgpack raw "
+    // Scientific data.
+    "h5 hdf hdf4 hdf5 he5 nc nc4 cdf mat zarr fits fit mtx tns jld jld2 rds rda rdata root nii nrrd mrc dcm vtk grib "
+    // Tables.
+    "csv tsv parquet arrow feather orc avro xls xlsx ods sqlite sqlite3 "
+    // Text.
+    "txt text json jsonl ndjson yaml yml toml xml html htm md tex ipynb "
+    // Archives and compressed files.
+    "zip tar tgz tbz2 txz gz gzip bz2 xz lzma zst zstd lz4 br z 7z rar "
+    // Pictures, sound and video.
+    "png jpg jpeg gif bmp tif tiff webp exr pbm pgm ppm pfm svg pdf wav flac ogg mp3 mp4 avi";
 
 /// Uses errno.
 std::string failure(std::string_view action, std::string_view path) {
@@ -56,6 +73,18 @@ reference::Array load_array(const std::string& argument) {
   } catch (const ValueError& error) {
     throw ValueError(concat(path, ": ", error.what()));
   }
+}
+
+void refuse_other_format(const std::string& path) {
+  const std::string name = fs::path(path).filename();
+  const std::size_t dot = name.rfind('.');
+  if (dot == std::string::npos) return;
+  std::string extension = name.substr(dot + 1);
+  std::ranges::transform(extension, extension.begin(), [](unsigned char letter) { return std::tolower(letter); });
+  if (std::ranges::count(list_items(kOtherFormats, ' '), extension) == 0) return;
+  throw ValueError(concat("\"", path, "\" is the name of a ", name.substr(dot),
+                          " file, but results are written only as .npy. Give --output a name that ends in .npy, and "
+                          "convert that file."));
 }
 
 PendingFile::PendingFile(const std::string& path, bool replace) : replace_(replace) {

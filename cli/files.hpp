@@ -15,6 +15,9 @@ std::string read_file(const std::string& path);
 /// A .npy file. A suffix such as ":bf16" gives the type of a file that holds raw elements.
 reference::Array load_array(const std::string& argument);
 
+/// Throws ValueError if the extension of `path` promises a format other than .npy, as ".npz" and ".csv" do.
+void refuse_other_format(const std::string& path);
+
 /// A file that is written under another name, and takes its own in one step.
 class PendingFile {
  public:

@@ -15,7 +15,10 @@ Report run_command(const RunFlags& flags) {
   const Device device = device_of(flags.einsum.call);
   std::deque<PendingFile> files;
   for (const std::string& path : flags.outputs) {
+    refuse_other_format(path);
     const std::string& resolved = files.emplace_back(path, flags.force).path();
+    // Through a link, the bytes land under the name of its target.
+    refuse_other_format(resolved);
     if (std::ranges::count(files, resolved, &PendingFile::path) > 1)
       throw ValueError(concat("--output names \"", path, "\" twice."));
   }

@@ -112,6 +112,31 @@ TEST_F(RunCommand, RefusesBadCalls) {
   refuses("einfuse run mk,kn a.npy b.npy -o . --force", "not a regular file");
 }
 
+TEST_F(RunCommand, RefusesANameThatPromisesAnotherFormat) {
+  for (const std::string name : {"d.npz", "d.safetensors", "d.pt", "d.pkl", "d.csv", "d.txt", "d.json", "d.h5", "d.mat",
+                                 "d.npy.gz", "d.tar", "d.png", "d.NPZ", "d.SafeTensors", ".npz"}) {
+    refuses("einfuse run mk,kn a.npy b.npy -o " + name,
+            '"' + name + "\" is the name of a " + name.substr(name.rfind('.')) + " file");
+  }
+  refuses("einfuse run mk,kn a.npy b.npy -e 'return acc, -acc' -o d.npy --output=e.csv", "only as .npy");
+
+  const std::string before = read("archive.npz");
+  succeeds("ln -s archive.npz link.npy");
+  refuses("einfuse run mk,kn a.npy b.npy -o archive.npz", "only as .npy");
+  refuses("einfuse run mk,kn a.npy b.npy -o archive.npz --force", "only as .npy");
+  refuses("einfuse run mk,kn a.npy b.npy -o link.npy --force", "archive.npz\" is the name of a .npz file");
+  EXPECT_EQ(read("archive.npz"), before);
+}
+
+TEST_F(RunCommand, WritesNpyUnderANameThatPromisesNoOtherFormat) {
+  succeeds("mkdir results.zip");
+  for (const std::string name :
+       {"d", "d.", "csv", "d.out", "d.bin", "d.dat", "d.NPY", "d.0.5", "d.csv.npy", "d.np", "results.zip/d"}) {
+    succeeds("einfuse run mk,kn a.npy b.npy -o " + name);
+    EXPECT_EQ(read(name), read("product.npy")) << name;
+  }
+}
+
 TEST_F(RunCommand, ReplacesAFileOnlyWhenForced) {
   const std::string before = read("a.npy");
   refuses("einfuse run mk,kn a.npy b.npy -o a.npy", "--force");
