@@ -16,9 +16,10 @@ check_format() { git ls-files -z '*.[ch]pp' | xargs -0 clang-format --dry-run --
 # Clang need not know every option of the compiler that the build uses.
 tidy=(clang-tidy --quiet --extra-arg=-w --extra-arg=-fno-caret-diagnostics)
 
+# The programs of a release are never edited, so a newer check must not reach them.
 tidy_host() {
   git ls-files -z 'src/*.cpp' 'cli/*.cpp' 'python/*.cpp' 'reference/*.cpp' 'examples/*.cpp' 'tests/*.cpp' \
-    ':!tests/fuzz' ':!tests/package' |
+    ':!tests/fuzz' ':!tests/package' ':!tests/released' |
     xargs -0 -n 1 -P "$jobs" "${tidy[@]}" -p "$build"
 }
 
