@@ -1,27 +1,21 @@
 """A bounded cache that threads share."""
 
-import threading
+import collections
+import contextlib
 from collections.abc import Hashable
 from typing import TypeVar
 
 Value = TypeVar("Value")
 
 
-class Cache(dict[Hashable, Value]):
-    """Read it as a dictionary, which takes no lock. When it is full, the oldest entry goes."""
+class Cache(collections.OrderedDict[Hashable, Value]):
+    """When it is full, the oldest entry goes. It has no lock of its own, which a forked child could inherit held."""
 
     ENTRIES = 4096
 
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-
     def add(self, key: Hashable, value: Value) -> Value:
-        with self._lock:
-            if len(self) >= self.ENTRIES:
-                del self[next(iter(self))]
-            self[key] = value
+        self[key] = value
+        with contextlib.suppress(KeyError):  # Another thread may clear it meanwhile.
+            while len(self) > self.ENTRIES:
+                self.popitem(last=False)
         return value
-
-    def clear(self) -> None:
-        with self._lock:
-            super().clear()

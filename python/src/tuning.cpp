@@ -10,7 +10,7 @@
 #include "cuda/tuning/candidates.hpp"
 #include "cuda/tuning/file.hpp"
 #include "einfuse/tune.hpp"
-#include "progress.hpp"
+#include "interpreter.hpp"
 
 namespace einfuse::python {
 
@@ -18,7 +18,7 @@ nb::tuple tuning_of(const Call& call, const std::vector<View>& outputs, int cand
                     nb::handle progress) {
   Tuning tuning;
   {
-    const nb::gil_scoped_release unlocked;
+    const Unlocked unlocked;
     tuning = tune(call, outputs, {.candidates = candidates, .store = store, .progress = reporter(progress)});
   }
   nb::list timed;
@@ -31,7 +31,7 @@ nb::tuple tuning_of(const Call& call, const std::vector<View>& outputs, int cand
 nb::list candidates_of(const Call& call, int count) {
   std::vector<cuda::Candidate> candidates;
   {
-    const nb::gil_scoped_release unlocked;
+    const Unlocked unlocked;
     const cuda::Gpu gpu = cuda::describe_device(call.description().device.index);
     candidates = cuda::candidates_of(api::program_of(call, api::dense_outputs(call)), gpu, count);
   }

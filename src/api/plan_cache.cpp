@@ -5,6 +5,7 @@
 
 #include "api/analysis.hpp"
 #include "api/prepared.hpp"
+#include "core/fork_guard.hpp"
 #include "core/views.hpp"
 #include "cuda/tuning/file.hpp"
 
@@ -93,6 +94,7 @@ class PlanCache {
 }  // namespace
 
 std::shared_ptr<const Prepared> cached_plan(const Call& call, const std::vector<View>& outputs) {
+  const ForkGuard guard;
   // Never destroyed: other threads and other static objects may still make calls while the process exits.
   static PlanCache& cache = *new PlanCache;
   const Description& description = call.description();

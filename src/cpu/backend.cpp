@@ -6,6 +6,7 @@
 #include <optional>
 #include <utility>
 
+#include "core/stack.hpp"
 #include "core/text.hpp"
 #include "cpu/blas.hpp"
 #include "cpu/evaluator.hpp"
@@ -100,6 +101,7 @@ class Run {
     const std::int64_t units = tiling_.blocks.count(panel.box.sizes) / step_.blocks_together;
     const auto first_of = [&](std::int64_t number) { return units * number / step_.groups * step_.blocks_together; };
     for (std::int64_t block = first_of(group); block < first_of(group + 1); ++block) {
+      poll_for_stop();
       tiling_.blocks.locate(panel.box, block, worker.block);
       if (!agree(worker.block.origin, panel.box.origin, ~sweep.modes)) continue;
       worker.evaluator.run({.sweep = &sweep,
@@ -178,7 +180,7 @@ class CpuExecutable final : public Executable {
 }  // namespace
 
 std::unique_ptr<Executable> prepare(Program program) {
-  return std::make_unique<CpuExecutable>(rewritten(std::move(program)));
+  return with_ample_stack([&] { return std::make_unique<CpuExecutable>(rewritten(std::move(program))); });
 }
 
 }  // namespace einfuse::cpu

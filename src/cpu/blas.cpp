@@ -2,8 +2,11 @@
 
 #include <pthread.h>
 
+#include <semaphore.h>
 #include <algorithm>
+#include <charconv>
 #include <mutex>
+#include <string_view>
 
 #ifndef EINFUSE_BLAS_PREFIX
 #define EINFUSE_BLAS_PREFIX
@@ -28,6 +31,7 @@ Gemm<float> EINFUSE_BLAS(cblas_sgemm);
 Gemm<double> EINFUSE_BLAS(cblas_dgemm);
 Gemv<float> EINFUSE_BLAS(cblas_sgemv);
 Gemv<double> EINFUSE_BLAS(cblas_dgemv);
+char* EINFUSE_BLAS(openblas_get_config)();
 int EINFUSE_BLAS(openblas_get_num_threads)();
 void EINFUSE_BLAS(openblas_set_num_threads)(int threads);
 }
@@ -84,7 +88,22 @@ ThreadSetting setting;
 void reset_in_child() {
   if (setting.users > 0) setting.restore();
   setting.users = 0;
-  setting.mutex.unlock();
+}
+
+sem_t* seats() {
+  static sem_t* const semaphore = [] {
+    // Where the build does not say, this is the least that any has.
+    unsigned count = 25;
+    constexpr std::string_view kField = "MAX_THREADS=";
+    const std::string_view config = EINFUSE_BLAS(openblas_get_config)();
+    if (const std::size_t place = config.find(kField); place != std::string_view::npos) {
+      std::from_chars(config.data() + place + kField.size(), config.data() + config.size(), count);
+    }
+    auto* made = new sem_t;
+    sem_init(made, 0, count);
+    return made;
+  }();
+  return semaphore;
 }
 
 }  // namespace
@@ -97,8 +116,8 @@ ProductLoop blas_product_loop(DType type) {
 int blas_threads() { return EINFUSE_BLAS(openblas_get_num_threads)(); }
 
 SerialBlas::SerialBlas() {
-  [[maybe_unused]] static const int registered =
-      pthread_atfork([] { setting.mutex.lock(); }, [] { setting.mutex.unlock(); }, reset_in_child);
+  const ForkGuard guard;
+  [[maybe_unused]] static const int registered = pthread_atfork(nullptr, nullptr, reset_in_child);
   const std::scoped_lock lock(setting.mutex);
   if (setting.users++ > 0) return;
   setting.original = blas_threads();
@@ -106,8 +125,15 @@ SerialBlas::SerialBlas() {
 }
 
 SerialBlas::~SerialBlas() {
+  const ForkGuard guard;
   const std::scoped_lock lock(setting.mutex);
   if (--setting.users == 0) setting.restore();
 }
+
+BlasSeat::BlasSeat() {
+  while (sem_wait(seats()) != 0) continue;  // A signal ends the wait early.
+}
+
+BlasSeat::~BlasSeat() { sem_post(seats()); }
 
 }  // namespace einfuse::cpu

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 
+#include "core/fork_guard.hpp"
 #include "cpu/loops/loops.hpp"
 
 namespace einfuse::cpu {
@@ -10,7 +11,7 @@ namespace einfuse::cpu {
 /// Sizes and leading dimensions are 32-bit.
 inline constexpr std::int64_t kLargestBlasSize = 0x7fffffff;
 
-/// `type` is f32 or f64. A SerialBlas must exist while the loop runs.
+/// `type` is f32 or f64. A SerialBlas must exist while the loop runs, and its thread needs a BlasSeat.
 ProductLoop blas_product_loop(DType type);
 
 int blas_threads();
@@ -23,6 +24,18 @@ class SerialBlas {
   SerialBlas(const SerialBlas&) = delete;
   SerialBlas& operator=(const SerialBlas&) = delete;
   ~SerialBlas();
+};
+
+/// The right to call OpenBLAS, which has buffers for only as many callers at once as it was built for.
+class BlasSeat {
+ public:
+  BlasSeat();
+  BlasSeat(const BlasSeat&) = delete;
+  BlasSeat& operator=(const BlasSeat&) = delete;
+  ~BlasSeat();
+
+ private:
+  ForkGuard guard_;
 };
 
 }  // namespace einfuse::cpu

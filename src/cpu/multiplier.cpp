@@ -2,9 +2,12 @@
 
 #include <algorithm>
 
+#include <optional>
 #include "core/integers.hpp"
 #include "core/text.hpp"
+#include "core/types.hpp"
 #include "cpu/blas.hpp"
+#include "cpu/threads.hpp"
 #include "cpu/walk.hpp"
 
 namespace einfuse::cpu {
@@ -66,18 +69,18 @@ ProductPlan::ProductPlan(const Problem& problem, const Tiling& tiling)
   Sizes sizes = tiling.blocks.shape();
   for (const int mode : tiling.product.k) sizes[mode] = tiling.product.chunk[mode];
   // Integer sums are exact in any order.
-  const bool must_be_ordered = type == DType::kI32 || (problem.batch_invariant && sum_type != DType::kI32);
+  const bool must_be_ordered = is_integer(type) || (problem.batch_invariant && !is_integer(sum_type));
   const bool is_tiny = volume(sizes, ~set_of(batch)) <= kTinyProduct;
-  multiply = must_be_ordered || is_tiny ? ordered_product_loop(type) : blas_product_loop(type);
+  uses_blas = !must_be_ordered && !is_tiny;
+  multiply = uses_blas ? blas_product_loop(type) : ordered_product_loop(type);
   lay_out(left, problem, tiling.product, sizes, false);
   lay_out(right, problem, tiling.product, sizes, must_be_ordered);
 }
 
 std::string ProductPlan::explain() const {
   const int packed = (left.leading == 0 ? 1 : 0) + (right.leading == 0 ? 1 : 0);
-  return concat(type, " product by ", multiply == ordered_product_loop(type) ? "ordered loops" : "BLAS", ", depth ",
-                volume(chunks.shape()), slices > 1 ? concat(" in ", slices, " slices") : "", ", ", packed,
-                " of 2 operands packed by block");
+  return concat(type, " product by ", uses_blas ? "BLAS" : "ordered loops", ", depth ", volume(chunks.shape()),
+                slices > 1 ? concat(" in ", slices, " slices") : "", ", ", packed, " of 2 operands packed by block");
 }
 
 Multiplier::Multiplier(const ProductPlan& plan, const Buffers& buffers, const Arguments& arguments)
@@ -123,6 +126,8 @@ void Multiplier::multiply_chunk(int accumulator, std::byte* sums, bool accumulat
                         .c = via_reals ? staging_.data() : sums,
                         .accumulate = accumulate && !via_reals};
   const std::int64_t element_bytes = size_of(plan_.type);
+  std::optional<BlasSeat> seat;
+  if (plan_.uses_blas) seat.emplace();
   Walk(chunk_.sizes, plan_.batch, kAllModes, left_.strides(), right_.strides())
       .for_each([&](std::int64_t a_offset, std::int64_t b_offset) {
         product.a.data = static_cast<const std::byte*>(a.data) + a_offset * element_bytes;
@@ -145,6 +150,7 @@ void Multiplier::multiply(const Box& block, std::int64_t slice, std::byte* sums)
   const std::int64_t chunks = plan_.chunks.count(plan_.extents);
   const std::int64_t first = chunks * slice / plan_.slices;
   for (std::int64_t chunk = first; chunk < chunks * (slice + 1) / plan_.slices; ++chunk) {
+    poll_for_stop();
     plan_.chunks.locate(depth_, chunk, chunk_);
     for (int accumulator = 0; accumulator < std::ssize(plan_.left.offsets); ++accumulator) {
       multiply_chunk(accumulator, sums + accumulator * plan_.accumulator_bytes, chunk != first);

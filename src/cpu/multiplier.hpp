@@ -33,6 +33,7 @@ struct ProductPlan {
   std::int64_t slices;
   DType sum_type;
   DType type;  ///< Of the matrices.
+  bool uses_blas = false;
   ProductLoop multiply;
   std::int64_t accumulator_bytes;  ///< A block's accumulators lie this far apart.
   std::int64_t block_bytes;

@@ -17,6 +17,9 @@
 #include <thread>
 #include <vector>
 
+#include <chrono>
+#include <utility>
+#include "core/fork_guard.hpp"
 #include "core/integers.hpp"
 #include "core/text.hpp"
 #include "einfuse/error.hpp"
@@ -24,8 +27,9 @@
 namespace einfuse::cpu {
 namespace {
 
-// OpenBLAS is commonly built for no more callers at once.
-constexpr int kMostThreads = 64;
+using Clock = std::chrono::steady_clock;
+
+constexpr std::chrono::milliseconds kInterruptInterval{50};
 
 int usable_processors() {
   cpu_set_t allowed;
@@ -37,7 +41,19 @@ int usable_processors() {
   if (std::ifstream("/sys/fs/cgroup/cpu.max") >> quota >> period && period > 0) {
     count = std::min(count, ceil_div(quota, period));
   }
-  return static_cast<int>(std::clamp<std::int64_t>(count, 1, kMostThreads));
+  return static_cast<int>(std::max<std::int64_t>(count, 1));
+}
+
+/// The positive number that `text` spells, or 0.
+int count_in(std::string_view text) {
+  int count = 0;
+  const char* end = text.data() + text.size();
+  return std::from_chars(text.data(), end, count).ptr == end ? std::max(count, 0) : 0;
+}
+
+std::string_view variable(const char* name) {
+  const char* value = std::getenv(name);
+  return value != nullptr ? value : "";
 }
 
 struct Job {
@@ -47,14 +63,41 @@ struct Job {
   /// The caller's. A new thread would otherwise keep for good its maker's choice of flushing subnormal numbers to zero.
   std::fenv_t floating_point{};
   int running = 0;
-  std::exception_ptr failure{};
+  std::exception_ptr failure{};  ///< The first.
+  std::atomic<bool> has_failed = false;
   std::condition_variable finished{};
+
+  void fail(const std::exception_ptr& cause) {
+    if (cause && !has_failed.exchange(true)) failure = cause;
+  }
 };
+
+/// Ends a thread's part in a job that has failed.
+struct Abandoned : std::exception {};
+
+thread_local const Job* current_job = nullptr;
+thread_local void (*interrupt_check)() = nullptr;
+thread_local Clock::time_point next_interrupt_check;
+
+/// Runs the action without the lock, and returns what it threw.
+template <class Action>
+std::exception_ptr failure_of(std::unique_lock<std::mutex>& lock, Action action) {
+  lock.unlock();
+  std::exception_ptr failure;
+  try {
+    action();
+  } catch (...) {
+    failure = std::current_exception();
+  }
+  lock.lock();
+  return failure;
+}
 
 class Pool {
  public:
   /// Never destroyed: its threads sleep until the process ends, and a child of fork() has none of them.
   static Pool& instance() {
+    const ForkGuard guard;
     static Pool* pool = [] {
       pthread_atfork(nullptr, nullptr, [] { pool = new Pool; });
       return new Pool;
@@ -69,7 +112,9 @@ class Pool {
     for (int seat = 0; seat < job.open_seats; ++seat) wake_.notify_one();
     take_part(job, lock);
     std::erase(jobs_, &job);
-    job.finished.wait(lock, [&] { return job.running == 0; });
+    while (!job.finished.wait_for(lock, kInterruptInterval, [&] { return job.running == 0; })) {
+      job.fail(failure_of(lock, poll_for_stop));
+    }
     if (job.failure) std::rethrow_exception(job.failure);
   }
 
@@ -85,15 +130,9 @@ class Pool {
 
   static void take_part(Job& job, std::unique_lock<std::mutex>& lock) {
     ++job.running;
-    lock.unlock();
-    std::exception_ptr failure;
-    try {
-      job.work(job.tasks);
-    } catch (...) {
-      failure = std::current_exception();
-    }
-    lock.lock();
-    if (failure) job.failure = failure;
+    const Job* outer = std::exchange(current_job, &job);
+    job.fail(failure_of(lock, [&] { job.work(job.tasks); }));
+    current_job = outer;
     if (--job.running == 0) job.finished.notify_one();
   }
 
@@ -117,19 +156,18 @@ class Pool {
 }  // namespace
 
 int thread_limit() {
-  const char* variable = std::getenv("EINFUSE_NUM_THREADS");
-  const std::string_view text = variable != nullptr ? variable : "";
-  if (text.empty()) {
-    static const int processors = usable_processors();
-    return processors;
-  }
-  int threads = 0;
-  const char* end = text.data() + text.size();
-  if (std::from_chars(text.data(), end, threads).ptr != end || threads < 1) {
+  if (const std::string_view text = variable("EINFUSE_NUM_THREADS"); !text.empty()) {
+    if (const int threads = count_in(text)) return threads;
     throw ValueError(concat("EINFUSE_NUM_THREADS is \"", text,
                             "\", but must be a positive whole number. Unset it to use every processor."));
   }
-  return std::min(threads, kMostThreads);
+  // OpenMP's variable lists a count for each level of nesting. Its faults are for OpenMP to report.
+  std::string_view levels = variable("OMP_NUM_THREADS");
+  levels.remove_prefix(std::min(levels.find_first_not_of(' '), levels.size()));
+  if (const int threads = count_in(levels.substr(0, levels.find_first_of(", ")))) return threads;
+  const ForkGuard guard;
+  static const int processors = usable_processors();
+  return processors;
 }
 
 int enough_tasks() {
@@ -147,6 +185,21 @@ void share(std::int64_t task_count, int threads, const std::function<void(Tasks&
   Job job{.work = work, .tasks = tasks, .open_seats = others};
   std::fegetenv(&job.floating_point);
   Pool::instance().run(job);
+}
+
+InterruptScope::InterruptScope(void (*check)()) : outer_(std::exchange(interrupt_check, check)) {
+  next_interrupt_check = {};
+}
+
+InterruptScope::~InterruptScope() { interrupt_check = outer_; }
+
+void poll_for_stop() {
+  if (current_job != nullptr && current_job->has_failed) throw Abandoned();
+  if (interrupt_check == nullptr) return;
+  const Clock::time_point now = Clock::now();
+  if (now < next_interrupt_check) return;
+  // The first poll only starts the clock, so a short call is never checked.
+  if (std::exchange(next_interrupt_check, now + kInterruptInterval) != Clock::time_point{}) interrupt_check();
 }
 
 }  // namespace einfuse::cpu

@@ -8,7 +8,7 @@
 
 namespace einfuse::cpu {
 
-/// EINFUSE_NUM_THREADS, or else the processors that this process may use.
+/// EINFUSE_NUM_THREADS, or else OMP_NUM_THREADS, or else the processors that this process may use.
 int thread_limit();
 
 /// Into how many tasks work is worth cutting. It depends on the machine, and on no setting of the process.
@@ -32,5 +32,21 @@ class Tasks {
 /// Runs `work` on the calling thread and on as many idle ones as make `threads`. Each takes tasks until none is left.
 /// Returns when all have finished, and throws what any of them threw.
 void share(std::int64_t task_count, int threads, const std::function<void(Tasks&)>& work);
+
+/// While it exists, long work that this thread has started calls `check` on it, about 20 times a second. An exception
+/// from `check` ends the work.
+class InterruptScope {
+ public:
+  explicit InterruptScope(void (*check)());
+  InterruptScope(const InterruptScope&) = delete;
+  InterruptScope& operator=(const InterruptScope&) = delete;
+  ~InterruptScope();
+
+ private:
+  void (*outer_)();
+};
+
+/// Work calls it every few milliseconds. It throws if the work is interrupted, or has failed on another thread.
+void poll_for_stop();
 
 }  // namespace einfuse::cpu

@@ -83,6 +83,7 @@ IntegerSumsLoop integer_sums_loop() { return vectorised<&add_integer_sums>(); }
 ProductLoop ordered_product_loop(DType type) {
   if (type == DType::kF32) return vectorised<&multiply<device::f32>>();
   if (type == DType::kF64) return vectorised<&multiply<device::f64>>();
+  if (type == DType::kI64) return vectorised<&multiply<device::i64>>();
   return vectorised<&multiply<device::i32>>();
 }
 

@@ -5,6 +5,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include "core/fork_guard.hpp"
 
 namespace einfuse::cuda {
 
@@ -15,6 +16,7 @@ class OnceMap {
   /// throws, the next of them tries again.
   template <class Make>
   Value& get(const Key& key, Make make) {
+    const ForkGuard guard;
     Slot& slot = slot_of(key);
     const std::scoped_lock lock(slot.mutex);
     if (slot.value == nullptr) {
@@ -26,6 +28,7 @@ class OnceMap {
 
   /// Never waits for `make`.
   bool contains(const Key& key) {
+    const ForkGuard guard;
     const std::scoped_lock lock(mutex_);
     const auto found = slots_.find(key);
     return found != slots_.end() && found->second.made;
@@ -34,6 +37,7 @@ class OnceMap {
   /// Calls `visit` with each key that has its value. It must not use the map.
   template <class Visit>
   void for_each_key(Visit visit) {
+    const ForkGuard guard;
     const std::scoped_lock lock(mutex_);
     for (const auto& [key, slot] : slots_) {
       if (slot.made) visit(key);

@@ -3,6 +3,8 @@
 #include <atomic>
 #include <chrono>
 
+#include "core/fork_guard.hpp"
+#include "core/stack.hpp"
 #include "core/text.hpp"
 #include "cuda/driver/once_map.hpp"
 #include "cuda/jit/disk_cache.hpp"
@@ -43,7 +45,7 @@ Cubin dumped(const KernelSource& source, Cubin cubin) {
 Cubin compile(const KernelSource& source) {
   const auto start = std::chrono::steady_clock::now();
   try {
-    Cubin cubin = compile_with_nvrtc(source);
+    Cubin cubin = with_ample_stack([&] { return compile_with_nvrtc(source); });
     ++compilations;
     compile_seconds += std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
     return cubin;
@@ -72,6 +74,7 @@ Cubin load_or_compile(const KernelSource& source) {
 }  // namespace
 
 const Cubin& cubin_for(const KernelSource& source) {
+  const ForkGuard guard;
   bool in_memory = true;
   const Cubin& cubin = memory_cache().get(source, [&] {
     in_memory = false;

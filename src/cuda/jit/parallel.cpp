@@ -3,9 +3,11 @@
 #include <algorithm>
 #include <atomic>
 #include <exception>
+#include <optional>
 #include <system_error>
 #include <thread>
 #include <vector>
+#include "core/fork_guard.hpp"
 
 namespace einfuse::cuda {
 
@@ -13,7 +15,10 @@ void for_each_in_parallel(std::size_t count, const std::function<void(std::size_
   std::atomic<std::size_t> next = 0;
   std::atomic<bool> failed = false;
   std::exception_ptr failure;
+  const bool is_guarded = ForkGuard::covers_this_thread();
   const auto work = [&] {
+    std::optional<ForkGuard> guard;
+    if (is_guarded) guard.emplace(true);
     for (std::size_t index = next++; index < count && !failed; index = next++) {
       try {
         job(index);
