@@ -7,6 +7,7 @@
 #include "cuda/jit/disk_cache.hpp"
 #include "cuda/jit/jit.hpp"
 #include "cuda/jit/nvrtc.hpp"
+#include "cuda/tuning/file.hpp"
 #include "einfuse/version.hpp"
 
 namespace einfuse::cli {
@@ -39,8 +40,13 @@ Report info_command() {
   } catch (const DeviceError& error) {
     report.add("compiler", error.what());
   }
-  return report.add("compiling_allowed", cuda::compiling_allowed())
-      .add("cache_directory", cuda::DiskCache::from_environment().directory());
+  const cuda::TuningFile file = cuda::TuningFile::from_environment();
+  const cuda::TuningFile::Contents tuning = file.read();
+  report.add("compiling_allowed", cuda::compiling_allowed())
+      .add("cache_directory", cuda::DiskCache::from_environment().directory())
+      .add("tuning_file", file.path())
+      .add("tuning_entries", std::ssize(tuning.entries));
+  return tuning.faults.empty() ? report : report.add("tuning_faults", tuning.faults);
 }
 
 Report cache_command(const std::string& action) {

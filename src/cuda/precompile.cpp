@@ -20,7 +20,9 @@ Precompiler::Precompiler(Gpu gpu) : gpu_(std::move(gpu)) {
 }
 
 void Precompiler::add(Program program, const Overrides& overrides) {
-  for (const Step& step : preferred_plan(std::move(program), gpu_, overrides).steps) kernels_.insert(source_of(step));
+  const Steps steps = preferred_plan(std::move(program), gpu_, overrides);
+  for (const Step& step : steps.steps) kernels_.insert(source_of(step));
+  warnings_.insert(steps.warnings.begin(), steps.warnings.end());
 }
 
 int Precompiler::compile(const Progress& progress) const {

@@ -20,6 +20,8 @@ class Precompiler {
 
   /// Only plans, so it is cheap enough to call for every extent of a range.
   void add(Program program, const Overrides& overrides = {});
+  /// Those of all the plans so far.
+  [[nodiscard]] const std::set<std::string>& warnings() const { return warnings_; }
   [[nodiscard]] int kernel_count() const { return static_cast<int>(kernels_.size()); }
 
   /// Compiles, in parallel, what the disk cache lacks, and returns how many kernels that was. Throws DeviceError
@@ -29,6 +31,7 @@ class Precompiler {
  private:
   Gpu gpu_;
   std::set<KernelSource> kernels_;
+  std::set<std::string> warnings_;
 };
 
 }  // namespace einfuse::cuda

@@ -11,7 +11,8 @@ endforeach()
 
 add_library(old_cuda_library MODULE old_cuda_library.cpp)
 add_dependencies(unit_cuda old_cuda_library)
-target_compile_definitions(unit_cuda PRIVATE OLD_CUDA_LIBRARY="$<TARGET_FILE:old_cuda_library>")
+target_compile_definitions(unit_cuda PRIVATE OLD_CUDA_LIBRARY="$<TARGET_FILE:old_cuda_library>"
+                           RELEASED_TUNING_FILE="${PROJECT_SOURCE_DIR}/tests/released/tuning/tuning-1.txt")
 find_path(EINFUSE_CUDA_INCLUDE_DIR nvrtc.h HINTS ENV CUDA_HOME ENV CUDA_PATH /usr/local/cuda PATH_SUFFIXES include)
 if(EINFUSE_CUDA_INCLUDE_DIR)
   target_include_directories(unit_cuda SYSTEM PRIVATE ${EINFUSE_CUDA_INCLUDE_DIR})

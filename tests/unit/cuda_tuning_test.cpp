@@ -22,6 +22,7 @@ namespace {
 
 namespace fs = std::filesystem;
 using testing::AllOf;
+using testing::EndsWith;
 using testing::HasSubstr;
 using testing::Not;
 
@@ -31,6 +32,9 @@ Call layer(std::int64_t rows, const LinearOptions& options = {}, Device device =
 }
 
 Program program_of(const Call& call) { return api::program_of(call, api::dense_outputs(call)); }
+
+TuningFile::Key key(int number) { return {"My GPU", concat(1'000'000'000'000'000 + number)}; }
+Overrides options_in(std::string_view text) { return api::parse_overrides(text); }
 
 class Tuned : public CacheTest {
  protected:
@@ -51,20 +55,31 @@ class Tuned : public CacheTest {
 
 TEST_F(Tuned, EntriesAreAddedReplacedAndRemoved) {
   EXPECT_EQ(file.path(), directory + "/tuning.txt");
-  EXPECT_TRUE(file.read().empty());
-  file.update({"GPU", "1"}, {{odd_tile, "first"}});
-  file.update({"GPU", "2"}, {{odd_tile, "second"}});
-  file.update({"GPU", "1"}, {{{{"swap", "1"}, {"split", "2"}}, "two\tfields\nand lines"}});
-  file.update({"GPU", "2"}, std::nullopt);
-  EXPECT_EQ(contents(), "einfuse tuning 1\nGPU\t1\tsplit=2,swap=1\ttwo fields and lines\n");
+  EXPECT_TRUE(file.read().entries.empty());
+  file.update(key(1), {{odd_tile, "first"}});
+  file.update(key(2), {{odd_tile, "second"}});
+  file.update(key(1), {{options_in("swap=1,split=2"), "two\tfields\nand lines"}});
+  file.update(key(2), std::nullopt);
+  EXPECT_EQ(contents(), "einfuse tuning 1\nMy GPU\t1000000000000001\tsplit=2,swap=1\ttwo fields and lines\n");
 }
 
-TEST_F(Tuned, TheFileMayBeSavedByAnyEditor) {
-  for (const char* text : {"einfuse tuning 1\r\nGPU\t1\tswap=1\tnote\r\n\r\n", "einfuse tuning 1\nGPU\t1\tswap=1\tnote",
-                           "\xef\xbb\xbf"
-                           "einfuse tuning 1 \n \nGPU\t1\tswap=1\r\n"}) {
+TEST_F(Tuned, TheFileMayBeEditedAndJoined) {
+  const std::string heading = "einfuse tuning 1\n";
+  const std::string entry = "My GPU\t1000000000000001\tswap=1\tnote";
+  const std::string mark = "\xef\xbb\xbf";
+  for (const std::string& text : {concat("einfuse tuning 1\r\n", entry, "\r\n\r\n"), heading + entry,
+                                  concat(mark, "einfuse tuning 1 \n \nMy GPU\t1000000000000001\tswap=1\r\n"),
+                                  concat("# Mine\n", heading, "  # Tuned in May\n", entry, "\n"),
+                                  concat(heading, "My GPU\t1000000000000001\tswap=0\t\n", mark, heading, entry, "\n"),
+                                  concat(heading, "My GPU    1000000000000001 swap=1  a note\n")}) {
+    SCOPED_TRACE(text);
     ASSERT_TRUE(write_file(file.path(), text));
-    EXPECT_EQ(options_text(file.read().at({"GPU", "1"}).options), "swap=1") << text;
+    EXPECT_THAT(file.read().faults, testing::IsEmpty());
+    EXPECT_EQ(options_text(file.read().entries.at(key(1)).options), "swap=1");
+    file.update(key(2), {{odd_tile}});
+    EXPECT_THAT(contents(), testing::StartsWith(text));
+    file.update(key(1), std::nullopt);
+    EXPECT_THAT(file.read().entries, testing::ElementsAre(testing::Key(key(2))));
   }
 }
 
@@ -72,12 +87,12 @@ TEST_F(Tuned, ConcurrentWritersLoseNothing) {
   std::vector<pid_t> writers;
   for (int writer = 0; writer < 4; ++writer) {
     writers.push_back(start_child([&] {
-      for (int entry = 0; entry < 20; ++entry) file.update({concat(writer), concat(entry)}, {{odd_tile}});
+      for (int entry = 0; entry < 20; ++entry) file.update(key(20 * writer + entry), {{odd_tile}});
       return true;
     }));
   }
   for (const pid_t writer : writers) EXPECT_EQ(status_of(writer), 0);
-  EXPECT_EQ(file.read().size(), 80);
+  EXPECT_EQ(file.read().entries.size(), 80);
 }
 
 TEST_F(Tuned, ALinkAndTheFilesPermissionsSurvive) {
@@ -85,8 +100,8 @@ TEST_F(Tuned, ALinkAndTheFilesPermissionsSurvive) {
   const fs::perms shared = fs::perms::owner_read | fs::perms::owner_write | fs::perms::group_read;
   fs::permissions(file.path(), shared);
   fs::create_symlink(file.path(), scratch + "/link");
-  TuningFile(scratch + "/link").update({"GPU", "1"}, {{odd_tile}});
-  EXPECT_EQ(file.read().size(), 2);
+  TuningFile(scratch + "/link").update(key(1), {{odd_tile}});
+  EXPECT_EQ(file.read().entries.size(), 2);
   EXPECT_EQ(fs::status(file.path()).permissions(), shared);
 }
 
@@ -104,7 +119,7 @@ TEST_F(Tuned, OnlyTheSameCallOnTheSameModelUsesAWinner) {
   }
   for (const Overrides& stale : {Overrides{{"tile", "7x7"}}, Overrides{{"retired", "1"}}}) {
     store(layer(512), stale);
-    EXPECT_EQ(plan_of(layer(512)), untuned);
+    EXPECT_THAT(plan_of(layer(512)), AllOf(HasSubstr("gives no plan"), EndsWith(untuned)));
   }
 }
 
@@ -121,24 +136,39 @@ TEST_F(Tuned, ABadFileStopsTuningButNoCall) {
   const std::string untuned = plan_of(layer(512));
   store(layer(512), odd_tile);
   const std::string good = contents();
-  const std::vector<std::pair<std::string, std::string>> faults{
-      {"my notes\n", "does not begin with"},
-      {"einfuse tuning 2" + good.substr(good.find('\n')), "has format 2"},
-      {good + "GPU\t1\n", "line 3"},
-      {good + "GPU\t1\ttile\tnote\n", "line 3"},
-      {good.substr(0, good.size() - 3), "line 2"}};
-  for (const auto& [text, complaint] : faults) {
+  const std::string tuned = plan_of(layer(512));
+  const std::string future = "einfuse tuning 2" + good.substr(good.find('\n'));
+  const std::vector<std::tuple<std::string, std::string, std::string>> faults{
+      {"my notes\n", "does not begin with", untuned},
+      {future, "has format 2", untuned},
+      {good + future, "has format 2 from line 3", tuned},
+      {good + "GPU\t1\n", "line 3", tuned},
+      {concat("my notes\n", good, "GPU\t1000000000000001\ttile\tnote\n"), "line 1, line 4", tuned},
+      {good.substr(0, good.size() - 3), "line 2", untuned}};
+  for (const auto& [text, complaint, plan] : faults) {
     std::ofstream(file.path()) << text;
-    EXPECT_THAT(message_of<ValueError>([] { tune(layer(512)); }), AllOf(HasSubstr(file.path()), HasSubstr(complaint)));
+    const auto complains = AllOf(HasSubstr(file.path()), HasSubstr(complaint));
+    EXPECT_THAT(message_of<ValueError>([] { tune(layer(512)); }), complains);
     EXPECT_THROW(store(layer(8), odd_tile), ValueError);
     EXPECT_EQ(contents(), text);
-    EXPECT_EQ(plan_of(layer(512)), untuned);
+    EXPECT_THAT(plan_of(layer(512)), AllOf(complains, EndsWith(plan)));
   }
   for (const std::string& path : {scratch, file.path() + "/below"}) {
     const Variable no_file("EINFUSE_TUNING_FILE", path.c_str());
     EXPECT_THAT(message_of<DeviceError>([] { tune(layer(512)); }), HasSubstr("cannot read the tuning file"));
-    EXPECT_EQ(plan_of(layer(512)), untuned);
+    EXPECT_THAT(plan_of(layer(512)), AllOf(HasSubstr("cannot read the tuning file"), EndsWith(untuned)));
   }
+  const Variable off("EINFUSE_TUNING_FILE", "/dev/null");
+  EXPECT_EQ(plan_of(layer(512)), untuned);
+}
+
+TEST_F(Tuned, ASecondProductIsEstimatedOnce) {
+  const auto seconds = [&](const char* epilogue, const char* options) {
+    const ConstView x{.type = DType::kBF16, .device = Device::cuda(), .extents = {8192, 8192}};
+    return plan(program_of(Call::einsum("mk,nk->mn", {x, x}, {.epilogue = epilogue})), h100, options_in(options))
+        .estimated_seconds;
+  };
+  EXPECT_NEAR(seconds("layer_norm(acc, n)", "reduce=twice") / seconds("acc", ""), 2.1, 0.3);
 }
 
 TEST_F(Tuned, CallsThatCannotUseAWinnerAreRefused) {

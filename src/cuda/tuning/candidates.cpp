@@ -27,10 +27,8 @@ double number_after(std::string_view words, const Step& step) {
   return number;
 }
 
-/// A product kernel's estimate covers the passes around it.
 double estimate_of(const Steps& steps, const Program& program, const Gpu& gpu) {
-  double seconds = 0;
-  for (const Step& step : steps.steps) seconds += 1e-6 * number_after("estimated ", step);
+  double seconds = steps.estimated_seconds;
   if (seconds > 0) return seconds;
   for (const Problem& problem : program.problems) seconds += map_seconds(problem, gpu);
   return seconds;

@@ -11,6 +11,8 @@
 #include <filesystem>
 #include <vector>
 
+#include <span>
+#include "core/quoting.hpp"
 #include "core/text.hpp"
 #include "cuda/jit/disk_cache.hpp"
 #include "cuda/jit/system.hpp"
@@ -29,58 +31,97 @@ std::atomic<std::uint64_t> updates = 0;
 
 std::string last_system_error() { return std::generic_category().message(errno); }
 
-/// Without the byte order mark, carriage returns and spaces that an editor may have added.
-std::vector<std::string_view> lines_of(std::string_view text) {
+constexpr std::string_view kBlanks = " \t\r";
+constexpr std::size_t kMostNamedLines = 10;
+
+/// Without the byte order mark and the blanks that an editor may have added.
+std::string_view trimmed(std::string_view line) {
   constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
-  if (text.starts_with(kByteOrderMark)) text.remove_prefix(kByteOrderMark.size());
-  std::vector<std::string_view> lines = pieces_of(text, '\n');
-  for (std::string_view& line : lines) line = line.substr(0, line.find_last_not_of("\r ") + 1);
-  return lines;
+  if (line.starts_with(kByteOrderMark)) line.remove_prefix(kByteOrderMark.size());
+  line.remove_prefix(std::min(line.find_first_not_of(kBlanks), line.size()));
+  return line.substr(0, line.find_last_not_of(kBlanks) + 1);
 }
 
-/// An editor may drop the tab before an empty note. But where no line break follows, that tab alone shows that the
-/// options were not cut short.
-bool add_entry(std::string_view line, bool has_line_break, TuningFile::Entries& entries) {
-  std::vector<std::string_view> fields = pieces_of(line, '\t');
-  if (fields.size() == 3 && has_line_break) fields.emplace_back();
-  if (fields.size() != 4) return false;
-  TuningFile::Entry entry{.options = {}, .note = std::string(fields[3])};
-  for (const std::string_view option : pieces_of(fields[2], ',')) {
+/// Removes the first word from `rest`, and the blanks after it.
+std::string_view take_word(std::string_view& rest) {
+  const std::string_view word = rest.substr(0, rest.find_first_of(kBlanks));
+  rest.remove_prefix(std::min(rest.find_first_not_of(kBlanks, word.size()), rest.size()));
+  return word;
+}
+
+bool is_digest(std::string_view word) {
+  return word.size() == 16 && word.find_first_not_of("0123456789abcdef") == std::string_view::npos;
+}
+
+/// Tabs may have become spaces, which a GPU's name has too, so the digest marks where that ends. Where no line break
+/// follows, only a blank after the options shows that they were not cut short.
+std::optional<std::pair<TuningFile::Key, TuningFile::Entry>> entry_in(std::string_view line, bool has_line_break) {
+  const std::string_view whole = trimmed(line);
+  std::string_view rest = whole;
+  std::string_view digest;
+  while (!rest.empty() && !is_digest(digest)) digest = take_word(rest);
+  const std::string_view options = take_word(rest);
+  if (options.empty() || (!has_line_break && options.end() == line.end())) return std::nullopt;
+  const std::string_view gpu = trimmed(whole.substr(0, digest.data() - whole.data()));
+  TuningFile::Entry entry{.options = {}, .note = std::string(rest)};
+  for (const std::string_view option : pieces_of(options, ',')) {
     const std::vector<std::string_view> sides = pieces_of(option, '=');
-    if (sides.size() != 2 || !entry.options.emplace(sides[0], sides[1]).second) return false;
+    if (sides.size() != 2 || !entry.options.emplace(sides[0], sides[1]).second) return std::nullopt;
   }
-  entries[TuningFile::Key(fields[0], fields[1])] = std::move(entry);
-  return true;
+  if (gpu.empty()) return std::nullopt;
+  return std::pair(TuningFile::Key(gpu, digest), std::move(entry));
 }
 
-TuningFile::Entries decode(std::string_view text, const std::string& path) {
-  if (text.empty()) return {};
-  const auto refusal = [&](std::string_view fault, std::string_view remedy) {
-    return ValueError(concat("the tuning file \"", path, "\" ", fault, ". ", remedy, ", or ", kElsewhere));
+/// Files may have been joined, so a heading can stand anywhere. It gives the format of the lines after it.
+TuningFile::Contents decode(std::string_view text, const std::string& path) {
+  TuningFile::Contents contents;
+  const auto complain = [&](const auto&... fault) {
+    contents.faults.push_back(concat("the tuning file \"", path, "\" ", fault..., ", or ", kElsewhere));
   };
-  const std::vector<std::string_view> lines = lines_of(text);
-  if (!lines[0].starts_with(kHeading))
-    throw refusal(concat("does not begin with \"", kHeading, kFormat, "\""), "Move it");
-  if (const std::string_view format = lines[0].substr(kHeading.size()); format != kFormat) {
-    throw refusal(concat("has format ", format.substr(0, 16), ", but this einfuse knows format ", kFormat),
-                  "Use the einfuse that wrote it");
+  const std::vector<std::string_view> lines = pieces_of(text, '\n');
+  std::optional<std::string_view> format;
+  std::vector<std::size_t> damaged;
+  for (std::size_t number = 1; number <= lines.size(); ++number) {
+    const std::string_view line = trimmed(lines[number - 1]);
+    if (line.empty() || line.starts_with('#')) continue;
+    if (line.starts_with(kHeading)) {
+      format = trimmed(line.substr(kHeading.size()));
+      if (format == kFormat) continue;
+      complain("has format ", printable(format->substr(0, 16)), " from line ", number,
+               " on, but this einfuse knows format ", kFormat, ". Use the einfuse that wrote it");
+    } else if (format.value_or(kFormat) == kFormat) {
+      auto entry = format ? entry_in(lines[number - 1], number < lines.size()) : std::nullopt;
+      if (entry) contents.entries.insert_or_assign(std::move(entry->first), std::move(entry->second));
+      if (!entry) damaged.push_back(number);
+    }
   }
-  TuningFile::Entries entries;
-  for (std::size_t line = 1; line < lines.size(); ++line) {
-    if (lines[line].empty() || add_entry(lines[line], line + 1 < lines.size(), entries)) continue;
-    throw refusal(concat("is damaged in line ", line + 1), "Remove that line");
+  if (damaged.empty()) return contents;
+  if (!format) {
+    complain("does not begin with \"", kHeading, kFormat, "\" in UTF-8. Move it");
+    return contents;
   }
-  return entries;
+  const std::size_t named = std::min(damaged.size(), kMostNamedLines);
+  complain("is damaged in line ", join(std::span(damaged).first(named), ", line "),
+           named < damaged.size() ? " and more" : "", ". The other lines serve. Remove what is damaged");
+  return contents;
 }
 
-std::string encode(const TuningFile::Entries& entries) {
-  std::string text = concat(kHeading, kFormat, "\n");
-  for (const auto& [key, entry] : entries) {
-    std::string note = entry.note;
-    std::ranges::replace_if(note, [](char letter) { return letter == '\t' || letter == '\n'; }, ' ');
-    text += concat(key.first, "\t", key.second, "\t", options_text(entry.options), "\t", note, "\n");
+/// A file with no fault, less the lines for the key and with this entry at its end.
+std::string edited(std::string_view text, const TuningFile::Key& key, const std::optional<TuningFile::Entry>& entry) {
+  std::vector<std::string_view> lines = pieces_of(text, '\n');
+  if (lines.back().empty()) lines.pop_back();
+  std::erase_if(lines, [&](std::string_view line) {
+    const auto held = entry_in(line, true);
+    return held && held->first == key;
+  });
+  std::string result = lines.empty() ? "" : join(lines, "\n") + '\n';
+  if (!entry) return result;
+  if (std::ranges::none_of(lines, [](std::string_view line) { return trimmed(line).starts_with(kHeading); })) {
+    result += concat(kHeading, kFormat, "\n");
   }
-  return text;
+  std::string note = entry->note;
+  std::ranges::replace_if(note, [](char letter) { return letter == '\t' || letter == '\n'; }, ' ');
+  return concat(result, key.first, "\t", key.second, "\t", options_text(entry->options), "\t", note, "\n");
 }
 
 DeviceError cannot_write(const std::string& path, const std::string& reason) {
@@ -134,30 +175,42 @@ TuningFile TuningFile::from_environment() {
   return TuningFile(directory.empty() ? "" : directory + "/tuning.txt");
 }
 
-TuningFile::Entries TuningFile::read() const {
-  if (access(path_.c_str(), F_OK) != 0 && errno == ENOENT) return {};
+std::string TuningFile::text() const {
+  if ((access(path_.c_str(), F_OK) != 0 && errno == ENOENT) || path_ == "/dev/null") return {};
   // An entry only chooses among the planner's own kernels, so anyone may have written it.
-  const std::optional<std::string> text = read_file(path_, Trust::kAnyFile);
-  if (!text) {
-    throw DeviceError(concat("cannot read the tuning file \"", path_,
-                             "\". Check that it is a regular file that you may read, or ", kElsewhere));
+  if (std::optional<std::string> text = read_file(path_, Trust::kAnyFile)) return std::move(*text);
+  throw DeviceError(concat("cannot read the tuning file \"", path_,
+                           "\". Check that it is a regular file that you may read, or ", kElsewhere));
+}
+
+TuningFile::Contents TuningFile::read() const {
+  try {
+    return decode(text(), path_);
+  } catch (const DeviceError& error) {
+    return {.entries = {}, .faults = {error.what()}};
   }
-  return decode(*text, path_);
+}
+
+std::string TuningFile::faultless_text() const {
+  if (path_ == "/dev/null") throw cannot_write(path_, "it keeps nothing");
+  std::string whole = text();
+  if (const Contents contents = decode(whole, path_); !contents.faults.empty()) throw ValueError(contents.faults[0]);
+  return whole;
 }
 
 void TuningFile::require_updatable() const {
-  static_cast<void>(read());
+  static_cast<void>(faultless_text());
   const WriteLock lock(path_);
 }
 
 void TuningFile::update(const Key& key, const std::optional<Entry>& entry) const {
   const WriteLock lock(path_);
-  Entries entries = read();
-  const bool changes = entries.erase(key) > 0 || entry;
-  if (entry) entries[key] = *entry;
+  const std::string old_text = faultless_text();
+  const std::string new_text = edited(old_text, key, entry);
+  const bool changes = new_text != old_text;
   struct stat before{};
   const bool existed = stat(lock.target().c_str(), &before) == 0;
-  if (changes && !write_file(lock.target(), encode(entries))) throw cannot_write(path_, last_system_error());
+  if (changes && !write_file(lock.target(), new_text)) throw cannot_write(path_, last_system_error());
   if (changes && existed) chmod(lock.target().c_str(), before.st_mode & ACCESSPERMS);
   ++updates;
 }

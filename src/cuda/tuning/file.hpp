@@ -7,6 +7,7 @@
 #include <string>
 #include <utility>
 
+#include <vector>
 #include "cuda/plan/planner.hpp"
 
 namespace einfuse::cuda {
@@ -20,6 +21,10 @@ class TuningFile {
     std::string note{};  ///< For people.
   };
   using Entries = std::map<Key, Entry>;
+  struct Contents {
+    Entries entries;                  ///< Those of the good lines. Of two for one key, the later counts.
+    std::vector<std::string> faults;  ///< A message for each line that is ignored, or one for the whole file.
+  };
 
   /// An empty `path` gives a file that holds nothing and cannot be written.
   explicit TuningFile(std::string path) : path_(std::move(path)) {}
@@ -28,16 +33,18 @@ class TuningFile {
 
   [[nodiscard]] const std::string& path() const { return path_; }
 
-  /// A missing file has no entries. Throws ValueError if it is damaged or of another version, and DeviceError if it
-  /// cannot be read.
-  [[nodiscard]] Entries read() const;
+  /// A missing file has no entries and no faults.
+  [[nodiscard]] Contents read() const;
   /// Throws what `update` would, as far as can be known without changing the file.
   void require_updatable() const;
-  /// Sets or removes one entry and keeps the others, whatever other threads and processes do meanwhile. A file that
-  /// `read` refuses stays as it is.
+  /// Sets or removes one entry and keeps every other line, whatever other threads and processes do meanwhile. A file
+  /// with a fault stays as it is: that throws ValueError, or DeviceError if it cannot be read.
   void update(const Key& key, const std::optional<Entry>& entry) const;
 
  private:
+  [[nodiscard]] std::string text() const;
+  [[nodiscard]] std::string faultless_text() const;
+
   std::string path_;
 };
 

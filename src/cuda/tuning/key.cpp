@@ -1,0 +1,80 @@
+#include "cuda/tuning/key.hpp"
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include "core/text.hpp"
+#include "cuda/jit/system.hpp"
+#include "einfuse/error.hpp"
+
+namespace einfuse::cuda {
+namespace {
+
+/// How keys spell the operations that are no functions. The words are fixed, and do not follow the enumeration.
+constexpr auto kSpellings = std::to_array<std::pair<Op, std::string_view>>({
+    {Op::kAccumulator, "0"},
+    {Op::kInput, "1"},
+    {Op::kScalar, "2"},
+    {Op::kIndex, "3"},
+    {Op::kConstant, "4"},
+    {Op::kCast, "5"},
+    {Op::kReduceSum, "6"},
+    {Op::kReduceMax, "7"},
+    {Op::kReduceMin, "8"},
+    {Op::kReduceSumExp, "9"},
+    {Op::kReduceSquaredDeviation, "10"},
+});
+
+std::string_view spelling_of(Op op) {
+  if (const std::string_view function = function_of(op); !function.empty()) return function;
+  const auto* found = std::ranges::find(kSpellings, op, &std::pair<Op, std::string_view>::first);
+  if (found == kSpellings.end()) throw Error("internal error: an operation has no spelling in tuning keys.");
+  return found->second;
+}
+
+std::string_view spelling_of(Precision precision) {
+  switch (precision) {
+    case Precision::kHighest:
+      return "0";
+    case Precision::kTf32:
+      return "1";
+    case Precision::kFast:
+      return "2";
+  }
+  return {};
+}
+
+std::string text_of(const Tensor& tensor, const Buffers& buffers) {
+  return concat(tensor.buffer, " ", tensor.type, " ", buffers.alignment_of(tensor), " [", join(tensor.strides, ","),
+                "]");
+}
+
+std::string text_of(const Node& node) {
+  return concat(spelling_of(node.op), " ", node.type, " ", node.storage, " ", node.slot, " ", node.modes, " ",
+                node.reduced, " [", join(node.arguments, ","), "]");
+}
+
+std::string text_of(const Problem& problem, const Buffers& buffers) {
+  std::string text = concat("problem ", join(problem.extents, ","), " ", spelling_of(problem.precision));
+  if (const auto& product = problem.product) {
+    text += concat(";product ", text_of(product->a, buffers), text_of(product->b, buffers), product->contracted, " ",
+                   product->operand_type, " ", product->sum_type);
+    for (const Accumulator& sums : product->accumulators) text += concat(" ", sums.a_offset, ",", sums.b_offset);
+  }
+  for (const Tensor& input : problem.inputs) text += concat(";input ", text_of(input, buffers));
+  for (const Strides& index : problem.indices) text += concat(";index ", join(index, ","));
+  for (const Tensor& output : problem.outputs) text += concat(";output ", text_of(output, buffers));
+  for (const Node& node : problem.graph.nodes) text += concat(";node ", text_of(node));
+  return concat(text, ";results ", join(problem.graph.results, ","), "\n");
+}
+
+}  // namespace
+
+TuningFile::Key tuning_key(const Program& program, const Gpu& gpu) {
+  std::string text;
+  for (const Problem& problem : program.problems) text += text_of(problem, program.buffers);
+  return {gpu.name, checksum(text)};
+}
+
+}  // namespace einfuse::cuda
