@@ -21,6 +21,16 @@ EF_DEVICE void mbarrier_wait(SharedAddress barrier, u32 parity) {
       : "memory");
 }
 
+/// As mbarrier_wait, where other blocks of the cluster complete the phase with data of theirs. Their stores release at
+/// the cluster's scope, and pair only with a wait of that scope.
+EF_DEVICE void mbarrier_wait_for_cluster(SharedAddress barrier, u32 parity) {
+  asm volatile(
+      "{.reg .pred done; AGAIN: mbarrier.try_wait.parity.acquire.cluster.shared::cta.b64 done, [%0], %1;"
+      " @!done bra AGAIN;}" ::"r"(barrier),
+      "r"(parity)
+      : "memory");
+}
+
 EF_DEVICE void mbarrier_arrive(SharedAddress barrier) {
   asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(barrier) : "memory");
 }
@@ -30,7 +40,8 @@ EF_DEVICE void mbarrier_arrive_expecting(SharedAddress barrier, u32 bytes) {
   asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes) : "memory");
 }
 
-/// Arrives on the barrier at the same place in the cluster's block `rank`.
+/// Arrives on the barrier at the same place in the cluster's block `rank`. It publishes none of the caller's writes to
+/// that block: a release at the cluster's scope would cost a fence over all memory.
 EF_DEVICE void mbarrier_arrive_in(u32 rank, SharedAddress barrier) {
   asm volatile(
       "{.reg .b32 remote; mapa.shared::cluster.u32 remote, %0, %1;"

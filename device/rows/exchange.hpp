@@ -61,7 +61,7 @@ class Exchange {
         EF_UNROLL
         for (int i = 0; i < kPieces; ++i) ptx::send_to_block(rank, mine + i * kPieceBytes, pieces.at[i], barrier(set));
       }
-      ptx::mbarrier_wait(barrier(set), turn_ / 2 % 2);
+      ptx::mbarrier_wait_for_cluster(barrier(set), turn_ / 2 % 2);
     } else {
       EF_UNROLL
       for (int i = 0; i < kPieces; ++i) ptx::store_shared(mine + i * kPieceBytes, pieces.at[i], member == 0);

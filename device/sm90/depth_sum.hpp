@@ -56,7 +56,7 @@ class DepthSum {
     if (lane_.thread == 0) {
       ptx::mbarrier_arrive_expecting(barrier(words_, group_), rounds * kRoundBytes * (parts(words_) - 1));
     }
-    ptx::mbarrier_wait(barrier(words_, group_), 0);
+    ptx::mbarrier_wait_for_cluster(barrier(words_, group_), 0);
     EF_UNROLL
     for (int chunk = 0; chunk < Chunk::kCount; ++chunk) {
       if (owns(chunk)) add_received(part, chunk, sums);

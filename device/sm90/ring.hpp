@@ -8,6 +8,8 @@
 namespace einfuse::device::sm90 {
 
 /// One thread's place in the ring. In a cluster a stage is refilled by every block, so every block must release it.
+/// Block scope is enough for its barriers, since no thread's write passes between blocks here. A release follows reads
+/// that have already returned their values, and the copy engine counts its bytes only once they lie in this block.
 /// With kGathers, threads write into the stages, which wgmma sees only past a proxy fence.
 template <class Config, bool kGathers>
 class Ring {

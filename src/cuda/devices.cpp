@@ -49,10 +49,12 @@ int ask_resident_clusters(const PrimaryContext& context, abi::Function probe, co
   return scope->max_active_clusters(&count, probe, &config) == abi::kSuccess ? count : 0;
 }
 
-/// As if the multiprocessors came in groups of 16, which no cluster spans.
+/// As if the multiprocessors came in groups of 16.
 int estimate_resident_clusters(const Gpu& gpu, int blocks) {
   constexpr int kGroup = 16;
-  return gpu.multiprocessors / kGroup * (kGroup / blocks) + gpu.multiprocessors % kGroup / blocks;
+  std::vector<int> groups(gpu.multiprocessors / kGroup, kGroup);
+  groups.push_back(gpu.multiprocessors % kGroup);
+  return clusters_in(groups, blocks);
 }
 
 void count_resident_clusters(int device, Gpu& gpu) {
@@ -78,6 +80,13 @@ Gpu query(int device) {
           .l2_bytes = attribute(device, kL2Bytes),
           .memory_bytes_per_second = transfers_per_second * attribute(device, kMemoryBusBits) / 8,
           .clock_hertz = 1e3 * attribute(device, kClockKilohertz)};
+  // Drivers of integrated GPUs report 0 for these. The defaults are typical of such chips.
+  constexpr double kDefaultHertz = 1.3e9;
+  constexpr double kDefaultBytesPerClock = 10;  // For each multiprocessor.
+  if (gpu.clock_hertz <= 0) gpu.clock_hertz = kDefaultHertz;
+  if (gpu.memory_bytes_per_second <= 0) {
+    gpu.memory_bytes_per_second = kDefaultBytesPerClock * gpu.multiprocessors * gpu.clock_hertz;
+  }
   if (attribute(device, kClusterLaunch) != 0) count_resident_clusters(device, gpu);
   return gpu;
 }

@@ -5,6 +5,7 @@
 #include <string_view>
 #include <vector>
 
+#include <span>
 #include "cuda/jit/kernel.hpp"
 #include "cuda/types/gpu.hpp"
 
@@ -25,6 +26,9 @@ void require_supported(const Gpu& gpu);
 
 /// An empty kernel: `describe_device` asks the driver how many clusters of it fit. Only for GPUs that have clusters.
 KernelSource occupancy_probe(const Gpu& gpu);
+
+/// How many clusters of so many blocks fit into groups of multiprocessors, none of which a cluster spans.
+int clusters_in(std::span<const int> groups, int blocks);
 
 /// A model by its short name, such as "h100". Throws ValueError, listing the names, for another name.
 Gpu named_gpu(std::string_view model);

@@ -18,8 +18,9 @@ struct Model {
   int l2_mebibytes;
   double gigabytes_per_second;
   double megahertz;
-  /// Resident clusters of 1 to 8 blocks. They are typical: chips of one model have different units disabled.
-  std::array<int, 8> clusters;
+  /// The multiprocessors of each group that can hold a cluster. They are typical: chips of one model have different
+  /// units disabled.
+  std::array<int, 12> groups;
 };
 
 constexpr auto kModels = std::to_array<Model>({
@@ -29,11 +30,11 @@ constexpr auto kModels = std::to_array<Model>({
     {"l4", "NVIDIA L4", 89, 58, 99, 48, 300, 2040, {}},
     {"l40s", "NVIDIA L40S", 89, 142, 99, 96, 864, 2520, {}},
     {"rtx4090", "NVIDIA GeForce RTX 4090", 89, 128, 99, 72, 1008, 2520, {}},
-    {"h100", "NVIDIA H100 80GB HBM3", 90, 132, 227, 50, 3352, 1980, {132, 66, 39, 30, 22, 17, 15, 15}},
-    {"h100-pcie", "NVIDIA H100 PCIe", 90, 114, 227, 50, 2039, 1755, {114, 57, 27, 27, 13, 13, 13, 13}},
-    {"h200", "NVIDIA H200", 90, 132, 227, 60, 4814, 1980, {132, 66, 39, 30, 22, 17, 15, 15}},
-    {"b200", "NVIDIA B200", 100, 148, 227, 126, 7672, 1965, {148, 74, 33, 33, 15, 15, 15, 15}},
-    {"rtx5090", "NVIDIA GeForce RTX 5090", 120, 170, 99, 96, 1792, 2407, {170, 85, 41, 41, 19, 19, 19, 19}},
+    {"h100", "NVIDIA H100 80GB HBM3", 90, 132, 227, 50, 3352, 1980, {18, 18, 16, 16, 16, 16, 16, 8, 2, 2, 2, 2}},
+    {"h100-pcie", "NVIDIA H100 PCIe", 90, 114, 227, 50, 2039, 1755, {18, 18, 16, 16, 16, 16, 14}},
+    {"h200", "NVIDIA H200", 90, 132, 227, 60, 4814, 1980, {18, 18, 16, 16, 16, 16, 16, 8, 2, 2, 2, 2}},
+    {"b200", "NVIDIA B200", 100, 148, 227, 126, 7672, 1965, {20, 20, 20, 18, 18, 18, 18, 10, 2, 2, 2}},
+    {"rtx5090", "NVIDIA GeForce RTX 5090", 120, 170, 99, 96, 1792, 2407, {16, 16, 16, 16, 16, 16, 16, 16, 14, 14, 14}},
 });
 
 Gpu described(const Model& model) {
@@ -44,11 +45,19 @@ Gpu described(const Model& model) {
           .l2_bytes = std::int64_t{model.l2_mebibytes} << 20,
           .memory_bytes_per_second = model.gigabytes_per_second * 1e9,
           .clock_hertz = model.megahertz * 1e6};
-  std::ranges::copy(model.clusters, gpu.resident_clusters.begin() + 1);
+  for (int blocks = 1; blocks < gpu.resident_clusters.size(); ++blocks) {
+    gpu.resident_clusters.at(blocks) = clusters_in(model.groups, blocks);
+  }
   return gpu;
 }
 
 }  // namespace
+
+int clusters_in(std::span<const int> groups, int blocks) {
+  int clusters = 0;
+  for (const int multiprocessors : groups) clusters += multiprocessors / blocks;
+  return clusters;
+}
 
 Gpu named_gpu(std::string_view model) {
   const auto same_letter = [](unsigned char given, char known) { return std::tolower(given) == known; };

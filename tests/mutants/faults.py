@@ -192,7 +192,7 @@ MUTANTS = (
     Mutant(
         "a block adds its peers' sums before they arrive",
         "sm90/depth_sum.hpp",
-        "ptx::mbarrier_wait(barrier(words_, group_), 0);",
+        "ptx::mbarrier_wait_for_cluster(barrier(words_, group_), 0);",
         "",
         "Elastic.SharedDepth/0",
         RACE + r"|which has exited|" + WRONG_RESULT,

@@ -67,6 +67,11 @@ TEST_F(Jit, AFailureReportsTheLogAndIsNotCached) {
   EXPECT_EQ(DiskCache::from_environment().size_bytes(), 0);
 }
 
+TEST_F(Jit, AGpuThatNvrtcDoesNotKnowSaysWhatToInstall) {
+  EXPECT_THAT(message_of<DeviceError>([] { cubin_for({"empty", "", "sm_990"}); }),
+              testing::AllOf(HasSubstr("does not know this GPU's sm_990"), HasSubstr("Install a newer NVRTC")));
+}
+
 TEST_F(Jit, AWarmDiskCacheServesWithoutNvrtc) {
   if (ran_in_fresh_process()) return;
   compile_in_another_process(kernel());

@@ -8,6 +8,7 @@
 #include <list>
 #include <thread>
 
+#include "api/prepared.hpp"
 #include "cuda/backend.hpp"
 #include "cuda/devices.hpp"
 #include "cuda/driver/driver.hpp"
@@ -79,7 +80,10 @@ void record_launches(Driver& calls) {
 }
 
 void record_workspace(Driver& calls) {
-  calls.pool_create = [](void**, const abi::PoolProperties* pool) { return record("pool on ", pool->device); };
+  calls.device_get_attribute = [](int* value, abi::DeviceAttribute, int) { return *value = 1, abi::kSuccess; };
+  calls.pool_create = [](void** pool, const abi::PoolProperties* wanted) {
+    return *pool = pointer(1), record("pool on ", wanted->device);
+  };
   calls.allocate_async = [](void** memory, std::size_t bytes, void*, void* stream) {
     *memory = pointer(4096);
     return record("allocate ", bytes, " stream ", number(stream));
@@ -260,6 +264,40 @@ TEST_F(Recorded, WorkspaceComesFromOnePoolInStreamOrderAndSurvivesRunningOut) {
   seen.calls.clear();
   EXPECT_NE(StreamWorkspace(1, nullptr, 5).data(), nullptr);
   EXPECT_THAT(seen.calls, ElementsAre("allocate 5 stream 0 in 2", "free 4096 stream 0 in 2"));
+}
+
+TEST_F(Recorded, WithoutPoolsWorkspaceIsAPlainAllocation) {
+  calls.device_get_attribute = [](int* value, abi::DeviceAttribute, int) { return *value = 0, abi::kSuccess; };
+  calls.allocate = [](void** memory, std::size_t bytes) { return *memory = pointer(512), record("plain ", bytes); };
+  calls.stream_synchronize = [](void* stream) { return record("wait for ", number(stream)); };
+  calls.free = [](void* memory) { return record("release ", number(memory)); };
+  EXPECT_EQ(StreamWorkspace(0, pointer(77), 100).data(), pointer(512));
+  EXPECT_THAT(seen.calls, ElementsAre("plain 100 in 1", "wait for 77 in 1", "release 512 in 1"));
+  calls.stream_is_capturing = [](void*, int* status) { return *status = 1, abi::kSuccess; };
+  EXPECT_THAT(message_of<DeviceError>([] { StreamWorkspace(0, pointer(77), 100); }), HasSubstr("no memory pools"));
+}
+
+TEST_F(Recorded, ADeviceThatReportsNoClocksStillUsesItsTensorCores) {
+  calls.device_get_attribute = [](int* value, abi::DeviceAttribute which, int) {
+    using enum abi::DeviceAttribute;
+    std::map<abi::DeviceAttribute, int> integrated{
+        {kMultiprocessors, 20}, {kL2Bytes, 32 << 20}, {kCapabilityMajor, 11}, {kSharedBytesPerBlockOptIn, 232448}};
+    return *value = integrated[which], abi::kSuccess;
+  };
+  const ConstView x{.type = DType::kBF16, .device = Device::cuda(), .extents = {4096, 4096}};
+  const Call call = Call::linear(x, x);
+  const Steps steps = plan(api::program_of(call, api::dense_outputs(call)), describe_device(0), {});
+  EXPECT_THAT(explain(steps), testing::StartsWith("product: sm80"));
+  EXPECT_LT(steps.estimated_seconds, 0.1);
+}
+
+TEST(Models, CountClustersFromOneLayout) {
+  EXPECT_THAT(named_gpu("h100").resident_clusters, ElementsAre(0, 132, 66, 39, 30, 22, 17, 15, 15));
+  EXPECT_THAT(named_gpu("h100-pcie").resident_clusters, ElementsAre(0, 114, 57, 36, 27, 20, 16, 14, 13));
+  for (const std::string& model : gpu_models()) {
+    const Gpu gpu = named_gpu(model);
+    EXPECT_EQ(gpu.resident_clusters[1], gpu.capability >= 90 ? gpu.multiprocessors : 0) << model;
+  }
 }
 
 TEST_F(Recorded, ADeviceIsDescribedByItsAttributesAndOccupancy) {

@@ -35,6 +35,7 @@ enum class DeviceAttribute : int {
   kCapabilityMajor = 75,
   kCapabilityMinor = 76,
   kSharedBytesPerBlockOptIn = 97,
+  kMemoryPools = 115,
   kClusterLaunch = 120,
 };
 

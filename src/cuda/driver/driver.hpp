@@ -49,6 +49,7 @@
   CALL(stream_create, cuStreamCreate, (abi::Stream* stream, unsigned flags)) \
   CALL(stream_destroy, cuStreamDestroy_v2, (abi::Stream stream)) \
   CALL(stream_synchronize, cuStreamSynchronize, (abi::Stream stream)) \
+  CALL(stream_is_capturing, cuStreamIsCapturing, (abi::Stream stream, int* status)) \
   CALL(event_create, cuEventCreate, (abi::Event* event, unsigned flags)) \
   CALL(event_destroy, cuEventDestroy_v2, (abi::Event event)) \
   CALL(event_record, cuEventRecord, (abi::Event event, abi::Stream stream)) \

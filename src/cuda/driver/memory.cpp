@@ -6,15 +6,21 @@
 #include "core/text.hpp"
 #include "cuda/driver/context.hpp"
 #include "cuda/driver/once_map.hpp"
+#include "einfuse/error.hpp"
 
 namespace einfuse::cuda {
 namespace {
 
 /// The default pool gives its memory back at each synchronisation, and its settings belong to the application.
+/// It is null on a GPU that has no pools, as some virtual ones have not.
 abi::MemoryPool workspace_pool(const PrimaryContext& context) {
   static auto& pools = *new OnceMap<DeviceKey, abi::MemoryPool>;
-  return pools.get(context.key, [&] {
+  return pools.get(context.key, [&]() -> abi::MemoryPool {
     const Driver& calls = context.calls();
+    int has_pools = 0;
+    check(calls.device_get_attribute(&has_pools, abi::DeviceAttribute::kMemoryPools, context.key.device),
+          "reading the GPU's properties");
+    if (has_pools == 0) return nullptr;
     const abi::PoolProperties properties{.device = context.key.device};
     abi::MemoryPool pool = nullptr;
     check(calls.pool_create(&pool, &properties), "creating the workspace pool");
@@ -38,6 +44,18 @@ StreamWorkspace::StreamWorkspace(int device, void* stream, std::int64_t bytes) :
   const ContextScope scope(*context_);
   const RelaxedCapture relaxed(context_->calls());
   const abi::MemoryPool pool = workspace_pool(*context_);
+  if (pool == nullptr) {
+    int capture_status = 0;
+    check(scope->stream_is_capturing(stream, &capture_status), "asking whether a stream is being captured");
+    if (capture_status != 0) {
+      throw DeviceError(concat("GPU ", device,
+                               " has no memory pools, so a captured call cannot allocate its workspace. ",
+                               "Make a Plan, and give it workspace of your own."));
+    }
+    check_allocation(scope->allocate(&data_, bytes), bytes, " of workspace", device);
+    return;
+  }
+  is_pooled_ = true;
   const abi::Result result = scope->allocate_async(&data_, bytes, pool, stream);
   // The pool would keep for good whatever it took from the device on the way to failing.
   if (result != abi::kSuccess) scope->pool_trim(pool, 0);
@@ -48,7 +66,12 @@ StreamWorkspace::~StreamWorkspace() {
   if (data_ == nullptr) return;
   release_in(*context_, [&](const Driver& calls) {
     const RelaxedCapture relaxed(calls);
-    calls.free_async(data_, stream_);
+    if (is_pooled_) {
+      calls.free_async(data_, stream_);
+    } else {
+      calls.stream_synchronize(stream_);
+      calls.free(data_);
+    }
   });
 }
 

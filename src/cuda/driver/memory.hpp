@@ -9,6 +9,7 @@ struct PrimaryContext;
 
 /// Memory for the work that is queued on `stream` while this object lives. It is allocated and freed in stream
 /// order, can be captured in a graph, and comes from a pool that keeps what is freed. Zero bytes cost nothing.
+/// On a GPU without pools it is a plain allocation, whose release waits for the stream.
 class StreamWorkspace {
  public:
   StreamWorkspace(int device, void* stream, std::int64_t bytes);
@@ -22,6 +23,7 @@ class StreamWorkspace {
   const PrimaryContext* context_ = nullptr;
   void* stream_;
   void* data_ = nullptr;
+  bool is_pooled_ = false;
 };
 
 /// An allocation, aligned to 256 bytes.

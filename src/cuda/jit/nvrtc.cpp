@@ -1,5 +1,6 @@
 #include "cuda/jit/nvrtc.hpp"
 
+#include <algorithm>
 #include "core/text.hpp"
 #include "cuda/driver/shared_library.hpp"
 #include "cuda/jit/headers.hpp"
@@ -77,6 +78,22 @@ Nvrtc open_nvrtc() {
   return calls;
 }
 
+void require_target(const Nvrtc& calls, const std::string& architecture) {
+  int count = 0;
+  calls.count_targets(&count);
+  std::vector<int> capabilities(count);
+  calls.get_targets(capabilities.data());
+  const auto is_target = [&](int capability) {
+    return architecture == concat("sm_", capability) || architecture == concat("sm_", capability, "a");
+  };
+  if (std::ranges::any_of(capabilities, is_target)) return;
+  throw DeviceError(
+      concat(calls.path, " is NVRTC ", calls.version, ", which does not know this GPU's ", architecture,
+             "; it knows sm_", join(capabilities, ", sm_"),
+             ". Install a newer NVRTC (pip install --upgrade \"nvidia-cuda-nvrtc>=13,<14\", or a newer CUDA ",
+             "toolkit), and set EINFUSE_NVRTC to it if another is found first."));
+}
+
 class Compilation {
  public:
   Compilation(const Nvrtc& calls, const KernelSource& source) : calls_(calls) {
@@ -135,6 +152,7 @@ std::vector<std::string> nvrtc_options(const std::string& architecture) {
 
 Cubin compile_with_nvrtc(const KernelSource& source) {
   const Nvrtc& calls = nvrtc();
+  require_target(calls, source.architecture);
   Compilation compilation(calls, source);
   const int status = compilation.run(nvrtc_options(source.architecture));
   Cubin cubin{.image = compilation.image(), .log = compilation.log(), .compiler = "NVRTC " + calls.version};

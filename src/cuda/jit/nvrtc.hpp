@@ -12,6 +12,8 @@
 // clang-format off
 #define EINFUSE_NVRTC_CALLS(CALL) \
   CALL(get_version, nvrtcVersion, (int* major, int* minor)) \
+  CALL(count_targets, nvrtcGetNumSupportedArchs, (int* count)) \
+  CALL(get_targets, nvrtcGetSupportedArchs, (int* capabilities)) \
   CALL(create, nvrtcCreateProgram, (void** program, const char* source, const char* name, int header_count, \
                                     const char* const* header_texts, const char* const* header_names)) \
   CALL(destroy, nvrtcDestroyProgram, (void** program)) \
