@@ -127,6 +127,8 @@ double microseconds_of(const Tuning::Candidate& candidate) { return std::round(c
 Report explain_command(const PlanningFlags& flags) {
   const Device device = planned_device(flags);
   const Call call = Describer(flags.einsum, device).call();
+  const Report::Lines warnings = api::warnings_of(call);
+  warn(warnings);
   Report::Lines results;
   for (const ResultType& result : call.results()) results.push_back(describe(result.type, result.extents));
   const auto report = [&](const std::string& where, const std::string& plan, std::int64_t workspace_bytes) {
@@ -143,7 +145,9 @@ Report explain_command(const PlanningFlags& flags) {
   const cuda::Gpu gpu = planned_gpu(flags, device);
   const cuda::Steps steps =
       cuda::preferred_plan(program_of(call), gpu, api::parse_overrides(flags.einsum.call.options));
-  return report(flags.gpu.empty() ? describe(device) : gpu.name, cuda::explain(steps), steps.buffers.workspace_bytes());
+  warn(steps.warnings);
+  return report(flags.gpu.empty() ? describe(device) : gpu.name, warning_lines(warnings) + cuda::explain(steps),
+                steps.buffers.workspace_bytes());
 }
 
 Report prepare_command(const PlanningFlags& flags) {
@@ -171,8 +175,10 @@ Report prepare_command(const PlanningFlags& flags) {
     for (const auto& [name, values] : ranges) {
       if (!describer.has_used(name)) throw ValueError(concat("no array has the extent ", name, " that --range gives."));
     }
+    if (problem == 0) warn(api::warnings_of(call));
     precompiler.add(program_of(call), overrides);
   }
+  warn({precompiler.warnings().begin(), precompiler.warnings().end()});
   const int compiled = precompiler.compile(
       [](int done, int total, const cuda::KernelSource& kernel) { print_progress(kernel.name, done, total); });
   return Report()
@@ -185,8 +191,10 @@ Report prepare_command(const PlanningFlags& flags) {
 
 Report tune_command(const TuneFlags& flags) {
   const Device device = device_of(flags.einsum.call);
-  const Tuning tuning = tune(Describer(flags.einsum, device).call(), {},
-                             {.candidates = flags.candidates, .store = !flags.dry_run, .progress = print_progress});
+  const Call call = Describer(flags.einsum, device).call();
+  warn(api::warnings_of(call));
+  const Tuning tuning =
+      tune(call, {}, {.candidates = flags.candidates, .store = !flags.dry_run, .progress = print_progress});
   std::vector<Report> candidates;
   for (const Tuning::Candidate& candidate : tuning.candidates) {
     Report& row = candidates.emplace_back();

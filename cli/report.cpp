@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 #include <sstream>
 
+#include <cstdio>
 #include "cuda/jit/system.hpp"
 
 namespace einfuse::cli {
@@ -73,6 +74,12 @@ std::string Report::json() const {
   if (passed) object["passed"] = *passed;
   // File names need not be UTF-8.
   return object.dump(2, ' ', false, nlohmann::json::error_handler_t::replace) + '\n';
+}
+
+void warn(const Report::Lines& warnings) {
+  for (const std::string& warning : warnings) {
+    static_cast<void>(std::fprintf(stderr, "einfuse: warning: %s\n", warning.c_str()));
+  }
 }
 
 Report::Lines lines_of(std::string_view text) {

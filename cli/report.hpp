@@ -28,6 +28,9 @@ struct Report::Entry {
   Value value;
 };
 
+/// Writes each to standard error.
+void warn(const Report::Lines& warnings);
+
 /// Without the empty ones.
 Report::Lines lines_of(std::string_view text);
 

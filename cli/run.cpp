@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <deque>
 
+#include "api/prepared.hpp"
 #include "cli/files.hpp"
 #include "cli/flags.hpp"
 #include "cli/npy.hpp"
@@ -28,6 +29,7 @@ Report run_command(const RunFlags& flags) {
     return inputs.emplace_back(load_array(argument), device).view();
   });
   const std::vector<ResultType> types = call.results();
+  warn(api::warnings_of(call));
   if (types.size() != files.size()) {
     throw ValueError(concat("give --output once per result: ", types.size(), " needed, ", files.size(), " given."));
   }

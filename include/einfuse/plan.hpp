@@ -43,10 +43,10 @@ class Call {
   void run(const std::vector<View>& outputs) const;
 
   /// For the library's own use.
+  explicit Call(api::Description description);
   [[nodiscard]] const api::Description& description() const { return *description_; }
 
  private:
-  explicit Call(api::Description description);
   std::shared_ptr<const api::Description> description_;
 };
 

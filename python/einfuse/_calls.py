@@ -166,7 +166,7 @@ def gemm_softmax(
 def linear_layernorm(
     x: Array,
     weight: Array,
-    gamma: Array,
+    gamma: Array | None,
     beta: Array | None = None,
     *,
     bias: Array | None = None,
@@ -190,7 +190,7 @@ def linear_layernorm(
 def linear_layernorm_linear(
     x: Array,
     w0: Array,
-    gamma: Array,
+    gamma: Array | None,
     beta: Array | None,
     w1: Array,
     *,

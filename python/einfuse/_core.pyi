@@ -15,6 +15,8 @@ class Call:
         """Calls with equal keys can share a plan."""
     def results(self) -> list[tuple[int, tuple[int, ...]]]:
         """The type code and shape of each result."""
+    def warnings(self) -> list[str]:
+        """What the call does that its author may not have meant."""
     def tune(
         self, outputs: list[Description], candidates: int, store: bool, progress: object, /
     ) -> tuple[list[tuple[str, str, float, str]], int, bytes]:

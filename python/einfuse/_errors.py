@@ -1,6 +1,16 @@
-"""The exceptions that einfuse raises."""
+"""The exceptions that einfuse raises, and its warnings."""
 
 import builtins
+import inspect
+import warnings
+
+
+def warn(message: str) -> None:
+    """Points at the nearest line outside einfuse and PyTorch."""
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_globals.get("__name__", "").partition(".")[0] in ("einfuse", "torch"):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, stacklevel=level)
 
 
 class Error(Exception):

@@ -5,7 +5,7 @@ import contextvars
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
-from einfuse import _core, _dtypes
+from einfuse import _core, _dtypes, _errors
 from einfuse._adapters.base import CPU
 from einfuse._cache import Cache
 from einfuse._request import BoundCall, Request
@@ -16,10 +16,10 @@ _BYTE = _dtypes.CODES["u8"]
 
 
 class Prepared:
-    __slots__ = ("plan", "results", "workspace_bytes")
+    __slots__ = ("plan", "results", "warnings", "workspace_bytes")
 
     def __init__(self, bound: BoundCall) -> None:
-        self.results = bound.call.results()
+        self.results, self.warnings = bound.call.results(), bound.call.warnings()
         if bound.outputs:
             self.plan = _core.Plan(bound.call, bound.outputs)
             self.results = [(code, shape) for _, code, _, shape, _, _ in bound.outputs]
@@ -30,6 +30,8 @@ class Prepared:
         self.workspace_bytes = self.plan.workspace_bytes()
 
     def run(self, bound: BoundCall) -> Any:
+        for warning in self.warnings:
+            _errors.warn(warning)
         adapter, device, results, outputs = bound.adapter, bound.device, bound.out, bound.outputs
         if not results:
             outputs = []

@@ -46,8 +46,12 @@ def from_interleaved(arguments: Sequence[Any]) -> tuple[str, tuple[Any, ...]]:
 def _type_beside(number: complex, neighbour: str) -> str:
     """A number takes the type of the first array, as far as that can hold it."""
     if isinstance(number, complex):
-        return "complex128" if neighbour in ("float64", "complex128") else "complex64"
-    if "int" in neighbour or neighbour == "bool":
+        return "complex128" if neighbour in ("int64", "bool", "float64", "complex128") else "complex64"
+    if neighbour in ("int64", "bool"):
+        if isinstance(number, bool):
+            return neighbour
+        return "int64" if isinstance(number, int) and -(2**63) <= number < 2**63 else "float64"
+    if "int" in neighbour:
         if isinstance(number, int) and -(2**31) <= number < 2**31:
             return "int8" if -128 <= number < 128 else "int32"
         return "float32"
@@ -57,6 +61,8 @@ def _type_beside(number: complex, neighbour: str) -> str:
 
 
 def with_numbers_as_arrays(operands: Sequence[Any]) -> tuple[Any, ...]:
+    if all(as_number(operand) is None for operand in operands):
+        return tuple(operands)
     first = next(filter(adapter_of, operands), np.zeros(()))
     adapter, neighbour = adapter_of(first), str(first.dtype).removeprefix("torch.")
     assert adapter is not None

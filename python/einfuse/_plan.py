@@ -24,6 +24,8 @@ class Plan:
 
     def __init__(self, call: Callable[..., Any], /, *args: Any, **kwargs: Any) -> None:
         self._prepared = Prepared(BoundCall(detached_request("plan", call, args, kwargs)))
+        for warning in self._prepared.warnings:
+            _errors.warn(warning)
         self._request_of: Callable[..., Request] = call.request_of  # type: ignore[attr-defined]
         self._spec = args[:1] if args and isinstance(args[0], str) else ()
         arrays = {name for name, value in kwargs.items() if hasattr(value, "__dlpack__")} | {"out"}

@@ -52,7 +52,7 @@ class BoundCall:
         items = iter(request.values.items())
         name, first = next(items)
         try:
-            adapter = adapter_of(first)
+            adapter = adapter_of(first) or adapter_of(first := unlisted(first))
             if adapter is None:
                 raise _errors.TypeError(f"must be a NumPy, PyTorch, CuPy or JAX array, not {type(first).__name__}")
             self.adapter = adapter
@@ -93,8 +93,19 @@ def as_number(value: object) -> complex | None:
     return complex(plain) if isinstance(plain, numbers.Complex) else None
 
 
+def unlisted(value: Any) -> Any:
+    """Nested lists and tuples become the array that NumPy makes of them."""
+    if not isinstance(value, list | tuple):
+        return value
+    try:
+        return np.asarray(value)
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise _errors.TypeError(f"is a {type(value).__name__} that makes no array: {error}") from None
+
+
 def _describe_foreign(value: Any, stream: int) -> Any:
     """For anything but an array of the first operand's framework."""
+    value = unlisted(value)
     if (adapter := adapter_of(value)) is not None:
         described = adapter.describe(value)
         if described[2] == CPU or adapter.stream(described[2]) == stream:

@@ -1,5 +1,6 @@
 #include "calls.hpp"
 
+#include "api/calls.hpp"
 #include "einfuse/error.hpp"
 
 namespace einfuse::python {
@@ -51,32 +52,32 @@ Call gemm_softmax(Arguments& in, void* stream) {
 }
 
 Call linear_layernorm(Arguments& in, void* stream) {
-  return Call::linear_layernorm(in.array("x"), in.array("weight"), in.array("gamma"),
-                                {.beta = in.optional_array("beta"),
-                                 .bias = in.optional_array("bias"),
-                                 .residual = in.optional_array("residual"),
-                                 .eps = in.real("eps"),
-                                 .rms = in.flag("rms"),
-                                 .return_prenorm = in.flag("return_prenorm"),
-                                 .return_stats = in.flag("return_stats"),
-                                 .settings = in.settings(),
-                                 .stream = stream});
+  return api::linear_layernorm(in.array("x"), in.array("weight"), in.optional_array("gamma"),
+                               {.beta = in.optional_array("beta"),
+                                .bias = in.optional_array("bias"),
+                                .residual = in.optional_array("residual"),
+                                .eps = in.real("eps"),
+                                .rms = in.flag("rms"),
+                                .return_prenorm = in.flag("return_prenorm"),
+                                .return_stats = in.flag("return_stats"),
+                                .settings = in.settings(),
+                                .stream = stream});
 }
 
 Call linear_layernorm_linear(Arguments& in, void* stream) {
-  return Call::linear_layernorm_linear(in.array("x"), in.array("w0"), in.array("gamma"), in.array("w1"),
-                                       {.beta = in.optional_array("beta"),
-                                        .bias0 = in.optional_array("bias0"),
-                                        .residual = in.optional_array("residual"),
-                                        .eps = in.real("eps"),
-                                        .rms = in.flag("rms"),
-                                        .bias1 = in.optional_array("bias1"),
-                                        .activation = in.text("activation"),
-                                        .return_normalized = in.flag("return_normalized"),
-                                        .return_prenorm = in.flag("return_prenorm"),
-                                        .return_stats = in.flag("return_stats"),
-                                        .settings = in.settings(),
-                                        .stream = stream});
+  return api::linear_layernorm_linear(in.array("x"), in.array("w0"), in.optional_array("gamma"), in.array("w1"),
+                                      {.beta = in.optional_array("beta"),
+                                       .bias0 = in.optional_array("bias0"),
+                                       .residual = in.optional_array("residual"),
+                                       .eps = in.real("eps"),
+                                       .rms = in.flag("rms"),
+                                       .bias1 = in.optional_array("bias1"),
+                                       .activation = in.text("activation"),
+                                       .return_normalized = in.flag("return_normalized"),
+                                       .return_prenorm = in.flag("return_prenorm"),
+                                       .return_stats = in.flag("return_stats"),
+                                       .settings = in.settings(),
+                                       .stream = stream});
 }
 
 Reduction reduction_named(const std::string& name) {
@@ -87,13 +88,13 @@ Reduction reduction_named(const std::string& name) {
 }
 
 Call linear_cross_entropy(Arguments& in, void* stream) {
-  return Call::linear_cross_entropy(in.array("x"), in.array("weight"), in.array("target"),
-                                    {.bias = in.optional_array("bias"),
-                                     .ignore_index = in.integer("ignore_index"),
-                                     .reduction = reduction_named(in.text("reduction")),
-                                     .return_logsumexp = in.flag("return_logsumexp"),
-                                     .settings = in.settings(),
-                                     .stream = stream});
+  return api::linear_cross_entropy(in.array("x"), in.array("weight"), in.array("target"),
+                                   {.bias = in.optional_array("bias"),
+                                    .ignore_index = in.integer("ignore_index"),
+                                    .reduction = reduction_named(in.text("reduction")),
+                                    .settings = in.settings(),
+                                    .stream = stream},
+                                   in.flag("return_logsumexp_terms"));
 }
 
 }  // namespace

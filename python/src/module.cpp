@@ -8,11 +8,15 @@
 #include <bit>
 #include <cstring>
 
+#include <nanobind/stl/vector.h>
+#include "api/prepared.hpp"
 #include "arguments.hpp"
 #include "calls.hpp"
+#include "core/fork_guard.hpp"
+#include "cpu/threads.hpp"
 #include "cuda/driver/stream.hpp"
 #include "einfuse/einfuse.hpp"
-#include "progress.hpp"
+#include "interpreter.hpp"
 #include "structure.hpp"
 #include "tuning.hpp"
 
@@ -70,25 +74,26 @@ nb::list results_of(const KeyedCall& self) {
 
 void construct_plan(Plan* self, const KeyedCall& call, const nb::list& outputs) {
   const std::vector<View> views = views_from(outputs);
-  const nb::gil_scoped_release unlocked;
+  const Unlocked unlocked;
   new (self) Plan(call.call, views);
 }
 
 void run_plan(const Plan& self, const KeyedCall& call, const nb::list& outputs, const nb::int_& workspace) {
   const std::vector<View> views = views_from(outputs);
   void* const address = address_from(workspace);
-  const nb::gil_scoped_release unlocked;
+  const Unlocked unlocked;
+  const cpu::InterruptScope interrupts(check_signals);
   self.run(call.call, views, address);
 }
 
 void add_call(Precompiler& self, const KeyedCall& call, const nb::list& outputs) {
   const std::vector<View> views = views_from(outputs);
-  const nb::gil_scoped_release unlocked;
+  const Unlocked unlocked;
   self.add(call.call, views);
 }
 
 int compile_kernels(const Precompiler& self, nb::handle progress) {
-  const nb::gil_scoped_release unlocked;
+  const Unlocked unlocked;
   return self.compile(reporter(progress));
 }
 
@@ -120,11 +125,14 @@ NB_MODULE(_core, module) {
   nb::register_exception_translator(translate);
   // Cached plans live until the interpreter ends.
   nb::set_leak_warnings(false);
+  // Daemon threads may still be inside calls then.
+  Py_AtExit(stop_other_threads);
 
   nb::class_<KeyedCall>(module, "Call")
       .def("__init__", construct_call)
       .def_ro("key", &KeyedCall::key)
       .def("results", results_of)
+      .def("warnings", [](const KeyedCall& self) { return api::warnings_of(self.call); })
       .def(
           "tune",
           [](const KeyedCall& self, const nb::list& outputs, int candidates, bool store, nb::handle progress) {
@@ -143,7 +151,7 @@ NB_MODULE(_core, module) {
       .def("explain", &Plan::explain)
       .def("run", run_plan);
   nb::class_<Precompiler>(module, "Precompiler")
-      .def(nb::init<std::string_view>(), nb::call_guard<nb::gil_scoped_release>())
+      .def(nb::init<std::string_view>(), nb::call_guard<Unlocked>())
       .def("add", add_call)
       .def("compile", compile_kernels, nb::arg().none());
 
@@ -151,7 +159,7 @@ NB_MODULE(_core, module) {
   module.def("cache_counters", counters);
   module.def("read_dlpack", read_dlpack);
   module.def("synchronize", [](int device) {
-    const nb::gil_scoped_release unlocked;
+    const Unlocked unlocked;
     cuda::synchronize(device, nullptr);
   });
   module.attr("TYPE_NAMES") = type_names();

@@ -4,6 +4,7 @@
 
 #include "core/overlap.hpp"
 #include "core/quoting.hpp"
+#include "core/stack.hpp"
 #include "core/text.hpp"
 #include "core/types.hpp"
 #include "core/views.hpp"
@@ -130,6 +131,10 @@ Fusion::Placed Analysis::hand_on(std::size_t stage, Program& program, Fusion::Me
 
 Program Analysis::program(const std::vector<ConstView>& outputs) const {
   check_outputs(outputs);
+  return with_ample_stack([&] { return lowered(outputs); });
+}
+
+Program Analysis::lowered(const std::vector<ConstView>& outputs) const {
   Program program;
   std::vector<int> slots;
   int scalars = 0;

@@ -20,6 +20,8 @@ class Analysis {
   explicit Analysis(const Description& call);
 
   [[nodiscard]] std::vector<ResultType> result_types() const;
+  /// What the call does that its author may not have meant.
+  [[nodiscard]] std::vector<std::string> warnings() const { return fusions_.front().expression().warnings; }
   [[nodiscard]] const Fusion& fusion(std::size_t stage) const { return fusions_[stage]; }
 
   /// Checks the outputs, which are normalised.
@@ -38,6 +40,7 @@ class Analysis {
   void apply_out_types();
   void set_type(Result& result, std::size_t number, DType type, std::string_view asked_by) const;
   void check_outputs(const std::vector<ConstView>& outputs) const;
+  [[nodiscard]] Program lowered(const std::vector<ConstView>& outputs) const;
   /// Where the stage leaves the operand of the next; adds a store if no output serves.
   Fusion::Placed hand_on(std::size_t stage, Program& program, Fusion::Memory& memory) const;
 

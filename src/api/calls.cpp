@@ -1,6 +1,7 @@
 // Each call, written as specs and epilogues.
 #include <algorithm>
 
+#include "api/calls.hpp"
 #include "api/description.hpp"
 #include "core/limits.hpp"
 #include "core/quoting.hpp"
@@ -139,16 +140,15 @@ Stage gemm_stage(Recipe& recipe, const ConstView& a, const ConstView& b, const O
 /// Ends the stage with the norm. Its results so far are the normalised `y`, if wanted, and those that the flags ask
 /// for.
 template <class Options>
-void add_norm(Recipe& recipe, Stage& stage, const Options& options, const std::string& bias_name,
-              const std::optional<ConstView>& bias, bool return_normalized) {
+void add_norm(Recipe& recipe, Stage& stage, const Options& options, const std::string& scale,
+              const std::string& bias_name, const std::optional<ConstView>& bias, bool return_normalized) {
   const std::string shift = recipe.input(stage, "beta", options.beta, " + beta[n]");
   std::string prenorm = "acc" + recipe.input(stage, bias_name, bias, concat(" + ", bias_name, "[n]"));
   prenorm += recipe.input(stage, "residual", options.residual, " + residual[...]");
   if (!(options.eps >= 0)) throw ValueError(concat("eps is ", options.eps, "; it must be at least 0."));
   recipe.input(stage, "eps", options.eps);
-  stage.epilogue =
-      concat("z = ", prenorm, "; y = ", options.rms ? "rms_norm" : "layer_norm", "(z, n, eps=eps) * gamma[n]", shift,
-             "; spread = ", options.rms ? "mean(z * z, n)" : "_variance(z, n)", "; return ");
+  stage.epilogue = concat("z = ", prenorm, "; y = ", options.rms ? "rms_norm" : "layer_norm", "(z, n, eps=eps)", scale,
+                          shift, "; spread = ", options.rms ? "mean(z * z, n)" : "_variance(z, n)", "; return ");
   if (return_normalized) stage.epilogue += "y, ";
   if (options.return_prenorm) stage.epilogue += "z, ";
   if (options.return_stats) {
@@ -222,23 +222,33 @@ Call Call::gemm_softmax(const ConstView& a, const ConstView& b, const GemmSoftma
 
 Call Call::linear_layernorm(const ConstView& x, const ConstView& weight, const ConstView& gamma,
                             const LinearLayerNormOptions& options) {
+  return api::linear_layernorm(x, weight, gamma, options);
+}
+
+Call api::linear_layernorm(const ConstView& x, const ConstView& weight, const std::optional<ConstView>& gamma,
+                           const LinearLayerNormOptions& options) {
   return Call(Recipe::describe("linear_layernorm", options, [&](Recipe& recipe) {
     Stage stage = linear_stage(recipe, x, "weight", weight);
-    recipe.input(stage, "gamma", gamma);
-    add_norm(recipe, stage, options, "bias", options.bias, true);
+    const std::string scale = recipe.input(stage, "gamma", gamma, " * gamma[n]");
+    add_norm(recipe, stage, options, scale, "bias", options.bias, true);
     recipe.finish({std::move(stage)});
   }));
 }
 
 Call Call::linear_layernorm_linear(const ConstView& x, const ConstView& w0, const ConstView& gamma, const ConstView& w1,
                                    const LinearLayerNormLinearOptions& options) {
+  return api::linear_layernorm_linear(x, w0, gamma, w1, options);
+}
+
+Call api::linear_layernorm_linear(const ConstView& x, const ConstView& w0, const std::optional<ConstView>& gamma,
+                                  const ConstView& w1, const LinearLayerNormLinearOptions& options) {
   return Call(Recipe::describe("linear_layernorm_linear", options, [&](Recipe& recipe) {
     Stage first = linear_stage(recipe, x, "w0", w0);
-    recipe.input(first, "gamma", gamma);
+    const std::string scale = recipe.input(first, "gamma", gamma, " * gamma[n]");
     Stage second{kLinearSpec, {Stage::kHandedOn, recipe.add("w1", w1)}};
     check_rank("w1", w1, w1.extents.size() == 2, "(out, in)");
     check_inner_extents("the result of w0", w0, w0.extents[0], "w1", w1, w1.extents[1], "A weight is (out, in).");
-    add_norm(recipe, first, options, "bias0", options.bias0, options.return_normalized);
+    add_norm(recipe, first, options, scale, "bias0", options.bias0, options.return_normalized);
     first.epilogue += 'y';
     first.hands_on = true;
     second.epilogue =
@@ -249,6 +259,11 @@ Call Call::linear_layernorm_linear(const ConstView& x, const ConstView& w0, cons
 
 Call Call::linear_cross_entropy(const ConstView& x, const ConstView& weight, const ConstView& target,
                                 const LinearCrossEntropyOptions& options) {
+  return api::linear_cross_entropy(x, weight, target, options, false);
+}
+
+Call api::linear_cross_entropy(const ConstView& x, const ConstView& weight, const ConstView& target,
+                               const LinearCrossEntropyOptions& options, bool in_terms) {
   return Call(Recipe::describe("linear_cross_entropy", options, [&](Recipe& recipe) {
     Stage rows = linear_stage(recipe, x, "weight", weight);
     recipe.input(rows, "target", target);
@@ -259,9 +274,10 @@ Call Call::linear_cross_entropy(const ConstView& x, const ConstView& weight, con
     for (std::size_t mode = 0; mode < target.extents.size(); ++mode) row_modes.push_back(concat('_', mode));
     rows.epilogue = concat("z = acc", bias, "; t = target[", join(row_modes, ", "), "]; total = logsumexp(z, n)\n",
                            "picked = where(t >= 0 & t < extent(n), sum(where(index(n) == t, z, 0.0), n), inf - inf)\n",
+                           "shift = where(abs(max(z, n)) == inf, 0, max(z, n))\n",
                            "loss = where(t == ignore_index, 0, total - picked); return ");
-    const std::string_view statistic = options.return_logsumexp ? "total, " : "";
-    rows.statistics = options.return_logsumexp ? 1 : 0;
+    const std::string_view statistic = in_terms ? "total - shift, shift, " : options.return_logsumexp ? "total, " : "";
+    rows.statistics = static_cast<int>(std::ranges::count(statistic, ','));
     rows.hands_on = options.reduction != Reduction::kNone;
     rows.epilogue += rows.hands_on ? concat(statistic, "loss") : concat("loss, ", statistic);
     if (!rows.hands_on) return recipe.finish({std::move(rows)});

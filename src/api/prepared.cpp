@@ -68,6 +68,7 @@ struct Prepared::State {
   State(const Description& description, const Analysis& analysis, std::vector<ConstView> views, Program program)
       : call(description),
         outputs(std::move(views)),
+        warnings(analysis.warnings()),
         guard(call, analysis, outputs, program),
         executable(prepare(std::move(program), call)),
         workspace_bytes(executable ? executable->workspace_bytes() : 0),
@@ -75,6 +76,7 @@ struct Prepared::State {
 
   Description call;  ///< Its addresses are never followed.
   std::vector<ConstView> outputs;
+  std::vector<std::string> warnings;
   Guard guard;
   std::unique_ptr<Executable> executable;
   std::int64_t workspace_bytes;
@@ -94,10 +96,13 @@ Prepared::~Prepared() = default;
 Device Prepared::device() const { return state_->call.device; }
 std::int64_t Prepared::workspace_bytes() const { return state_->workspace_bytes; }
 
+const std::vector<std::string>& Prepared::warnings() const { return state_->warnings; }
+
 std::string Prepared::explain() const {
   std::string steps = state_->executable ? state_->executable->explain() : "nothing to do: every result is empty";
   if (!steps.ends_with('\n')) steps += '\n';
-  return concat(state_->call.name, " on ", device_text(device()), ", workspace ", workspace_bytes(), " bytes\n", steps);
+  return concat(state_->call.name, " on ", device_text(device()), ", workspace ", workspace_bytes(), " bytes\n",
+                warning_lines(warnings()), steps);
 }
 
 void Prepared::check_matches(const Call& call, const std::vector<View>& outputs) const {

@@ -28,6 +28,7 @@ class Prepared {
 
   [[nodiscard]] Device device() const;
   [[nodiscard]] std::int64_t workspace_bytes() const;
+  [[nodiscard]] const std::vector<std::string>& warnings() const;
   [[nodiscard]] std::string explain() const;
 
   /// Throws unless the call differs from the planned one in addresses, numbers and stream only.
@@ -52,6 +53,9 @@ struct RawArguments {
   std::vector<HostScalar> scalars;
 };
 RawArguments raw_arguments(const Call& call, const std::vector<View>& outputs);
+
+/// What the call does that its author may not have meant.
+std::vector<std::string> warnings_of(const Call& call);
 
 /// Dense outputs with null addresses, of the call's result types and on its device.
 std::vector<View> dense_outputs(const Call& call);

@@ -36,6 +36,10 @@ RawArguments raw_arguments(const Call& call, const std::vector<View>& outputs) {
   return raw;
 }
 
+std::vector<std::string> warnings_of(const Call& call) {
+  return in_call(call.description().name, [&] { return Analysis(call.description()).warnings(); });
+}
+
 std::vector<View> dense_outputs(const Call& call) {
   std::vector<View> outputs;
   for (ResultType& result : call.results()) {

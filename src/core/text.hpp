@@ -47,4 +47,12 @@ std::string join(const Range& pieces, std::string_view separator) {
   return text;
 }
 
+/// Each as a line that starts with "warning: ".
+template <class Range>
+std::string warning_lines(const Range& warnings) {
+  std::string text;
+  for (const auto& warning : warnings) text += concat("warning: ", warning, "\n");
+  return text;
+}
+
 }  // namespace einfuse

@@ -39,6 +39,8 @@ std::optional<DType> type_named(std::string_view name) {
 DType promote(DType first, DType second) {
   if (is_complex(first) || is_complex(second)) return complex_of(promote(real_part_of(first), real_part_of(second)));
   const DType wider = std::max(first, second);
+  if (first == DType::kBool || second == DType::kBool) return is_fp8(wider) ? DType::kBF16 : wider;
+  if (std::min(first, second) == DType::kI64 && is_floating(wider)) return DType::kF64;
   if (is_floating(first) != is_floating(second)) return is_fp8(wider) ? DType::kBF16 : wider;
   if (size_of(first) != size_of(second)) return wider;
   return size_of(first) == 2 && first != second ? DType::kF32 : first;

@@ -31,11 +31,12 @@ constexpr DType computing_type_of(DType type) {
 
 /// The type of a contraction's result, given the type to which its operands promote.
 constexpr DType result_type_of(DType operands) {
-  if (is_integer(operands)) return DType::kI32;
+  if (is_integer(operands)) return computing_type_of(operands);
   return is_fp8(operands) ? DType::kBF16 : operands;
 }
 
-/// The wider type, or the floating one. Of two 8-bit types of one kind it is the first: each keeps its own values.
+/// The wider type, or the floating one; beside an i64 that is f64, as in NumPy. Of two 8-bit types of one kind it is
+/// the first: each keeps its own values.
 DType promote(DType first, DType second);
 
 std::optional<DType> type_named(std::string_view name);

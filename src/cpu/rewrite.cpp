@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "cpu/box.hpp"
+#include "problem/cancellation.hpp"
 
 namespace einfuse::cpu {
 namespace {
@@ -81,6 +82,7 @@ bool may_overwrite_input(const Problem& problem, const Tensor& output) {
 Program rewritten(Program program) {
   std::vector<Problem> problems;
   for (Problem& problem : program.problems) {
+    problem = with_exact_differences(std::move(problem));
     // Several threads read each element of an input that lacks a mode, so none of them may overwrite it.
     const ModeSet contracted = problem.product ? problem.product->contracted : 0;
     const std::int64_t elements = volume(problem.extents, ~contracted);

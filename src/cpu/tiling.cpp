@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "core/integers.hpp"
+#include "core/types.hpp"
 #include "cpu/blas.hpp"
 #include "cpu/shaper.hpp"
 #include "cpu/threads.hpp"
@@ -52,7 +53,16 @@ bool spans(const Problem& problem, const Tensor& tensor, const Modes& modes) {
 Shaper start_shape(const Problem& problem, const Space& space, const Sizes& limits, std::int64_t capacity) {
   Shaper shaper(limits, set_of(space.order), capacity);
   const ModeSet fixed = space.whole_rows ? space.reduced : space.invariant;
-  shaper.grow(only(space.order, fixed), volume(problem.extents, fixed) <= kLongestWholeRow ? kLongestWholeRow : kSide);
+  const Modes modes = only(space.order, fixed);
+  if (volume(problem.extents, fixed) <= kLongestWholeRow) {
+    shaper.grow(modes, kLongestWholeRow);
+  } else if (problem.product) {
+    // A reduction may run along both sides of the matrices, and a block needs height as well as width.
+    const ModeSet rows = modes_of(problem.product->a.strides);
+    const ModeSet columns = modes_of(problem.product->b.strides);
+    for (const ModeSet side : {columns & ~rows, rows & ~columns}) shaper.grow(only(modes, side), kSide);
+  }
+  shaper.grow(modes, kSide);
   shaper.freeze(fixed);
   return shaper;
 }
@@ -253,7 +263,8 @@ Space space_of(const Problem& problem) {
     space.reduced |= node.reduced;
     // A reduction over more modes than another runs across its rows.
     const bool is_narrower = space.invariant == 0 || (node.reduced & ~space.invariant) == 0;
-    if (problem.batch_invariant && node.reduced != 0 && is_narrower) space.invariant = node.reduced;
+    const bool rounds = is_floating(node.type) && node.op != Op::kReduceMax && node.op != Op::kReduceMin;
+    if (problem.batch_invariant && node.reduced != 0 && rounds && is_narrower) space.invariant = node.reduced;
   }
 
   // Strips follow the largest tensor. Where that is the product's sums, their layout is free.

@@ -14,7 +14,7 @@ struct Space {
   Box whole;    ///< Of size 1 along the contracted modes.
   Modes order;  ///< The layout of a strip's values.
   ModeSet reduced = 0;
-  /// Under batch invariance, the modes of a row's reductions. They are innermost, and cut by their extents alone.
+  /// Under batch invariance, the modes of a row's sums. They are innermost, and cut by their extents alone.
   ModeSet invariant = 0;
   /// Whether each strip holds all of the reduced modes. Otherwise the strips' statistics are merged.
   bool whole_rows = true;

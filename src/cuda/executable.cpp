@@ -40,9 +40,9 @@ std::unique_ptr<Executable> load(Steps steps, int device) {
 }
 
 std::string explain(const Steps& steps) {
-  std::string text;
+  std::string text = warning_lines(steps.warnings);
   for (const Step& step : steps.steps) text += concat(step.description, "\n");
-  return text;
+  return steps.tuning.empty() ? text : concat(text, "tuned: ", steps.tuning, "\n");
 }
 
 }  // namespace einfuse::cuda

@@ -137,4 +137,32 @@ Graph GraphBuilder::finish(const std::vector<Wire>& results) const {
   return graph;
 }
 
+Graph rebuilt(const Graph& graph, const std::function<Wire(const Node&, const std::vector<Wire>&)>& replace) {
+  GraphBuilder builder;
+  std::vector<Wire> wires;
+  const auto wires_of = [&](const std::vector<int>& nodes) {
+    std::vector<Wire> found;
+    found.reserve(nodes.size());
+    for (const int node : nodes) found.push_back(wires[node]);
+    return found;
+  };
+  for (const Node& node : graph.nodes) {
+    const std::vector<Wire> arguments = wires_of(node.arguments);
+    if (const Wire replacement = replace ? replace(node, arguments) : Wire{}) {
+      wires.push_back(replacement);
+    } else if (node.op == Op::kConstant) {
+      wires.push_back(builder.constant(node.type, node.value));
+    } else if (is_leaf(node.op)) {
+      wires.push_back(builder.leaf(node.op, node.type, node.slot, node.modes));
+    } else if (node.op == Op::kCast) {
+      wires.push_back(builder.cast(arguments[0], node.storage, node.type));
+    } else if (is_reduction(node.op)) {
+      wires.push_back(builder.reduce(node.op, arguments[0], node.reduced));
+    } else {
+      wires.push_back(builder.pointwise(node.op, arguments));
+    }
+  }
+  return builder.finish(wires_of(graph.results));
+}
+
 }  // namespace einfuse

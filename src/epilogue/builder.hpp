@@ -6,6 +6,7 @@
 #include <tuple>
 #include <vector>
 
+#include <functional>
 #include "epilogue/graph.hpp"
 
 namespace einfuse {
@@ -70,6 +71,10 @@ inline Wire operator-(Wire x, Wire y) { return apply(Op::kSubtract, x, y); }
 inline Wire operator*(Wire x, Wire y) { return apply(Op::kMultiply, x, y); }
 inline Wire operator/(Wire x, Wire y) { return apply(Op::kDivide, x, y); }
 inline Wire operator-(Wire x) { return apply(Op::kNegate, x); }
+
+/// The graph built anew, so that each reduction over no mode becomes its pointwise equivalent. Where `replace` gives a
+/// wire for a node and its new arguments, that takes the node's place.
+Graph rebuilt(const Graph& graph, const std::function<Wire(const Node&, const std::vector<Wire>&)>& replace = {});
 
 /// What kReduceSumExp subtracts: the maximum, or 0 where that is infinite.
 Wire finite_shift(Wire maximum);

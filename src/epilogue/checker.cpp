@@ -6,6 +6,7 @@
 
 #include "core/limits.hpp"
 #include "core/quoting.hpp"
+#include "core/stack.hpp"
 #include "core/text.hpp"
 #include "core/types.hpp"
 #include "einfuse/error.hpp"
@@ -38,7 +39,7 @@ class Checker {
       : source_(source),
         scope_(scope),
         modes_(source, scope),
-        real_(wider(real_part_of(scope.accumulator_type), DType::kF32)),
+        real_(promote(real_part_of(scope.accumulator_type), DType::kF32)),
         used_(scope.inputs.size()) {}
 
   Expression check(const Script& script) {
@@ -49,6 +50,7 @@ class Checker {
       const int term = value(assignment.children[0]);
       names_[assignment.text] = term;
     }
+    warn_of_unused_values(script);
     for (const Syntax& result : script.results) {
       if (expression_.results.size() == limits::kResults) {
         source_.fail(result.text, concat("there are more than ", limits::kResults, " results, which is the limit."));
@@ -65,6 +67,15 @@ class Checker {
 
  private:
   [[nodiscard]] const Term& term_at(int term) const { return expression_.terms[term]; }
+
+  void warn_of_unused_values(const Script& script) {
+    if (source_.internal) return;
+    for (const Syntax* assignment : unused_assignments(script)) {
+      expression_.warnings.push_back(
+          concat("epilogue, line ", source_.line_of(assignment->text), ": the value ", in_quotes(assignment->text),
+                 " reaches no result, so it is left out. A line end outside brackets ends a statement."));
+    }
+  }
 
   int add(std::string_view place, Term term) {
     for (const int argument : term.arguments) {
@@ -349,7 +360,7 @@ class Checker {
 }  // namespace
 
 Expression read_expression(const Source& source, const Scope& scope) {
-  return Checker(source, scope).check(parse(source));
+  return with_ample_stack([&] { return Checker(source, scope).check(parse(source)); });
 }
 
 }  // namespace einfuse::epilogue

@@ -51,6 +51,7 @@ struct Term {
 struct Expression {
   std::vector<Term> terms;  ///< A result need not depend on all of them.
   std::vector<int> results;
+  std::vector<std::string> warnings;  ///< One line for each named value that reaches no result.
 
   /// Per term, whether one of `roots` depends on it.
   [[nodiscard]] std::vector<bool> needed_by(const std::vector<int>& roots) const;

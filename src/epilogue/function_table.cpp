@@ -80,7 +80,8 @@ constexpr auto kFunctions = std::to_array<Function>({
     {.name = "mean", .formula = kMean, .modes = kDrop, .takes_complex = true, .gradients = {"$g / extent($m)"}},
     {.name = "max", .typing = kNumeric, .op = Op::kReduceMax, .modes = kDrop, .gradients = {kTiedGradient}},
     {.name = "min", .typing = kNumeric, .op = Op::kReduceMin, .modes = kDrop, .gradients = {kTiedGradient}},
-    {.name = "logsumexp", .formula = kLogSumExp, .modes = kDrop, .gradients = {"$g * exp($0 - $y)"}},
+    {.name = "logsumexp", .formula = kLogSumExp, .modes = kDrop,
+     .gradients = {"where($y == inf & $0 < inf, 0, $g * softmax($0, $m))"}},
     {.name = "_sum_exp", .op = Op::kReduceSumExp, .modes = kDrop},
     {.name = "_variance", .formula = kVariance, .modes = kDrop},
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include <set>
 #include "core/limits.hpp"
 #include "core/quoting.hpp"
 #include "core/text.hpp"
@@ -188,7 +189,28 @@ class Parser {
   int nesting_ = 0;
 };
 
+/// A mode may have the name of a value. Then that counts as used, which errs on the side of silence.
+void add_names(const Syntax& syntax, std::set<std::string_view>& names) {
+  if (syntax.kind == Kind::kName) names.insert(syntax.text);
+  for (const Syntax& child : syntax.children) add_names(child, names);
+}
+
 }  // namespace
+
+std::vector<const Syntax*> unused_assignments(const Script& script) {
+  std::set<std::string_view> wanted;
+  for (const Syntax& result : script.results) add_names(result, wanted);
+  std::vector<const Syntax*> unused;
+  for (std::size_t i = script.assignments.size(); i-- > 0;) {
+    const Syntax& assignment = script.assignments[i];
+    if (wanted.erase(assignment.text) > 0) {
+      add_names(assignment, wanted);
+    } else {
+      unused.insert(unused.begin(), &assignment);
+    }
+  }
+  return unused;
+}
 
 Script parse(const Source& source) { return Parser(source).script(); }
 

@@ -36,4 +36,7 @@ struct Script {
 /// Text with no statement means "acc".
 Script parse(const Source& source);
 
+/// The assignments whose values reach no result, in order.
+std::vector<const Syntax*> unused_assignments(const Script& script);
+
 }  // namespace einfuse::epilogue

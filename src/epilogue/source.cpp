@@ -9,6 +9,8 @@
 
 namespace einfuse::epilogue {
 
+std::ptrdiff_t Source::line_of(std::string_view place) const { return std::count(text.data(), place.data(), '\n') + 1; }
+
 void Source::fail(std::string_view place, std::string_view message) const { throw ValueError(located(place, message)); }
 
 void Source::fail_on_type(std::string_view place, std::string_view message) const {
@@ -28,8 +30,8 @@ std::string Source::located(std::string_view place, std::string_view message) co
   const std::string left = printable(before.substr(before.find_last_of("\r\n") + 1));
   const std::string right = printable(after.substr(0, std::min(after.find_first_of("\r\n"), kContext)));
   const std::size_t shown = std::min(left.size(), kContext);
-  return concat("epilogue, line ", std::ranges::count(before, '\n') + 1, ", column ", left.size() + 1, ": ", message,
-                "\n  ", left.substr(left.size() - shown), right, "\n  ", std::string(shown, ' '),
+  return concat("epilogue, line ", line_of(place), ", column ", left.size() + 1, ": ", message, "\n  ",
+                left.substr(left.size() - shown), right, "\n  ", std::string(shown, ' '),
                 std::string(std::clamp<std::size_t>(place.size(), 1, kContext), '^'));
 }
 

@@ -12,6 +12,9 @@ struct Source {
   /// The library wrote the text for a named call: messages do not show it, and it may use internal functions.
   bool internal = false;
 
+  /// Of a piece of `text`, counted from 1.
+  [[nodiscard]] std::ptrdiff_t line_of(std::string_view place) const;
+
   /// Each takes a piece of `text`, and throws a ValueError or a TypeError that shows it in its line.
   [[noreturn]] void fail(std::string_view place, std::string_view message) const;
   [[noreturn]] void fail_on_type(std::string_view place, std::string_view message) const;

@@ -66,11 +66,6 @@ Fusion::Fusion(std::string_view spec, std::span<const Input> operands, const epi
   std::vector<OperandShape> shapes;
   for (const Input& operand : operands) {
     const ConstView& view = *operand.value.array();
-    if (view.type == DType::kBool || view.type == DType::kI64) {
-      throw TypeError(concat(operand.name, " is ", view.type,
-                             ", which only an epilogue's inputs can be. Convert it to ",
-                             view.type == DType::kBool ? "u8" : "i32", " or a floating type."));
-    }
     operand_type_ = shapes.empty() ? view.type : promote(operand_type_, view.type);
     shapes.push_back({operand.name, view.extents});
   }
@@ -96,9 +91,11 @@ ResultType Fusion::result_type(int result) const {
   } else if (term.dropped != 0) {
     found.type = is_integer(term.type) ? DType::kI64 : term.type;
   } else if (is_complex(term.type)) {
-    found.type = complex_of(found.type);
+    found.type = operand_type_ == DType::kI64 ? DType::kC128 : complex_of(found.type);
   } else {
-    found.type = is_floating(term.type) && is_integer(found.type) ? DType::kF32 : real_part_of(found.type);
+    if (found.type == DType::kBool) found.type = DType::kI64;
+    const DType floating = operand_type_ == DType::kI64 ? DType::kF64 : DType::kF32;
+    found.type = is_floating(term.type) && is_integer(found.type) ? floating : real_part_of(found.type);
   }
   return found;
 }

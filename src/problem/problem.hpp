@@ -35,7 +35,7 @@ struct Product {
   /// The type to which both operands promote. Where both have 8 bits (i8 with u8, e4m3 with e5m2) it is A's, and each
   /// keeps its own values.
   DType operand_type = DType::kF32;
-  DType sum_type = DType::kF32;  ///< f32, f64, or i32, which wraps.
+  DType sum_type = DType::kF32;  ///< f32 or f64; or i32 or i64, which wrap.
   std::vector<Accumulator> accumulators{Accumulator{}};
   /// Set by a planner that has cut f32 operands into scaled 16-bit parts along K.
   bool in_parts = false;

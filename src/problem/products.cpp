@@ -115,7 +115,7 @@ class ProductChain {
 
   Sum real_product(Array a, Array b, ModeSet kept) {
     DType operand_type = promote(a.tensor.type, b.tensor.type);
-    if (size_of(type_) > 1) operand_type = promote(operand_type, type_);
+    if (size_of(type_) > 1 || operand_type == DType::kBool) operand_type = promote(operand_type, type_);
     if (a.is_complex() && b.is_complex()) {
       const bool a_is_smaller = count(a.modes) < count(b.modes);
       expand(a_is_smaller ? a : b, a_is_smaller ? b : a, kept);

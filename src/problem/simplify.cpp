@@ -55,33 +55,6 @@ bool merge_a_pair(Problem& problem, const ModeTables& tables) {
   return false;
 }
 
-/// The graph with each reduction over no mode replaced by its pointwise equivalent.
-Graph without_empty_reductions(const Graph& graph) {
-  GraphBuilder builder;
-  std::vector<Wire> wires;
-  const auto wires_of = [&](const std::vector<int>& nodes) {
-    std::vector<Wire> found;
-    found.reserve(nodes.size());
-    for (const int node : nodes) found.push_back(wires[node]);
-    return found;
-  };
-  for (const Node& node : graph.nodes) {
-    const std::vector<Wire> arguments = wires_of(node.arguments);
-    if (node.op == Op::kConstant) {
-      wires.push_back(builder.constant(node.type, node.value));
-    } else if (is_leaf(node.op)) {
-      wires.push_back(builder.leaf(node.op, node.type, node.slot, node.modes));
-    } else if (node.op == Op::kCast) {
-      wires.push_back(builder.cast(arguments[0], node.storage, node.type));
-    } else if (is_reduction(node.op)) {
-      wires.push_back(builder.reduce(node.op, arguments[0], node.reduced));
-    } else {
-      wires.push_back(builder.pointwise(node.op, arguments));
-    }
-  }
-  return builder.finish(wires_of(graph.results));
-}
-
 }  // namespace
 
 Problem simplified(Problem problem) {
@@ -93,9 +66,7 @@ Problem simplified(Problem problem) {
   while (merge_a_pair(problem, tables)) {
   }
   const auto is_empty_reduction = [](const Node& node) { return is_reduction(node.op) && node.reduced == 0; };
-  if (std::ranges::any_of(problem.graph.nodes, is_empty_reduction)) {
-    problem.graph = without_empty_reductions(problem.graph);
-  }
+  if (std::ranges::any_of(problem.graph.nodes, is_empty_reduction)) problem.graph = rebuilt(problem.graph);
   return problem;
 }
 

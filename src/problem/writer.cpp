@@ -86,11 +86,23 @@ Wire ProblemWriter::accumulator(Accumulator offsets, ModeSet modes) {
   return builder_.leaf(Op::kAccumulator, problem_.product->sum_type, slot, modes);
 }
 
+Wire ProblemWriter::any_term(Sum sum, ModeSet summed, const Positions& positions) {
+  double terms = 1;
+  for (const int mode : epilogue::list_of(summed)) terms *= static_cast<double>(problem_.extents[mode]);
+  // A count that wraps could come back to 0.
+  const bool is_short = terms < 0x1p32;
+  sum.operand_type = is_short ? DType::kU8 : DType::kI64;
+  sum.sum_type = is_short ? DType::kI32 : DType::kI64;
+  const Wire count = evaluate(sum, positions).real;
+  return apply(Op::kNotEqual, count, count.like(0));
+}
+
 Parts ProblemWriter::evaluate(const Sum& sum, const Positions& positions) {
   if (sum.factors.empty()) return {builder_.constant(sum.sum_type, {})};
   const Array& a = sum.factors.front();
   const Array& b = sum.factors.back();
   const ModeSet summed = (a.modes | b.modes) & ~sum.kept;
+  if (sum.sum_type == DType::kBool) return {any_term(sum, summed, positions)};
   if (sum.factors.size() == 1) {
     const auto add_up = [&](Wire part) {
       return part ? builder_.reduce(Op::kReduceSum, builder_.convert(part, sum.sum_type), summed) : Wire{};

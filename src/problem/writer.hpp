@@ -26,7 +26,7 @@ Array array_of(int buffer, const ConstView& view, std::span<const int> dimension
                std::span<const std::int64_t> extents);
 
 /// The product of no, one or two factors, of which at most one is complex, summed over their modes that are not kept.
-/// With no factor it is 0.
+/// With no factor it is 0. A sum of type bool says whether any term is true.
 struct Sum {
   std::vector<Array> factors{};
   ModeSet kept = 0;
@@ -55,6 +55,7 @@ class ProblemWriter {
  private:
   Wire load(const Tensor& tensor);
   Wire accumulator(Accumulator offsets, ModeSet modes);
+  Wire any_term(Sum sum, ModeSet summed, const epilogue::Positions& positions);
 
   Problem problem_;
   GraphBuilder builder_;

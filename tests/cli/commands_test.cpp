@@ -156,5 +156,25 @@ TEST_F(Commands, TuneTimesCandidatesOnAGpuOnly) {
   EXPECT_EQ(plan.find("tuned: ") != std::string::npos, found.at("stored").get<bool>());
 }
 
+TEST_F(Commands, NameAValueThatReachesNoResult) {
+  for (const char* command : {"explain --device cpu", "explain --gpu h100"}) {
+    const Outcome outcome =
+        shell(std::string("einfuse ") + command + " mk,nk-\\>mn f16:8x8 f16:8x8 -e 'h = 2 * acc; acc'");
+    EXPECT_EQ(outcome.status, 0);
+    for (const std::string& text : {outcome.out, outcome.err}) {
+      EXPECT_NE(text.find("warning: epilogue, line 1: the value \"h\" reaches no result"), std::string::npos) << text;
+    }
+  }
+}
+
+TEST_F(Commands, NameTheDamagedLinesOfATuningFile) {
+  write("tuning.txt", "einfuse tuning 1\nmy notes\n");
+  for (const char* command : {"info", "explain m-\\>m f16:8 --gpu h100", "prepare m-\\>m f16:8 --gpu a100"}) {
+    const Outcome outcome = shell(std::string("EINFUSE_TUNING_FILE=tuning.txt einfuse ") + command);
+    EXPECT_EQ(outcome.status, 0) << outcome.err;
+    EXPECT_NE((outcome.out + outcome.err).find("is damaged in line 2"), std::string::npos) << command;
+  }
+}
+
 }  // namespace
 }  // namespace einfuse::cli

@@ -18,26 +18,15 @@ struct Types {
 };
 
 constexpr auto kTypes = std::to_array<Types>({
-    {kI8, kI8, kI32},
-    {kE4M3, kE5M2, kF32},
-    {kF64, kF64, kF64},
-    {kC64, kC64, kC64},
-    {kU8, kI8, kI32},
-    {kI8, kU8, kI32},
-    {kU8, kU8, kI32},
-    {kE4M3, kE4M3, kBF16},
-    {kE5M2, kE4M3, kF16},
-    {kE5M2, kE5M2, kF32},
-    {kC128, kC128, kC128},
-    {kF16, kBF16, kF32},
-    {kF16, kI8, kF16},
-    {kE4M3, kBF16, kBF16},
-    {kF32, kF64, kF64},
-    {kF32, kC64, kC64},
-    {kC64, kF64, kC128},
+    {kI8, kI8, kI32},      {kE4M3, kE5M2, kF32}, {kF64, kF64, kF64},    {kC64, kC64, kC64},    {kU8, kI8, kI32},
+    {kI8, kU8, kI32},      {kU8, kU8, kI32},     {kE4M3, kE4M3, kBF16}, {kE5M2, kE4M3, kF16},  {kE5M2, kE5M2, kF32},
+    {kC128, kC128, kC128}, {kF16, kBF16, kF32},  {kF16, kI8, kF16},     {kE4M3, kBF16, kBF16}, {kF32, kF64, kF64},
+    {kF32, kC64, kC64},    {kC64, kF64, kC128},  {kI64, kI64, kI64},    {kI64, kF32, kF64},    {kBool, kF16, kF16},
+    {kI8, kBool, kI32},
 });
 
 Values values_for(DType type, bool whole) {
+  if (type == kBool) return integers(0, 1);
   if (is_integer(type)) return type == kU8 ? integers(0, 255) : integers(-128, 127);
   return whole ? integers(-3, 3) : reals();
 }
@@ -51,6 +40,23 @@ CONFORMANCE(Types, Products, .variants = 2 * kTypes.size(), .emulated = 5) {
            .layout = plain ? pitched() : Layout{.padding = 1, .offset = 1, .reversed = "k"},
            .operands = {{.type = a, .values = values_for(a, whole)}, {.type = b, .values = values_for(b, whole)}},
            .results = {{.type = result}}});
+  }
+}
+
+CONFORMANCE(Types, BooleanSumsSayWhetherAnyTermIsTrue) {
+  check({.extents = mnk(70, 40, 9),
+         .type = kBool,
+         .values = listed({0, 0, 1, 0, 0, 0, 0, 1, 0, 0, 0}),
+         .results = {{.type = kBool}},
+         .expected = [](const Terms& t) { return t.acc > 0.5; }});
+}
+
+CONFORMANCE(Types, PacksKeepBroadcastModes) {
+  for (const char* repeated : {"m", "k", "i"}) {
+    check({.spec = "mki,ikn->mn",
+           .extents = {{'m', 70}, {'n', 41}, {'k', 24}, {'i', 5}},
+           .operands = {{.layout = Layout{.repeated = repeated}}, {}},
+           .options = "pack=ab"});
   }
 }
 

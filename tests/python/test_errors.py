@@ -42,10 +42,10 @@ BAD_VALUES = {
 }
 
 BAD_TYPES = {
-    "linear: x must be a NumPy, PyTorch, CuPy or JAX array, not list": call(ef.linear, [[1.0]], W),
+    "linear: x must be a NumPy, PyTorch, CuPy or JAX array, not set": call(ef.linear, {1.0}, W),
     "linear: weight must be an array, not None": call(ef.linear, X, None),
     "linear: bias must be an array, not 1.5": call(ef.linear, X, W, 1.5),
-    "linear: bias must be an array or a number, not tuple": call(ef.linear, X, W, (1, 2, 3)),
+    "linear: bias must be an array or a number, not range": call(ef.linear, X, W, range(3)),
     "scale must be an array or a number": call(ef.einsum, SPEC, X, W, epilogue="scale * acc", scale=None),
     "within 64 bits": call(ef.einsum, SPEC, X, W, epilogue="scale * acc", scale=2**64),
     "give a spec and then the operands": call(ef.einsum, X, W),

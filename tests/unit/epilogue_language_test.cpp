@@ -125,7 +125,6 @@ TEST(Types, WrongKindsAreTypeErrors) {
   EXPECT_THAT(refusal<TypeError>("acc & 1"), HasSubstr("must be boolean"));
   EXPECT_THAT(refusal<TypeError>("relu(acc)", {}, kC64), HasSubstr("not defined for complex"));
   EXPECT_THAT(refusal<TypeError>("f32(acc)", {}, kC64), HasSubstr("Take real()"));
-  EXPECT_THAT(refusal<TypeError>("acc", {}, kBool), HasSubstr("operand 0 is bool"));
 }
 
 }  // namespace

@@ -168,6 +168,20 @@ TEST(Planner, GivesFewRowsMoreThreads) {
   EXPECT_NE(described(8192).find(" 32 threads a row"), std::string::npos) << described(8192);
 }
 
+TEST(Planner, NeverRepeatsAnOperandAlongAModeThatItLacks) {
+  for (const DType type : {DType::kF16, DType::kF32}) {
+    const ConstView a{nullptr, type, Device::cuda(), {3, 1024, 384, 5}, {1936, 0, 5, 1}};
+    const ConstView b{nullptr, type, Device::cuda(), {5, 384, 520, 3}, {399361, 1040, 1, 0}};
+    for (const Precision precision : {Precision::kHighest, Precision::kTf32}) {
+      const Call call =
+          Call::einsum("bmki,iknb->bmn", {a, b}, {.epilogue = "min(acc, n)", .settings = {.precision = precision}});
+      const Steps steps = plan(api::program_of(call, api::dense_outputs(call)), named_gpu("h100"), {});
+      EXPECT_LT(steps.buffers.workspace_bytes(), 16 << 20) << name_of(type);
+      EXPECT_LT(steps.estimated_seconds, 2e-3) << name_of(type);
+    }
+  }
+}
+
 TEST(Planner, RefusesOptionsThatItCannotHonour) {
   for (const Overrides& overrides : std::vector<Overrides>{{{"tiles", "128x128"}},
                                                            {{"tile", "100x100"}},

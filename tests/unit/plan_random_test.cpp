@@ -39,6 +39,13 @@ class RandomCall {
     call = Call::einsum(spec, operands, options_);
   }
 
+  /// Of the contraction's space: no array and no pass of the call is larger.
+  [[nodiscard]] double elements() const {
+    double count = 1;
+    for (const std::int64_t extent : extents_) count *= static_cast<double>(std::max<std::int64_t>(extent, 1));
+    return count;
+  }
+
   std::string text;
   std::optional<Call> call;
 
@@ -185,8 +192,10 @@ TEST(RandomCalls, HaveLaunchablePlans) {
         expect_launchable(step, gpu);
         if (compiles) cuda::cubin_for(cuda::source_of(step));
       }
-    } catch (const Error& error) {
-      EXPECT_THAT(error.what(), testing::HasSubstr("too large"));
+    } catch (const ValueError& error) {
+      // A pass takes about 2^30 elements a launch, and a call 2^14 launches over all its passes.
+      EXPECT_THAT(error.what(), testing::HasSubstr("kernel launches"));
+      EXPECT_GT(drawn.elements(), 0x1p40);
     }
   }
 }

@@ -33,12 +33,12 @@ def counted(values: Tensor, target: Tensor, classes: int, ignore_index: int, set
 
 def _forward(x: Tensor, weight: Tensor, bias: Tensor | None, target: Tensor, ignore_index: int, *settings: Any) -> Any:
     values = {"x": x, "weight": weight, "target": target, "bias": bias}
-    attributes = {"ignore_index": ignore_index, "reduction": "none", "return_logsumexp": True}
+    attributes = {"ignore_index": ignore_index, "reduction": "none", "return_logsumexp_terms": True}
     return execute(Request("linear_cross_entropy", values, attributes, Settings(*settings).keywords()))
 
 
 def _fake_forward(x: Tensor, weight: Tensor, *_: Any) -> Any:
-    return tuple(x.new_empty(x.shape[:-1], dtype=_sum_type(x, weight)) for _ in range(2))
+    return tuple(x.new_empty(x.shape[:-1], dtype=_sum_type(x, weight)) for _ in range(3))
 
 
 def _empty_gradients(tensors: Sequence[Any], wanted: Sequence[bool]) -> list[Tensor]:
@@ -47,8 +47,9 @@ def _empty_gradients(tensors: Sequence[Any], wanted: Sequence[bool]) -> list[Ten
 
 def _backward(
     of_losses: Tensor,
-    of_logsumexp: Tensor | None,
-    logsumexp: Tensor,
+    of_excess: Tensor | None,
+    excess: Tensor,
+    shift: Tensor,
     wanted: Sequence[bool],
     x: Tensor,
     weight: Tensor,
@@ -71,11 +72,12 @@ def _backward(
     partial_sum = x.new_empty(x.shape, dtype=_sum_type(x, weight)) if of_x is not None and classes > width else None
 
     of_losses = counted(of_losses, target, classes, ignore_index, Settings(*settings))
-    share = of_losses if of_logsumexp is None else of_losses + of_logsumexp
-    rows = {"share": share, "pull": of_losses, "total": logsumexp, "target": target}
+    share = of_losses if of_excess is None else of_losses + of_excess
+    rows = {"share": share, "pull": of_losses, "excess": excess, "shift": shift, "target": target}
     rows = {name: row[..., None] for name, row in rows.items()}
     logit = "acc" if bias is None else "acc + bias[n]"
-    epilogue = f"share[...] * exp({logit} - total[...]) - where(index(n) + first == target[...], pull[...], 0)"
+    probability = f"exp({logit} - shift[...] - excess[...])"
+    epilogue = f"share[...] * {probability} - where(index(n) + first == target[...], pull[...], 0)"
 
     for first in range(0, max(classes, 1), width):
         part = slice(first, first + width)
@@ -93,38 +95,45 @@ def _backward(
     return gradients
 
 
-def _fake_backward(_losses: Tensor, _logsumexp: Tensor, _total: Tensor, wanted: Sequence[bool], *arguments: Any) -> Any:
-    return _empty_gradients(arguments[:3], wanted)
+def _fake_backward(*arguments: Any) -> Any:
+    wanted, x, weight, bias = arguments[4:8]
+    return _empty_gradients([x, weight, bias], wanted)
 
 
-_FORWARD = define_primitive("_cross_entropy_forward", f"({_ARGUMENTS}) -> (Tensor, Tensor)", _forward, _fake_forward)
+_FORWARD = define_primitive(
+    "_cross_entropy_forward", f"({_ARGUMENTS}) -> (Tensor, Tensor, Tensor)", _forward, _fake_forward
+)
 _BACKWARD = define_primitive(
     "_cross_entropy_backward",
-    f"(Tensor of_losses, Tensor? of_logsumexp, Tensor logsumexp, bool[] wanted, {_ARGUMENTS}) -> Tensor[]",
+    f"(Tensor of_losses, Tensor? of_excess, Tensor excess, Tensor shift, bool[] wanted, {_ARGUMENTS}) -> Tensor[]",
     _backward,
     _fake_backward,
 )
 
 
 class RowLosses(torch.autograd.Function):
-    """Each row's loss, and the logsumexp of its logits."""
+    """Each row's loss, and the logsumexp of its logits as two terms: a small excess, and a shift with no gradient.
+
+    Their sum would lose the excess beside a large shift.
+    """
 
     @staticmethod
     def forward(
         ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, target: Tensor, ignore_index: int, settings: Settings
-    ) -> tuple[Tensor, Tensor]:
+    ) -> tuple[Tensor, Tensor, Tensor]:
         ctx.rest = (ignore_index, *settings)
         run = _forward if are_concrete([x, weight, bias, target]) else _FORWARD
-        losses, logsumexp = run(x, weight, bias, target, *ctx.rest)
-        ctx.save_for_backward(logsumexp, x, weight, bias, target)
+        losses, excess, shift = run(x, weight, bias, target, *ctx.rest)
+        ctx.save_for_backward(excess, shift, x, weight, bias, target)
+        ctx.mark_non_differentiable(shift)
         ctx.set_materialize_grads(False)
-        return losses, logsumexp
+        return losses, excess, shift
 
     @staticmethod
-    def backward(ctx: Any, of_losses: Tensor | None, of_logsumexp: Tensor | None) -> tuple[Tensor | None, ...]:
+    def backward(ctx: Any, of_losses: Tensor | None, of_excess: Tensor | None, _: None) -> tuple[Tensor | None, ...]:
         refuse_second_derivatives()
-        (logsumexp, *tensors), wanted = ctx.saved_tensors, list(ctx.needs_input_grad[:3])
-        upstream = (torch.zeros_like(logsumexp) if of_losses is None else of_losses, of_logsumexp)
+        (excess, shift, *tensors), wanted = ctx.saved_tensors, list(ctx.needs_input_grad[:3])
+        upstream = (torch.zeros_like(excess) if of_losses is None else of_losses, of_excess)
         run = _backward if are_concrete([*upstream, *tensors]) else _BACKWARD
-        gradients = run(*upstream, logsumexp, wanted, *tensors, *ctx.rest)
+        gradients = run(*upstream, excess, shift, wanted, *tensors, *ctx.rest)
         return *spread(gradients, wanted), None, None, None

@@ -90,7 +90,7 @@ def sharded_einsum(einsum: Einsum, sequel: Sequel | None, dtypes: Sequence[torch
 def sharded_losses(
     x: Tensor, weight: Tensor, bias: Tensor | None, target: Tensor, ignore_index: int, settings: Settings
 ) -> Tensor:
-    """Each row's loss. Where the classes are split, the processes exchange two numbers a row and no logits."""
+    """Each row's loss. Where the classes are split, the processes exchange three numbers a row and no logits."""
     rows = list(range(target.ndim))
     classes, depth, parts = target.ndim, target.ndim + 1, target.ndim + 2
     extents = dict(enumerate([*target.shape, *weight.shape]))
@@ -113,18 +113,20 @@ def sharded_losses(
             extents[parts] *= split.mesh.size(axis)
     kept = target != ignore_index
     here = kept & (target >= first) & (target < first + count)
-    losses, logsumexp = RowLosses.apply(*arguments, torch.where(here, target - first, -1), -1, settings)
-    target_logit = torch.where(here, logsumexp - losses, 0)
+    losses, excess, shift = RowLosses.apply(*arguments, torch.where(here, target - first, -1), -1, settings)
+    # How far the target's logit lies under the shift, on the one process that has it.
+    gap = torch.where(here, losses - excess, -torch.inf)
 
     # Each process adds its statistics as one position of a new mode, and then gathers all positions.
-    stacked = torch.stack([logsumexp, target_logit])[None]
-    pair = parts + 1
-    extents[pair] = 2
+    stacked = torch.stack([excess, shift, gap])[None]
+    kinds = parts + 1
+    extents[kinds] = 3
     split.modes = [parts if mode == classes else mode for mode in split.modes]
-    statistics = split.joined(stacked, [parts, pair, *rows])
+    statistics = split.joined(stacked, [parts, kinds, *rows])
     split.modes = [None if mode == parts else mode for mode in split.modes]
-    logsumexp, target_logit = split.local(statistics, [parts, pair, *rows]).unbind(1)
-    losses = (logsumexp.logsumexp(0) - target_logit.sum(0)).masked_fill(
+    excess, shift, gap = split.local(statistics, [parts, kinds, *rows]).unbind(1)
+    shift = (shift - torch.where(excess == -torch.inf, -torch.inf, shift).amax(0)).detach()
+    losses = ((excess + shift).logsumexp(0) + (gap - shift).amax(0)).masked_fill(
         (target < 0) | (target >= weight.shape[0]), torch.nan
     )
     return split.joined(torch.where(kept, losses, 0), rows)

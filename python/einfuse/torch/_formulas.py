@@ -61,7 +61,7 @@ def gemm(dtypes: Types, settings: Settings, activation: str | None, **arguments:
 def gemm_softmax(
     dtypes: Types, settings: Settings, return_logits: bool, return_stats: bool, **arguments: Any
 ) -> list[Tensor]:
-    statistics = ["max(h, n)", "sum(exp(h - max(h, n)), n)"]
+    statistics = ["max(h, n)", "sum(exp(h - where(abs(max(h, n)) == inf, 0, max(h, n))), n)"]
     results = ["softmax(h, n)"] + ["h"] * return_logits + statistics * return_stats
     return contract(_gemm(settings, **arguments), Sequel(results), dtypes)
 
@@ -84,16 +84,25 @@ def linear(
 
 
 def _norm(
-    gamma: Tensor, beta: Tensor | None, eps: float, rms: bool, return_prenorm: bool, return_stats: bool, copies: int = 1
+    gamma: Tensor | None,
+    beta: Tensor | None,
+    eps: float,
+    rms: bool,
+    return_prenorm: bool,
+    return_stats: bool,
+    copies: int = 1,
 ) -> Sequel:
-    normalized = f"{'rms_norm' if rms else 'layer_norm'}(h, n, eps=eps) * gamma[n]"
-    inputs = {"gamma": gamma, "eps": eps}
+    normalized, inputs = f"{'rms_norm' if rms else 'layer_norm'}(h, n, eps=eps)", {"eps": eps}
+    if gamma is not None:
+        normalized, inputs = f"{normalized} * gamma[n]", {**inputs, "gamma": gamma}
     if beta is not None:
         normalized, inputs = f"{normalized} + beta[n]", {**inputs, "beta": beta}
-    centred = "h" if rms else "(h - mean(h, n))"
+    # A constant row's mean is exact, as in layer_norm.
+    mean = "where(max(h, n) == min(h, n), max(h, n), mean(h, n))"
+    centred = "h" if rms else f"(h - {mean})"
     variance = f"mean({centred} * {centred}, n)"
-    mean = f"where({variance} < 0, {variance}, 0)" if rms else "mean(h, n)"  # Zero, with a statistic's modes.
-    statistics = [mean, f"rsqrt({variance} + eps)"]
+    zero = f"where({variance} < 0, {variance}, 0)"  # It has a statistic's modes.
+    statistics = [zero if rms else "mean(h, n)", f"rsqrt({variance} + eps)"]
     return Sequel([normalized] * copies + ["h"] * return_prenorm + statistics * return_stats, inputs)
 
 
@@ -155,7 +164,7 @@ def linear_cross_entropy(
     elif reduction != "none" and needs_autograd([x, weight, bias]) and is_worthwhile(x, weight, target, settings):
         loss = TotalLoss.apply(x.flatten(0, -2), weight, bias, target.flatten(), ignore_index, settings)
     else:
-        loss, _ = RowLosses.apply(x, weight, bias, target, ignore_index, settings)
+        loss, *_ = RowLosses.apply(x, weight, bias, target, ignore_index, settings)
     if reduction != "none":
         loss = loss.sum() if reduction == "sum" else loss.sum() / (target != ignore_index).sum()
     return [loss.to(dtypes[0])]

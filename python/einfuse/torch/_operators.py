@@ -20,7 +20,7 @@ from einfuse.torch._feed_forward import FeedForward, affine, hidden_value
 
 # A schema cannot say "tensor or number", so a factor has an argument for each.
 _GEMM = "Tensor a, Tensor b, Tensor? c, Tensor? alpha, Tensor? beta, Scalar? alpha_number, Scalar? beta_number"
-_NORM = "Tensor gamma, Tensor? beta, Tensor? residual, float eps, bool rms, bool return_prenorm, bool return_stats"
+_NORM = "Tensor? gamma, Tensor? beta, Tensor? residual, float eps, bool rms, bool return_prenorm, bool return_stats"
 _SCHEMAS = {
     "gemm": f"{_GEMM}, str? activation",
     "gemm_softmax": f"{_GEMM}, bool return_logits, bool return_stats",

@@ -9,6 +9,7 @@
 #include "cuda/plan/map/map.hpp"
 #include "cuda/plan/product/product.hpp"
 #include "einfuse/error.hpp"
+#include "problem/cancellation.hpp"
 
 namespace einfuse::cuda {
 namespace {
@@ -58,7 +59,7 @@ Steps plan(Program program, const Gpu& gpu, const Overrides& overrides) {
   if (const auto bytes = context.forced_number("shared")) {
     usable.shared_bytes_per_block = std::min(*bytes, gpu.shared_bytes_per_block);
   }
-  for (const Problem& problem : program.problems) plan_problem(problem, context);
+  for (Problem& problem : program.problems) plan_problem(with_exact_differences(std::move(problem)), context);
   for (Step& step : steps.steps) step.dependent_launch &= context.allows("dependent_launch", "1");
   return steps;
 }

@@ -60,6 +60,9 @@ struct Step {
 struct Steps {
   Buffers buffers;  ///< The program's, and the temporaries that the steps add.
   std::vector<Step> steps;
+  double estimated_seconds = 0;  ///< Of the products, with the passes around them.
+  std::vector<std::string> warnings{};
+  std::string tuning{};  ///< Which stored winner the steps follow, if any.
 };
 
 }  // namespace einfuse::cuda

@@ -70,13 +70,16 @@ Problem copy_of(const Problem& problem, ModeSet modes, Tensor from, Tensor to) {
 }
 
 /// Copies one operand so that its modes merge with the result's and with `depth`, the K modes in the order wanted.
-void pack(Arrangement& arrangement, bool is_a, const std::vector<int>& depth, bool depth_merges) {
+/// The copy lacks the modes that the operand lacks.
+void pack(Arrangement& arrangement, bool is_a, std::vector<int> depth, bool depth_merges) {
   Problem& problem = arrangement.problem;
   Product& product = *problem.product;
   Tensor& operand = is_a ? product.a : product.b;
   const DType type = multiplied_type(product, operand);
   const Strides& result = result_order(problem);
-  const std::vector<int> side = fastest_first(is_a ? arrangement.modes.m : arrangement.modes.n, result);
+  std::vector<int> side = fastest_first(is_a ? arrangement.modes.m : arrangement.modes.n, result);
+  for (std::vector<int>* modes : {&side, &depth})
+    std::erase_if(*modes, [&](int mode) { return operand.strides[mode] == 0; });
   const std::vector<int> batch = fastest_first(arrangement.modes.batch, result);
 
   // A copy that keeps the fastest mode needs no transposition, but only 16-bit operands can be read that way.

@@ -20,17 +20,17 @@ constexpr std::size_t kMostAccumulators = 4;
 // The planner adds up to four modes of its own.
 constexpr int kMostModes = 60;
 
-/// The first family that the options allow and that can multiply the operands; null leaves the memory-source kernels.
-const Family* family_for(const Problem& problem, const Context& context) {
-  const std::vector<const Family*> families{&sm90::family(), &sm80::family()};
+/// The families that the options allow and that can multiply the operands, the fastest first.
+std::vector<const Family*> families_for(const Problem& problem, const Context& context) {
+  std::vector<const Family*> families{&sm90::family(), &sm80::family()};
   const auto name = context.forced("family");
   if (name && name != "map" && std::ranges::count(families, *name, &Family::name) == 0) {
     throw ValueError(concat("options: there is no family \"", *name, "\""));
   }
-  for (const Family* family : families) {
-    if (context.allows("family", family->name()) && family->multiplies(problem, context.gpu)) return family;
-  }
-  return nullptr;
+  std::erase_if(families, [&](const Family* family) {
+    return !context.allows("family", family->name()) || !family->multiplies(problem, context.gpu);
+  });
+  return families;
 }
 
 /// Whether tiles would be nearly empty: a vector for an operand, hardly a sum, or tiny matrices.
@@ -83,36 +83,52 @@ void add_steps(const Choice& choice, Context& context) {
   for (const Pass& pass : arrangement.after) plan_map(pass.problem, pass.purpose, context);
 }
 
-}  // namespace
-
-void plan_product(const Problem& problem, Context& context) {
-  if (problem.rank() < kMostModes && sm90::gains_from_parts(problem, context)) {
-    const sm90::Parts parts = sm90::cut_into_parts(problem, context.plan.buffers);
-    for (const Pass& pass : parts.cuts) plan_map(pass.problem, pass.purpose, context);
-    plan_product(parts.product, context);
-    return;
-  }
-  const Family* family = family_for(problem, context);
-  if (family != nullptr && problem.rank() <= kMostModes) {
+/// False, with nothing added, if no product kernel fits or the memory-source kernels would be faster.
+bool plan_on_product_kernels(const Problem& problem, Context& context) {
+  if (problem.rank() > kMostModes) return false;
+  for (const Family* family : families_for(problem, context)) {
     if (!shares_an_operand(*problem.product)) {
       for (const Problem& part : separate_accumulators(problem, context.plan.buffers)) plan_problem(part, context);
-      return;
+      return true;
     }
     const auto [choice, sequel] = choose(problem, *family, context);
     if (!choice && forces_a_design(context)) {
       throw ValueError("options: no kernel configuration fits this problem with these options. Leave some out");
     }
+    if (!choice) continue;
     const bool is_free = !context.forced("family") && !forces_a_design(context) && !problem.batch_invariant &&
                          !problem.product->in_parts;
-    if (choice && !(is_free && is_degenerate(problem) && map_seconds(problem, context.gpu) < choice->seconds)) {
-      add_steps(*choice, context);
-      rows::plan_sequel(sequel, context);
-      return;
-    }
+    if (is_free && is_degenerate(problem) && map_seconds(problem, context.gpu) < choice->seconds) return false;
+    const double earlier_seconds = context.plan.estimated_seconds;
+    add_steps(*choice, context);
+    rows::plan_sequel(sequel, context);
+    // The choice's estimate covers the sequel, and so a second product in it.
+    context.plan.estimated_seconds = earlier_seconds + choice->seconds;
+    return true;
   }
-  if (problem.product->in_parts)
-    throw ValueError("this f32 product is too large for one call. Split it, or pass batch_invariant");
+  return false;
+}
+
+/// False, with nothing added, if no kernel multiplies the parts.
+bool plan_in_parts(const Problem& problem, Context& context) {
+  if (!shares_an_operand(*problem.product)) return false;
+  Steps trial = context.plan;
+  Context inner{.gpu = context.gpu, .overrides = context.overrides, .plan = trial};
+  const sm90::Parts parts = sm90::cut_into_parts(problem, trial.buffers);
+  for (const Pass& pass : parts.cuts) plan_map(pass.problem, pass.purpose, inner);
+  if (!plan_on_product_kernels(parts.product, inner)) return false;
+  context.plan = std::move(trial);
+  return true;
+}
+
+}  // namespace
+
+void plan_product(const Problem& problem, Context& context) {
+  if (problem.rank() < kMostModes && sm90::gains_from_parts(problem, context) && plan_in_parts(problem, context))
+    return;
+  if (plan_on_product_kernels(problem, context)) return;
   plan_map(without_product(problem), "product", context);
+  context.plan.estimated_seconds += map_seconds(problem, context.gpu);
 }
 
 }  // namespace einfuse::cuda

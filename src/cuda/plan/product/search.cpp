@@ -173,7 +173,8 @@ bool suits_a_kernel(const Arrangement& arrangement, const Problem& original) {
   const bool share_a =
       std::ranges::count(accumulators, accumulators[0].a_offset, &Accumulator::a_offset) == std::ssize(accumulators);
   // Along one K mode every design adds the same terms in the same order; packing both operands makes one of several.
-  const bool one_order = sort_modes(original).k.size() <= 1 || (arrangement.route.pack_a && arrangement.route.pack_b);
+  const bool packs_both = arrangement.route.pack_a && arrangement.route.pack_b;
+  const bool one_order = sort_modes(original).k.size() <= 1 || (packs_both && arrangement.modes.k.size() == 1);
   return share_a && (one_order || !original.batch_invariant) &&
          std::ranges::max(arrangement.problem.extents) < kCountLimit;
 }

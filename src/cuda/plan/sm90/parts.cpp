@@ -90,6 +90,12 @@ void cut(Parts& parts, bool is_a, const ModeLists& modes, int part_mode, Buffers
 bool gains_from_parts(const Problem& problem, const Context& context) {
   const bool full_f32 = problem.product->operand_type == DType::kF32 && problem.precision == Precision::kHighest;
   if (!full_f32 || problem.batch_invariant || context.gpu.capability != 90) return false;
+  // The parts are dense, so they would repeat an operand along a mode that it lacks.
+  const Product& product = *problem.product;
+  for (int mode = 0; mode < problem.rank(); ++mode) {
+    const int lacking = (product.a.strides[mode] == 0 ? 1 : 0) + (product.b.strides[mode] == 0 ? 1 : 0);
+    if (lacking > (contains(product.contracted, mode) ? 0 : 1)) return false;
+  }
   if (context.forced("family")) return context.allows("family", "sm90");
 
   constexpr double kTensorTermsPerClock = 1700;

@@ -1,0 +1,12 @@
+// Reorders arithmetic that would cancel.
+#pragma once
+
+#include "problem/problem.hpp"
+
+namespace einfuse {
+
+/// A logsumexp is a maximum plus a small logarithm, which a large maximum absorbs. In the result, a difference with one
+/// subtracts the large terms first. Each back end does this for itself: tuning files name programs as they come.
+Problem with_exact_differences(Problem problem);
+
+}  // namespace einfuse
