@@ -23,6 +23,8 @@ class Call:
         """The fields of each `Candidate`, the winner's position, and the file that it went to."""
     def candidates(self, count: int, /) -> list[tuple[str, list[str]]]:
         """The options of each plan that `tune` would time, and a digest of each of its kernels."""
+    def dump_plans(self, outputs: list[Description], /) -> str:
+        """The call's plans on every GPU model."""
     def anatomy(self) -> tuple[Any, ...]:
         """For an einsum, the fields of einfuse.torch's `Anatomy`."""
     def derivative(self, accumulator: bool, inputs: tuple[str, ...], upstream: tuple[bool, ...], /) -> tuple[Any, ...]:

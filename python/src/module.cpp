@@ -140,6 +140,8 @@ NB_MODULE(_core, module) {
           },
           nb::arg(), nb::arg(), nb::arg(), nb::arg().none())
       .def("candidates", [](const KeyedCall& self, int count) { return candidates_of(self.call, count); })
+      .def("dump_plans", [](const KeyedCall& self,
+                            const nb::list& outputs) { return api::dump_plans(self.call, views_from(outputs)); })
       .def("anatomy", [](const KeyedCall& self) { return anatomy_of(self.call); })
       .def("derivative",
            [](const KeyedCall& self, bool accumulator, const nb::tuple& inputs, const nb::tuple& upstream) {

@@ -10,6 +10,7 @@
 #include "cpu/backend.hpp"
 #include "cuda/backend.hpp"
 #include "cuda/driver/memory.hpp"
+#include "cuda/dump.hpp"
 
 namespace einfuse::api {
 namespace {
@@ -141,6 +142,11 @@ void Prepared::run_allocating(std::span<void* const> pointers, std::span<const H
   } else {
     run(pointers, scalars, cuda::StreamWorkspace(device().index, stream, workspace_bytes()).data(), stream);
   }
+}
+
+std::string dump_plans(const Call& call, const std::vector<View>& outputs) {
+  return cuda::dump_on_every_model(program_of(call, outputs.empty() ? dense_outputs(call) : outputs),
+                                   parse_overrides(call.description().settings.options));
 }
 
 }  // namespace einfuse::api

@@ -65,6 +65,9 @@ Program program_of(const Call& call, const std::vector<View>& outputs);
 /// One Number per scalar, with both fields set for an integer, and two for a complex one.
 std::vector<Number> program_scalars(std::span<const HostScalar> scalars);
 
+/// The call's plans on every GPU model, as text.
+std::string dump_plans(const Call& call, const std::vector<View>& outputs);
+
 /// Reads Settings::options.
 cuda::Overrides parse_overrides(std::string_view options);
 

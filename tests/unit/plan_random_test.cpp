@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <random>
 
+#include <iostream>
 #include "api/prepared.hpp"
 #include "core/text.hpp"
 #include "core/types.hpp"
@@ -184,6 +185,8 @@ TEST(RandomCalls, HaveLaunchablePlans) {
   const bool compiles = number_from("EINFUSE_TEST_COMPILE", 0) != 0;
   for (int seed = first; seed < first + count; ++seed) {
     const RandomCall drawn(seed);
+    if (cuda::environment("EINFUSE_TEST_PRINT") == "plans")
+      std::cout << drawn.text << '\n' << api::dump_plans(*drawn.call, {});
     const cuda::Gpu gpu = cuda::named_gpu(seed % 3 == 0 ? "a100" : "h100");
     SCOPED_TRACE(concat(gpu.name, ", ", drawn.text));
     try {

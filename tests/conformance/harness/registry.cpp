@@ -58,8 +58,9 @@ bool declare_test(const char* suite, const char* name, Reach reach, void (*body)
 
 void register_tests(const Backend& backend) {
   for (const Declaration& test : declarations()) {
-    if (backend.device.kind == Device::Kind::kCpu && !test.reach.cpu) continue;
-    const int variants = backend.emulated ? std::min(test.reach.emulated, test.reach.variants) : test.reach.variants;
+    if (backend.device.kind == Device::Kind::kCpu && !test.reach.cpu && !backend.prints_plans) continue;
+    const int variants = backend.emulated && !backend.prints_plans ? std::min(test.reach.emulated, test.reach.variants)
+                                                                   : test.reach.variants;
     for (int variant = 0; variant < variants; ++variant) {
       const std::string name = test.name + (test.reach.variants > 1 ? "/" + std::to_string(variant) : "");
       testing::RegisterTest((backend.name + "/" + test.suite).c_str(), name.c_str(), nullptr, nullptr, test.file,

@@ -11,7 +11,8 @@ namespace einfuse::conformance {
 struct Backend {
   std::string name;
   Device device;
-  bool emulated = false;  ///< Kernels are slow to compile and to run, and there are no real streams.
+  bool emulated = false;      ///< Kernels are slow to compile and to run, and there are no real streams.
+  bool prints_plans = false;  ///< Every variant's cases are planned for each GPU model, and do not run.
 };
 
 /// Called by main, before RUN_ALL_TESTS. A GPU's tests are skipped if the driver finds none when they run.

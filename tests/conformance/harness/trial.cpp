@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include <iostream>
+#include "api/prepared.hpp"
 #include "conformance/harness/arrays.hpp"
 #include "cuda/devices.hpp"
 #include "cuda/driver/stream.hpp"
@@ -211,6 +213,10 @@ void check(const Case& test) {
     return;
   }
   Trial trial(test);
+  if (backend().prints_plans) {
+    std::cout << trial.describe() << '\n' << api::dump_plans(trial.call(), trial.outputs());
+    return;
+  }
   try {
     trial.run();
     trial.verify();
