@@ -75,7 +75,7 @@ double parse_real(std::string_view text, std::string_view what) {
 std::vector<std::string> list_items(std::string_view text, char separator) {
   std::vector<std::string> items;
   if (text.empty()) return items;
-  for (const std::string_view piece : cuda::pieces_of(text, separator)) items.push_back(trimmed(piece));
+  for (const std::string_view piece : pieces_of(text, separator)) items.push_back(trimmed(piece));
   return items;
 }
 

@@ -144,7 +144,7 @@ Report explain_command(const PlanningFlags& flags) {
   }
   const cuda::Gpu gpu = planned_gpu(flags, device);
   const cuda::Steps steps =
-      cuda::preferred_plan(program_of(call), gpu, api::parse_overrides(flags.einsum.call.options));
+      cuda::preferred_plan(program_of(call), gpu, cuda::Options::parse(flags.einsum.call.options));
   warn(steps.warnings);
   return report(flags.gpu.empty() ? describe(device) : gpu.name, warning_lines(warnings) + cuda::explain(steps),
                 steps.buffers.workspace_bytes());
@@ -163,7 +163,7 @@ Report prepare_command(const PlanningFlags& flags) {
 
   Describer describer(flags.einsum, device);
   cuda::Precompiler precompiler(gpu);
-  const cuda::Overrides overrides = api::parse_overrides(flags.einsum.call.options);
+  const cuda::Options options = cuda::Options::parse(flags.einsum.call.options);
   for (std::int64_t problem = 0; problem < problems; ++problem) {
     std::map<std::string, std::int64_t> variables;
     std::int64_t rest = problem;
@@ -176,7 +176,7 @@ Report prepare_command(const PlanningFlags& flags) {
       if (!describer.has_used(name)) throw ValueError(concat("no array has the extent ", name, " that --range gives."));
     }
     if (problem == 0) warn(api::warnings_of(call));
-    precompiler.add(program_of(call), overrides);
+    precompiler.add(program_of(call), options);
   }
   warn({precompiler.warnings().begin(), precompiler.warnings().end()});
   const int compiled = precompiler.compile(

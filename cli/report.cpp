@@ -5,7 +5,7 @@
 #include <sstream>
 
 #include <cstdio>
-#include "cuda/jit/system.hpp"
+#include "core/text.hpp"
 
 namespace einfuse::cli {
 namespace {
@@ -84,7 +84,7 @@ void warn(const Report::Lines& warnings) {
 
 Report::Lines lines_of(std::string_view text) {
   Report::Lines lines;
-  for (const std::string_view line : cuda::pieces_of(text, '\n')) {
+  for (const std::string_view line : pieces_of(text, '\n')) {
     if (!line.empty()) lines.emplace_back(line);
   }
   return lines;

@@ -25,9 +25,17 @@ LAYERS = {
     "src/cuda/types": ["src/problem"],
     "src/cuda/codegen": ["src/cuda/types"],
     "src/cuda/plan": ["src/cuda/codegen", "device/shared"],
+    "src/cuda/plan/rewrite": ["src/cuda/plan"],
+    "src/cuda/plan/kernel": ["src/cuda/plan/rewrite"],
+    "src/cuda/plan/cost": ["src/cuda/plan/kernel"],
+    "src/cuda/plan/map": ["src/cuda/plan/rewrite"],
+    "src/cuda/plan/rows": ["src/cuda/plan/cost"],
+    "src/cuda/plan/sm80": ["src/cuda/plan/cost"],
+    "src/cuda/plan/sm90": ["src/cuda/plan/cost"],
+    "src/cuda/plan/search": [f"src/cuda/plan/{name}" for name in ("map", "rows", "sm80", "sm90")],
     "src/cuda/driver": ["src/cuda/types"],
     "src/cuda/jit": ["src/cuda/driver"],
-    "src/cuda": ["src/cuda/jit", "src/cuda/plan"],
+    "src/cuda": ["src/cuda/jit", "src/cuda/plan/search"],
     "src/api": ["src/cpu", "src/cuda"],
 }
 SEARCH_PATH = ["include", "src", "device"]

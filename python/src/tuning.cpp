@@ -39,7 +39,7 @@ nb::list candidates_of(const Call& call, int count) {
   for (const cuda::Candidate& candidate : candidates) {
     nb::list kernels;
     for (const cuda::Step& step : candidate.steps.steps) kernels.append(cuda::checksum(step.source));
-    listed.append(nb::make_tuple(cuda::options_text(candidate.options), kernels));
+    listed.append(nb::make_tuple(candidate.options.text(), kernels));
   }
   return listed;
 }

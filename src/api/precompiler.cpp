@@ -32,7 +32,7 @@ Precompiler::~Precompiler() = default;
 
 void Precompiler::add(const Call& call, const std::vector<View>& outputs) {
   state_->kernels.add(api::program_of(call, outputs.empty() ? api::dense_outputs(call) : outputs),
-                      api::parse_overrides(call.description().settings.options));
+                      cuda::Options::parse(call.description().settings.options));
 }
 
 int Precompiler::compile(const Progress& progress) const {

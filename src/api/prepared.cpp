@@ -33,10 +33,11 @@ class HostWorkspace {
 
 /// Null where there is nothing to do.
 std::unique_ptr<Executable> prepare(Program program, const Description& call) {
-  const cuda::Overrides overrides = parse_overrides(call.settings.options);
+  // The CPU ignores the options' meaning, and checks only their form.
+  cuda::option_pairs(call.settings.options);
   if (program.problems.empty()) return nullptr;
   if (call.device.kind == Device::Kind::kCpu) return cpu::prepare(std::move(program));
-  return cuda::prepare(std::move(program), call.device.index, overrides);
+  return cuda::prepare(std::move(program), call.device.index, cuda::Options::parse(call.settings.options));
 }
 
 std::string layout_text(const Value& value) {
@@ -146,7 +147,7 @@ void Prepared::run_allocating(std::span<void* const> pointers, std::span<const H
 
 std::string dump_plans(const Call& call, const std::vector<View>& outputs) {
   return cuda::dump_on_every_model(program_of(call, outputs.empty() ? dense_outputs(call) : outputs),
-                                   parse_overrides(call.description().settings.options));
+                                   cuda::Options::parse(call.description().settings.options));
 }
 
 }  // namespace einfuse::api

@@ -12,7 +12,7 @@
 #include <string_view>
 #include <vector>
 
-#include "cuda/plan/planner.hpp"
+#include "cuda/plan/search/planner.hpp"
 #include "einfuse/plan.hpp"
 #include "problem/executable.hpp"
 
@@ -67,8 +67,5 @@ std::vector<Number> program_scalars(std::span<const HostScalar> scalars);
 
 /// The call's plans on every GPU model, as text.
 std::string dump_plans(const Call& call, const std::vector<View>& outputs);
-
-/// Reads Settings::options.
-cuda::Overrides parse_overrides(std::string_view options);
 
 }  // namespace einfuse::api

@@ -13,14 +13,6 @@ std::vector<ResultType> Call::results() const {
 }
 
 namespace api {
-namespace {
-
-std::string_view trimmed(std::string_view text) {
-  text.remove_prefix(std::min(text.find_first_not_of(' '), text.size()));
-  return text.substr(0, text.find_last_not_of(' ') + 1);
-}
-
-}  // namespace
 
 RawArguments raw_arguments(const Call& call, const std::vector<View>& outputs) {
   RawArguments raw;
@@ -60,23 +52,6 @@ std::vector<Number> program_scalars(std::span<const HostScalar> scalars) {
     if (scalar.kind == HostScalar::Kind::kComplex) numbers.push_back({scalar.imag});
   }
   return numbers;
-}
-
-cuda::Overrides parse_overrides(std::string_view options) {
-  cuda::Overrides overrides;
-  while (!trimmed(options).empty()) {
-    const std::string_view item = options.substr(0, options.find(','));
-    options.remove_prefix(std::min(item.size() + 1, options.size()));
-    const std::size_t sign = item.find('=');
-    const std::string_view key = trimmed(item.substr(0, sign));
-    if (sign == std::string_view::npos || key.empty() || trimmed(item.substr(sign + 1)).empty()) {
-      throw ValueError(concat("the option ", in_quotes(item), " is not of the form key=value."));
-    }
-    if (!overrides.emplace(key, trimmed(item.substr(sign + 1))).second) {
-      throw ValueError(concat("the option ", in_quotes(key), " is given twice."));
-    }
-  }
-  return overrides;
 }
 
 }  // namespace api

@@ -29,7 +29,7 @@ void require_tunable(const api::Description& call, const TuneOptions& options) {
   if (call.settings.batch_invariant) {
     throw ValueError("tune: calls with batch_invariant ignore tuning, which would change their bits. Leave it out.");
   }
-  if (!api::parse_overrides(call.settings.options).empty()) {
+  if (!cuda::Options::parse(call.settings.options).empty()) {
     throw ValueError("tune: calls with planner options of their own ignore tuning. Leave the options out.");
   }
 }
@@ -54,7 +54,7 @@ class Tuner {
         options_(options),
         executables_(candidates.size()) {
     for (const cuda::Candidate& candidate : candidates) {
-      tuning_.candidates.push_back({cuda::options_text(candidate.options), cuda::explain(candidate.steps)});
+      tuning_.candidates.push_back({candidate.options.text(), cuda::explain(candidate.steps)});
     }
   }
 
@@ -151,7 +151,7 @@ Tuning tune(const Call& call, const std::vector<View>& outputs, const TuneOption
   if (!options.store) return tuning;
   // When the planner's own choice wins, an earlier winner goes.
   std::optional<cuda::TuningFile::Entry> entry;
-  if (tuning.winner != 0) entry = {candidates[tuning.winner].options, note_of(description, tuning)};
+  if (tuning.winner != 0) entry = {candidates[tuning.winner].options.text(), note_of(description, tuning)};
   file.update(cuda::tuning_key(program, gpu), entry);
   if (entry) tuning.file = file.path();
   return tuning;

@@ -7,6 +7,8 @@
 #include <string>
 #include <string_view>
 
+#include <algorithm>
+#include <vector>
 #include "einfuse/types.hpp"
 
 namespace einfuse {
@@ -45,6 +47,15 @@ std::string join(const Range& pieces, std::string_view separator) {
     between = separator;
   }
   return text;
+}
+
+/// The pieces between separators, the empty ones too.
+inline std::vector<std::string_view> pieces_of(std::string_view text, char separator) {
+  std::vector<std::string_view> pieces;
+  for (std::size_t start = 0; start <= text.size(); start += pieces.back().size() + 1) {
+    pieces.push_back(text.substr(start, text.find(separator, start) - start));
+  }
+  return pieces;
 }
 
 /// Each as a line that starts with "warning: ".

@@ -4,13 +4,13 @@
 #include <memory>
 #include <string>
 
-#include "cuda/plan/planner.hpp"
+#include "cuda/plan/search/planner.hpp"
 #include "problem/executable.hpp"
 
 namespace einfuse::cuda {
 
 /// Plans the program for GPU `device`, then compiles and loads its kernels.
-std::unique_ptr<Executable> prepare(Program program, int device, const Overrides& overrides);
+std::unique_ptr<Executable> prepare(Program program, int device, const Options& options);
 
 /// Compiles and loads the kernels of steps that were planned for GPU `device`.
 std::unique_ptr<Executable> load(Steps steps, int device);

@@ -15,6 +15,8 @@
 namespace einfuse::cuda {
 namespace {
 
+using Pairs = std::map<std::string, std::string>;
+
 constexpr std::string_view kProductPrefix = "einfuse_product_";
 /// A product kernel's name goes on with the values of these options.
 constexpr std::array kNamedOptions{"tile", "schedule", "cluster", "depth", "blocks"};
@@ -26,33 +28,33 @@ std::uint64_t area_of(std::string_view tile) {
 
 /// The options that force the shape of each cached product kernel. Large tiles come first: one that is too large wastes
 /// a little time on a small problem, and one that is too small wastes much on a large problem.
-std::vector<Overrides> cached_shapes() {
-  std::vector<Overrides> shapes;
+std::vector<Pairs> cached_shapes() {
+  std::vector<Pairs> shapes;
   for (const std::string& name : cached_kernel_names()) {
     if (!name.starts_with(kProductPrefix)) continue;
     const std::vector<std::string_view> values = pieces_of(std::string_view(name).substr(kProductPrefix.size()), '_');
     if (values.size() != kNamedOptions.size()) continue;
-    Overrides& shape = shapes.emplace_back();
+    Pairs& shape = shapes.emplace_back();
     for (std::size_t i = 0; i < values.size(); ++i) shape[kNamedOptions[i]] = values[i];
   }
-  std::ranges::stable_sort(shapes, std::greater(), [](const Overrides& shape) { return area_of(shape.at("tile")); });
+  std::ranges::stable_sort(shapes, std::greater(), [](const Pairs& shape) { return area_of(shape.at("tile")); });
   return shapes;
 }
 
 bool reduces(const Problem& problem) { return std::ranges::any_of(problem.graph.nodes, is_reduction, &Node::op); }
 
 /// The choices besides its shape that vary with a problem's extents, those with the fewest passes first.
-std::vector<Overrides> routes_of(const Problem& problem) {
-  std::vector<Overrides> methods{{{"detour", "0"}}, {{"detour", "1"}}};
+std::vector<Pairs> routes_of(const Problem& problem) {
+  std::vector<Pairs> methods{{{"detour", "0"}}, {{"detour", "1"}}};
   if (reduces(problem)) {
     methods.clear();
     for (const char* name : {"whole", "parts", "rescale", "twice", "detour"}) methods.push_back({{"reduce", name}});
   }
   // A kernel that splits K serves any number of splits but one.
   methods.push_back({{"split", "2"}});
-  std::vector<Overrides> routes;
+  std::vector<Pairs> routes;
   for (const char* pack : {"none", "a", "b", "ab"}) {
-    for (const Overrides& method : methods) {
+    for (const Pairs& method : methods) {
       for (const char* swap : {"0", "1"}) routes.emplace_back(method).insert({{"pack", pack}, {"swap", swap}});
     }
   }
@@ -64,19 +66,21 @@ bool all_cached(const Steps& steps) {
 }
 
 /// For a program of one problem. The caller's own options hold in every plan that is tried.
-std::optional<Steps> find_cached(const Program& program, const Gpu& gpu, const Overrides& overrides,
-                                 const std::vector<Overrides>& shapes) {
-  if (Steps own = plan(program, gpu, overrides); all_cached(own)) return own;
+std::optional<Steps> find_cached(const Program& program, const Gpu& gpu, const Options& options,
+                                 const std::vector<Pairs>& shapes) {
+  if (Steps own = plan(program, gpu, options); all_cached(own)) return own;
   const Problem& problem = program.problems.front();
   // Another tile cuts a row into other parts, and so changes the bits of its reductions.
   if (!problem.product || (problem.batch_invariant && reduces(problem))) return std::nullopt;
-  for (const Overrides& route : routes_of(problem)) {
-    for (const Overrides& shape : shapes) {
-      Overrides options = overrides;
-      options.insert(shape.begin(), shape.end());
-      options.insert(route.begin(), route.end());
+  for (const Pairs& route : routes_of(problem)) {
+    for (const Pairs& shape : shapes) {
+      Pairs pairs = option_pairs(options.text());
+      pairs.insert(shape.begin(), shape.end());
+      pairs.insert(route.begin(), route.end());
+      std::string text;
+      for (const auto& [key, value] : pairs) text += concat(key, "=", value, ",");
       try {
-        if (Steps steps = plan(program, gpu, options); all_cached(steps)) return steps;
+        if (Steps steps = plan(program, gpu, Options::parse(text)); all_cached(steps)) return steps;
       } catch (const ValueError&) {
         continue;
       }
@@ -86,11 +90,11 @@ std::optional<Steps> find_cached(const Program& program, const Gpu& gpu, const O
 }
 
 /// Each problem is on its own, since the products of a chain need not share a shape.
-std::optional<Steps> substitute_for(const Program& program, const Gpu& gpu, const Overrides& overrides) {
-  const std::vector<Overrides> shapes = cached_shapes();
+std::optional<Steps> substitute_for(const Program& program, const Gpu& gpu, const Options& options) {
+  const std::vector<Pairs> shapes = cached_shapes();
   Steps whole{.buffers = program.buffers, .steps = {}};
   for (const Problem& problem : program.problems) {
-    std::optional<Steps> part = find_cached({whole.buffers, {problem}}, gpu, overrides, shapes);
+    std::optional<Steps> part = find_cached({whole.buffers, {problem}}, gpu, options, shapes);
     if (!part) return std::nullopt;
     whole.buffers = std::move(part->buffers);
     std::ranges::move(part->steps, std::back_inserter(whole.steps));
@@ -100,10 +104,10 @@ std::optional<Steps> substitute_for(const Program& program, const Gpu& gpu, cons
 
 }  // namespace
 
-Steps plan_from_cache(const Program& program, const Gpu& gpu, const Overrides& overrides) {
-  Steps wanted = preferred_plan(program, gpu, overrides);
+Steps plan_from_cache(const Program& program, const Gpu& gpu, const Options& options) {
+  Steps wanted = preferred_plan(program, gpu, options);
   if (all_cached(wanted)) return wanted;
-  if (auto substitute = substitute_for(program, gpu, overrides)) return std::move(*substitute);
+  if (auto substitute = substitute_for(program, gpu, options)) return std::move(*substitute);
 
   std::string missing;
   for (const Step& step : wanted.steps) {

@@ -33,7 +33,7 @@ std::string text_of(const Step& step, const Buffers& buffers) {
 
 }  // namespace
 
-std::string dump_on_every_model(const Program& program, const Overrides& options) {
+std::string dump_on_every_model(const Program& program, const Options& options) {
   std::string text;
   for (const std::string& model : gpu_models()) {
     try {

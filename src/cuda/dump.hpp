@@ -3,12 +3,12 @@
 
 #include <string>
 
-#include "cuda/plan/planner.hpp"
+#include "cuda/plan/search/planner.hpp"
 
 namespace einfuse::cuda {
 
 /// All that the launcher would get for the program on each GPU model, with a checksum for each kernel's source; or
 /// the planner's refusal.
-std::string dump_on_every_model(const Program& program, const Overrides& options);
+std::string dump_on_every_model(const Program& program, const Options& options);
 
 }  // namespace einfuse::cuda

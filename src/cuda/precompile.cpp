@@ -19,8 +19,8 @@ Precompiler::Precompiler(Gpu gpu) : gpu_(std::move(gpu)) {
   if (gpu_.resident_clusters[1] > 0) kernels_.insert(occupancy_probe(gpu_));
 }
 
-void Precompiler::add(Program program, const Overrides& overrides) {
-  const Steps steps = preferred_plan(std::move(program), gpu_, overrides);
+void Precompiler::add(Program program, const Options& options) {
+  const Steps steps = preferred_plan(std::move(program), gpu_, options);
   for (const Step& step : steps.steps) kernels_.insert(source_of(step));
   warnings_.insert(steps.warnings.begin(), steps.warnings.end());
 }

@@ -6,7 +6,7 @@
 #include <string>
 
 #include "cuda/jit/kernel.hpp"
-#include "cuda/plan/planner.hpp"
+#include "cuda/plan/search/planner.hpp"
 
 namespace einfuse::cuda {
 
@@ -19,7 +19,7 @@ class Precompiler {
   explicit Precompiler(Gpu gpu);
 
   /// Only plans, so it is cheap enough to call for every extent of a range.
-  void add(Program program, const Overrides& overrides = {});
+  void add(Program program, const Options& options = {});
   /// Those of all the plans so far.
   [[nodiscard]] const std::set<std::string>& warnings() const { return warnings_; }
   [[nodiscard]] int kernel_count() const { return static_cast<int>(kernels_.size()); }

@@ -61,7 +61,7 @@ CONFORMANCE(Tuning, WritesNoArrayAndLaterCallsFollowTheFile, .cpu = false) {
 
   // Whichever won, a stored candidate displaces the cached plan, and gives the right answer.
   const auto key = cuda::tuning_key(api::program_of(call, outputs), cuda::describe_device(backend().device.index));
-  scratch.file.update(key, {{api::parse_overrides(tuning.candidates[1].options)}});
+  scratch.file.update(key, {{tuning.candidates[1].options}});
   EXPECT_TRUE(is_tuned());
   call.run(outputs);
   EXPECT_TRUE(holds(c, static_cast<double>(k + 3)));

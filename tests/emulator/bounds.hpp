@@ -3,7 +3,7 @@
 
 #include <memory>
 
-#include "cuda/plan/planner.hpp"
+#include "cuda/plan/search/planner.hpp"
 #include "machine/global_memory.hpp"
 #include "problem/executable.hpp"
 

@@ -23,7 +23,7 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   auto [entries, faults] = file.read();
   if (!faults.empty()) return 0;
   const TuningFile::Key added{"a GPU", "0123456789abcdef"};
-  entries[added] = {.options = {{"swap", "1"}}};
+  entries[added] = {.options = "swap=1"};
   file.update(added, entries[added]);
   const auto same = [](const auto& first, const auto& second) {
     return first.first == second.first && first.second.options == second.second.options;

@@ -126,7 +126,8 @@ class AmpereKernels : public testing::TestWithParam<std::tuple<std::string, Work
 TEST_P(AmpereKernels, DoNotSpill) {
   const auto& [model, workload] = GetParam();
   const Call call = call_of(workload);
-  const Steps steps = plan(api::program_of(call, api::dense_outputs(call)), named_gpu(model), {{"family", "sm80"}});
+  const Steps steps =
+      plan(api::program_of(call, api::dense_outputs(call)), named_gpu(model), {.family = FamilyName::kSm80});
   ASSERT_TRUE(
       std::ranges::any_of(steps.steps, [](const Step& step) { return step.description.starts_with("product: sm80"); }));
   for (const Step& step : steps.steps) EXPECT_EQ(complaints(source_of(step)), "") << step.description;

@@ -160,9 +160,9 @@ TEST_F(Api, CrossEntropySkipsIgnoredRowsAndMarksBadOnes) {
 }
 
 TEST_F(Api, OptionsAreKeysWithValues) {
-  EXPECT_EQ(api::parse_overrides(" tile = 128x64 ,stages=3"), (cuda::Overrides{{"tile", "128x64"}, {"stages", "3"}}));
-  EXPECT_THAT(error_of([] { api::parse_overrides("fast"); }), HasSubstr("key=value"));
-  EXPECT_THAT(error_of([] { api::parse_overrides("a=1,a=2"); }), HasSubstr("given twice"));
+  EXPECT_EQ(cuda::Options::parse(" tile = 128x64 ,stages=3").text(), "stages=3,tile=128x64");
+  EXPECT_THAT(error_of([] { cuda::Options::parse("fast"); }), HasSubstr("key=value"));
+  EXPECT_THAT(error_of([] { cuda::Options::parse("a=1,a=2"); }), HasSubstr("given twice"));
 }
 
 TEST_F(Api, TheCacheIsBoundedAndTellsSettingsApart) {

@@ -92,12 +92,13 @@ class Substituting : public CacheTest {
 
   /// The plan for `wanted` from a cache that holds the kernels of `prepared` alone, which are not its first choice.
   static std::string substitute(const char* model, const Call& prepared, const Call& wanted,
-                                const Overrides& prepared_with = {}) {
+                                std::string_view prepared_with = {}) {
     const DiskCache disk = DiskCache::from_environment();
     const Gpu gpu = named_gpu(model);
     const auto is_there = [](const Step& step) { return is_cached(source_of(step)); };
     disk.clear();
-    for (const Step& step : plan(program_of(prepared), gpu, prepared_with).steps) disk.store(source_of(step), {});
+    for (const Step& step : plan(program_of(prepared), gpu, Options::parse(prepared_with)).steps)
+      disk.store(source_of(step), {});
     EXPECT_FALSE(std::ranges::all_of(plan(program_of(wanted), gpu, {}).steps, is_there));
     const Steps steps = plan_from_cache(program_of(wanted), gpu, {});
     EXPECT_TRUE(std::ranges::all_of(steps.steps, is_there));
@@ -106,9 +107,9 @@ class Substituting : public CacheTest {
 };
 
 TEST_F(Substituting, AKernelOfAnyShapeServes) {
-  EXPECT_THAT(substitute("h100", layer(8192), layer(40), {{"tile", "128x208"}}), HasSubstr("tile 128x208x"));
+  EXPECT_THAT(substitute("h100", layer(8192), layer(40), "tile=128x208"), HasSubstr("tile 128x208x"));
   EXPECT_THAT(substitute("a100", layer(8192), layer(40)), HasSubstr("sm80"));
-  EXPECT_THAT(substitute("h100", layer(40), layer(8192), {{"split", "4"}}), HasSubstr("K split 2 ways"));
+  EXPECT_THAT(substitute("h100", layer(40), layer(8192), "split=4"), HasSubstr("K split 2 ways"));
 }
 
 TEST_F(Substituting, ABatchInvariantReductionTakesNoOtherKernel) {
@@ -116,7 +117,7 @@ TEST_F(Substituting, ABatchInvariantReductionTakesNoOtherKernel) {
     return Call::einsum("mk,nk->mn", {matrix(512, 256), matrix(512, 256)},
                         {.epilogue = "softmax(acc, n)", .settings = {.batch_invariant = batch_invariant}});
   };
-  const Overrides other_method{{"reduce", "detour"}};
+  const char* other_method = "reduce=detour";
   EXPECT_NO_THROW(substitute("h100", softmax(false), softmax(false), other_method));
   EXPECT_THROW(substitute("h100", softmax(true), softmax(true), other_method), KernelNotCached);
 }

@@ -34,15 +34,14 @@ Call layer(std::int64_t rows, const LinearOptions& options = {}, Device device =
 Program program_of(const Call& call) { return api::program_of(call, api::dense_outputs(call)); }
 
 TuningFile::Key key(int number) { return {"My GPU", concat(1'000'000'000'000'000 + number)}; }
-Overrides options_in(std::string_view text) { return api::parse_overrides(text); }
 
 class Tuned : public CacheTest {
  protected:
-  void store(const Call& call, const Overrides& options) const {
+  void store(const Call& call, const std::string& options) const {
     file.update(tuning_key(program_of(call), h100), {{options}});
   }
   [[nodiscard]] std::string plan_of(const Call& call, const std::string& model = "h100") const {
-    const Overrides options = api::parse_overrides(call.description().settings.options);
+    const Options options = cuda::Options::parse(call.description().settings.options);
     return explain(preferred_plan(program_of(call), named_gpu(model), options));
   }
   [[nodiscard]] std::string contents() const { return read_file(file.path(), Trust::kAnyFile).value(); }
@@ -50,7 +49,7 @@ class Tuned : public CacheTest {
   const Variable file_variable{"EINFUSE_TUNING_FILE", nullptr};
   const TuningFile file = TuningFile::from_environment();
   const Gpu h100 = named_gpu("h100");
-  const Overrides odd_tile{{"tile", "128x96"}};
+  const std::string odd_tile = "tile=128x96";
 };
 
 TEST_F(Tuned, EntriesAreAddedReplacedAndRemoved) {
@@ -58,7 +57,7 @@ TEST_F(Tuned, EntriesAreAddedReplacedAndRemoved) {
   EXPECT_TRUE(file.read().entries.empty());
   file.update(key(1), {{odd_tile, "first"}});
   file.update(key(2), {{odd_tile, "second"}});
-  file.update(key(1), {{options_in("swap=1,split=2"), "two\tfields\nand lines"}});
+  file.update(key(1), {{"split=2,swap=1", "two\tfields\nand lines"}});
   file.update(key(2), std::nullopt);
   EXPECT_EQ(contents(), "einfuse tuning 1\nMy GPU\t1000000000000001\tsplit=2,swap=1\ttwo fields and lines\n");
 }
@@ -75,7 +74,7 @@ TEST_F(Tuned, TheFileMayBeEditedAndJoined) {
     SCOPED_TRACE(text);
     ASSERT_TRUE(write_file(file.path(), text));
     EXPECT_THAT(file.read().faults, testing::IsEmpty());
-    EXPECT_EQ(options_text(file.read().entries.at(key(1)).options), "swap=1");
+    EXPECT_EQ(file.read().entries.at(key(1)).options, "swap=1");
     file.update(key(2), {{odd_tile}});
     EXPECT_THAT(contents(), testing::StartsWith(text));
     file.update(key(1), std::nullopt);
@@ -117,7 +116,7 @@ TEST_F(Tuned, OnlyTheSameCallOnTheSameModelUsesAWinner) {
         layer(512, {.settings = {.options = "dependent_launch=0"}})}) {
     EXPECT_THAT(plan_of(other), Not(HasSubstr("tuned")));
   }
-  for (const Overrides& stale : {Overrides{{"tile", "7x7"}}, Overrides{{"retired", "1"}}}) {
+  for (const char* stale : {"tile=7x7", "retired=1"}) {
     store(layer(512), stale);
     EXPECT_THAT(plan_of(layer(512)), AllOf(HasSubstr("gives no plan"), EndsWith(untuned)));
   }
@@ -126,7 +125,7 @@ TEST_F(Tuned, OnlyTheSameCallOnTheSameModelUsesAWinner) {
 TEST_F(Tuned, PrecompilingTakesTheWinner) {
   store(layer(512), odd_tile);
   Precompiler precompiler(h100);
-  precompiler.add(program_of(layer(512)), odd_tile);
+  precompiler.add(program_of(layer(512)), Options::parse(odd_tile));
   const int kernels = precompiler.kernel_count();
   precompiler.add(program_of(layer(512)));
   EXPECT_EQ(precompiler.kernel_count(), kernels);
@@ -165,7 +164,7 @@ TEST_F(Tuned, ABadFileStopsTuningButNoCall) {
 TEST_F(Tuned, ASecondProductIsEstimatedOnce) {
   const auto seconds = [&](const char* epilogue, const char* options) {
     const ConstView x{.type = DType::kBF16, .device = Device::cuda(), .extents = {8192, 8192}};
-    return plan(program_of(Call::einsum("mk,nk->mn", {x, x}, {.epilogue = epilogue})), h100, options_in(options))
+    return plan(program_of(Call::einsum("mk,nk->mn", {x, x}, {.epilogue = epilogue})), h100, Options::parse(options))
         .estimated_seconds;
   };
   EXPECT_NEAR(seconds("layer_norm(acc, n)", "reduce=twice") / seconds("acc", ""), 2.1, 0.3);
@@ -193,8 +192,7 @@ TEST_F(Tuned, CandidatesAreDistinctRankedAndReproducible) {
   std::set<std::string> plans;
   for (const Candidate& candidate : candidates) {
     plans.insert(explain(candidate.steps));
-    EXPECT_EQ(explain(plan(program, h100, api::parse_overrides(options_text(candidate.options)))),
-              explain(candidate.steps));
+    EXPECT_EQ(explain(plan(program, h100, cuda::Options::parse(candidate.options.text()))), explain(candidate.steps));
   }
   EXPECT_EQ(plans.size(), candidates.size());
 }

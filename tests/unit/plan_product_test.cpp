@@ -7,7 +7,7 @@
 #include "api/prepared.hpp"
 #include "cuda/codegen/kernel_builder.hpp"
 #include "cuda/devices.hpp"
-#include "cuda/plan/product/box.hpp"
+#include "cuda/plan/kernel/box.hpp"
 #include "einfuse/einfuse.hpp"
 #include "shared/parameters.hpp"
 
@@ -18,13 +18,13 @@ using Extents = std::vector<std::int64_t>;
 
 ConstView array(Extents extents) { return {nullptr, DType::kBF16, Device::cuda(), std::move(extents), {}}; }
 
-std::vector<Step> steps_of(const Call& call, const Overrides& overrides = {}) {
-  return plan(api::program_of(call, api::dense_outputs(call)), named_gpu("h100"), overrides).steps;
+std::vector<Step> steps_of(const Call& call, std::string_view options = {}) {
+  return plan(api::program_of(call, api::dense_outputs(call)), named_gpu("h100"), Options::parse(options)).steps;
 }
 
-std::string explained(std::string_view spec, Extents a, Extents b, const Overrides& overrides = {}) {
+std::string explained(std::string_view spec, Extents a, Extents b, std::string_view options = {}) {
   std::string text;
-  for (const Step& step : steps_of(Call::einsum(spec, {array(std::move(a)), array(std::move(b))}), overrides)) {
+  for (const Step& step : steps_of(Call::einsum(spec, {array(std::move(a)), array(std::move(b))}), options)) {
     text += step.description + "\n";
   }
   return text;
@@ -97,8 +97,8 @@ TEST(Planner, CompilesFewKernelsForEveryRowCount) {
 TEST(Planner, TakesTileWidthAndClusterAtRunTime) {
   const auto kernel = [](const char* tile, const char* cluster) {
     const Call call = Call::einsum("mk,nk->mn", {array({1500, 2816}), array({1000, 2816})});
-    const Overrides options{{"tile", tile}, {"cluster", cluster}, {"schedule", "cooperative"},
-                            {"swap", "0"},  {"detour", "0"},      {"depth", "64"}};
+    const std::string options =
+        concat("tile=", tile, ",cluster=", cluster, ",schedule=cooperative,swap=0,detour=0,depth=64");
     return steps_of(call, options).at(0).source;
   };
   EXPECT_EQ(kernel("128x208", "1x1"), kernel("128x256", "2x2"));
@@ -108,8 +108,7 @@ TEST(Planner, TakesTileWidthAndClusterAtRunTime) {
 TEST(Planner, LeavesRoomWithHalfAMultiprocessorAndNoKernelOfItsOwn) {
   const auto step = [](std::int64_t rows, const char* room) {
     const Call call = Call::einsum("mk,nk->mn", {array({rows, 256}), array({256, 256})});
-    return steps_of(call, {{"tile", "64x64"}, {"cluster", "1x1"}, {"swap", "0"}, {"depth", "64"}, {"room", room}})
-        .at(0);
+    return steps_of(call, concat("tile=64x64,cluster=1x1,swap=0,depth=64,room=", room)).at(0);
   };
   const Step half = step(1024, "1");
   EXPECT_EQ(half.source, step(1024, "0").source);
@@ -130,9 +129,7 @@ TEST(Planner, LoopsOnlyOverLongEpilogues) {
 TEST(Planner, StartsLateWhereBlocksMustLieInOrder) {
   const auto starts_early = [](std::int64_t rows, std::int64_t depth, const char* tile, const char* cluster) {
     const Call call = Call::einsum("mk,nk->mn", {array({rows, depth}), array({4096, depth})});
-    return steps_of(call, {{"tile", tile}, {"cluster", cluster}, {"swap", "0"}, {"detour", "0"}})
-        .at(0)
-        .dependent_launch;
+    return steps_of(call, concat("tile=", tile, ",cluster=", cluster, ",swap=0,detour=0")).at(0).dependent_launch;
   };
   EXPECT_FALSE(starts_early(3000, 2048, "128x128", "1x1"));
   EXPECT_TRUE(starts_early(3000, 2048, "128x128", "2x1")) << "multicast";
@@ -152,7 +149,7 @@ TEST(Planner, ReadsOnlyAlignedRowsOfAnInputInPieces) {
   const auto reads_pieces = [](std::int64_t columns) {
     const Call call = Call::einsum("mk,nk->mn", {array({512, 64}), array({columns, 64})},
                                    {.epilogue = "acc + c[m,n]", .inputs = {{"c", array({512, columns})}}});
-    return steps_of(call, {{"swap", "0"}}).at(0).source.find("Read::kPieces") != std::string::npos;
+    return steps_of(call, "swap=0").at(0).source.find("Read::kPieces") != std::string::npos;
   };
   EXPECT_TRUE(reads_pieces(520));
   EXPECT_FALSE(reads_pieces(516));
@@ -183,12 +180,9 @@ TEST(Planner, NeverRepeatsAnOperandAlongAModeThatItLacks) {
 }
 
 TEST(Planner, RefusesOptionsThatItCannotHonour) {
-  for (const Overrides& overrides : std::vector<Overrides>{{{"tiles", "128x128"}},
-                                                           {{"tile", "100x100"}},
-                                                           {{"stages", "many"}},
-                                                           {{"stages", "99"}},
-                                                           {{"family", "sm70"}}}) {
-    EXPECT_THROW(explained("mk,nk->mn", {512, 512}, {512, 512}, overrides), ValueError) << overrides.begin()->first;
+  for (const char* options : {"tiles=128x128", "tile=100x100", "stages=many", "stages=99", "family=sm70", "swap=2",
+                              "cluster=2", "rows=16x"}) {
+    EXPECT_THROW(explained("mk,nk->mn", {512, 512}, {512, 512}, options), ValueError) << options;
   }
 }
 

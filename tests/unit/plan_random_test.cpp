@@ -12,7 +12,7 @@
 #include "cuda/jit/jit.hpp"
 #include "cuda/jit/system.hpp"
 #include "cuda/kernels.hpp"
-#include "cuda/plan/planner.hpp"
+#include "cuda/plan/search/planner.hpp"
 #include "einfuse/error.hpp"
 
 namespace einfuse {
@@ -179,13 +179,16 @@ int number_from(const char* variable, int otherwise) {
   return text.empty() ? otherwise : std::stoi(text);
 }
 
+// Larger calls can take thousands of steps.
+constexpr double kMostPrintedElements = 0x1p36;
+
 TEST(RandomCalls, HaveLaunchablePlans) {
   const int first = number_from("EINFUSE_TEST_SEED", 0);
   const int count = number_from("EINFUSE_TEST_CALLS", 200);
   const bool compiles = number_from("EINFUSE_TEST_COMPILE", 0) != 0;
   for (int seed = first; seed < first + count; ++seed) {
     const RandomCall drawn(seed);
-    if (cuda::environment("EINFUSE_TEST_PRINT") == "plans")
+    if (cuda::environment("EINFUSE_TEST_PRINT") == "plans" && drawn.elements() < kMostPrintedElements)
       std::cout << drawn.text << '\n' << api::dump_plans(*drawn.call, {});
     const cuda::Gpu gpu = cuda::named_gpu(seed % 3 == 0 ? "a100" : "h100");
     SCOPED_TRACE(concat(gpu.name, ", ", drawn.text));

@@ -88,14 +88,6 @@ bool write_file(const std::string& path, std::string_view contents) {
   return false;
 }
 
-std::vector<std::string_view> pieces_of(std::string_view text, char separator) {
-  std::vector<std::string_view> pieces;
-  for (std::size_t start = 0; start <= text.size(); start += pieces.back().size() + 1) {
-    pieces.push_back(text.substr(start, text.find(separator, start) - start));
-  }
-  return pieces;
-}
-
 std::optional<std::uint32_t> parse_count(std::string_view digits) {
   std::uint32_t count = 0;
   const char* end = digits.data() + digits.size();

@@ -27,9 +27,6 @@ inline constexpr std::string_view kPartialSuffix = ".partial-";
 /// it worked; a failure leaves no file behind.
 bool write_file(const std::string& path, std::string_view contents);
 
-/// The pieces between separators, the empty ones too.
-std::vector<std::string_view> pieces_of(std::string_view text, char separator);
-
 /// Nothing unless the text is all decimal digits, and fits.
 std::optional<std::uint32_t> parse_count(std::string_view digits);
 

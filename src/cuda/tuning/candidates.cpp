@@ -7,7 +7,7 @@
 
 #include "core/text.hpp"
 #include "cuda/jit/parallel.hpp"
-#include "cuda/plan/product/cost.hpp"
+#include "cuda/plan/cost/cost.hpp"
 #include "einfuse/error.hpp"
 
 namespace einfuse::cuda {
@@ -42,17 +42,16 @@ std::string identity_of(const Steps& steps) {
 }
 
 /// `base` with each value of one more option.
-void vary(const Overrides& base, const std::string& key, const std::vector<std::string>& values,
-          std::vector<Overrides>& variants) {
+void vary(const Options& base, const std::string& key, const std::vector<std::string>& values,
+          std::vector<Options>& variants) {
   for (const std::string& value : values) {
-    variants.push_back(base);
-    variants.back()[key] = value;
+    variants.push_back(Options::parse(concat(key, "=", value, ",", base.text())));
   }
 }
 
 /// Other ways through the whole problem, each with the tile that the cost model likes for it.
-std::vector<Overrides> routes() {
-  std::vector<Overrides> options;
+std::vector<Options> routes() {
+  std::vector<Options> options;
   vary({}, "family", {"map", "sm80", "sm90"}, options);
   vary({}, "reduce", {"whole", "parts", "rescale", "twice", "detour"}, options);
   vary({}, "pack", {"none", "a", "b", "ab"}, options);
@@ -64,18 +63,18 @@ std::vector<Overrides> routes() {
   return options;
 }
 
-std::vector<Overrides> tiles() {
-  std::vector<Overrides> options;
+std::vector<Options> tiles() {
+  std::vector<Options> options;
   for (const int rows : {64, 128, 192, 256}) {
     for (int columns = 8; columns <= 256; columns += columns < 16 ? 8 : 16) {
-      vary({{"tile", concat(rows, "x", columns)}}, "swap", {"0", "1"}, options);
+      vary({.tile = TileSize{rows, columns}}, "swap", {"0", "1"}, options);
     }
   }
   return options;
 }
 
-std::vector<Overrides> variants_of(const Candidate& tile) {
-  std::vector<Overrides> options;
+std::vector<Options> variants_of(const Candidate& tile) {
+  std::vector<Options> options;
   vary(tile.options, "schedule", {"cooperative", "pingpong"}, options);
   vary(tile.options, "cluster", {"1x1", "2x1", "1x2", "2x2", "4x1", "1x4", "1x1x2", "1x1x3"}, options);
   vary(tile.options, "room", {"0", "1"}, options);
@@ -121,14 +120,14 @@ class Search {
   }
 
  private:
-  [[nodiscard]] Candidate planned(const Overrides& options) const {
+  [[nodiscard]] Candidate planned(const Options& options) const {
     Steps steps = plan(program_, gpu_, options);
     const double seconds = estimate_of(steps, program_, gpu_);
     return {.options = options, .steps = std::move(steps), .estimated_seconds = seconds};
   }
 
   /// The plans of the options that the planner takes, the best first.
-  [[nodiscard]] std::vector<Candidate> ranked(const std::vector<Overrides>& options) const {
+  [[nodiscard]] std::vector<Candidate> ranked(const std::vector<Options>& options) const {
     std::vector<std::optional<Candidate>> plans(options.size());
     for_each_in_parallel(options.size(), [&](std::size_t index) {
       try {

@@ -3,12 +3,12 @@
 
 #include <vector>
 
-#include "cuda/plan/planner.hpp"
+#include "cuda/plan/search/planner.hpp"
 
 namespace einfuse::cuda {
 
 struct Candidate {
-  Overrides options;
+  Options options;
   Steps steps;
   double estimated_seconds = 0;
 };

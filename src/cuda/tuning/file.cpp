@@ -63,10 +63,9 @@ std::optional<std::pair<TuningFile::Key, TuningFile::Entry>> entry_in(std::strin
   const std::string_view options = take_word(rest);
   if (options.empty() || (!has_line_break && options.end() == line.end())) return std::nullopt;
   const std::string_view gpu = trimmed(whole.substr(0, digest.data() - whole.data()));
-  TuningFile::Entry entry{.options = {}, .note = std::string(rest)};
+  TuningFile::Entry entry{.options = std::string(options), .note = std::string(rest)};
   for (const std::string_view option : pieces_of(options, ',')) {
-    const std::vector<std::string_view> sides = pieces_of(option, '=');
-    if (sides.size() != 2 || !entry.options.emplace(sides[0], sides[1]).second) return std::nullopt;
+    if (pieces_of(option, '=').size() != 2) return std::nullopt;
   }
   if (gpu.empty()) return std::nullopt;
   return std::pair(TuningFile::Key(gpu, digest), std::move(entry));
@@ -121,7 +120,7 @@ std::string edited(std::string_view text, const TuningFile::Key& key, const std:
   }
   std::string note = entry->note;
   std::ranges::replace_if(note, [](char letter) { return letter == '\t' || letter == '\n'; }, ' ');
-  return concat(result, key.first, "\t", key.second, "\t", options_text(entry->options), "\t", note, "\n");
+  return concat(result, key.first, "\t", key.second, "\t", entry->options, "\t", note, "\n");
 }
 
 DeviceError cannot_write(const std::string& path, const std::string& reason) {
@@ -216,12 +215,5 @@ void TuningFile::update(const Key& key, const std::optional<Entry>& entry) const
 }
 
 std::uint64_t tuning_updates() { return updates.load(); }
-
-std::string options_text(const Overrides& options) {
-  std::vector<std::string> items;
-  items.reserve(options.size());
-  for (const auto& [key, value] : options) items.push_back(concat(key, "=", value));
-  return join(items, ",");
-}
 
 }  // namespace einfuse::cuda

@@ -8,8 +8,6 @@
 #include <utility>
 
 #include <vector>
-#include "cuda/plan/planner.hpp"
-
 namespace einfuse::cuda {
 
 class TuningFile {
@@ -17,8 +15,8 @@ class TuningFile {
   /// A GPU's name and a program's digest.
   using Key = std::pair<std::string, std::string>;
   struct Entry {
-    Overrides options;
-    std::string note{};  ///< For people.
+    std::string options;  ///< As Settings::options takes them. Another release may know other names.
+    std::string note{};   ///< For people.
   };
   using Entries = std::map<Key, Entry>;
   struct Contents {
@@ -50,8 +48,5 @@ class TuningFile {
 
 /// How often this process has updated a tuning file. A cache of plans makes it part of its keys.
 std::uint64_t tuning_updates();
-
-/// As Settings::options takes them.
-std::string options_text(const Overrides& options);
 
 }  // namespace einfuse::cuda

@@ -2,6 +2,8 @@
 #pragma once
 
 #include "cuda/tuning/file.hpp"
+#include "cuda/types/gpu.hpp"
+#include "problem/problem.hpp"
 
 namespace einfuse::cuda {
 

@@ -7,21 +7,21 @@
 
 namespace einfuse::cuda {
 
-Steps preferred_plan(Program program, const Gpu& gpu, const Overrides& overrides) {
-  if (!overrides.empty() || std::ranges::any_of(program.problems, &Problem::batch_invariant)) {
-    return plan(std::move(program), gpu, overrides);
+Steps preferred_plan(Program program, const Gpu& gpu, const Options& options) {
+  if (!options.empty() || std::ranges::any_of(program.problems, &Problem::batch_invariant)) {
+    return plan(std::move(program), gpu, options);
   }
   const TuningFile file = TuningFile::from_environment();
   auto [entries, faults] = file.read();
   const auto found = entries.empty() ? entries.end() : entries.find(tuning_key(program, gpu));
   Steps steps;
   if (found != entries.end()) {
-    const std::string options = options_text(found->second.options);
+    const std::string& winner = found->second.options;
     try {
-      steps = plan(program, gpu, found->second.options);
-      steps.tuning = concat(options, ", from ", file.path());
+      steps = plan(program, gpu, Options::parse(winner));
+      steps.tuning = concat(winner, ", from ", file.path());
     } catch (const Error& error) {
-      faults.push_back(concat("this call's entry in the tuning file \"", file.path(), "\", ", options,
+      faults.push_back(concat("this call's entry in the tuning file \"", file.path(), "\", ", winner,
                               ", gives no plan and is ignored. Tune the call again. The cause: ", error.what()));
     }
   }

@@ -9,6 +9,8 @@ namespace einfuse::cuda {
 
 /// The least that moves between memory and the caches.
 constexpr int kSectorBytes = 32;
+/// The most that a thread loads or stores at once.
+constexpr int kVectorBytes = 16;
 
 struct Gpu {
   std::string name;

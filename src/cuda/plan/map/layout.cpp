@@ -2,29 +2,14 @@
 
 #include <algorithm>
 #include <cstdlib>
-#include <limits>
 
 #include "core/integers.hpp"
 #include "cuda/codegen/epilogue_printer.hpp"
-#include "cuda/plan/map/rewrite.hpp"
+#include "cuda/plan/rewrite/rewrite.hpp"
 
 namespace einfuse::cuda::map {
 
 ModeSet all_modes(const Problem& problem) { return modes_of(problem.extents); }
-
-std::int64_t elements_in(const Problem& problem, ModeSet modes) {
-  std::int64_t elements = 1;
-  for (int mode = 0; mode < problem.rank(); ++mode) {
-    if (contains(modes, mode) && __builtin_mul_overflow(elements, problem.extents[mode], &elements)) {
-      return std::numeric_limits<std::int64_t>::max();
-    }
-  }
-  return elements;
-}
-
-double bytes_of(const Problem& problem, const Tensor& tensor) {
-  return static_cast<double>(elements_in(problem, modes_of(tensor.strides))) * size_of(tensor.type);
-}
 
 std::vector<const Tensor*> tensors_of(const Problem& problem) {
   std::vector<const Tensor*> tensors;
@@ -32,17 +17,6 @@ std::vector<const Tensor*> tensors_of(const Problem& problem) {
   for (const Tensor& input : problem.inputs) tensors.push_back(&input);
   for (const Tensor& output : problem.outputs) tensors.push_back(&output);
   return tensors;
-}
-
-std::vector<int> in_order_of(const Strides& strides, ModeSet modes) {
-  std::vector<int> order;
-  for (int mode = static_cast<int>(strides.size()); mode-- > 0;) {
-    if (contains(modes, mode)) order.push_back(mode);
-  }
-  // A stride of 0 wraps around to the end.
-  std::ranges::stable_sort(order, {},
-                           [&](int mode) { return static_cast<std::uint64_t>(std::abs(strides[mode])) - 1; });
-  return order;
 }
 
 int fastest_mode(const Tensor& tensor) {

@@ -11,21 +11,14 @@
 
 namespace einfuse::cuda::map {
 
-constexpr int kVectorBytes = 16;
-
 /// Mode -1 stands for a mode of extent 1 that no tensor has.
 inline std::int64_t extent_of(const Problem& problem, int mode) { return mode < 0 ? 1 : problem.extents[mode]; }
 inline std::int64_t stride_of(const Tensor& tensor, int mode) { return mode < 0 ? 0 : tensor.strides[mode]; }
 
 ModeSet all_modes(const Problem& problem);
-/// The product of the extents, or the largest i64 if that is less.
-std::int64_t elements_in(const Problem& problem, ModeSet modes);
-double bytes_of(const Problem& problem, const Tensor& tensor);
 /// The inputs, then the outputs.
 std::vector<const Tensor*> tensors_of(const Problem& problem);
 
-/// The modes from the tensor's fastest to its slowest; then those that it lacks, the problem's last first.
-std::vector<int> in_order_of(const Strides& strides, ModeSet modes);
 /// -1 for a tensor with no mode.
 int fastest_mode(const Tensor& tensor);
 

@@ -12,9 +12,9 @@
 #include "core/text.hpp"
 #include "cuda/codegen/epilogue_printer.hpp"
 #include "cuda/plan/map/layout.hpp"
-#include "cuda/plan/map/rewrite.hpp"
 #include "cuda/plan/map/sweep.hpp"
 #include "cuda/plan/map/transpose.hpp"
+#include "cuda/plan/rewrite/rewrite.hpp"
 #include "einfuse/error.hpp"
 
 namespace einfuse::cuda {
@@ -29,7 +29,7 @@ constexpr std::size_t kMostSteps = std::size_t{1} << 14;
 
 /// The option "map" lowers that limit, so that small problems reach the code for huge ones.
 std::int64_t longest_axis(const Context& context) {
-  return std::clamp<std::int64_t>(context.forced_number("map").value_or(kLongestAxis), 2, kLongestAxis);
+  return std::clamp<std::int64_t>(context.options.map.value_or(kLongestAxis), 2, kLongestAxis);
 }
 
 /// Pruned and simplified, with only the modes that something has, and nodes whose modes are exactly their leaves'.

@@ -3,8 +3,8 @@
 
 #include "core/integers.hpp"
 #include "cuda/plan/map/layout.hpp"
-#include "cuda/plan/map/rewrite.hpp"
 #include "cuda/plan/map/sweep.hpp"
+#include "cuda/plan/rewrite/rewrite.hpp"
 
 namespace einfuse::cuda::map {
 namespace {

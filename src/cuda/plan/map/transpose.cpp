@@ -5,7 +5,7 @@
 
 #include "core/integers.hpp"
 #include "cuda/plan/map/layout.hpp"
-#include "cuda/plan/map/rewrite.hpp"
+#include "cuda/plan/rewrite/rewrite.hpp"
 
 namespace einfuse::cuda::map {
 namespace {

@@ -4,7 +4,7 @@
 #include <bit>
 
 #include "core/integers.hpp"
-#include "cuda/plan/map/rewrite.hpp"
+#include "cuda/plan/rewrite/rewrite.hpp"
 #include "cuda/plan/rows/split.hpp"
 
 namespace einfuse::cuda::rows {
@@ -85,19 +85,19 @@ bool fuse_rows(Arrangement& arrangement, const RowRequest& request) {
   return true;
 }
 
-std::vector<Config> fitted_shapes(const Arrangement& arrangement, const std::vector<Config>& shapes) {
+std::vector<Tiling> fitted_shapes(const Arrangement& arrangement, const std::vector<Tiling>& shapes) {
   const RowRequest& request = arrangement.rows->request;
   const std::int64_t length = arrangement.problem.extents[arrangement.rows->along];
-  const bool has_clusters = std::ranges::any_of(shapes, [](const Config& shape) { return shape.cluster() > 1; });
-  std::vector<Config> fitted;
-  for (Config shape : shapes) {
+  const bool has_clusters = std::ranges::any_of(shapes, [](const Tiling& shape) { return shape.cluster.blocks() > 1; });
+  std::vector<Tiling> fitted;
+  for (Tiling shape : shapes) {
     if (request.width != 0 && shape.width != request.width) continue;
     if (request.whole) {
       const std::int64_t blocks = ceil_div(length, shape.tile_columns());
       const bool side_by_side = shape.group_columns > 1;
-      if (shape.cluster_columns > 1 || (side_by_side && (inboxes_of(shape) > 1 || length <= shape.width))) continue;
-      if (blocks > (has_clusters && !side_by_side && shape.cluster_rows == 1 ? kLargestCluster : 1)) continue;
-      shape.cluster_columns = static_cast<int>(blocks);
+      if (shape.cluster.columns > 1 || (side_by_side && (inboxes_of(shape) > 1 || length <= shape.width))) continue;
+      if (blocks > (has_clusters && !side_by_side && shape.cluster.rows == 1 ? kLargestCluster : 1)) continue;
+      shape.cluster.columns = static_cast<int>(blocks);
     }
     fitted.push_back(shape);
   }
@@ -110,22 +110,6 @@ Box columns_of(const Arrangement& arrangement, int length) {
     if (mode != box[0].mode) box.push_back({.mode = mode});
   }
   return box;
-}
-
-int parts_of(const RowFusion& fusion, const Config& config) {
-  return fusion.request.whole ? config.group_columns * config.cluster_columns : 1;
-}
-
-int exchange_bytes(const RowFusion& fusion, const Config& config) {
-  constexpr int kQuads = 8;
-  constexpr int kSetsPerInbox = 2 * 4;  // Two for each warp.
-  const int parts = parts_of(fusion, config);
-  if (parts == 1) return 0;
-  int summary = 0;
-  for (const int id : fusion.summary) summary += size_of(fusion.graph.nodes[id].type);
-  const std::int64_t row = round_up(summary, size_of(fusion.graph.nodes[fusion.summary.front()].type));
-  const auto message = static_cast<int>(round_up(2 * row * config.slabs, 16));
-  return inboxes_of(config) * kSetsPerInbox * (parts * kQuads * message + 8);
 }
 
 }  // namespace einfuse::cuda::rows

@@ -5,7 +5,7 @@
 
 #include "core/integers.hpp"
 #include "core/types.hpp"
-#include "cuda/plan/map/rewrite.hpp"
+#include "cuda/plan/rewrite/rewrite.hpp"
 #include "cuda/plan/rows/fusion.hpp"
 #include "cuda/plan/rows/split.hpp"
 

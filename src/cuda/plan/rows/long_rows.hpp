@@ -5,7 +5,7 @@
 #include <optional>
 #include <vector>
 
-#include "cuda/plan/product/arrangement.hpp"
+#include "cuda/plan/kernel/arrangement.hpp"
 #include "cuda/plan/rows/rescale.hpp"
 
 namespace einfuse::cuda::rows {

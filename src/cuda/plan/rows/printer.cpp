@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "cuda/codegen/epilogue_printer.hpp"
-#include "cuda/plan/map/rewrite.hpp"
+#include "cuda/plan/rewrite/rewrite.hpp"
 #include "cuda/plan/rows/fusion.hpp"
 #include "cuda/plan/rows/split.hpp"
 
@@ -262,32 +262,28 @@ class PhasePrinter {
 
 }  // namespace
 
-void declare_rows(const Choice& choice, Printing& printing, std::span<const int> modes) {
+std::string declare_rows(const Choice& choice, Printing& printing, std::span<const int> modes) {
   const Arrangement& arrangement = choice.arrangement;
   const RowFusion& fusion = *arrangement.rows;
-  const Config& config = choice.design.config;
+  const Tiling& tiling = choice.spec.tiling;
   KernelBuilder& kernel = printing.kernel;
 
   Members epilogue = declare_tensors(kernel, arrangement.problem, modes);
   epilogue.type("RowOutputs", tensors_of(kernel, fusion.outputs, modes));
-  PhasePrinter(kernel, arrangement, parts_of(fusion, config)).print(epilogue);
+  PhasePrinter(kernel, arrangement, parts_of(fusion, tiling)).print(epilogue);
 
   Members rows;
   rows.integer("kMode", printing.number_of(fusion.along));
-  rows.integer("kParts", parts_of(fusion, config)).flag("kStoresParts", !fusion.request.whole);
-  rows.integer("kInboxes", inboxes_of(config)).integer("kExchangeOffset", choice.design.exchange_offset());
-  rows.integer("kExchangeBytes", choice.design.exchange_bytes);
+  rows.integer("kParts", parts_of(fusion, tiling)).flag("kStoresParts", !fusion.request.whole);
+  rows.integer("kInboxes", inboxes_of(tiling)).integer("kExchangeOffset", choice.spec.shared_memory().exchange);
+  rows.integer("kExchangeBytes", choice.spec.finish.exchange_bytes);
   printing.config.type("Graph", kernel.declare("Epilogue", epilogue)).type("Rows", kernel.declare("RowLayout", rows));
-}
 
-std::string describe_rows(const Choice& choice) {
-  const RowFusion& fusion = *choice.arrangement.rows;
-  const Config& config = choice.design.config;
   const std::string& mode = choice.arrangement.problem.mode_names[fusion.along];
-  if (!fusion.request.whole) return concat("reduces ", mode, " in parts of ", config.width);
+  if (!fusion.request.whole) return concat("reduces ", mode, " in parts of ", tiling.width);
   return concat("reduces ", mode, " whole in a ",
-                config.cluster_columns > 1 ? "cluster"
-                : config.group_columns > 1 ? "block"
+                tiling.cluster.columns > 1 ? "cluster"
+                : tiling.group_columns > 1 ? "block"
                                            : "warpgroup");
 }
 

@@ -4,14 +4,11 @@
 #include <span>
 #include <string>
 
-#include "cuda/plan/product/family.hpp"
+#include "cuda/plan/kernel/family.hpp"
 
 namespace einfuse::cuda::rows {
 
-/// Adds `Graph` and `Rows` to the kernel's configuration. Tensors' strides are listed along `modes`.
-void declare_rows(const Choice& choice, Printing& printing, std::span<const int> modes);
-
-/// For `explain`.
-std::string describe_rows(const Choice& choice);
+/// See DeclareRows.
+std::string declare_rows(const Choice& choice, Printing& printing, std::span<const int> modes);
 
 }  // namespace einfuse::cuda::rows

@@ -5,9 +5,7 @@
 
 #include "core/integers.hpp"
 #include "cuda/codegen/kernel_builder.hpp"
-#include "cuda/plan/map/layout.hpp"
-#include "cuda/plan/map/map.hpp"
-#include "cuda/plan/map/rewrite.hpp"
+#include "cuda/plan/rewrite/rewrite.hpp"
 
 namespace einfuse::cuda::rows {
 namespace {
@@ -16,8 +14,9 @@ constexpr int kThreads = 128;
 constexpr int kVectors = 4;
 constexpr std::int64_t kCountLimit = std::int64_t{1} << 30;
 
-/// The kernel of device/rows/rescale.hpp, for a bare product and contiguous rows.
-std::optional<Step> contiguous_step(const Rescaling& rescaling, const Gpu& gpu) {
+}  // namespace
+
+std::optional<Step> rescaling_step(const Rescaling& rescaling, const Gpu& gpu) {
   const auto& [problem, along, part, width] = rescaling;
   const Node& result = problem.graph.nodes[problem.graph.results[0]];
   const Tensor& values = problem.outputs[0];
@@ -26,15 +25,15 @@ std::optional<Step> contiguous_step(const Rescaling& rescaling, const Gpu& gpu) 
 
   const ModeSet row_modes = modes_of(values.strides) & ~mode_bit(along);
   const std::int64_t length = problem.extents[along];
-  const std::int64_t rows = map::elements_in(problem, row_modes);
-  const int vector = map::kVectorBytes / size_of(values.type);
+  const std::int64_t rows = elements_in(problem, row_modes);
+  const int vector = kVectorBytes / size_of(values.type);
   const std::int64_t segments = ceil_div(length + vector - 1, std::int64_t{kThreads} * kVectors * vector);
   if (length > kCountLimit || rows > kCountLimit / segments) return std::nullopt;
 
   KernelBuilder kernel;
   std::vector<int> modes{part};
   std::vector<std::string> digits{concat("Digit<0, Fixed<1>, ", kernel.divisor(segments), ">")};
-  for (const int mode : map::in_order_of(values.strides, row_modes)) {
+  for (const int mode : in_order_of(values.strides, row_modes)) {
     digits.push_back(concat("Digit<", modes.size(), ", Fixed<1>, ", kernel.divisor(problem.extents[mode]), ">"));
     modes.push_back(mode);
   }
@@ -51,24 +50,17 @@ std::optional<Step> contiguous_step(const Rescaling& rescaling, const Gpu& gpu) 
                        gpu);
 }
 
-}  // namespace
-
-void plan_rescaling(const Rescaling& rescaling, Context& context) {
-  if (auto step = contiguous_step(rescaling, context.gpu)) {
-    context.plan.steps.push_back(std::move(*step));
-    return;
-  }
-  // One pass over the whole parts, and one over what is left of each row.
-  auto [problem, along, part, width] = rescaling;
+std::vector<Pass> rescaling_passes(Rescaling rescaling) {
+  auto& [problem, along, part, width] = rescaling;
   const std::int64_t length = std::exchange(problem.extents[along], width);
   for (std::vector<Tensor>* tensors : {&problem.inputs, &problem.outputs}) {
     for (Tensor& tensor : *tensors) tensor.strides[part] += width * tensor.strides[along];
   }
   const std::int64_t whole = length / width;
-  plan_map(sliced(problem, part, 0, whole), "rescale", context);
-  if (length % width == 0) return;
+  std::vector<Pass> passes{{"rescale", sliced(problem, part, 0, whole)}};
   problem.extents[along] = length % width;
-  plan_map(sliced(problem, part, whole, whole + 1), "rescale", context);
+  if (problem.extents[along] > 0) passes.push_back({"rescale", sliced(problem, part, whole, whole + 1)});
+  return passes;
 }
 
 }  // namespace einfuse::cuda::rows

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cuda/plan/context.hpp"
+#include "cuda/plan/rewrite/rewrite.hpp"
 
 namespace einfuse::cuda::rows {
 
@@ -13,6 +14,10 @@ struct Rescaling {
   int width = 0;  ///< The steps of `along` in one of `part`.
 };
 
-void plan_rescaling(const Rescaling& rescaling, Context& context);
+/// The kernel of device/rows/rescale.hpp. It takes only a bare product with contiguous rows.
+std::optional<Step> rescaling_step(const Rescaling& rescaling, const Gpu& gpu);
+
+/// The same work for the memory-source kernels: a pass over the whole parts, and one over what is left of each row.
+std::vector<Pass> rescaling_passes(Rescaling rescaling);
 
 }  // namespace einfuse::cuda::rows

@@ -5,7 +5,7 @@
 #include <map>
 #include <optional>
 
-#include "cuda/plan/map/rewrite.hpp"
+#include "cuda/plan/rewrite/rewrite.hpp"
 
 namespace einfuse::cuda::rows {
 namespace {

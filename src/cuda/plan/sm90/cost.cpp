@@ -1,11 +1,11 @@
 // The cost model of the Hopper product kernel. Its constants are fitted to timings of an H100.
-#include "cuda/plan/product/cost.hpp"
+#include "cuda/plan/cost/cost.hpp"
 
 #include <algorithm>
 #include <numeric>
 
 #include "core/integers.hpp"
-#include "cuda/plan/product/gather.hpp"
+#include "cuda/plan/kernel/gather.hpp"
 #include "cuda/plan/sm90/hopper.hpp"
 
 namespace einfuse::cuda::sm90 {
@@ -24,7 +24,7 @@ constexpr double kStepClocks = 216;
 constexpr double kInstructionClocks = 8.78;  // What a wgmma takes beyond its arithmetic.
 constexpr double kOperandClocks = 26.6;      // What it takes to read A from shared memory.
 constexpr double kHiddenEpilogueShare = 0.0322;
-constexpr double kL2BytesPerClock = 59.8;       // With every multiprocessor reading.
+constexpr double kL2BytesPerClock = 59.8;       // With every multiprocessor loader.
 constexpr double kPortBytesPerClock = 64.2;     // Into one multiprocessor.
 constexpr double kClocksPerL2Kilobyte = 0.619;  // Power that the tensor cores then lack.
 constexpr double kLoadLatencyClocks = 46.3;
@@ -41,27 +41,27 @@ constexpr double kGatherInstructionClocks = 4;  // The producer has one warp on 
 constexpr double kGatherWaitClocks = 1500;
 
 /// The clocks for which one step of one tile holds the tensor cores.
-double tensor_clocks(const Arrangement& arrangement, const Config& config) {
+double tensor_clocks(const Arrangement& arrangement, const Tiling& tiling) {
   const Product& product = arrangement.product();
-  const double width = config.width * static_cast<double>(product.accumulators.size());
+  const double width = tiling.width * static_cast<double>(product.accumulators.size());
   const int instructions =
-      config.group_columns * config.tile_rows() / kSlabRows * config.depth * size_of(product.operand_type) / 32;
+      tiling.group_columns * tiling.tile_rows() / kSlabRows * tiling.depth * size_of(product.operand_type) / 32;
   return instructions * std::max(width / 2 + kInstructionClocks, kOperandClocks + width / 4);
 }
 
-double busy_share_of(const Grid& grid, const Config& config, const Gpu& gpu) {
-  const std::int64_t slots = ceil_div(grid.visits(), grid.clusters) * gpu.multiprocessors;
-  return static_cast<double>(grid.visits() * config.cluster()) / static_cast<double>(slots);
+double busy_share_of(const Schedule& schedule, const Tiling& tiling, const Gpu& gpu) {
+  const std::int64_t slots = ceil_div(schedule.visits(), schedule.clusters) * gpu.multiprocessors;
+  return static_cast<double>(schedule.visits() * tiling.cluster.blocks()) / static_cast<double>(slots);
 }
 
-double power_factor(const Grid& grid, const Config& config, const Gpu& gpu) {
-  return 1 - kIdleGain * (1 - busy_share_of(grid, config, gpu));
+double power_factor(const Schedule& schedule, const Tiling& tiling, const Gpu& gpu) {
+  return 1 - kIdleGain * (1 - busy_share_of(schedule, tiling, gpu));
 }
 
 /// These tiles are so small that one block receives all the others' sums.
-double depth_sum_clocks(const Arrangement& arrangement, const Config& config) {
-  const int bytes = config.tile_rows() * config.tile_columns() * accumulators_of(arrangement) * 4;
-  return config.cluster_depth == 1 ? 0 : kDepthSumClocks + (config.cluster_depth - 1) * bytes / kDepthSumBytesPerClock;
+double depth_sum_clocks(const Arrangement& arrangement, const Tiling& tiling) {
+  const int bytes = tiling.tile_rows() * tiling.tile_columns() * arrangement.accumulators() * 4;
+  return tiling.cluster.depth == 1 ? 0 : kDepthSumClocks + (tiling.cluster.depth - 1) * bytes / kDepthSumBytesPerClock;
 }
 
 /// What TMA does for an average box. It works a line at a time, with a request for each cache line that one touches.
@@ -106,43 +106,45 @@ struct Loads {
   double bytes = 0;
 };
 
-Loads loads_of(const Arrangement& arrangement, const Design& design) {
-  const Config& config = design.config;
+Loads loads_of(const Arrangement& arrangement, const KernelSpec& spec) {
+  const Tiling& tiling = spec.tiling;
   Loads loads;
-  const auto add = [&](const Tensor& operand, const OperandStage& stage, const Box& side, int sharers) {
-    if (stage.resident) return;
+  const auto add = [&](Side side) {
+    const OperandPlan& operand = spec.operands[side];
+    const StageLayout& stage = operand.stage;
+    const int sharers = operand.sharers;
+    if (operand.resident) return;
     loads.bytes += stage.bytes;
-    const bool is_a = &stage == &design.a;
-    if ((is_a ? design.readings.a : design.readings.b).gather > 0) {
-      const GatherCost cost = gather_cost(arrangement, design, is_a, kProducerThreads);
+    if (operand.loader.gathers()) {
+      const GatherCost cost = gather_cost(arrangement.problem, spec, side);
       loads.gather_clocks +=
           std::max(cost.port_clocks * kGatherPortFactor, cost.instructions * kGatherInstructionClocks) +
           (cost.waits ? kGatherWaitClocks : 0);
       loads.l2_bytes += cost.l2_bytes;
       return;
     }
-    const Transfer transfer =
-        transfer_of(operand, stage.layout, side + config.depths, stage.bytes, arrangement.problem);
+    const Transfer transfer = transfer_of(operand.tensor(), stage.plane, tiling.box_on(side) + tiling.depths,
+                                          stage.bytes, arrangement.problem);
 
     loads.engine_clocks += transfer.requests * kIssuedRequestClocks / sharers + transfer.lines * kReceivedLineClocks +
                            transfer.filled_lines * kFilledLineClocks;
     loads.l2_bytes += transfer.sector_bytes / sharers;
   };
-  add(arrangement.product().a, design.a, config.rows, config.cluster_columns);
-  add(arrangement.product().b, design.b, config.columns, config.cluster_rows);
+  for (const Side side : kSides) add(side);
   return loads;
 }
 
 /// The clocks for which one tile's stores hold the engine that also loads.
-double store_clocks(const Problem& problem, const Design& design) {
-  const Config& config = design.config;
+double store_clocks(const Problem& problem, const KernelSpec& spec) {
+  const Tiling& tiling = spec.tiling;
   double requests = 0;
   for (std::size_t slot = 0; slot < problem.outputs.size(); ++slot) {
     const Tensor& output = problem.outputs[slot];
-    const double bytes = static_cast<double>(config.tile_rows()) * config.tile_columns() * size_of(output.type);
-    if (slot < design.staging.outputs.size() && design.staging.outputs[slot].tma) {
-      requests += transfer_of(output, design.staging.outputs[slot].layout, config.rows + config.columns, bytes, problem)
-                      .requests;
+    const double bytes = static_cast<double>(tiling.tile_rows()) * tiling.tile_columns() * size_of(output.type);
+    if (slot < spec.finish.staging.outputs.size() && spec.finish.staging.outputs[slot].tma) {
+      requests +=
+          transfer_of(output, spec.finish.staging.outputs[slot].layout, tiling.rows + tiling.columns, bytes, problem)
+              .requests;
     }
   }
   return requests * kStoreRequestClocks;
@@ -150,44 +152,45 @@ double store_clocks(const Problem& problem, const Design& design) {
 
 }  // namespace
 
-double least_seconds(const Arrangement& arrangement, const Config& config, const Gpu& gpu) {
-  const Grid grid = grid_of(arrangement, config, gpu);
-  const auto steps = static_cast<double>(ceil_div(grid.visits(), grid.clusters) * grid.steps_per_split);
+double least_seconds(const Arrangement& arrangement, const Tiling& tiling, const Gpu& gpu) {
+  const Schedule schedule = schedule_of(arrangement, tiling, gpu);
+  const auto steps = static_cast<double>(ceil_div(schedule.visits(), schedule.clusters) * schedule.steps_per_split);
   return clock_seconds(kStartClocks, gpu) +
-         overlapped(clock_seconds(steps * tensor_clocks(arrangement, config) * power_factor(grid, config, gpu), gpu),
-                    memory_seconds(scattered_bytes(arrangement, config), gpu));
+         overlapped(
+             clock_seconds(steps * tensor_clocks(arrangement, tiling) * power_factor(schedule, tiling, gpu), gpu),
+             memory_seconds(scattered_bytes(arrangement, tiling), gpu));
 }
 
-double seconds(const Arrangement& arrangement, const Design& design, const Gpu& gpu) {
-  const Config& config = design.config;
-  const Grid grid = grid_of(arrangement, config, gpu);
-  const auto waves = static_cast<double>(ceil_div(grid.visits(), grid.clusters));
-  const auto steps = static_cast<double>(grid.steps_per_split);
-  const double busy_share = busy_share_of(grid, config, gpu);
-  const bool ping_pong = config.teams > 1;
+double seconds(const Arrangement& arrangement, const KernelSpec& spec, const Gpu& gpu) {
+  const Tiling& tiling = spec.tiling;
+  const Schedule schedule = schedule_of(arrangement, tiling, gpu);
+  const auto waves = static_cast<double>(ceil_div(schedule.visits(), schedule.clusters));
+  const auto steps = static_cast<double>(schedule.steps_per_split);
+  const double busy_share = busy_share_of(schedule, tiling, gpu);
+  const bool ping_pong = tiling.teams > 1;
 
-  double tensor = std::max(tensor_clocks(arrangement, config), kStepClocks);
-  if (method_of(arrangement, design.readings) != Method::kDirect) tensor *= waiting_factor(config);
-  const Loads loads = loads_of(arrangement, design);
+  double tensor = std::max(tensor_clocks(arrangement, tiling), kStepClocks);
+  if (summation_of(arrangement, spec.loaders()) != Summation::kDirect) tensor *= waiting_factor(tiling);
+  const Loads loads = loads_of(arrangement, spec);
   const double load = std::max({loads.engine_clocks, loads.gather_clocks,
                                 loads.l2_bytes * busy_share / kL2BytesPerClock, loads.bytes / kPortBytesPerClock});
   // A stage is away from the ring while it is fetched, filled and multiplied, and until the next step is issued.
-  const double supply = overlapped(load, (kLoadLatencyClocks + load + 2 * tensor) / design.stages);
+  const double supply = overlapped(load, (kLoadLatencyClocks + load + 2 * tensor) / spec.main_loop.stages);
   const double product = steps * (tensor + kClocksPerL2Kilobyte * loads.l2_bytes * busy_share / 1024) + kTileClocks;
 
-  const double shared_epilogue = epilogue_clocks(arrangement.problem, design, 2);
-  const double epilogue = ping_pong ? epilogue_clocks(arrangement.problem, design, 1) : shared_epilogue;
+  const double shared_epilogue = epilogue_clocks(arrangement.problem, spec, 2);
+  const double epilogue = ping_pong ? epilogue_clocks(arrangement.problem, spec, 1) : shared_epilogue;
   const double consumers =
       ping_pong ? std::max({product, (product + epilogue) / 2, shared_epilogue / 2}) + kHiddenEpilogueShare * epilogue
                 : product + epilogue + kDrainClocks;
   const double clocks = overlapped(product, steps * supply) + epilogue +
-                        (waves - 1) * overlapped(consumers, steps * supply + store_clocks(arrangement.problem, design));
-  const double memory = memory_seconds(scattered_bytes(arrangement, config), gpu);
+                        (waves - 1) * overlapped(consumers, steps * supply + store_clocks(arrangement.problem, spec));
+  const double memory = memory_seconds(scattered_bytes(arrangement, tiling), gpu);
   const double cluster =
-      config.cluster() > 1 ? clock_seconds(kClusterStartClocks + depth_sum_clocks(arrangement, config), gpu) : 0;
+      tiling.cluster.blocks() > 1 ? clock_seconds(kClusterStartClocks + depth_sum_clocks(arrangement, tiling), gpu) : 0;
   return clock_seconds(kStartClocks, gpu) + cluster +
-         (gathers(design.readings) ? kGatherFactor : 1) *
-             overlapped(clock_seconds(clocks * power_factor(grid, config, gpu), gpu), memory);
+         (gathers(spec.loaders()) ? kGatherFactor : 1) *
+             overlapped(clock_seconds(clocks * power_factor(schedule, tiling, gpu), gpu), memory);
 }
 
 }  // namespace einfuse::cuda::sm90

@@ -2,20 +2,20 @@
 // can fit a matrix product's tiles to its extents, and still compile only a few kernels for all of them.
 #pragma once
 
-#include "cuda/plan/product/family.hpp"
+#include "cuda/plan/kernel/family.hpp"
 
 namespace einfuse::cuda::sm90 {
 
 /// Whether it is one product of matrices, or a batch of them, with a pointwise epilogue.
 bool is_matrix_product(const Arrangement& arrangement);
 /// Whether TMA also reads both.
-bool may_be_elastic(const Arrangement& arrangement, const Readings& readings, const Context& context);
+bool may_be_elastic(const Arrangement& arrangement, const Loaders& loaders, const Context& context);
 
 /// The widths for which an elastic configuration's kernel has an instruction.
-std::vector<int> elastic_widths(const Config& config);
+std::vector<int> elastic_widths(const Tiling& tiling);
 
 /// The best configuration of each kernel, the fastest first.
-std::vector<Config> elastic_shapes(const Arrangement& arrangement, const Readings& readings, int depth,
+std::vector<Tiling> elastic_shapes(const Arrangement& arrangement, const Loaders& loaders, int depth,
                                    const Context& context);
 
 /// How an operand is loaded. See Slices in device/sm90/tma_loader.hpp.
@@ -34,11 +34,11 @@ struct Slices {
 };
 
 /// There are none if the blocks that share the operand cannot each take whole periods of the swizzle.
-std::optional<Slices> slices_of(const Problem& problem, const Design& design, bool is_a);
+std::optional<Slices> slices_of(const Problem& problem, const KernelSpec& spec, Side side);
 
 /// The same tile from an elastic kernel, if there is one for it.
-Config made_elastic(Config config);
+Tiling made_elastic(Tiling tiling);
 /// The same tile from a kernel of less capacity, or else from one that is not elastic.
-Config with_fewer_registers(Config config);
+Tiling with_fewer_registers(Tiling tiling);
 
 }  // namespace einfuse::cuda::sm90

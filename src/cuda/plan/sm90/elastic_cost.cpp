@@ -50,7 +50,7 @@ constexpr double kCutLineClocks = 0.137;  // For a line that the end of K cuts s
 constexpr double kStraddleRequests = 1.62;
 constexpr double kSplitSectorRequests = 0.989;
 constexpr double kPortBytesPerClock = 104;
-constexpr double kL2BytesPerClock = 70.3;  // With every multiprocessor reading.
+constexpr double kL2BytesPerClock = 70.3;  // With every multiprocessor loader.
 constexpr double kStraddleL2Weight = 0.354;
 constexpr double kTransposedL2Weight = 0.0393;
 constexpr double kMergedShare = 0.118;     // Of a near block's requests.
@@ -133,7 +133,7 @@ std::int64_t line_alignment(const Tensor& tensor, int line_mode) {
 
 /// The blocks that run at once.
 struct ElasticCost::Wave {
-  Grid grid;
+  Schedule schedule;
   double count = 0;  ///< Of such waves.
   double blocks = 0;
   double busy_share = 0;
@@ -152,25 +152,25 @@ struct ElasticCost::Loads {
   double memory_bytes = 0;      ///< Of the whole call.
 };
 
-ElasticCost::ElasticCost(const Arrangement& arrangement, const Readings& readings, const Gpu& gpu)
+ElasticCost::ElasticCost(const Arrangement& arrangement, const Loaders& loaders, const Gpu& gpu)
     : arrangement_(arrangement),
       gpu_(gpu),
       element_bytes_(size_of(arrangement.product().operand_type)),
-      waits_(method_of(arrangement, readings) != Method::kDirect),
+      waits_(summation_of(arrangement, loaders) != Summation::kDirect),
       is_light_(has_light_epilogue(arrangement)),
       instructions_(epilogue_instructions(arrangement.problem)),
       depth_(arrangement.problem.extents[arrangement.modes.k[0]]) {
   const Problem& problem = arrangement.problem;
   const int row_mode = arrangement.modes.m[0];
   const int column_mode = arrangement.modes.n[0];
-  const auto describe = [&](const Tensor& operand, const Reading& reading, int mode) {
-    return Operand{.transposed = reading.transposed,
+  const auto describe = [&](const Tensor& operand, const Loader& loader, int mode) {
+    return Operand{.mn_major = loader.mn_major,
                    .extent = problem.extents[mode],
-                   .alignment = line_alignment(operand, reading.line_mode),
-                   .bytes = bytes_of(operand, problem)};
+                   .alignment = line_alignment(operand, loader.line_mode),
+                   .bytes = bytes_of(problem, operand)};
   };
-  a_ = describe(arrangement.product().a, readings.a, row_mode);
-  b_ = describe(arrangement.product().b, readings.b, column_mode);
+  a_ = describe(arrangement.product().a, loaders[kA], row_mode);
+  b_ = describe(arrangement.product().b, loaders[kB], column_mode);
   operations_ = a_.bytes * static_cast<double>(b_.extent);
 
   constexpr int kTypicalWidth = 128;
@@ -180,86 +180,86 @@ ElasticCost::ElasticCost(const Arrangement& arrangement, const Readings& reading
   epilogue_ = epilogue_work(problem, staging_, row_mode, column_mode, true);
   const Tensor& output = arrangement.first_output();
   output_alignment_ = line_alignment(output, output.strides[row_mode] == 1 ? row_mode : column_mode);
-  for (const Tensor& input : problem.inputs) input_bytes_ += bytes_of(input, problem);
-  for (const Tensor& each : problem.outputs) output_bytes_ += bytes_of(each, problem);
+  for (const Tensor& input : problem.inputs) input_bytes_ += bytes_of(problem, input);
+  for (const Tensor& each : problem.outputs) output_bytes_ += bytes_of(problem, each);
 }
 
-void ElasticCost::add_loads(const Config& config, const Wave& wave, bool is_a, Loads& loads) const {
+void ElasticCost::add_loads(const Tiling& tiling, const Wave& wave, bool is_a, Loads& loads) const {
   const Operand& operand = is_a ? a_ : b_;
-  const int side = is_a ? config.tile_rows() : config.width;
-  const int sharers = is_a ? config.cluster_columns : config.cluster_rows;
+  const int side = is_a ? tiling.tile_rows() : tiling.width;
+  const int sharers = is_a ? tiling.cluster.columns : tiling.cluster.rows;
   std::int64_t length = std::min<std::int64_t>(side, operand.extent);
   std::int64_t alignment = operand.alignment;
   std::int64_t copies = 1;
-  if (operand.transposed) {
+  if (operand.mn_major) {
     copies = ceil_div(length * element_bytes_, kLineBytes);
     if (operand.extent > side) {
       length = copies * kLineBytes / element_bytes_;
       alignment = std::gcd(alignment, side * element_bytes_);
     }
   }
-  const auto lines = static_cast<double>(operand.transposed ? copies * config.depth : length);
+  const auto lines = static_cast<double>(operand.mn_major ? copies * tiling.depth : length);
   const double line_bytes =
       element_bytes_ *
-      (operand.transposed ? ratio(length, copies) : ratio(std::min<std::int64_t>(config.depth, depth_), 1));
-  const auto bytes = static_cast<double>(length * config.depth * element_bytes_);
+      (operand.mn_major ? ratio(length, copies) : ratio(std::min<std::int64_t>(tiling.depth, depth_), 1));
+  const auto bytes = static_cast<double>(length * tiling.depth * element_bytes_);
   const double straddles = std::max(0.0, line_bytes - static_cast<double>(alignment)) / kLineBytes;
   const double requests =
       lines * (1 + kStraddleRequests * straddles + (alignment < kSectorBytes ? kSplitSectorRequests : 0));
   loads.issue_clocks += kCopyClocks * static_cast<double>(copies);
   loads.engine_clocks += requests * kRequestClocks / sharers + lines * kReceivedLineClocks;
   loads.bytes += bytes;
-  if (const std::int64_t missing = round_up(depth_, config.depth) - depth_; missing > 0) {
+  if (const std::int64_t missing = round_up(depth_, tiling.depth) - depth_; missing > 0) {
     loads.last_step_clocks +=
-        kCutLineClocks * (operand.transposed ? static_cast<double>(copies * missing) : lines) / sharers;
+        kCutLineClocks * (operand.mn_major ? static_cast<double>(copies * missing) : lines) / sharers;
   }
 
   // The clusters that read the same box at the same time.
-  const double tiles = wave.blocks / (config.cluster_depth * config.splits);
+  const double tiles = wave.blocks / (tiling.cluster.depth * tiling.splits);
   const double patch = std::max(tiles / static_cast<double>(ceil_div(operand.extent, side)), std::sqrt(tiles));
   const double readers =
-      std::clamp(patch / sharers, 1.0, static_cast<double>(is_a ? wave.grid.columns : wave.grid.rows));
+      std::clamp(patch / sharers, 1.0, static_cast<double>(is_a ? wave.schedule.columns : wave.schedule.rows));
   const double others_near = (is_a ? wave.near_columns : wave.near_rows) - 1;
-  const double missing_readers = readers / (config.cluster() == 1 ? 1 + kMergedMisses * others_near : 1);
+  const double missing_readers = readers / (tiling.cluster.blocks() == 1 ? 1 + kMergedMisses * others_near : 1);
   const double late = std::clamp(missing_readers - 1, 0.0, kMostLateReaders) * past(operand.bytes, kLateOperandBytes);
   loads.l2_bytes +=
-      bytes * (1 + kStraddleL2Weight * straddles + (operand.transposed ? kTransposedL2Weight : 0)) *
+      bytes * (1 + kStraddleL2Weight * straddles + (operand.mn_major ? kTransposedL2Weight : 0)) *
       (1 + kLateReaderL2Weight * late / readers) /
-      (sharers > 1 ? sharers : 1 + (config.cluster() > 2 ? kQuadMergedShare : kMergedShare) * others_near);
+      (sharers > 1 ? sharers : 1 + (tiling.cluster.blocks() > 2 ? kQuadMergedShare : kMergedShare) * others_near);
   const double slices = std::min(kSlices * sharers * readers / wave.blocks, lines * line_bytes / kSliceBytes);
   loads.hot_clocks += requests * readers * kHotRequestClocks / slices;
   loads.memory_bytes += operand.bytes * (1 + kLateReaderMemoryWeight * late) * past(operand.bytes, kCachedOperandBytes);
 }
 
 /// Those of one warpgroup.
-double ElasticCost::chunks_of(const Config& config) const {
-  return static_cast<double>(config.slabs *
-                             ceil_div(std::min<std::int64_t>(config.width, b_.extent), staging_.chunk_columns));
+double ElasticCost::chunks_of(const Tiling& tiling) const {
+  return static_cast<double>(tiling.slabs *
+                             ceil_div(std::min<std::int64_t>(tiling.width, b_.extent), staging_.chunk_columns));
 }
 
-double ElasticCost::inbox_bytes_of(const Config& config) const {
-  const double slots = std::ceil(chunks_of(config) * config.group_rows / config.cluster_depth);
-  return slots * (config.cluster_depth - 1) * kSlabRows * std::min(config.width, staging_.chunk_columns) * 4;
+double ElasticCost::inbox_bytes_of(const Tiling& tiling) const {
+  const double slots = std::ceil(chunks_of(tiling) * tiling.group_rows / tiling.cluster.depth);
+  return slots * (tiling.cluster.depth - 1) * kSlabRows * std::min(tiling.width, staging_.chunk_columns) * 4;
 }
 
-double ElasticCost::stages_of(const Config& config) const {
+double ElasticCost::stages_of(const Tiling& tiling) const {
   const std::int64_t columns =
-      round_up(config.width, b_.transposed ? kLineBytes / element_bytes_ : 8 * config.cluster_rows);
-  const auto stage_bytes = static_cast<double>((config.tile_rows() + columns) * config.depth * element_bytes_);
+      round_up(tiling.width, b_.mn_major ? kLineBytes / element_bytes_ : 8 * tiling.cluster.rows);
+  const auto stage_bytes = static_cast<double>((tiling.tile_rows() + columns) * tiling.depth * element_bytes_);
   const double room =
-      shared_bytes_of(config, gpu_) - 2 * config.warpgroups() * staging_.buffer_bytes - inbox_bytes_of(config);
+      shared_bytes_of(tiling, gpu_) - 2 * tiling.warpgroups() * staging_.buffer_bytes - inbox_bytes_of(tiling);
   return std::min<double>(std::floor(room / (stage_bytes + 16)), kMostStages);
 }
 
 /// What a tile's results and inputs weigh.
-double ElasticCost::store_bytes_of(const Config& config) const {
-  const std::int64_t rows = std::min<std::int64_t>(config.tile_rows(), a_.extent);
-  const std::int64_t columns = std::min<std::int64_t>(config.width, b_.extent);
+double ElasticCost::store_bytes_of(const Tiling& tiling) const {
+  const std::int64_t rows = std::min<std::int64_t>(tiling.tile_rows(), a_.extent);
+  const std::int64_t columns = std::min<std::int64_t>(tiling.width, b_.extent);
   double bytes = static_cast<double>(rows * columns) * epilogue_.input_bytes;
   for (const Tensor& output : arrangement_.problem.outputs) {
     const auto runs_along = [&](const Box& side) { return std::abs(output.strides[side[0].mode]) == 1; };
-    const bool along_rows = runs_along(config.rows);
-    if (!along_rows && !runs_along(config.columns)) {
+    const bool along_rows = runs_along(tiling.rows);
+    if (!along_rows && !runs_along(tiling.columns)) {
       // Such as a result whose fastest mode is a batch: each element is a line of its own.
       bytes += static_cast<double>(rows * columns * kLineBytes);
       continue;
@@ -275,64 +275,64 @@ double ElasticCost::store_bytes_of(const Config& config) const {
   return bytes;
 }
 
-double ElasticCost::epilogue_clocks_of(const Config& config, double store_bytes) const {
-  const double elements = config.slabs * ratio(std::min<std::int64_t>(config.width, b_.extent), 2);
+double ElasticCost::epilogue_clocks_of(const Tiling& tiling, double store_bytes) const {
+  const double elements = tiling.slabs * ratio(std::min<std::int64_t>(tiling.width, b_.extent), 2);
   double issue =
-      kElementClocks + (epilogue_.instructions - 1) * (config.teams > 1 ? kLoneIssueClocks : kSharedIssueClocks);
-  if (is_too_long_unrolled(config, instructions_)) issue += kLoopedElementClocks;
-  const double chunk = (drains_by_threads(config, is_light_) ? kThreadChunkClocks : kChunkClocks) +
+      kElementClocks + (epilogue_.instructions - 1) * (tiling.teams > 1 ? kLoneIssueClocks : kSharedIssueClocks);
+  if (is_too_long_unrolled(tiling, instructions_)) issue += kLoopedElementClocks;
+  const double chunk = (drains_by_threads(tiling, is_light_) ? kThreadChunkClocks : kChunkClocks) +
                        epilogue_.input_clocks + kInputRegisterClocks * staging_.input_registers();
-  return slowest({elements * issue + chunks_of(config) * chunk, store_bytes / kStoreBytesPerClock});
+  return slowest({elements * issue + chunks_of(tiling) * chunk, store_bytes / kStoreBytesPerClock});
 }
 
 /// What a call takes to start, and to add up the parts of K.
-double ElasticCost::fixed_clocks_of(const Config& config, const Grid& grid) const {
+double ElasticCost::fixed_clocks_of(const Tiling& tiling, const Schedule& schedule) const {
   double clocks = kStartClocks + kFirstMissClocks * past(a_.bytes + b_.bytes, kUncachedBytes);
-  if (is_crowded(config, grid, gpu_) && !config.leaves_room) clocks += kCrowdedStartClocks;
-  if (!drains_by_threads(config, is_light_)) clocks += kTmaStoreClocks;
-  if (config.cluster() > 1) clocks += kClusterStartClocks;
-  if (needs_blocks_in_order(arrangement_, config, grid, gpu_)) clocks += kLateStartClocks;
-  if (config.cluster_depth > 1) clocks += kDepthSumClocks + inbox_bytes_of(config) / kDepthSumBytesPerClock;
+  if (is_crowded(tiling, schedule, gpu_) && !tiling.leaves_room) clocks += kCrowdedStartClocks;
+  if (!drains_by_threads(tiling, is_light_)) clocks += kTmaStoreClocks;
+  if (tiling.cluster.blocks() > 1) clocks += kClusterStartClocks;
+  if (needs_blocks_in_order(arrangement_, tiling, schedule, gpu_)) clocks += kLateStartClocks;
+  if (tiling.cluster.depth > 1) clocks += kDepthSumClocks + inbox_bytes_of(tiling) / kDepthSumBytesPerClock;
   constexpr int kRoundParts = 8;
-  const int further_rounds = (config.splits - 1) / kRoundParts;
-  return clocks + kSplitClocks * (config.splits - 1) +
+  const int further_rounds = (tiling.splits - 1) / kRoundParts;
+  return clocks + kSplitClocks * (tiling.splits - 1) +
          std::min(kSumRoundClocks * further_rounds, output_bytes_ / kSharedSumBytesPerClock);
 }
 
-double ElasticCost::seconds(const Config& config, double to_beat) const {
-  Wave wave{.grid = grid_of(arrangement_, config, gpu_)};
-  const Grid& grid = wave.grid;
-  wave.count = static_cast<double>(ceil_div(grid.visits(), grid.clusters));
-  wave.blocks = static_cast<double>(grid.clusters * config.cluster());
-  wave.busy_share = ratio(grid.visits() * config.cluster(), gpu_.multiprocessors) / wave.count;
-  const double empty_share = wave.count - ratio(grid.visits(), grid.clusters);  // Of the last wave.
-  const auto steps = static_cast<double>(grid.steps_per_split);
-  const bool ping_pong = config.teams > 1;
+double ElasticCost::seconds(const Tiling& tiling, double to_beat) const {
+  Wave wave{.schedule = schedule_of(arrangement_, tiling, gpu_)};
+  const Schedule& schedule = wave.schedule;
+  wave.count = static_cast<double>(ceil_div(schedule.visits(), schedule.clusters));
+  wave.blocks = static_cast<double>(schedule.clusters * tiling.cluster.blocks());
+  wave.busy_share = ratio(schedule.visits() * tiling.cluster.blocks(), gpu_.multiprocessors) / wave.count;
+  const double empty_share = wave.count - ratio(schedule.visits(), schedule.clusters);  // Of the last wave.
+  const auto steps = static_cast<double>(schedule.steps_per_split);
+  const bool ping_pong = tiling.teams > 1;
 
-  const int instructions = config.tile_rows() / kSlabRows * config.depth * element_bytes_ / 32;
-  double tensor = instructions * std::max(config.width / 2.0 + kInstructionClocks, kOperandClocks + config.width / 4.0);
-  if (waits_) tensor *= waiting_factor(config);
+  const int instructions = tiling.tile_rows() / kSlabRows * tiling.depth * element_bytes_ / 32;
+  double tensor = instructions * std::max(tiling.width / 2.0 + kInstructionClocks, kOperandClocks + tiling.width / 4.0);
+  if (waits_) tensor *= waiting_factor(tiling);
   const double throttling = ping_pong ? kPingPongThrottling : kThrottling;
   tensor *=
       1 + throttling * past(operations_, kThrottledOperations) * wave.busy_share - kIdleGain * (1 - wave.busy_share);
   const double least = clock_seconds(kStartClocks + (wave.count - kThinWaveGain * empty_share) * steps * tensor, gpu_);
   if (least >= to_beat) return least;
-  const double stages = stages_of(config);
+  const double stages = stages_of(tiling);
   if (stages < 2) return std::numeric_limits<double>::infinity();
 
-  const double near = std::max(1.0, kNearBlocks / config.cluster());
-  const double down = std::min(static_cast<double>(band_of(arrangement_, config, grid, gpu_)), near);
-  wave.near_columns = std::min(static_cast<double>(grid.columns), near / down);
-  wave.near_rows = std::min(static_cast<double>(grid.rows), near / wave.near_columns);
+  const double near = std::max(1.0, kNearBlocks / tiling.cluster.blocks());
+  const double down = std::min(static_cast<double>(band_of(arrangement_, tiling, schedule, gpu_)), near);
+  wave.near_columns = std::min(static_cast<double>(schedule.columns), near / down);
+  wave.near_rows = std::min(static_cast<double>(schedule.rows), near / wave.near_columns);
   Loads loads;
-  add_loads(config, wave, true, loads);
-  add_loads(config, wave, false, loads);
-  if (config.cluster_rows * config.cluster_columns > 1) loads.issue_clocks += kMulticastClocks;
+  add_loads(tiling, wave, true, loads);
+  add_loads(tiling, wave, false, loads);
+  if (tiling.cluster.rows * tiling.cluster.columns > 1) loads.issue_clocks += kMulticastClocks;
   const double l2_bytes = loads.l2_bytes * wave.busy_share;
   tensor += kClocksPerL2Kilobyte * l2_bytes / 1024;
-  if (wave.count > 1 && !stays_in_l2(arrangement_, config, grid, true, gpu_) &&
-      !stays_in_l2(arrangement_, config, grid, false, gpu_)) {
-    tensor += kRereadClocks * std::sqrt(config.tile_rows() * config.width) * past(operations_, kThrottledOperations);
+  if (wave.count > 1 && !stays_in_l2(arrangement_, tiling, schedule, kA, gpu_) &&
+      !stays_in_l2(arrangement_, tiling, schedule, kB, gpu_)) {
+    tensor += kRereadClocks * std::sqrt(tiling.tile_rows() * tiling.width) * past(operations_, kThrottledOperations);
   }
   const double load =
       slowest({loads.engine_clocks, loads.bytes / kPortBytesPerClock, l2_bytes / kL2BytesPerClock, loads.hot_clocks});
@@ -344,8 +344,8 @@ double ElasticCost::seconds(const Config& config, double to_beat) const {
   const double product =
       steps * slowest({tensor, load, loads.issue_clocks, away / stages}) + loads.last_step_clocks + kTileClocks;
 
-  const double store_bytes = store_bytes_of(config);
-  const double epilogue = epilogue_clocks_of(config, store_bytes);
+  const double store_bytes = store_bytes_of(tiling);
+  const double epilogue = epilogue_clocks_of(tiling, store_bytes);
   const double consumers = ping_pong ? std::max(product, (product + epilogue) / 2) + kHiddenEpilogueShare * epilogue
                                      : product + kExposedEpilogueWeight * epilogue + kDrainClocks;
   const double engine = steps * load + loads.last_step_clocks + store_bytes / kLineBytes * kStoreRequestClocks;
@@ -357,11 +357,11 @@ double ElasticCost::seconds(const Config& config, double to_beat) const {
 
   const double last =
       (ping_pong ? kLastLoneShare : kLastSharedShare) * epilogue + store_bytes / kLastStoreBytesPerClock;
-  const double alone = fixed_clocks_of(config, grid) +
-                       last / std::min<double>(config.cluster_depth, chunks_of(config)) +
-                       (config.cluster_depth > 1 ? kStragglerShare * product : 0);
+  const double alone = fixed_clocks_of(tiling, schedule) +
+                       last / std::min<double>(tiling.cluster.depth, chunks_of(tiling)) +
+                       (tiling.cluster.depth > 1 ? kStragglerShare * product : 0);
   const double write_weight = kWriteWeight + (output_alignment_ < kSectorBytes ? kSplitSectorWriteWeight : 0);
-  const double memory_bytes = (loads.memory_bytes + input_bytes_ + write_weight * output_bytes_ * config.splits) *
+  const double memory_bytes = (loads.memory_bytes + input_bytes_ + write_weight * output_bytes_ * tiling.splits) *
                               (1 + kIdleMemoryWeight * (1 - wave.busy_share));
   return clock_seconds(alone, gpu_) +
          overlapped(clock_seconds(running, gpu_), memory_seconds(memory_bytes / kMemoryEfficiency, gpu_));

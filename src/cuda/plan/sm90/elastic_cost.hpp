@@ -1,23 +1,23 @@
-// The cost model of the elastic kernels. It needs no Design, so it can rank hundreds of tiles for each call.
+// The cost model of the elastic kernels. It needs no KernelSpec, so it can rank hundreds of tiles for each call.
 #pragma once
 
-#include "cuda/plan/product/cost.hpp"
+#include "cuda/plan/cost/cost.hpp"
 
 namespace einfuse::cuda::sm90 {
 
 class ElasticCost {
  public:
-  ElasticCost(const Arrangement& arrangement, const Readings& readings, const Gpu& gpu);
+  ElasticCost(const Arrangement& arrangement, const Loaders& loaders, const Gpu& gpu);
 
   /// The configuration has its boxes and splits. Of one that cannot beat `to_beat` it may give only a lower bound.
   /// One that leaves no room for two stages takes forever.
-  [[nodiscard]] double seconds(const Config& config, double to_beat) const;
+  [[nodiscard]] double seconds(const Tiling& tiling, double to_beat) const;
 
   [[nodiscard]] const Staging& typical_staging() const { return staging_; }
 
  private:
   struct Operand {
-    bool transposed = false;
+    bool mn_major = false;
     std::int64_t extent = 0;     ///< Along its side of the tile.
     std::int64_t alignment = 0;  ///< Of its lines, in bytes.
     double bytes = 0;
@@ -25,13 +25,13 @@ class ElasticCost {
   struct Wave;
   struct Loads;
 
-  void add_loads(const Config& config, const Wave& wave, bool is_a, Loads& loads) const;
-  [[nodiscard]] double stages_of(const Config& config) const;
-  [[nodiscard]] double inbox_bytes_of(const Config& config) const;
-  [[nodiscard]] double chunks_of(const Config& config) const;
-  [[nodiscard]] double store_bytes_of(const Config& config) const;
-  [[nodiscard]] double epilogue_clocks_of(const Config& config, double store_bytes) const;
-  [[nodiscard]] double fixed_clocks_of(const Config& config, const Grid& grid) const;
+  void add_loads(const Tiling& tiling, const Wave& wave, bool is_a, Loads& loads) const;
+  [[nodiscard]] double stages_of(const Tiling& tiling) const;
+  [[nodiscard]] double inbox_bytes_of(const Tiling& tiling) const;
+  [[nodiscard]] double chunks_of(const Tiling& tiling) const;
+  [[nodiscard]] double store_bytes_of(const Tiling& tiling) const;
+  [[nodiscard]] double epilogue_clocks_of(const Tiling& tiling, double store_bytes) const;
+  [[nodiscard]] double fixed_clocks_of(const Tiling& tiling, const Schedule& schedule) const;
 
   const Arrangement& arrangement_;
   const Gpu& gpu_;

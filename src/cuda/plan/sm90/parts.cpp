@@ -5,8 +5,9 @@
 #include <utility>
 
 #include "core/integers.hpp"
-#include "cuda/plan/map/rewrite.hpp"
-#include "cuda/plan/product/cost.hpp"
+#include "core/types.hpp"
+#include "cuda/plan/cost/cost.hpp"
+#include "cuda/plan/rewrite/rewrite.hpp"
 #include "epilogue/builder.hpp"
 
 namespace einfuse::cuda::sm90 {
@@ -32,9 +33,9 @@ Wire leading_bits(GraphBuilder& graph, Wire x) {
 }
 
 /// One operand's factor in each product. An infinity or NaN enters the last alone, where no zero part meets it.
-Graph factors(bool is_a, DType type, ModeSet modes) {
+Graph factors(Side side, DType type, ModeSet modes) {
   GraphBuilder graph;
-  const Wire x = graph.convert(graph.leaf(Op::kInput, computing_type(type), 0, modes), DType::kF32);
+  const Wire x = graph.convert(graph.leaf(Op::kInput, computing_type_of(type), 0, modes), DType::kF32);
   const Wire finite = graph.pointwise(Op::kLessEqual, {graph.pointwise(Op::kAbs, {x}), x.like(kLargestF32)});
   const Wire value = graph.pointwise(Op::kWhere, {finite, x, x.like(0)});
   const Wire high = leading_bits(graph, value);
@@ -42,45 +43,45 @@ Graph factors(bool is_a, DType type, ModeSet modes) {
   const Wire middle = leading_bits(graph, rest);
   const Wire low = (rest - middle) * x.like(kPartScale);
   const Wire last = graph.pointwise(Op::kWhere, {finite, high, x});
-  return graph.finish(is_a ? std::vector{low, high, middle, middle, high, last}
-                           : std::vector{high, low, middle, high, middle, last});
+  return graph.finish(side == kA ? std::vector{low, high, middle, middle, high, last}
+                                 : std::vector{high, low, middle, high, middle, last});
 }
 
 /// Keeps the operand's fastest mode. Each product takes whole steps, so only a K of whole steps merges with
 /// `part_mode`.
-void cut(Parts& parts, bool is_a, const ModeLists& modes, int part_mode, Buffers& buffers) {
+void cut(Parts& parts, Side side, const ModeLists& modes, int part_mode, Buffers& buffers) {
   Problem& problem = parts.product;
-  Tensor& operand = is_a ? problem.product->a : problem.product->b;
-  const std::vector<int> side = fastest_first(is_a ? modes.m : modes.n, problem.outputs[0].strides);
-  const bool transposed = !side.empty() && operand.strides[side[0]] == 1;
+  Tensor& operand = operand_of(*problem.product, side);
+  const std::vector<int> own = fastest_first(modes_on(modes, side), problem.outputs[0].strides);
+  const bool mn_major = !own.empty() && operand.strides[own[0]] == 1;
 
   Tensor target{.type = DType::kBF16, .strides = Strides(problem.rank())};
   std::int64_t elements = 1;
   const auto add = [&](const std::vector<int>& list) {
     for (const int mode : list) target.strides[mode] = std::exchange(elements, elements * problem.extents[mode]);
   };
-  if (transposed) add(side);
-  const std::int64_t line = transposed ? round_up(elements, kStepDepth) : 1;
+  if (mn_major) add(own);
+  const std::int64_t line = mn_major ? round_up(elements, kStepDepth) : 1;
   elements = line;
   add(modes.k);
   elements = round_up(elements, line * kStepDepth);
   add({part_mode});
-  if (!transposed) add(side);
+  if (!mn_major) add(own);
   add(modes.batch);
 
-  const std::vector<std::int64_t> offsets = renumber_shares(*problem.product, is_a, elements);
+  const std::vector<std::int64_t> offsets = renumber_planes(*problem.product, side, elements);
   target.buffer = buffers.add_temporary(std::ssize(offsets) * elements * size_of(target.type));
-  for (std::size_t share = 0; share < offsets.size(); ++share) {
+  for (std::size_t plane = 0; plane < offsets.size(); ++plane) {
     const ModeSet kept = modes_of(target.strides) & ~mode_bit(part_mode);
     Problem pass = blank(problem, kept);
-    pass.graph = factors(is_a, operand.type, kept);
+    pass.graph = factors(side, operand.type, kept);
     pass.inputs = {operand};
-    pass.inputs[0].offset += offsets[share];
+    pass.inputs[0].offset += offsets[plane];
     for (int product = 0; product < kProducts; ++product) {
       pass.outputs.push_back(target);
-      pass.outputs.back().offset = static_cast<std::int64_t>(share) * elements + product * target.strides[part_mode];
+      pass.outputs.back().offset = static_cast<std::int64_t>(plane) * elements + product * target.strides[part_mode];
     }
-    parts.cuts.push_back({is_a ? "cut A into bf16 parts" : "cut B into bf16 parts", simplified(std::move(pass))});
+    parts.cuts.push_back({side == kA ? "cut A into bf16 parts" : "cut B into bf16 parts", simplified(std::move(pass))});
   }
   operand = target;
 }
@@ -96,7 +97,7 @@ bool gains_from_parts(const Problem& problem, const Context& context) {
     const int lacking = (product.a.strides[mode] == 0 ? 1 : 0) + (product.b.strides[mode] == 0 ? 1 : 0);
     if (lacking > (contains(product.contracted, mode) ? 0 : 1)) return false;
   }
-  if (context.forced("family")) return context.allows("family", "sm90");
+  if (context.options.family) return context.options.family == FamilyName::kSm90;
 
   constexpr double kTensorTermsPerClock = 1700;
   constexpr double kFmaTermsPerClock = 100;
@@ -117,8 +118,7 @@ Parts cut_into_parts(const Problem& problem, Buffers& buffers) {
   modes.k = fastest_first(modes.k, problem.product->b.strides);
   Parts parts{.product = problem};
   const int part_mode = add_mode(parts.product, kProducts, "part");
-  cut(parts, true, modes, part_mode, buffers);
-  cut(parts, false, modes, part_mode, buffers);
+  for (const Side side : kSides) cut(parts, side, modes, part_mode, buffers);
   Product& product = *parts.product.product;
   product.contracted |= mode_bit(part_mode);
   product.operand_type = DType::kBF16;
@@ -127,10 +127,9 @@ Parts cut_into_parts(const Problem& problem, Buffers& buffers) {
   return parts;
 }
 
-bool keeps_parts_apart(const Arrangement& arrangement, const Config& config) {
-  const std::int64_t slowest = arrangement.problem.extents[config.depths.back().mode];
-  return !arrangement.route.pack_a && !arrangement.route.pack_b &&
-         slowest % (kProducts * config.depths.back().size) == 0;
+bool keeps_parts_apart(const Arrangement& arrangement, const Tiling& tiling) {
+  const std::int64_t slowest = arrangement.problem.extents[tiling.depths.back().mode];
+  return arrangement.route.pack == Pack::kNone && slowest % (kProducts * tiling.depths.back().size) == 0;
 }
 
 }  // namespace einfuse::cuda::sm90

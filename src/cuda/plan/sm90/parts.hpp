@@ -7,7 +7,7 @@
 
 #include <vector>
 
-#include "cuda/plan/product/design.hpp"
+#include "cuda/plan/kernel/spec.hpp"
 
 namespace einfuse::cuda::sm90 {
 
@@ -22,6 +22,6 @@ bool gains_from_parts(const Problem& problem, const Context& context);
 Parts cut_into_parts(const Problem& problem, Buffers& buffers);
 
 /// Whether each step of the configuration lies within one of the six products.
-bool keeps_parts_apart(const Arrangement& arrangement, const Config& config);
+bool keeps_parts_apart(const Arrangement& arrangement, const Tiling& tiling);
 
 }  // namespace einfuse::cuda::sm90

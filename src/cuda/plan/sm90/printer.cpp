@@ -1,15 +1,14 @@
 // Declares the loaders and the multiplier of the Hopper product kernel.
 #include <array>
 
-#include "cuda/plan/product/gather.hpp"
-#include "cuda/plan/product/printer.hpp"
+#include "cuda/plan/kernel/gather.hpp"
+#include "cuda/plan/kernel/printer.hpp"
 #include "cuda/plan/sm90/elastic.hpp"
 #include "cuda/plan/sm90/hopper.hpp"
 
 namespace einfuse::cuda::sm90 {
 namespace {
 
-constexpr int kWarpgroupThreads = 128;
 constexpr std::array<std::string_view, 3> kMethodNames{"kDirect", "kPromoted", "kFromRegisters"};
 
 /// The macros that device/ptx/wgmma.hpp asks for.
@@ -36,9 +35,9 @@ void define_instructions(KernelBuilder& kernel, const Product& product, const st
 }
 
 void declare_instructions(const Choice& choice, Printing& printing) {
-  const Config& config = choice.design.config;
+  const Tiling& tiling = choice.spec.tiling;
   const std::vector<int> widths =
-      config.elastic() ? elastic_widths(config) : std::vector{accumulators_of(choice.arrangement) * config.width};
+      tiling.elastic() ? elastic_widths(tiling) : std::vector{choice.arrangement.accumulators() * tiling.width};
   define_instructions(printing.kernel, choice.arrangement.product(), widths);
   std::vector<std::string> items;
   items.reserve(widths.size());
@@ -46,90 +45,86 @@ void declare_instructions(const Choice& choice, Printing& printing) {
   printing.config.type("InstructionWidths", list_of(items));
 }
 
-void declare_resources(const Design& design, Printing& printing) {
-  const Config& config = design.config;
+void declare_resources(const KernelSpec& spec, Printing& printing) {
+  const Tiling& tiling = spec.tiling;
   Members& members = printing.config;
-  members.type("Stages", printing.divisor(design.stages)).type("StageBytes", printing.size(design.stage_bytes));
-  members.type("InboxOffset", printing.size(design.inbox_offset()));
-  members.type("MessageBytes", printing.size(design.message_bytes));
-  members.type("BarrierOffset", printing.size(design.barrier_offset()));
+  members.type("Stages", printing.divisor(spec.main_loop.stages))
+      .type("StageBytes", printing.size(spec.main_loop.stage_bytes));
+  members.type("InboxOffset", printing.size(spec.shared_memory().inbox));
+  members.type("MessageBytes", printing.size(spec.finish.message_bytes));
+  members.type("BarrierOffset", printing.size(spec.shared_memory().barriers));
   int row_ranks = 0;
-  for (int column = 0; column < config.cluster_columns; ++column) row_ranks |= 1 << (column * config.cluster_rows);
+  for (int column = 0; column < tiling.cluster.columns; ++column) row_ranks |= 1 << (column * tiling.cluster.rows);
   members.type("RowRanks", printing.size(row_ranks));
-  members.integer("kProducerRegisters", producer_registers(design.readings));
+  members.integer("kProducerRegisters", producer_registers(spec.loaders()));
   members.integer("kConsumerRegisters",
-                  design.compact ? kCompactConsumerRegisters : consumer_registers(design.readings));
+                  spec.main_loop.compact ? kCompactConsumerRegisters : consumer_registers(spec.loaders()));
 }
 
 /// The tensor map for the last piece follows the operand's own.
-void declare_slices(const Choice& choice, bool is_a, TensorMapSpec map, Printing& printing) {
-  const Design& design = choice.design;
-  const Slices slices = slices_of(choice.arrangement.problem, design, is_a).value();
+void declare_slices(const Choice& choice, Side side, TensorMapSpec map, Printing& printing) {
+  const Slices slices = slices_of(choice.arrangement.problem, choice.spec, side).value();
   KernelBuilder& kernel = printing.kernel;
-  Members& members = is_a ? printing.a : printing.b;
+  Members& members = printing.operands[side];
   members.type("SliceLines", kernel.word(slices.lines)).type("EdgeStart", kernel.word(slices.edge_start));
   members.type("Pieces", kernel.word(slices.whole.pieces)).type("Bytes", kernel.word(slices.whole.bytes));
   members.type("ShortPiece", kernel.word(slices.last_piece < slices.piece ? slices.edge.pieces - 1 : -1));
   members.type("EdgePieces", kernel.word(slices.edge.pieces)).type("EdgeBytes", kernel.word(slices.edge.bytes));
-  map.box[(is_a ? design.readings.a : design.readings.b).transposed ? 0 : 1] = slices.last_piece;
+  map.box[choice.spec.operands[side].loader.mn_major ? 0 : 1] = slices.last_piece;
   kernel.tensor_map(std::move(map));
 }
 
-void declare_copies(const Choice& choice, bool is_a, Printing& printing) {
-  const Design& design = choice.design;
-  const int sharers = is_a ? design.config.cluster_columns : design.config.cluster_rows;
-  const int shares = is_a ? 1 : static_cast<int>(choice.arrangement.product().accumulators.size());
-  Members& members = is_a ? printing.a : printing.b;
-  const bool gathered = (is_a ? design.readings.a : design.readings.b).gather > 0;
+void declare_copies(const Choice& choice, Side side, Printing& printing) {
+  const KernelSpec& spec = choice.spec;
+  const OperandPlan& operand = spec.operands[side];
+  Members& members = printing.operands[side];
+  const bool gathered = operand.loader.gathers();
   members.flag("kGathered", gathered);
-  if (gathered) declare_gather(choice, is_a, kProducerThreads, printing);
+  if (gathered) declare_gather(choice, side, printing);
   if (gathered) members.type("Dimensions", list_of({}));
   std::vector<int> maps;
   std::vector<std::string> copies;
-  for (int share = 0; !gathered && share < shares; ++share) {
-    const TmaPlan plan = plan_operand(choice.arrangement, design, is_a, share).value();
-    if (share == 0) members.type("Dimensions", print_dimensions(printing.kernel, plan, printing.modes));
+  for (int plane = 0; !gathered && plane < operand.plane_count(); ++plane) {
+    const TmaPlan plan = plan_copies(choice.arrangement.problem, spec, side, plane).value();
+    if (plane == 0) members.type("Dimensions", print_dimensions(printing.kernel, plan, printing.modes));
     maps.push_back(printing.kernel.tensor_map(plan.map));
-    if (design.config.elastic()) declare_slices(choice, is_a, plan.map, printing);
+    if (spec.tiling.elastic()) declare_slices(choice, side, plan.map, printing);
     for (const TmaCopy& copy : plan.copies) {
-      const int issuer = design.config.elastic() ? 0 : static_cast<int>(copies.size()) % sharers;
-      copies.push_back(print_copy(copy, maps.back(), share * design.b.share_offset, issuer));
+      const int issuer = spec.tiling.elastic() ? 0 : static_cast<int>(copies.size()) % operand.sharers;
+      copies.push_back(print_copy(copy, maps.back(), plane * operand.stage.plane_pitch, issuer));
     }
   }
   members.type("Maps", ints_of(maps)).type("Copies", list_of(copies));
-  members.flag("kResident", (is_a ? design.a : design.b).resident);
+  members.flag("kResident", operand.resident);
+}
+
+std::string describe_loads(const KernelSpec& spec) {
+  const auto& [a, b] = spec.operands;
+  const auto order = [](const OperandPlan& operand) { return operand.loader.mn_major ? "MN-major" : "K-major"; };
+  const auto load = [&](const OperandPlan& operand) {
+    return operand.loader.gathers() ? concat("gathers ", describe_gather(operand))
+                                    : concat("TMA loads ", order(operand));
+  };
+  return concat(load(a), " and ", gathers(spec.loaders()) ? load(b) : order(b),
+                a.resident || b.resident ? ", one operand resident" : "");
 }
 
 }  // namespace
 
 KernelBuilder::Launch print_main_loop(const Choice& choice, Printing& printing) {
-  const Product& product = choice.arrangement.product();
-  const Readings& readings = choice.design.readings;
-  const Method method = method_of(choice.arrangement, readings);
+  const KernelSpec& spec = choice.spec;
   declare_instructions(choice, printing);
-  declare_resources(choice.design, printing);
-  declare_copies(choice, true, printing);
-  declare_copies(choice, false, printing);
-  printing.config.text(concat(
-      "  static constexpr auto kMethod = sm90::Method::", kMethodNames.at(static_cast<std::size_t>(method)), ";\n"));
+  declare_resources(spec, printing);
+  for (const Side side : kSides) declare_copies(choice, side, printing);
+  printing.config.text(concat("  static constexpr auto kMethod = sm90::Method::",
+                              kMethodNames.at(static_cast<std::size_t>(spec.main_loop.summation)), ";\n"));
+  printing.config.flag("kInParts", choice.arrangement.product().in_parts);
 
-  printing.config.flag("kInParts", product.in_parts);
-
-  const Config& config = choice.design.config;
-  const bool in_order = needs_blocks_in_order(choice.arrangement, config,
-                                              grid_of(choice.arrangement, config, printing.gpu), printing.gpu);
-  const auto order = [](const Reading& reading) { return reading.transposed ? "MN-major" : "K-major"; };
-  const auto load = [&](const Reading& reading) {
-    return reading.gather > 0 ? concat("gathers ", describe_gather(choice.arrangement, reading))
-                              : concat("TMA loads ", order(reading));
-  };
+  const bool in_order = needs_blocks_in_order(choice.arrangement, spec.tiling, spec.schedule, printing.gpu);
   return {.header = "sm90/product.hpp",
           .entry = "sm90::Product<Config>::run",
-          .description = concat(load(readings.a), " and ", gathers(readings) ? load(readings.b) : order(readings.b),
-                                choice.design.a.resident || choice.design.b.resident ? ", one operand resident" : "",
-                                in_order ? ", no dependent launch" : ""),
-          .threads = kProducerThreads + kWarpgroupThreads * config.warpgroups(),
-          .thread_bound = choice.design.compact ? kCompactThreadBound : 0,
+          .description = concat(describe_loads(spec), in_order ? ", no dependent launch" : ""),
+          .thread_bound = spec.main_loop.compact ? kCompactThreadBound : 0,
           .may_start_early = !in_order};
 }
 

@@ -3,11 +3,15 @@
 
 #include <span>
 
-#include "cuda/plan/product/family.hpp"
+#include "cuda/plan/kernel/family.hpp"
 
 namespace einfuse::cuda {
 
-Step print_product(const Choice& choice, const Context& context);
+/// Adds `Graph` and `Rows` to the Config of a kernel that reduces, and returns its share of the explanation. Tensors'
+/// strides are listed along `modes`.
+using DeclareRows = std::string (*)(const Choice& choice, Printing& printing, std::span<const int> modes);
+
+Step print_product(const Choice& choice, DeclareRows declare_rows, const Context& context);
 
 // Types of device/tile/shared_layout.hpp.
 std::string print_axes(const Printing& printing, const SharedLayout& layout);

@@ -3,11 +3,10 @@
 #pragma once
 
 #include <optional>
-#include <string_view>
 #include <vector>
 
 #include "cuda/codegen/kernel_builder.hpp"
-#include "cuda/plan/product/design.hpp"
+#include "cuda/plan/kernel/spec.hpp"
 
 namespace einfuse::cuda {
 
@@ -16,7 +15,7 @@ class Family;
 struct Choice {
   const Family* family = nullptr;
   Arrangement arrangement;
-  Design design;
+  KernelSpec spec;
   double seconds = 0;
 };
 
@@ -28,9 +27,8 @@ struct Printing {
   bool varies;  ///< One kernel serves several clusters, and so several layouts of shared memory.
   KernelBuilder kernel;
   Members config;
-  Members a;  ///< The operands' declarations, which already say where they lie in a stage.
-  Members b;
-  std::vector<int> modes;  ///< The problem's, in the kernel's order: rows, columns, batch, depth.
+  PerSide<Members> operands;  ///< They already say where they lie in a stage.
+  std::vector<int> modes;     ///< The problem's, in the kernel's order: rows, columns, batch, depth.
 
   [[nodiscard]] int number_of(int mode) const;
   /// Each declares a value that only such a kernel takes at run time.
@@ -45,23 +43,23 @@ class Family {
   Family& operator=(const Family&) = delete;
   virtual ~Family() = default;
 
-  [[nodiscard]] virtual std::string_view name() const = 0;
+  [[nodiscard]] virtual FamilyName name() const = 0;
   /// Whether it has an instruction for the problem's types and precision on this GPU.
   [[nodiscard]] virtual bool multiplies(const Problem& problem, const Gpu& gpu) const = 0;
 
   /// The ways in which it can read the operands as they are arranged.
-  [[nodiscard]] virtual std::vector<Readings> readings(const Arrangement& arrangement,
-                                                       const Context& context) const = 0;
+  [[nodiscard]] virtual std::vector<Loaders> loaders(const Arrangement& arrangement, const Context& context) const = 0;
   /// The configurations worth trying, with no boxes and no splits yet. Ties go to the earlier.
-  [[nodiscard]] virtual std::vector<Config> shapes(const Arrangement& arrangement, const Readings& readings,
-                                                   const Context& context) const = 0;
-  [[nodiscard]] virtual std::optional<Design> design(const Arrangement& arrangement, const Readings& readings,
-                                                     const Config& config, const Context& context) const = 0;
+  [[nodiscard]] virtual std::vector<Tiling> tilings(const Arrangement& arrangement, const Loaders& loaders,
+                                                    const Context& context) const = 0;
+  [[nodiscard]] virtual std::optional<KernelSpec> spec(const Arrangement& arrangement, const Loaders& loaders,
+                                                       const Tiling& tiling, const Context& context) const = 0;
 
   /// No design of this configuration is faster.
-  [[nodiscard]] virtual double least_seconds(const Arrangement& arrangement, const Config& config,
+  [[nodiscard]] virtual double least_seconds(const Arrangement& arrangement, const Tiling& tiling,
                                              const Gpu& gpu) const = 0;
-  [[nodiscard]] virtual double seconds(const Arrangement& arrangement, const Design& design, const Gpu& gpu) const = 0;
+  [[nodiscard]] virtual double seconds(const Arrangement& arrangement, const KernelSpec& spec,
+                                       const Gpu& gpu) const = 0;
 
   /// Declares the loaders and the multiplier. Returns the launch's header, entry and threads, and their part of its
   /// description.

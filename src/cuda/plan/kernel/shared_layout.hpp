@@ -4,7 +4,7 @@
 #include <optional>
 #include <vector>
 
-#include "cuda/plan/product/box.hpp"
+#include "cuda/plan/kernel/box.hpp"
 #include "cuda/types/gpu.hpp"
 #include "cuda/types/step.hpp"
 

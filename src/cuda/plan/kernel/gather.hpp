@@ -4,12 +4,12 @@
 #include <optional>
 #include <vector>
 
-#include "cuda/plan/product/family.hpp"
+#include "cuda/plan/kernel/family.hpp"
 
 namespace einfuse::cuda {
 
-/// The ways to gather both operands, the widest copies first. A reading is transposed only if `transposes`.
-std::vector<Readings> gather_readings(const Arrangement& arrangement, bool transposes);
+/// The ways to gather both operands, the widest copies first. A loader is MN-major only if `transposes`.
+std::vector<Loaders> gather_loaders(const Arrangement& arrangement, bool transposes);
 
 struct GatherPlan {
   std::vector<Axis> threads;  ///< Their pitches count threads.
@@ -22,8 +22,8 @@ struct GatherPlan {
   [[nodiscard]] bool is_asynchronous() const { return copy_bytes >= 4; }
 };
 
-/// Spreads an operand's stage over at most so many threads. There is no plan if each would have too many copies.
-std::optional<GatherPlan> plan_gather(const Arrangement& arrangement, const Design& design, bool is_a, int threads);
+/// Spreads an operand's stage over the gathering threads. There is no plan if each would have too many copies.
+std::optional<GatherPlan> plan_gather(const KernelSpec& spec, Side side);
 
 /// What gathering one stage takes.
 struct GatherCost {
@@ -35,12 +35,12 @@ struct GatherCost {
   GatherCost& operator+=(const GatherCost& other);
 };
 
-GatherCost gather_cost(const Arrangement& arrangement, const Design& design, bool is_a, int threads);
+GatherCost gather_cost(const Problem& problem, const KernelSpec& spec, Side side);
 
 /// Adds what Gather needs to the operand's declaration.
-void declare_gather(const Choice& choice, bool is_a, int threads, Printing& printing);
+void declare_gather(const Choice& choice, Side side, Printing& printing);
 
 /// "K-major by 16-byte copies".
-std::string describe_gather(const Arrangement& arrangement, const Reading& reading);
+std::string describe_gather(const OperandPlan& operand);
 
 }  // namespace einfuse::cuda

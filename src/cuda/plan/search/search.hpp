@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "cuda/plan/product/family.hpp"
+#include "cuda/plan/kernel/family.hpp"
 
 namespace einfuse::cuda {
 

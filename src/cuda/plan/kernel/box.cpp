@@ -1,4 +1,4 @@
-#include "cuda/plan/product/box.hpp"
+#include "cuda/plan/kernel/box.hpp"
 
 #include <algorithm>
 #include <cstdlib>

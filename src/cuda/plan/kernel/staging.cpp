@@ -1,4 +1,4 @@
-#include "cuda/plan/product/staging.hpp"
+#include "cuda/plan/kernel/staging.hpp"
 
 #include <algorithm>
 #include <cmath>

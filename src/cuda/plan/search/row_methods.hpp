@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "cuda/plan/product/family.hpp"
+#include "cuda/plan/kernel/family.hpp"
 #include "cuda/plan/rows/long_rows.hpp"
 
 namespace einfuse::cuda::rows {
@@ -15,7 +15,5 @@ struct Method {
 
 /// The fastest method that the options allow; with batch_invariant, the first that applies.
 std::optional<Method> best_method(const Problem& problem, const Family& family, const Context& context);
-
-void plan_sequel(const Sequel& sequel, Context& context);
 
 }  // namespace einfuse::cuda::rows

@@ -1,4 +1,4 @@
-#include "cuda/plan/product/cost.hpp"
+#include "cuda/plan/cost/cost.hpp"
 
 #include <algorithm>
 #include <cmath>
@@ -32,32 +32,20 @@ constexpr double kPassSeconds = 1.21e-06;
 constexpr double kPassSlowdown = 1.13;
 constexpr double kSplitSumsSpeedUp = 4;  // They are still in L2.
 
-double elements_of(const Tensor& tensor, const Problem& problem) {
-  double count = 1;
-  for (int mode = 0; mode < problem.rank(); ++mode) {
-    if (tensor.strides[mode] != 0) count *= static_cast<double>(problem.extents[mode]);
-  }
-  return count;
-}
-
 /// How much longer memory takes over short runs.
 double scatter_factor(std::int64_t run_bytes, double extra_bytes) {
   return 1 + extra_bytes / static_cast<double>(std::min<std::int64_t>(run_bytes, 512));
 }
 
 /// For the parts of a row to share their statistics.
-double exchange_clocks(const Design& design) {
-  const Config& config = design.config;
-  if (design.exchange_bytes == 0) return 0;
-  if (config.cluster_columns == 1) return kBlockExchangeClocks;
-  return kClusterExchangeClocks * config.cluster_columns + (config.teams == 1 ? kLockstepClocks : 0);
+double exchange_clocks(const KernelSpec& spec) {
+  const Tiling& tiling = spec.tiling;
+  if (spec.finish.exchange_bytes == 0) return 0;
+  if (tiling.cluster.columns == 1) return kBlockExchangeClocks;
+  return kClusterExchangeClocks * tiling.cluster.columns + (tiling.teams == 1 ? kLockstepClocks : 0);
 }
 
 }  // namespace
-
-double bytes_of(const Tensor& tensor, const Problem& problem) {
-  return elements_of(tensor, problem) * size_of(tensor.type);
-}
 
 double memory_seconds(double bytes, const Gpu& gpu) {
   return bytes / (kSustainedBandwidth * gpu.memory_bytes_per_second);
@@ -89,13 +77,13 @@ EpilogueWork epilogue_work(const Problem& problem, const Staging& staging, int r
   return work;
 }
 
-double epilogue_clocks(const Problem& problem, const Design& design, int sharers) {
-  const Staging& staging = design.staging;
-  const Config& config = design.config;
-  const double elements = config.slabs * config.width / 2.0;
+double epilogue_clocks(const Problem& problem, const KernelSpec& spec, int sharers) {
+  const Staging& staging = spec.finish.staging;
+  const Tiling& tiling = spec.tiling;
+  const double elements = tiling.slabs * tiling.width / 2.0;
   const double chunks = elements * 2 / (staging.chunk_slabs * staging.chunk_columns);
   const EpilogueWork work =
-      epilogue_work(problem, staging, config.rows[0].mode, config.columns[0].mode, design.loads_ahead);
+      epilogue_work(problem, staging, tiling.rows[0].mode, tiling.columns[0].mode, spec.finish.loads_ahead);
   double bytes = work.input_bytes;
   for (std::size_t i = 0; i < staging.outputs.size(); ++i) {
     bytes += size_of(problem.outputs[i].type) * scatter_factor(staging.outputs[i].run_bytes, kWriteScatterBytes);
@@ -103,29 +91,29 @@ double epilogue_clocks(const Problem& problem, const Design& design, int sharers
   // A warpgroup has one warp on each scheduler, which cannot issue in every clock.
   const double issue =
       elements * work.instructions * (sharers == 1 ? kLoneIssueClocks : kSharedIssueClocks * sharers / 2);
-  return overlapped(issue + chunks * (kChunkClocks + work.input_clocks) + exchange_clocks(design),
+  return overlapped(issue + chunks * (kChunkClocks + work.input_clocks) + exchange_clocks(spec),
                     128 * elements * bytes * sharers / kStoreBytesPerClock);
 }
 
-double scattered_bytes(const Arrangement& arrangement, const Config& config) {
+double scattered_bytes(const Arrangement& arrangement, const Tiling& tiling) {
   const Problem& problem = arrangement.problem;
   const Product& product = arrangement.product();
-  const Box tile = config.rows + config.columns;
+  const Box tile = tiling.rows + tiling.columns;
   const auto weighted = [&](const Tensor& tensor, const Box& box, double extra_bytes = kReadScatterBytes) {
-    return bytes_of(tensor, problem) * scatter_factor(run_bytes(tensor, box, problem), extra_bytes);
+    return bytes_of(problem, tensor) * scatter_factor(run_bytes(tensor, box, problem), extra_bytes);
   };
-  double bytes = weighted(product.a, config.rows + config.depths) +
-                 weighted(product.b, config.columns + config.depths) * static_cast<double>(product.accumulators.size());
+  double bytes = weighted(product.a, tiling.rows + tiling.depths) +
+                 weighted(product.b, tiling.columns + tiling.depths) * static_cast<double>(product.accumulators.size());
   for (const Tensor& input : problem.inputs) bytes += weighted(input, tile);
   for (const Tensor& output : problem.outputs)
-    bytes += kWriteWeight * weighted(output, tile, kWriteScatterBytes) * config.splits;
+    bytes += kWriteWeight * weighted(output, tile, kWriteScatterBytes) * tiling.splits;
   return bytes;
 }
 
 double traffic_bytes(const Problem& problem) {
-  double bytes = problem.product ? bytes_of(problem.product->a, problem) + bytes_of(problem.product->b, problem) : 0;
-  for (const Tensor& input : problem.inputs) bytes += bytes_of(input, problem);
-  for (const Tensor& output : problem.outputs) bytes += bytes_of(output, problem);
+  double bytes = problem.product ? bytes_of(problem, problem.product->a) + bytes_of(problem, problem.product->b) : 0;
+  for (const Tensor& input : problem.inputs) bytes += bytes_of(problem, input);
+  for (const Tensor& output : problem.outputs) bytes += bytes_of(problem, output);
   return bytes;
 }
 
@@ -139,7 +127,7 @@ double map_seconds(const Problem& problem, const Gpu& gpu) {
 
 double split_sums_seconds(const Arrangement& arrangement, int splits, const Gpu& gpu) {
   double bytes = 0;
-  for (const Tensor& sums : arrangement.problem.outputs) bytes += bytes_of(sums, arrangement.problem) * (splits - 1);
+  for (const Tensor& sums : arrangement.problem.outputs) bytes += bytes_of(arrangement.problem, sums) * (splits - 1);
   return memory_seconds(bytes, gpu) / kSplitSumsSpeedUp;
 }
 

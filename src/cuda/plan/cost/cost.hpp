@@ -1,7 +1,7 @@
 // The cost model: estimated seconds, from the problem's structure and the GPU's description.
 #pragma once
 
-#include "cuda/plan/product/design.hpp"
+#include "cuda/plan/kernel/spec.hpp"
 
 namespace einfuse::cuda {
 
@@ -23,10 +23,10 @@ double map_seconds(const Problem& problem, const Gpu& gpu);
 double passes_seconds(const Arrangement& arrangement, int splits, const Gpu& gpu);
 
 /// The clocks of one warpgroup's epilogue, while `sharers` warpgroups run theirs.
-double epilogue_clocks(const Problem& problem, const Design& design, int sharers);
+double epilogue_clocks(const Problem& problem, const KernelSpec& spec, int sharers);
 
 /// The bytes that cross the memory bus, weighted by how scattered they are.
-double scattered_bytes(const Arrangement& arrangement, const Config& config);
+double scattered_bytes(const Arrangement& arrangement, const Tiling& tiling);
 
 /// What the splits add to the pass that sums them.
 double split_sums_seconds(const Arrangement& arrangement, int splits, const Gpu& gpu);
@@ -39,7 +39,5 @@ struct EpilogueWork {
 };
 EpilogueWork epilogue_work(const Problem& problem, const Staging& staging, int row_mode, int column_mode,
                            bool loads_ahead);
-
-double bytes_of(const Tensor& tensor, const Problem& problem);
 
 }  // namespace einfuse::cuda

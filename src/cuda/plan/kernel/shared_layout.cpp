@@ -1,4 +1,4 @@
-#include "cuda/plan/product/shared_layout.hpp"
+#include "cuda/plan/kernel/shared_layout.hpp"
 
 #include <algorithm>
 

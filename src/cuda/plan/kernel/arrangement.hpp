@@ -6,22 +6,34 @@
 #include <string>
 #include <vector>
 
-#include "problem/problem.hpp"
+#include <array>
+#include "cuda/plan/options.hpp"
+#include "cuda/plan/rewrite/rewrite.hpp"
 
 namespace einfuse::cuda {
 
+/// A product's operands. A kernel's rows come from A, and its columns from B.
+enum Side : std::uint8_t { kA, kB };
+constexpr std::array<Side, 2> kSides{kA, kB};
+constexpr Side other(Side side) { return side == kA ? kB : kA; }
+template <class Value>
+using PerSide = std::array<Value, 2>;
+
+inline const Tensor& operand_of(const Product& product, Side side) { return side == kA ? product.a : product.b; }
+inline Tensor& operand_of(Product& product, Side side) { return side == kA ? product.a : product.b; }
+/// The operand's own modes: M or N.
+inline const std::vector<int>& modes_on(const ModeLists& modes, Side side) { return side == kA ? modes.m : modes.n; }
+
 struct Route {
-  bool swap = false;    ///< The kernel's rows are the product's N modes.
-  bool pack_a = false;  ///< A and B are the product's, before any swap.
-  bool pack_b = false;
+  bool swap = false;          ///< The kernel's rows are the product's N modes.
+  Pack pack = Pack::kNone;    ///< A and B are the product's, before any swap.
   bool detour = false;        ///< The kernel stores bare sums, and a pass runs the epilogue on them.
   bool needs_detour = false;  ///< It would do so even without splits.
-  int splits = 1;             ///< Parts of K, summed by that pass.
-};
+  int splits = 1;             ///< Ranges of K, summed by that pass.
 
-struct Pass {
-  std::string purpose;
-  Problem problem;
+  [[nodiscard]] bool packs(Side side) const {
+    return pack == Pack::kBoth || pack == (side == kA ? Pack::kA : Pack::kB);
+  }
 };
 
 /// Asks that the kernel run the problem's reductions, which are all over one mode.
@@ -53,19 +65,15 @@ struct Arrangement {
   std::optional<RowFusion> rows{};
 
   [[nodiscard]] const Product& product() const { return *problem.product; }
+  [[nodiscard]] int accumulators() const { return static_cast<int>(product().accumulators.size()); }
   [[nodiscard]] const Tensor& first_output() const {
     return problem.outputs.empty() ? rows->outputs[0] : problem.outputs[0];
   }
 };
 
-/// The same modes with nothing on them. Those outside `kept` have extent 1.
-Problem blank(const Problem& problem, ModeSet kept);
-
-/// The type in which a graph reads a tensor of this type.
-DType computing_type(DType type);
-
-/// Moves the accumulators' distinct shares of an operand to multiples of `pitch`, and returns where they were.
-std::vector<std::int64_t> renumber_shares(Product& product, bool is_a, std::int64_t pitch);
+/// An operand's planes are the matrices that the accumulators read of it. This moves the distinct ones to multiples of
+/// `pitch`, and returns where they were.
+std::vector<std::int64_t> renumber_planes(Product& product, Side side, std::int64_t pitch);
 
 /// The type in which an operand is multiplied.
 DType multiplied_type(const Product& product, const Tensor& operand);

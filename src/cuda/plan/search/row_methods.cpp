@@ -1,22 +1,17 @@
-#include "cuda/plan/rows/methods.hpp"
+#include "cuda/plan/search/row_methods.hpp"
 
 #include <algorithm>
-#include <array>
 
-#include "core/text.hpp"
-#include "cuda/plan/map/map.hpp"
-#include "cuda/plan/map/rewrite.hpp"
-#include "cuda/plan/product/cost.hpp"
-#include "cuda/plan/product/search.hpp"
+#include "cuda/plan/cost/cost.hpp"
+#include "cuda/plan/rewrite/rewrite.hpp"
 #include "cuda/plan/rows/split.hpp"
-#include "einfuse/error.hpp"
+#include "cuda/plan/search/search.hpp"
 
 namespace einfuse::cuda::rows {
 namespace {
 
 // The mode that counts parts comes on top of the planner's own.
 constexpr int kMostModes = 58;
-constexpr std::array<std::string_view, 4> kMethodNames{"whole", "parts", "rescale", "twice"};
 
 /// The modes that every reduction of the sums reduces and that a tile's columns can run along, the longest first.
 std::vector<int> candidate_modes(const Problem& problem) {
@@ -42,14 +37,14 @@ std::vector<int> candidate_modes(const Problem& problem) {
 class MethodSearch {
  public:
   MethodSearch(const Problem& problem, const Family& family, const Context& context)
-      : problem_(problem), family_(family), context_(context), forced_width_(context.forced_number("part")) {}
+      : problem_(problem), family_(family), context_(context), forced_width_(context.options.part) {}
 
   std::optional<Method> run() {
     for (const int along : candidate_modes(problem_)) {
-      if (context_.allows("reduce", "whole")) try_whole(along);
-      if (context_.allows("reduce", "parts")) try_parts(along, Completion::kNone);
-      if (context_.allows("reduce", "rescale")) try_parts(along, Completion::kRescale);
-      if (context_.allows("reduce", "twice")) try_parts(along, Completion::kTwice);
+      if (allows(context_.options.reduce, RowMethod::kWhole)) try_whole(along);
+      if (allows(context_.options.reduce, RowMethod::kParts)) try_parts(along, Completion::kNone);
+      if (allows(context_.options.reduce, RowMethod::kRescale)) try_parts(along, Completion::kRescale);
+      if (allows(context_.options.reduce, RowMethod::kTwice)) try_parts(along, Completion::kTwice);
     }
     return std::move(best_);
   }
@@ -112,7 +107,7 @@ class MethodSearch {
       // Narrow parts have many statistics; they serve where no wider tile fits.
       if (is_settled() || (found && width < kNarrowestGoodPart && problem_.extents[along] > width)) return;
       Steps trial{.buffers = context_.plan.buffers, .steps = {}};
-      const Context context{.gpu = context_.gpu, .overrides = context_.overrides, .plan = trial};
+      const Context context{.gpu = context_.gpu, .options = context_.options, .plan = trial};
       auto cut = cut_rows(problem_, along, width, completion, trial.buffers);
       if (!cut) return;
       auto choice = search(cut->kernel, family_, context, cut->request);
@@ -141,20 +136,9 @@ class MethodSearch {
 }  // namespace
 
 std::optional<Method> best_method(const Problem& problem, const Family& family, const Context& context) {
-  const auto name = context.forced("reduce");
-  if (name && name != "detour" && std::ranges::count(kMethodNames, *name) == 0) {
-    throw ValueError(concat("options: reduce is \"", *name, "\" but must be ", join(kMethodNames, ", "), " or detour"));
-  }
-  const bool must_detour = !context.allows("detour", "0") || context.forced_number("split") > 1;
+  const bool must_detour = !allows(context.options.detour, false) || context.options.split > 1;
   if (must_detour || problem.rank() > kMostModes) return std::nullopt;
   return MethodSearch(problem, family, context).run();
-}
-
-void plan_sequel(const Sequel& sequel, Context& context) {
-  for (const Pass& pass : sequel.passes) {
-    pass.problem.product ? plan_problem(pass.problem, context) : plan_map(pass.problem, pass.purpose, context);
-  }
-  if (sequel.rescaling) plan_rescaling(*sequel.rescaling, context);
 }
 
 }  // namespace einfuse::cuda::rows

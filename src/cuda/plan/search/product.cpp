@@ -1,13 +1,14 @@
-#include "cuda/plan/product/product.hpp"
+#include "cuda/plan/search/product.hpp"
 
 #include <algorithm>
 
 #include "core/text.hpp"
+#include "cuda/plan/cost/cost.hpp"
+#include "cuda/plan/kernel/printer.hpp"
 #include "cuda/plan/map/map.hpp"
-#include "cuda/plan/product/cost.hpp"
-#include "cuda/plan/product/printer.hpp"
-#include "cuda/plan/product/search.hpp"
-#include "cuda/plan/rows/methods.hpp"
+#include "cuda/plan/rows/printer.hpp"
+#include "cuda/plan/search/row_methods.hpp"
+#include "cuda/plan/search/search.hpp"
 #include "cuda/plan/sm80/ampere.hpp"
 #include "cuda/plan/sm90/hopper.hpp"
 #include "cuda/plan/sm90/parts.hpp"
@@ -23,12 +24,8 @@ constexpr int kMostModes = 60;
 /// The families that the options allow and that can multiply the operands, the fastest first.
 std::vector<const Family*> families_for(const Problem& problem, const Context& context) {
   std::vector<const Family*> families{&sm90::family(), &sm80::family()};
-  const auto name = context.forced("family");
-  if (name && name != "map" && std::ranges::count(families, *name, &Family::name) == 0) {
-    throw ValueError(concat("options: there is no family \"", *name, "\""));
-  }
   std::erase_if(families, [&](const Family* family) {
-    return !context.allows("family", family->name()) || !family->multiplies(problem, context.gpu);
+    return !allows(context.options.family, family->name()) || !family->multiplies(problem, context.gpu);
   });
   return families;
 }
@@ -52,19 +49,12 @@ bool shares_an_operand(const Product& product) {
          (all_agree(&Accumulator::a_offset) || all_agree(&Accumulator::b_offset));
 }
 
-bool forces_a_design(const Context& context) {
-  return std::ranges::any_of(context.overrides, [](const auto& option) {
-    return option.first != "family" && option.first != "dependent_launch" && option.first != "map" &&
-           option.first != "shared";
-  });
-}
-
 /// A kernel, and what a fused reduction leaves to do.
 std::pair<std::optional<Choice>, rows::Sequel> choose(const Problem& problem, const Family& family,
                                                       const Context& context) {
   auto method = rows::best_method(problem, family, context);
   std::optional<Choice> plain;
-  const bool may_detour = context.allows("detour", "1") && context.allows("reduce", "detour");
+  const bool may_detour = allows(context.options.detour, true) && allows(context.options.reduce, RowMethod::kDetour);
   if (!method || (may_detour && !problem.batch_invariant)) plain = search(problem, family, context);
   // The detour must gain enough to be worth the memory for all its sums.
   constexpr double kDetourShare = 0.9;
@@ -72,15 +62,25 @@ std::pair<std::optional<Choice>, rows::Sequel> choose(const Problem& problem, co
     return {std::move(method->first), std::move(method->sequel)};
   }
   const bool reduces = std::ranges::any_of(problem.graph.nodes, is_reduction, &Node::op);
-  return {reduces && !context.allows("reduce", "detour") ? std::nullopt : plain, {}};
+  return {reduces && !allows(context.options.reduce, RowMethod::kDetour) ? std::nullopt : plain, {}};
 }
 
-void add_steps(const Choice& choice, Context& context) {
-  const Arrangement& arrangement = choice.arrangement;
-  context.plan.buffers = arrangement.buffers;
-  for (const Pass& pass : arrangement.before) plan_map(pass.problem, pass.purpose, context);
-  context.plan.steps.push_back(print_product(choice, context));
-  for (const Pass& pass : arrangement.after) plan_map(pass.problem, pass.purpose, context);
+void add_passes(const std::vector<Pass>& passes, Context& context) {
+  for (const Pass& pass : passes) plan_problem(pass.problem, pass.purpose, context);
+}
+
+void add_steps(const Choice& choice, const rows::Sequel& sequel, Context& context) {
+  context.plan.buffers = choice.arrangement.buffers;
+  add_passes(choice.arrangement.before, context);
+  context.plan.steps.push_back(print_product(choice, rows::declare_rows, context));
+  add_passes(choice.arrangement.after, context);
+  add_passes(sequel.passes, context);
+  if (!sequel.rescaling) return;
+  if (auto step = rows::rescaling_step(*sequel.rescaling, context.gpu)) {
+    context.plan.steps.push_back(std::move(*step));
+  } else {
+    add_passes(rows::rescaling_passes(*sequel.rescaling), context);
+  }
 }
 
 /// False, with nothing added, if no product kernel fits or the memory-source kernels would be faster.
@@ -88,20 +88,20 @@ bool plan_on_product_kernels(const Problem& problem, Context& context) {
   if (problem.rank() > kMostModes) return false;
   for (const Family* family : families_for(problem, context)) {
     if (!shares_an_operand(*problem.product)) {
-      for (const Problem& part : separate_accumulators(problem, context.plan.buffers)) plan_problem(part, context);
+      for (const Problem& part : separate_accumulators(problem, context.plan.buffers))
+        plan_problem(part, "map", context);
       return true;
     }
     const auto [choice, sequel] = choose(problem, *family, context);
-    if (!choice && forces_a_design(context)) {
+    if (!choice && context.options.forces_a_kernel()) {
       throw ValueError("options: no kernel configuration fits this problem with these options. Leave some out");
     }
     if (!choice) continue;
-    const bool is_free = !context.forced("family") && !forces_a_design(context) && !problem.batch_invariant &&
+    const bool is_free = !context.options.family && !context.options.forces_a_kernel() && !problem.batch_invariant &&
                          !problem.product->in_parts;
     if (is_free && is_degenerate(problem) && map_seconds(problem, context.gpu) < choice->seconds) return false;
     const double earlier_seconds = context.plan.estimated_seconds;
-    add_steps(*choice, context);
-    rows::plan_sequel(sequel, context);
+    add_steps(*choice, sequel, context);
     // The choice's estimate covers the sequel, and so a second product in it.
     context.plan.estimated_seconds = earlier_seconds + choice->seconds;
     return true;
@@ -113,9 +113,9 @@ bool plan_on_product_kernels(const Problem& problem, Context& context) {
 bool plan_in_parts(const Problem& problem, Context& context) {
   if (!shares_an_operand(*problem.product)) return false;
   Steps trial = context.plan;
-  Context inner{.gpu = context.gpu, .overrides = context.overrides, .plan = trial};
+  Context inner{.gpu = context.gpu, .options = context.options, .plan = trial};
   const sm90::Parts parts = sm90::cut_into_parts(problem, trial.buffers);
-  for (const Pass& pass : parts.cuts) plan_map(pass.problem, pass.purpose, inner);
+  add_passes(parts.cuts, inner);
   if (!plan_on_product_kernels(parts.product, inner)) return false;
   context.plan = std::move(trial);
   return true;
@@ -123,7 +123,8 @@ bool plan_in_parts(const Problem& problem, Context& context) {
 
 }  // namespace
 
-void plan_product(const Problem& problem, Context& context) {
+void plan_problem(const Problem& problem, std::string_view purpose, Context& context) {
+  if (!problem.product) return plan_map(problem, purpose, context);
   if (problem.rank() < kMostModes && sm90::gains_from_parts(problem, context) && plan_in_parts(problem, context))
     return;
   if (plan_on_product_kernels(problem, context)) return;

@@ -4,12 +4,10 @@
 #include <optional>
 #include <vector>
 
-#include "cuda/plan/product/arrangement.hpp"
-#include "cuda/plan/product/shared_layout.hpp"
+#include "cuda/plan/kernel/shared_layout.hpp"
+#include "cuda/plan/kernel/tiling.hpp"
 
 namespace einfuse::cuda {
-
-constexpr int kSlabRows = 64;
 
 /// See Write in device/finish/staged_output.hpp.
 enum class Write : std::uint8_t { kMatrices, kTransposedMatrices, kPairs, kSingles };

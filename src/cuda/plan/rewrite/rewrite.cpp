@@ -1,5 +1,6 @@
-#include "cuda/plan/map/rewrite.hpp"
+#include "cuda/plan/rewrite/rewrite.hpp"
 
+#include <algorithm>
 #include <limits>
 #include <utility>
 
@@ -157,6 +158,41 @@ ModeSet modes_of(const Strides& strides) {
     if (strides[mode] != 0) modes |= mode_bit(mode);
   }
   return modes;
+}
+
+Problem blank(const Problem& problem, ModeSet kept) {
+  Problem result{.extents = problem.extents, .mode_names = problem.mode_names};
+  for (int mode = 0; mode < result.rank(); ++mode) {
+    if (!contains(kept, mode)) result.extents[mode] = 1;
+  }
+  result.precision = problem.precision;
+  result.batch_invariant = problem.batch_invariant;
+  return result;
+}
+
+std::int64_t elements_in(const Problem& problem, ModeSet modes) {
+  std::int64_t elements = 1;
+  for (int mode = 0; mode < problem.rank(); ++mode) {
+    if (contains(modes, mode) && __builtin_mul_overflow(elements, problem.extents[mode], &elements)) {
+      return std::numeric_limits<std::int64_t>::max();
+    }
+  }
+  return elements;
+}
+
+double bytes_of(const Problem& problem, const Tensor& tensor) {
+  return static_cast<double>(elements_in(problem, modes_of(tensor.strides))) * size_of(tensor.type);
+}
+
+std::vector<int> in_order_of(const Strides& strides, ModeSet modes) {
+  std::vector<int> order;
+  for (int mode = static_cast<int>(strides.size()); mode-- > 0;) {
+    if (contains(modes, mode)) order.push_back(mode);
+  }
+  // A stride of 0 wraps around to the end.
+  std::ranges::stable_sort(order, {},
+                           [&](int mode) { return static_cast<std::uint64_t>(std::abs(strides[mode])) - 1; });
+  return order;
 }
 
 }  // namespace einfuse::cuda

@@ -1,11 +1,12 @@
-#include "cuda/plan/product/arrangement.hpp"
+#include "cuda/plan/kernel/arrangement.hpp"
 
 #include <algorithm>
 #include <utility>
 
 #include "core/integers.hpp"
-#include "cuda/plan/map/rewrite.hpp"
-#include "cuda/plan/product/box.hpp"
+#include "core/types.hpp"
+#include "cuda/plan/kernel/box.hpp"
+#include "cuda/plan/rewrite/rewrite.hpp"
 
 namespace einfuse::cuda {
 namespace {
@@ -63,7 +64,7 @@ Problem copy_of(const Problem& problem, ModeSet modes, Tensor from, Tensor to) {
   // A cast would saturate FP8's infinities.
   if (from.type == to.type && size_of(from.type) == 1) from.type = to.type = DType::kU8;
   Problem copy = blank(problem, modes);
-  copy.graph.results = {copy.graph.add({.op = Op::kInput, .type = computing_type(from.type), .modes = modes})};
+  copy.graph.results = {copy.graph.add({.op = Op::kInput, .type = computing_type_of(from.type), .modes = modes})};
   copy.inputs = {std::move(from)};
   copy.outputs = {std::move(to)};
   return simplified(std::move(copy));
@@ -71,39 +72,39 @@ Problem copy_of(const Problem& problem, ModeSet modes, Tensor from, Tensor to) {
 
 /// Copies one operand so that its modes merge with the result's and with `depth`, the K modes in the order wanted.
 /// The copy lacks the modes that the operand lacks.
-void pack(Arrangement& arrangement, bool is_a, std::vector<int> depth, bool depth_merges) {
+void pack(Arrangement& arrangement, Side side, std::vector<int> depth, bool depth_merges) {
   Problem& problem = arrangement.problem;
   Product& product = *problem.product;
-  Tensor& operand = is_a ? product.a : product.b;
+  Tensor& operand = operand_of(product, side);
   const DType type = multiplied_type(product, operand);
   const Strides& result = result_order(problem);
-  std::vector<int> side = fastest_first(is_a ? arrangement.modes.m : arrangement.modes.n, result);
-  for (std::vector<int>* modes : {&side, &depth})
+  std::vector<int> own = fastest_first(modes_on(arrangement.modes, side), result);
+  for (std::vector<int>* modes : {&own, &depth})
     std::erase_if(*modes, [&](int mode) { return operand.strides[mode] == 0; });
   const std::vector<int> batch = fastest_first(arrangement.modes.batch, result);
 
   // A copy that keeps the fastest mode needs no transposition, but only 16-bit operands can be read that way.
-  const bool transposed =
-      size_of(type) == 2 && !side.empty() && operand.strides[side[0]] == 1 && problem.extents[side[0]] >= 16;
-  const std::vector<int> order = joined(transposed ? joined(side, depth) : joined(depth, side), batch);
-  ModeSet breaks = set_of(batch) | set_of(transposed ? depth : side);
-  if (transposed) breaks |= breaks_in(problem, side, result);
-  if (!transposed && !depth_merges) breaks |= breaks_in(problem, depth, (is_a ? product.b : product.a).strides);
+  const bool mn_major =
+      size_of(type) == 2 && !own.empty() && operand.strides[own[0]] == 1 && problem.extents[own[0]] >= 16;
+  const std::vector<int> order = joined(mn_major ? joined(own, depth) : joined(depth, own), batch);
+  ModeSet breaks = set_of(batch) | set_of(mn_major ? depth : own);
+  if (mn_major) breaks |= breaks_in(problem, own, result);
+  if (!mn_major && !depth_merges) breaks |= breaks_in(problem, depth, operand_of(product, other(side)).strides);
   Layout layout = lay_out(problem, order, breaks, type);
   // With no K mode, the lines have one element each.
-  if (!transposed && depth.empty()) {
+  if (!mn_major && depth.empty()) {
     for (std::int64_t& stride : layout.strides) stride *= 16 / size_of(type);
     layout.elements *= 16 / size_of(type);
   }
 
-  const std::vector<std::int64_t> offsets = renumber_shares(product, is_a, layout.elements);
+  const std::vector<std::int64_t> offsets = renumber_planes(product, side, layout.elements);
   const auto copies = static_cast<std::int64_t>(offsets.size());
   const int buffer = arrangement.buffers.add_temporary(copies * layout.elements * size_of(type));
   for (std::int64_t i = 0; i < copies; ++i) {
     Tensor from = operand;
     from.offset += offsets[i];
     const Tensor to{.buffer = buffer, .offset = i * layout.elements, .type = type, .strides = layout.strides};
-    arrangement.before.push_back({is_a ? "pack A" : "pack B", copy_of(problem, set_of(order), from, to)});
+    arrangement.before.push_back({side == kA ? "pack A" : "pack B", copy_of(problem, set_of(order), from, to)});
   }
   operand = {.buffer = buffer, .type = type, .strides = layout.strides};
 }
@@ -176,25 +177,10 @@ Detour take_detour(const Problem& problem, int splits, Buffers& buffers) {
 
 }  // namespace
 
-Problem blank(const Problem& problem, ModeSet kept) {
-  Problem result{.extents = problem.extents, .mode_names = problem.mode_names};
-  for (int mode = 0; mode < result.rank(); ++mode) {
-    if (!contains(kept, mode)) result.extents[mode] = 1;
-  }
-  result.precision = problem.precision;
-  result.batch_invariant = problem.batch_invariant;
-  return result;
-}
-
-DType computing_type(DType type) {
-  if (type == DType::kF64 || type == DType::kI64 || type == DType::kBool) return type;
-  return type == DType::kI8 || type == DType::kU8 || type == DType::kI32 ? DType::kI32 : DType::kF32;
-}
-
-std::vector<std::int64_t> renumber_shares(Product& product, bool is_a, std::int64_t pitch) {
+std::vector<std::int64_t> renumber_planes(Product& product, Side side, std::int64_t pitch) {
   std::vector<std::int64_t> offsets;
   for (Accumulator& accumulator : product.accumulators) {
-    std::int64_t& offset = is_a ? accumulator.a_offset : accumulator.b_offset;
+    std::int64_t& offset = side == kA ? accumulator.a_offset : accumulator.b_offset;
     if (std::ranges::count(offsets, offset) == 0) offsets.push_back(offset);
     offset = (std::ranges::find(offsets, offset) - offsets.begin()) * pitch;
   }
@@ -203,7 +189,7 @@ std::vector<std::int64_t> renumber_shares(Product& product, bool is_a, std::int6
 
 DType multiplied_type(const Product& product, const Tensor& operand) {
   const bool own = size_of(product.operand_type) == 1 && size_of(operand.type) == 1 &&
-                   computing_type(operand.type) == computing_type(product.operand_type);
+                   computing_type_of(operand.type) == computing_type_of(product.operand_type);
   return own ? operand.type : product.operand_type;
 }
 
@@ -223,12 +209,13 @@ Arrangement arrange(Problem problem, const Route& route, Buffers buffers) {
   // of summation must not depend on sizes.
   const Product& product = result.product();
   const auto length = [&](const std::vector<int>& modes) { return length_of(modes, result.problem); };
-  const bool both = route.pack_a && route.pack_b;
+  const bool both = route.pack == Pack::kBoth;
   const bool follow_b =
-      both ? result.problem.batch_invariant || length(result.modes.n) >= length(result.modes.m) : route.pack_a;
+      both ? result.problem.batch_invariant || length(result.modes.n) >= length(result.modes.m) : route.packs(kA);
   const std::vector<int> depth = fastest_first(result.modes.k, (follow_b ? product.b : product.a).strides);
-  if (route.pack_a) pack(result, true, depth, both);
-  if (route.pack_b) pack(result, false, depth, both);
+  for (const Side side : kSides) {
+    if (route.packs(side)) pack(result, side, depth, both);
+  }
 
   Problem& kernel = result.problem;
   kernel = simplified(std::move(kernel));

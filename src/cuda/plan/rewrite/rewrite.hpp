@@ -11,6 +11,15 @@
 
 namespace einfuse::cuda {
 
+/// A problem that runs before or after a product's kernel.
+struct Pass {
+  std::string purpose;  ///< It opens the pass's line in an explanation.
+  Problem problem;
+};
+
+/// The same modes with nothing on them. Those outside `kept` have extent 1.
+Problem blank(const Problem& problem, ModeSet kept);
+
 /// Builds a new graph from the nodes in order. `visit` gets the new graph, a node whose arguments already refer to it,
 /// and the node's old number; it adds what it likes and returns the node that stands for the old one.
 Graph rewritten(const Graph& graph, const std::function<int(Graph&, Node, int)>& visit);
@@ -41,6 +50,13 @@ Problem sliced(Problem problem, int mode, std::int64_t begin, std::int64_t end);
 
 /// The modes whose stride is not 0.
 ModeSet modes_of(const Strides& strides);
+
+/// The product of the extents, or the largest i64 if that is less.
+std::int64_t elements_in(const Problem& problem, ModeSet modes);
+double bytes_of(const Problem& problem, const Tensor& tensor);
+
+/// The modes from the tensor's fastest to its slowest; then those that it lacks, the problem's last first.
+std::vector<int> in_order_of(const Strides& strides, ModeSet modes);
 
 /// Whether each node is one of `roots` or is needed by one. Unless `through_reductions`, a reduction counts as a leaf.
 std::vector<bool> needed_by(const Graph& graph, std::span<const int> roots, bool through_reductions);

@@ -1,0 +1,130 @@
+// A product kernel as one value. The printer, the cost model and the tuner all read it.
+#pragma once
+
+#include <optional>
+
+#include "cuda/plan/kernel/staging.hpp"
+#include "cuda/plan/kernel/tiling.hpp"
+
+namespace einfuse::cuda {
+
+/// How an operand reaches shared memory.
+struct Loader {
+  int line_mode = 0;      ///< The mode that is contiguous there.
+  bool mn_major = false;  ///< That is an M or N mode.
+  int vector = 0;         ///< The elements that a thread of the gather copies at once; 0 if TMA copies them.
+  int piece = 16;         ///< The bytes that the swizzle keeps together.
+
+  [[nodiscard]] bool gathers() const { return vector > 0; }
+};
+using Loaders = PerSide<Loader>;
+
+inline bool gathers(const Loaders& loaders) { return loaders[kA].gathers() || loaders[kB].gathers(); }
+
+/// One operand's place in a stage, at the kernel's capacity. See Panels in device/tile/operand.hpp.
+struct StageLayout {
+  SharedLayout plane;
+  int lines = 0;        ///< In a panel.
+  int plane_pitch = 0;  ///< In bytes, from one plane to the next.
+  int bytes = 0;
+  int offset = 0;
+};
+
+struct OperandPlan {
+  std::vector<Tensor> planes;  ///< B has one for each accumulator, and A has one.
+  DType type = DType::kF16;    ///< In which it is multiplied.
+  int bits = 16;               ///< Of an element in a stage.
+  Loader loader;
+  StageLayout stage;
+  int sharers = 1;        ///< The blocks of a cluster that read the same tile of it.
+  bool resident = false;  ///< Each stage always holds the same box, so it is loaded once.
+
+  [[nodiscard]] const Tensor& tensor() const { return planes.front(); }
+  [[nodiscard]] int plane_count() const { return static_cast<int>(planes.size()); }
+  [[nodiscard]] int bytes_of(int elements) const { return elements * bits / 8; }
+};
+
+/// What multiplies. The first is Hopper's; device/sm80/units.hpp has the others.
+enum class Unit : std::uint8_t { kWgmma, kTensor, kWidening, kDouble, kScalar };
+
+/// How a step's product joins the sums. See device/sm90/multiply.hpp.
+enum class Summation : std::uint8_t { kDirect, kPromoted, kFromRegisters };
+
+struct MainLoop {
+  Unit unit = Unit::kWgmma;
+  Summation summation = Summation::kDirect;
+  int producer_threads = 0;  ///< They only load. Without any, the threads that multiply also gather.
+  bool compact = false;      ///< The kernel does with so few registers that it can leave room.
+  int stages = 0;
+  int stage_bytes = 0;
+};
+
+/// From the sums to the results.
+struct Finish {
+  Staging staging;
+  double instructions = 0;  ///< Of the epilogue's arithmetic, for each element.
+  int buffers = 2;          ///< Of staging, for each warpgroup.
+  int message_bytes = 0;    ///< One block's sums for one chunk, where a cluster splits K.
+  int inbox_bytes = 0;
+  int exchange_bytes = 0;
+  bool loads_ahead = false;
+  bool loops_over_chunks = false;  ///< The epilogue's code is one chunk's.
+};
+
+/// Where each region of shared memory starts. The stages come first.
+struct SharedMemory {
+  int staging = 0;
+  int inbox = 0;
+  int exchange = 0;
+  int barriers = 0;
+  int end = 0;
+};
+
+struct KernelSpec {
+  Tiling tiling;
+  PerSide<OperandPlan> operands;
+  MainLoop main_loop;
+  Schedule schedule;
+  Finish finish;
+
+  [[nodiscard]] Loaders loaders() const { return {operands[kA].loader, operands[kB].loader}; }
+  [[nodiscard]] int gathering_threads() const {
+    return main_loop.producer_threads > 0 ? main_loop.producer_threads : kWarpgroupThreads * tiling.warpgroups();
+  }
+  [[nodiscard]] int threads() const { return main_loop.producer_threads + kWarpgroupThreads * tiling.warpgroups(); }
+  [[nodiscard]] SharedMemory shared_memory() const;
+};
+
+/// What a family of kernels has to offer to a spec.
+struct Resources {
+  MainLoop main_loop;  ///< With no stages yet.
+  int shared_bytes = 0;
+  int most_stages = 0;
+  int spare_registers = 0;  ///< A thread's, less its sums, addresses and loop state.
+  int loop_registers = 0;   ///< Those of them that the main loop needs.
+  bool tma = false;
+  bool stores_matrices = false;
+};
+
+/// Lays out the stages and the staging buffers. There is no spec if the tiling does not fit.
+std::optional<KernelSpec> lay_out(const Arrangement& arrangement, const Loaders& loaders, const Tiling& tiling,
+                                  const Resources& resources, const Context& context);
+
+/// The planes that a kernel reads of an operand.
+std::vector<Tensor> planes_of(const Product& product, Side side);
+
+/// Whether each stage's product is added to the sums by the f32 adder. Tensor cores drop low bits as they add.
+bool promotes_sums(const Problem& problem);
+
+/// A rough count of the instructions that the epilogue takes for each element.
+double epilogue_instructions(const Problem& problem);
+
+/// How many parts of a row meet in the kernel.
+inline int parts_of(const RowFusion& fusion, const Tiling& tiling) {
+  return fusion.request.whole ? tiling.group_columns * tiling.cluster.columns : 1;
+}
+
+/// The warpgroups of a block that hold different rows.
+inline int inboxes_of(const Tiling& tiling) { return tiling.teams * tiling.group_rows; }
+
+}  // namespace einfuse::cuda

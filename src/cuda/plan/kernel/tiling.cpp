@@ -1,0 +1,83 @@
+#include "cuda/plan/kernel/tiling.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "core/integers.hpp"
+
+namespace einfuse::cuda {
+namespace {
+
+int resident_clusters(const Tiling& tiling, const Gpu& gpu) {
+  return tiling.cluster.blocks() == 1 ? gpu.multiprocessors * tiling.blocks_per_multiprocessor
+                                      : gpu.resident_clusters.at(tiling.cluster.blocks());
+}
+
+}  // namespace
+
+Tiling Tiling::at_capacity() const {
+  Tiling widest = *this;
+  if (elastic()) widest.width = widest.columns[0].size = capacity;
+  return widest;
+}
+
+bool fits_small_extents(const Arrangement& arrangement, int width) {
+  const Problem& problem = arrangement.problem;
+  const bool many_modes = problem.rank() - arrangement.modes.batch.size() > 3;
+  return many_modes && std::ranges::any_of(arrangement.modes.n, [&](int mode) {
+           const std::int64_t extent = problem.extents[mode];
+           const std::int64_t tiles = ceil_div(extent, width);
+           return (width % extent == 0 && extent >= 8) || (tiles <= 4 && round_up(ceil_div(extent, tiles), 8) == width);
+         });
+}
+
+Schedule schedule_of(const Arrangement& arrangement, const Tiling& tiling, const Gpu& gpu) {
+  const Problem& problem = arrangement.problem;
+  Schedule schedule{.rows = ceil_div(count_boxes(tiling.rows, problem), tiling.cluster.rows),
+                    .columns = ceil_div(count_boxes(tiling.columns, problem), tiling.cluster.columns),
+                    .steps = count_boxes(tiling.depths, problem)};
+  schedule.steps_per_split = ceil_div(schedule.steps, std::int64_t{tiling.splits} * tiling.cluster.depth);
+  for (const int mode : arrangement.modes.batch) {
+    schedule.batches *= mode == arrangement.split_mode ? tiling.splits : problem.extents[mode];
+  }
+  schedule.clusters = std::min<std::int64_t>(schedule.visits(), resident_clusters(tiling, gpu));
+  return schedule;
+}
+
+int splits_of(const Arrangement& arrangement, const Tiling& tiling, const Schedule& schedule, const Context& context) {
+  if (!arrangement.route.detour || arrangement.problem.batch_invariant) return 1;
+  const std::int64_t filling = resident_clusters(tiling, context.gpu) / schedule.visits();
+  const std::int64_t wanted = context.options.split.value_or(std::min(filling, schedule.steps / 3));
+  return static_cast<int>(ceil_div(schedule.steps, ceil_div(schedule.steps, std::max<std::int64_t>(wanted, 1))));
+}
+
+bool stays_in_l2(const Arrangement& arrangement, const Tiling& tiling, const Schedule& schedule, Side side,
+                 const Gpu& gpu) {
+  const std::int64_t line_bytes = schedule.steps_per_split * tiling.depth * size_of(arrangement.product().a.type);
+  const std::int64_t lines = schedule.count_on(side) * tiling.sharers_of(other(side)) * tiling.length_on(side) *
+                             (side == kB ? arrangement.accumulators() : 1);
+  return lines <= gpu.l2_bytes / 6 / line_bytes;
+}
+
+std::int64_t band_of(const Arrangement& arrangement, const Tiling& tiling, const Schedule& schedule, const Gpu& gpu) {
+  if (tiling.elastic() && schedule.visits() == schedule.clusters) {
+    // Reads of near clusters merge, so they should share the operand that is not multicast.
+    constexpr int kSquarePatchRows = 4;
+    if (tiling.cluster.columns > tiling.cluster.rows) return schedule.rows;
+    return tiling.cluster.rows > tiling.cluster.columns
+               ? 1
+               : std::min<std::int64_t>(schedule.rows, std::max(1, kSquarePatchRows / tiling.cluster.rows));
+  }
+  // An operand that stays in L2 is swept whole, so that the other is read once. Otherwise a wave covers a square.
+  const std::int64_t height = std::int64_t{tiling.cluster.rows} * tiling.tile_rows();
+  const std::int64_t width = std::int64_t{tiling.cluster.columns} * tiling.tile_columns() * arrangement.accumulators();
+  const bool a_stays = stays_in_l2(arrangement, tiling, schedule, kA, gpu);
+  const bool b_stays = stays_in_l2(arrangement, tiling, schedule, kB, gpu);
+  const Strides& strides = arrangement.first_output().strides;
+  const bool rows_fastest = std::abs(strides[tiling.rows[0].mode]) < std::abs(strides[tiling.columns[0].mode]);
+  if (a_stays || b_stays) return a_stays && (!b_stays || rows_fastest) ? schedule.rows : 1;
+  const double square = std::sqrt(static_cast<double>(schedule.clusters * width) / static_cast<double>(height));
+  return std::clamp<std::int64_t>(std::llround(square), 1, schedule.rows);
+}
+
+}  // namespace einfuse::cuda

@@ -1,0 +1,20 @@
+#include "cuda/plan/search/planner.hpp"
+
+#include <algorithm>
+
+#include "cuda/plan/search/product.hpp"
+#include "problem/cancellation.hpp"
+
+namespace einfuse::cuda {
+
+Steps plan(Program program, const Gpu& gpu, const Options& options) {
+  Steps steps{.buffers = std::move(program.buffers), .steps = {}};
+  Gpu usable = gpu;
+  if (options.shared) usable.shared_bytes_per_block = std::min(*options.shared, gpu.shared_bytes_per_block);
+  Context context{.gpu = usable, .options = options, .plan = steps};
+  for (Problem& problem : program.problems) plan_problem(with_exact_differences(std::move(problem)), "map", context);
+  for (Step& step : steps.steps) step.dependent_launch &= allows(options.dependent_launch, true);
+  return steps;
+}
+
+}  // namespace einfuse::cuda
