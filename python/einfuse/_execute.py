@@ -7,6 +7,7 @@ from typing import Any
 
 from einfuse import _core, _dtypes
 from einfuse._adapters.base import CPU
+from einfuse._adapters.loans import LOANS
 from einfuse._cache import Cache
 from einfuse._request import BoundCall, Request
 
@@ -34,7 +35,7 @@ class Prepared:
         if not results:
             outputs = []
             for code, shape in self.results:
-                array, address = adapter.allocate(code, shape, device)
+                array, address = adapter.allocate(code, shape, device, bound.inputs)
                 outputs.append((address, code, device, shape, (), array))
                 results += (array,)
         address = 0
@@ -42,10 +43,12 @@ class Prepared:
             # Only the GPU allocators align this far by themselves. Theirs reuse memory in stream order, so the
             # workspace may be dropped as soon as the work is queued.
             slack = _WORKSPACE_ALIGNMENT if device == CPU else 0
-            _workspace, address = adapter.allocate(_BYTE, (self.workspace_bytes + slack,), device)
+            _workspace, address = adapter.allocate(_BYTE, (self.workspace_bytes + slack,), device, bound.inputs)
             address += -address % _WORKSPACE_ALIGNMENT if slack else 0
         self.plan.run(bound.call, outputs, address)
         adapter.finish(device, bound.out)
+        if bound.borrowed or (LOANS.pending and device != CPU):
+            LOANS.settle(adapter, device, bound.borrowed)
         return results[0] if len(results) == 1 else results
 
 
@@ -72,7 +75,9 @@ def rehearsal(listener: Listener) -> Iterator[None]:
 
 def _rehearse(bound: BoundCall, listener: Listener) -> Any:
     listener(bound)
-    results = bound.out or tuple(bound.adapter.allocate(*result, bound.device)[0] for result in bound.call.results())
+    results = bound.out or tuple(
+        bound.adapter.allocate(*result, bound.device, bound.inputs)[0] for result in bound.call.results()
+    )
     return results[0] if len(results) == 1 else results
 
 

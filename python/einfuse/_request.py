@@ -43,10 +43,13 @@ class Request:
 class BoundCall:
     """A request with its arrays described. It keeps them, and any copies, alive."""
 
-    __slots__ = ("adapter", "call", "device", "out", "outputs", "values")
+    __slots__ = ("adapter", "borrowed", "call", "device", "inputs", "out", "outputs", "values")
 
     def __init__(self, request: Request) -> None:
         self.values: dict[str, Any] = {}
+        self.inputs = request.values.values()
+        #: The GPU arrays of other frameworks than the first operand's.
+        self.borrowed: tuple[Description, ...] = ()
         self.out = () if request.out is None else as_tuple(request.out)
         self.outputs: list[Description] = []
         items = iter(request.values.items())
@@ -63,6 +66,8 @@ class BoundCall:
                 if type(value) not in _PLAIN:
                     same = type(value) is type(first) or adapter_of(value) is adapter
                     described = adapter.describe(value) if same else _describe_foreign(value, stream)
+                    if not same and type(described) is tuple and described[2] != CPU:
+                        self.borrowed += (described,)
                     # A 0-d array in host memory goes with any device, as it does in PyTorch.
                     on_host = type(described) is tuple and described[2] == CPU != device and not described[3]
                     value = value.item() if on_host else described

@@ -7,6 +7,9 @@ from typing import Any
 import numpy as np
 import pytest
 
+#: JAX is installed together with PyTorch, so its tests run with PyTorch's.
+WITH_JAX = pytest.mark.torch
+
 
 @dataclasses.dataclass(frozen=True)
 class Place:
@@ -63,5 +66,5 @@ PLACES = [
     pytest.param(lambda: _torch("cpu"), id="torch-cpu", marks=pytest.mark.torch),
     pytest.param(lambda: _torch("cuda"), id="torch-cuda", marks=[pytest.mark.torch, pytest.mark.gpu]),
     pytest.param(_cupy, id="cupy", marks=pytest.mark.gpu),
-    pytest.param(_jax, id="jax", marks=pytest.mark.gpu),
+    pytest.param(_jax, id="jax", marks=[WITH_JAX, pytest.mark.gpu]),
 ]

@@ -9,6 +9,7 @@ import einfuse as ef
 import numpy as np
 import pytest
 from oracle import assert_close, wide
+from places import WITH_JAX
 
 Normal = Callable[..., Any]
 
@@ -32,6 +33,27 @@ def test_any_exporter_of_dlpack_may_follow_the_first_operand(normal: Normal) -> 
     assert_close(ef.linear(x, Exporter()), wide(x) @ w.T)
 
 
+def test_an_exporter_of_read_only_memory_is_read(normal: Normal) -> None:
+    x, w = normal(5, 8), np.frombuffer(normal(3, 8).tobytes(), np.float32).reshape(3, 8)
+
+    class Exporter:
+        __dlpack__, __dlpack_device__ = w.__dlpack__, w.__dlpack_device__
+
+    assert_close(ef.linear(x, Exporter()), wide(x) @ w.T)
+
+
+def test_an_exporter_that_knows_no_versions_is_read(normal: Normal) -> None:
+    x, w = normal(5, 8), normal(3, 8)
+
+    class Exporter:
+        __dlpack_device__ = w.__dlpack_device__
+
+        def __dlpack__(self, stream: int | None = None) -> object:
+            return w.__dlpack__(stream=stream)
+
+    assert_close(ef.linear(x, Exporter()), wide(x) @ w.T)
+
+
 @pytest.mark.torch
 def test_a_number_may_be_an_operand_under_torch_compile() -> None:
     torch = pytest.importorskip("torch")
@@ -40,6 +62,7 @@ def test_a_number_may_be_an_operand_under_torch_compile() -> None:
         assert scale(number, torch.ones(2)).tolist() == [number] * 2
 
 
+@WITH_JAX
 def test_jax_refuses_out_and_tracing(normal: Normal) -> None:
     jax = pytest.importorskip("jax")
     x = jax.numpy.array(normal(4, 4))
@@ -47,8 +70,39 @@ def test_jax_refuses_out_and_tracing(normal: Normal) -> None:
         ef.linear(x, x, out=x + 1)
     with pytest.raises(ef.TypeError, match="is being traced"):
         jax.jit(ef.linear)(x, x)
+    with pytest.raises(ef.TypeError, match="is being traced"):
+        jax.jit(lambda x: ef.einsum(",ij->ij", 2, x))(x)
 
 
+@WITH_JAX
+def test_jax_results_lie_on_the_device_of_the_inputs() -> None:
+    pytest.importorskip("jax")
+    script = """
+import einfuse as ef, jax, numpy as np
+jax.config.update("jax_platforms", "cpu")
+jax.config.update("jax_num_cpu_devices", 2)
+first, second = jax.devices()
+free = jax.numpy.ones((3, 3))
+placed = jax.device_put(free, second)
+with jax.default_device(second):
+    free_on_second = jax.numpy.ones((3, 3))
+for y, device, value in [
+    (ef.linear(placed, placed), second, 3),
+    (ef.linear(free, placed), second, 3),
+    (ef.linear(placed, np.ones((3, 3), "f")), second, 3),
+    (ef.linear(free_on_second, free_on_second), second, 3),
+    (ef.einsum(",ij,ij->", 2, free, placed), second, 18),
+    (ef.einsum(",ij->", 2, free_on_second), second, 18),
+    (ef.plan(ef.linear, free, free)(placed, placed), second, 3),
+    (ef.gemm_softmax(placed, placed, return_stats=True)[2], second, 3),
+    (ef.linear(free, free), first, 3),
+]:
+    assert y.devices() == {device} and (y == value).all(), (y, y.devices())
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
+@WITH_JAX
 def test_jax_without_x64_refuses_an_f64_result(normal: Normal) -> None:
     jax = pytest.importorskip("jax")
     x = jax.numpy.array(normal(4, 4))
@@ -56,6 +110,7 @@ def test_jax_without_x64_refuses_an_f64_result(normal: Normal) -> None:
         ef.linear(x, x, out_dtype="f64")
 
 
+@WITH_JAX
 @pytest.mark.gpu
 @pytest.mark.parametrize("spec", ["ij->", "ij->j", "ij->i"])
 def test_jax_results_do_not_share_memory(spec: str) -> None:

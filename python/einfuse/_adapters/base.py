@@ -1,6 +1,7 @@
 """What einfuse needs from an array framework."""
 
 import abc
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from einfuse import _core, _dtypes, _errors
@@ -13,6 +14,7 @@ CPU = -1
 _DLPACK_CPUS = (1, 3)  # Plain and page-locked memory.
 _DLPACK_GPUS = (2, 13)  # CUDA's device and managed memory.
 _DLPACK_DEFAULT_STREAM = 1
+_DLPACK_VERSION = (1, 0)
 
 
 class NeedsOperatorError(_errors.ValueError):
@@ -34,8 +36,8 @@ class Adapter(abc.ABC):
         return self.describe(array)
 
     @abc.abstractmethod
-    def allocate(self, code: int, shape: tuple[int, ...], device: int) -> tuple[Any, int]:
-        """A new dense array, and its address."""
+    def allocate(self, code: int, shape: tuple[int, ...], device: int, inputs: Iterable[Any]) -> tuple[Any, int]:
+        """A new dense array, and its address. The call's `inputs` say more of its place than `device` can."""
 
     @abc.abstractmethod
     def scalar(self, number: complex, code: int, beside: Any) -> Any:
@@ -48,6 +50,25 @@ class Adapter(abc.ABC):
     def finish(self, device: int, overwritten: tuple[Any, ...]) -> None:  # noqa: B027
         """Called once the work is queued, with the arrays given as `out`."""
 
+    def is_capturing(self, device: int) -> bool:
+        """Whether work for a GPU is being recorded in a CUDA graph."""
+        return False
+
+    def mark(self, device: int) -> Callable[[], bool]:
+        """A function that tells, without waiting, whether the work queued so far on a GPU has finished.
+
+        A framework without streams has already waited in `finish`.
+        """
+        return lambda: True
+
+
+def _export(array: Any, stream: int | None) -> object:
+    """Only a versioned capsule can say that memory is read-only, so exporters refuse to put such memory in another."""
+    try:
+        return array.__dlpack__(stream=stream, max_version=_DLPACK_VERSION)
+    except TypeError:  # The exporter is older than versions.
+        return array.__dlpack__(stream=stream)
+
 
 def describe_dlpack(array: Any, stream: int) -> Description:
     """The exporter makes `stream` wait for the array's pending work."""
@@ -55,7 +76,7 @@ def describe_dlpack(array: Any, stream: int) -> Description:
         kind, index = array.__dlpack_device__()
         if kind not in _DLPACK_CPUS + _DLPACK_GPUS:
             raise BufferError(f"it lies on {kind!r}, neither the CPU nor a CUDA GPU")
-        capsule = array.__dlpack__(stream=(stream or _DLPACK_DEFAULT_STREAM) if kind in _DLPACK_GPUS else None)
+        capsule = _export(array, (stream or _DLPACK_DEFAULT_STREAM) if kind in _DLPACK_GPUS else None)
         address, dtype, shape, strides, owner = _core.read_dlpack(capsule)
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
         raise _errors.TypeError(f"cannot be read through DLPack: {error}") from error

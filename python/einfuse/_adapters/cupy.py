@@ -1,5 +1,6 @@
 """CuPy arrays."""
 
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import cupy
@@ -13,7 +14,7 @@ class CupyAdapter(Adapter):
     def describe(self, array: Any) -> Description:
         return describe_strided(array, array.data.ptr, array.device.id)
 
-    def allocate(self, code: int, shape: tuple[int, ...], device: int) -> tuple[Any, int]:
+    def allocate(self, code: int, shape: tuple[int, ...], device: int, inputs: Iterable[Any]) -> tuple[Any, int]:
         with cupy.cuda.Device(device):
             array = cupy.empty(shape, _dtypes.numpy_type(code))
         return array, array.data.ptr
@@ -24,6 +25,16 @@ class CupyAdapter(Adapter):
 
     def stream(self, device: int) -> int:
         return int(cupy.cuda.get_current_stream(device).ptr)
+
+    def is_capturing(self, device: int) -> bool:
+        with cupy.cuda.Device(device):
+            return bool(cupy.cuda.get_current_stream(device).is_capturing())
+
+    def mark(self, device: int) -> Callable[[], bool]:
+        with cupy.cuda.Device(device):
+            event = cupy.cuda.Event(disable_timing=True)
+            event.record(cupy.cuda.get_current_stream(device))
+        return lambda: bool(event.done)
 
 
 ADAPTER = CupyAdapter()

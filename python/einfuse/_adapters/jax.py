@@ -1,5 +1,6 @@
 """JAX arrays. JAX has no current stream, so a call waits for its inputs, and for its own work."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import jax
@@ -10,10 +11,11 @@ from einfuse import _core, _dtypes, _errors
 from einfuse._adapters.base import CPU, Adapter, Description, describe_dlpack
 
 
-def _device(index: int) -> Any:
-    if index == CPU:
-        return jax.local_devices(backend="cpu")[0]
-    return next(device for device in jax.local_devices(backend="gpu") if device.local_hardware_id == index)
+def _device_of(inputs: Iterable[Any], index: int) -> Any:
+    """JAX may have several CPU devices. As in its own calls, an array that is committed to one decides."""
+    arrays = sorted((x for x in inputs if isinstance(x, jax.Array)), key=lambda array: not array.committed)
+    devices = (device for array in arrays for device in array.devices())
+    return next(device for device in devices if (device.platform == "cpu") == (index == CPU))
 
 
 def _dtype(code: int) -> np.dtype[Any]:
@@ -23,24 +25,31 @@ def _dtype(code: int) -> np.dtype[Any]:
     return dtype
 
 
+def _refuse_tracer(array: Any, subject: str = "") -> None:
+    if isinstance(array, jax.core.Tracer):
+        raise _errors.TypeError(f"{subject}is being traced; call einfuse outside jax.jit, jax.grad and jax.vmap")
+
+
 class JaxAdapter(Adapter):
     def describe(self, array: Any) -> Description:
-        if isinstance(array, jax.core.Tracer):
-            raise _errors.TypeError("is being traced; call einfuse outside jax.jit, jax.grad and jax.vmap")
+        _refuse_tracer(array)
         return describe_dlpack(array.block_until_ready(), stream=0)
 
     def describe_output(self, array: Any) -> Description:
         raise _errors.TypeError("is a JAX array, which is immutable; leave out `out`")
 
-    def allocate(self, code: int, shape: tuple[int, ...], device: int) -> tuple[Any, int]:
+    def allocate(self, code: int, shape: tuple[int, ...], device: int, inputs: Iterable[Any]) -> tuple[Any, int]:
         # Inside a trace too, this is a real buffer; the copy makes sure that it is no constant that JAX shares.
         with jax.ensure_compile_time_eval():
-            array = jnp.empty(shape, _dtype(code), device=_device(device))
+            array = jnp.empty(shape, _dtype(code), device=_device_of(inputs, device))
             array = array if array.size > 1 else array.copy()
         return array, array.block_until_ready().unsafe_buffer_pointer()
 
     def scalar(self, number: complex, code: int, beside: Any) -> Any:
-        return jnp.full((), number, _dtype(code), device=beside.device)
+        _refuse_tracer(beside, "einsum: an operand ")
+        # It is not committed, so the arrays alone decide where the result lies.
+        with jax.default_device(next(iter(beside.devices()))):
+            return jnp.full((), number, _dtype(code))
 
     def finish(self, device: int, overwritten: tuple[Any, ...]) -> None:
         if device != CPU:

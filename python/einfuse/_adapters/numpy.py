@@ -1,6 +1,7 @@
 """NumPy arrays, those of ml_dtypes included."""
 
 import functools
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -35,7 +36,7 @@ class NumpyAdapter(Adapter):
             raise _errors.ValueError("is read-only")
         return self.describe(array)
 
-    def allocate(self, code: int, shape: tuple[int, ...], device: int) -> tuple[Any, int]:
+    def allocate(self, code: int, shape: tuple[int, ...], device: int, inputs: Iterable[Any]) -> tuple[Any, int]:
         array = np.empty(shape, _dtypes.numpy_type(code))
         return array, array.ctypes.data
 

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
@@ -71,7 +72,7 @@ class TorchAdapter(Adapter):
             raise _errors.ValueError("is a conjugate or negative view, which cannot be written")
         return self.describe(array)
 
-    def allocate(self, code: int, shape: tuple[int, ...], device: int) -> tuple[Any, int]:
+    def allocate(self, code: int, shape: tuple[int, ...], device: int, inputs: Iterable[Any]) -> tuple[Any, int]:
         # torch.empty(shape) takes three times as long.
         array = torch.empty_strided(shape, _dense_strides(shape), dtype=DTYPES[code], device=_device(device))
         return array, array.data_ptr()
@@ -86,6 +87,13 @@ class TorchAdapter(Adapter):
     def finish(self, device: int, overwritten: tuple[Any, ...]) -> None:
         if overwritten:  # Autograd must notice if it saved one of them.
             torch.autograd.graph.increment_version(overwritten)
+
+    def is_capturing(self, device: int) -> bool:
+        with torch.cuda.device(device):
+            return torch.cuda.is_current_stream_capturing()
+
+    def mark(self, device: int) -> Callable[[], bool]:
+        return torch.cuda.current_stream(device).record_event().query
 
 
 ADAPTER = TorchAdapter()
