@@ -123,7 +123,7 @@ def gemm(
 
     `beta` defaults to 1 when `c` is given. As in BLAS, `beta == 0` ignores `c`, and `alpha == 0` ignores `a` and `b`.
     """
-    values = {"a": a, "b": b, "c": c, "alpha": None if alpha is _ONE else alpha, "beta": beta}
+    values = {"a": a, "b": b, "c": c, "alpha": None if type(alpha) is _LeftOut else alpha, "beta": beta}
     return Request("gemm", values, {"activation": activation}, common)
 
 
@@ -158,7 +158,7 @@ def gemm_softmax(
 
     `return_logits` adds the logits; `return_stats` adds each row's maximum and its sum of `exp(logit - maximum)`.
     """
-    values = {"a": a, "b": b, "c": c, "alpha": None if alpha is _ONE else alpha, "beta": beta}
+    values = {"a": a, "b": b, "c": c, "alpha": None if type(alpha) is _LeftOut else alpha, "beta": beta}
     return Request("gemm_softmax", values, {"return_logits": return_logits, "return_stats": return_stats}, common)
 
 

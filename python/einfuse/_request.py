@@ -7,7 +7,7 @@ import numpy as np
 
 from einfuse import _core, _dtypes, _errors
 from einfuse._adapters import adapter_of
-from einfuse._adapters.base import CPU, Adapter, Description, describe_dlpack
+from einfuse._adapters.base import CPU, Adapter, Description, UnknownDeviceError, describe_dlpack
 
 COMMON_KEYWORDS = frozenset({"out", "out_dtype", "precision", "batch_invariant", "options", "optimize"})
 _PLAIN = frozenset({type(None), bool, int, float, complex})
@@ -77,9 +77,16 @@ class BoundCall:
                 self.outputs.append(_describe_output(array, adapter))
             if request.out is not None and not self.out:
                 raise _errors.ValueError("is empty; give one array for each result")
+        except UnknownDeviceError as error:
+            place = f"; {next(iter(self.values))} lies on {_device_name(self.device)}" if self.values else ""
+            raise request.about(name, _errors.TypeError(f"{error}{place}")) from None
         except _errors.Error as error:
             raise request.about(name, error) from None
         self.call = _core.Call(request.function, self.values, request.attributes, stream)
+
+
+def _device_name(device: int) -> str:
+    return "cpu" if device == CPU else f"cuda:{device}"
 
 
 def as_tuple(one_or_several: Any) -> tuple[Any, ...]:

@@ -21,6 +21,10 @@ class NeedsOperatorError(_errors.ValueError):
     """PyTorch must see this call, which reading the arrays' memory would hide from it."""
 
 
+class UnknownDeviceError(_errors.TypeError):
+    """An array lies where einfuse cannot compute."""
+
+
 class Adapter(abc.ABC):
     """An error's text continues a sentence whose subject is the argument."""
 

@@ -9,11 +9,12 @@ import torch
 from torch.autograd import forward_ad
 
 from einfuse import _dtypes, _errors
-from einfuse._adapters.base import CPU, Adapter, Description, NeedsOperatorError
+from einfuse._adapters.base import CPU, Adapter, Description, NeedsOperatorError, UnknownDeviceError
 
 DTYPES: list[torch.dtype] = [getattr(torch, name) for name in _dtypes.NAMES]
 CODES = {dtype: code for code, dtype in enumerate(DTYPES)}
 PLAIN_CLASSES = (torch.Tensor, torch.nn.Parameter)
+IS_NESTED = "is a nested tensor, whose sequences differ in length; pass their rows as one matrix, or pad them"
 
 
 @functools.cache
@@ -28,7 +29,7 @@ def _dense_strides(shape: tuple[int, ...]) -> tuple[int, ...]:
 
 def check_device(tensor: torch.Tensor) -> None:
     if not (tensor.is_cuda or tensor.is_cpu):
-        raise _errors.TypeError(f"lies on {tensor.device}, neither the CPU nor a CUDA GPU")
+        raise UnknownDeviceError(f"lies on {tensor.device}, neither the CPU nor a CUDA GPU")
 
 
 def is_traced() -> bool:
@@ -37,6 +38,20 @@ def is_traced() -> bool:
 
 def tracks_tangents() -> bool:
     return forward_ad._current_level >= 0
+
+
+def is_changing(number: Any) -> bool:
+    """Whether the compiler is tracing a float whose value may differ in the next call."""
+    if not (torch.compiler.is_compiling() and isinstance(number, (float, torch.SymFloat))):
+        return False
+    from torch.fx.experimental.symbolic_shapes import has_static_value
+
+    return not has_static_value(number)
+
+
+def changing_number(number: Any, dtype: torch.dtype, device: torch.device) -> torch.Tensor:
+    """As a 0-d tensor. The compiler follows a symbolic float through a product, but not through `torch.full`."""
+    return (torch.ones((), dtype=torch.float64, device=device) * number).to(dtype)
 
 
 class TorchAdapter(Adapter):
@@ -65,7 +80,7 @@ class TorchAdapter(Adapter):
                 return self.describe(torch.zeros_like(array))
             return address, code, array.get_device(), array.shape, array.stride(), array
         except RuntimeError as error:
-            raise _errors.TypeError(f"is no plain strided tensor: {error}") from None
+            raise _errors.TypeError(IS_NESTED if array.is_nested else f"is no plain strided tensor: {error}") from None
 
     def describe_output(self, array: torch.Tensor) -> Description:
         if array.is_conj() or array.is_neg():
@@ -78,6 +93,8 @@ class TorchAdapter(Adapter):
         return array, array.data_ptr()
 
     def scalar(self, number: complex, code: int, beside: Any) -> Any:
+        if is_changing(number):
+            return changing_number(number, DTYPES[code], beside.device)
         return torch.full((), number, dtype=DTYPES[code], device=beside.device)
 
     def stream(self, device: int) -> int:

@@ -32,7 +32,7 @@ def through_operator(request: Request) -> Any:
     function, attributes = request.function, request.attributes
     if request.out is not None:
         raise _errors.ValueError(
-            f"{function}: `out` cannot be used with gradients, autocast, DTensors or torch.compile"
+            f"{function}: `out` cannot be used with gradients, autocast, DTensors, meta tensors or torch.compile"
         )
     names = list(request.values)
     first = request.values[names[0]]
@@ -65,7 +65,7 @@ def plainly_through_operator(request: Request) -> Any:
 
 
 def run(request: Request) -> Any:
-    trains = torch.is_grad_enabled() and any(getattr(x, "requires_grad", False) for x in request.values.values())
+    trains = torch.is_grad_enabled() and any(isinstance(x, Tensor) and x.requires_grad for x in request.values.values())
     if not (trains or torch.compiler.is_compiling() or torch._C._is_any_autocast_enabled()):
         precision = request.attributes.get("precision")
         request.attributes["precision"] = precision or current_precision()

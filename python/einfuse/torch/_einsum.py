@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from einfuse import _core, _dtypes, _errors
-from einfuse._adapters.torch import CODES, DTYPES, PLAIN_CLASSES, check_device, is_traced
+from einfuse._adapters.torch import CODES, DTYPES, IS_NESTED, PLAIN_CLASSES, check_device, is_traced
 from einfuse._cache import Cache
 from einfuse._execute import execute
 from einfuse._request import Request
@@ -39,6 +39,20 @@ def are_concrete(tensors: Sequence[Tensor | None]) -> bool:
     if is_traced() or torch.compiler.is_compiling():
         return False
     return not [x for x in tensors if x is not None and (type(x) not in PLAIN_CLASSES or x.is_meta)]
+
+
+def check_tensors(function: str, values: Mapping[str, Any]) -> None:
+    """Refuses what an analysis, which sees only types and shapes, would let through. The first value is a tensor."""
+    first_name, first = next(iter(values.items()))
+    is_meta = first.is_meta
+    for name, x in values.items():
+        if not isinstance(x, Tensor):
+            continue
+        if x.is_nested:
+            raise _errors.TypeError(f"{function}: {name} {IS_NESTED}")
+        # One meta tensor sends a call to its fake kernel. A 0-d CPU tensor may stand for a number on any device.
+        if x.is_meta != is_meta and not (x.ndim == 0 and x.is_cpu):
+            raise _errors.TypeError(f"{function}: {name} lies on {x.device}, but {first_name} lies on {first.device}")
 
 
 def _example(number: Any) -> Any:
@@ -121,7 +135,8 @@ def analysis_of(request: Request) -> Analysis:
         request.function,
         *request.values,
         *[(x.dtype, x.shape) if type(x) in PLAIN_CLASSES else _signature(x) for x in request.values.values()],
-        *request.attributes.values(),
+        # The hash of a symbolic float would tie the graph to its value.
+        *[_example(x) if type(x) is torch.SymFloat else x for x in request.attributes.values()],
     )
     try:
         known = _analyses.get(key)
@@ -227,6 +242,7 @@ def _forward(out_dtype: Sequence[int], *flattened: Any) -> list[Tensor]:
 
 def _fake_forward(out_dtype: Sequence[int], *flattened: Any) -> list[Tensor]:
     einsum = Einsum.unflattened(*flattened)
+    check_tensors("einsum", einsum.request().values)
     anatomy = einsum.analysis().anatomy
     extents = einsum.extents(anatomy)
     return [

@@ -11,11 +11,11 @@ import torch
 from torch import Tensor
 
 from einfuse import _errors
-from einfuse._adapters.torch import CODES
+from einfuse._adapters.torch import CODES, changing_number, is_changing
 from einfuse._request import Request
 from einfuse.torch import _formulas
 from einfuse.torch._autograd import needs_autograd
-from einfuse.torch._einsum import EINSUM_SCHEMA, LIBRARY, SETTINGS_SCHEMA, Einsum, Settings, analysis_of
+from einfuse.torch._einsum import EINSUM_SCHEMA, LIBRARY, SETTINGS_SCHEMA, Einsum, Settings, analysis_of, check_tensors
 from einfuse.torch._feed_forward import FeedForward, affine, hidden_value
 
 # A schema cannot say "tensor or number", so a factor has an argument for each.
@@ -35,6 +35,11 @@ _SCHEMAS = {
 #: Each named operator's own arguments. `out_dtype` and the settings follow them.
 PARAMETERS = {name: [item.split()[1] for item in schema.split(", ")] for name, schema in _SCHEMAS.items()}
 _OPERANDS = ("a", "b", "x", "weight", "w0", "w1")
+#: What errors call the tensors of `feed_forward`, by its count of layers.
+_LAYER_TENSORS = {
+    len(layers): ["x", *(f"the {layer} projection's {kind}" for kind in ("weight", "bias") for layer in layers)]
+    for layers in (("up", "down"), ("up", "gate", "down"))
+}
 
 
 def _autocast(operand: Tensor) -> Tensor:
@@ -55,11 +60,25 @@ def _autocast_type(function: str, first: Tensor, residual: Tensor | None) -> tup
     return (CODES[torch.float32],) if is_narrow and stays_wide and torch.is_autocast_enabled(first.device.type) else ()
 
 
+def _lift_changing_floats(arguments: Any, first: Tensor) -> None:
+    """The compiler makes a graph for each value of a float that reaches an operator; a 0-d tensor needs only one.
+
+    An epilogue's inputs do not widen its work, so an f64 tensor means the same as the number.
+    """
+    for name, value in arguments.items():
+        if type(value) is torch.SymFloat:
+            arguments[name] = changing_number(value, torch.float64, first.device)
+
+
 def _einsum(out_dtype: Sequence[int], *flattened: Any) -> list[Tensor]:
     einsum = Einsum.unflattened(*flattened)
     if len(einsum.operands) > 1:
         einsum = einsum._replace(operands=list(map(_autocast, einsum.operands)))
-    return _formulas.contract(einsum, None, analysis_of(einsum.request(out_dtype)).dtypes)
+    request = einsum.request(out_dtype)
+    check_tensors("einsum", request.values)
+    dtypes = analysis_of(request).dtypes
+    _lift_changing_floats(einsum.inputs, einsum.operands[0])
+    return _formulas.contract(einsum, None, dtypes)
 
 
 def _named(function: str, *positional: Any) -> list[Tensor]:
@@ -75,7 +94,9 @@ def _named(function: str, *positional: Any) -> list[Tensor]:
 
     values = {name: x for name, x in arguments.items() if isinstance(x, Tensor) or name in ("alpha", "beta")}
     attributes = {**arguments, **dict.fromkeys(values), "out_dtype": tuple(out_dtype)}
+    check_tensors(function, values)
     dtypes = analysis_of(Request(function, values, attributes, None)).dtypes
+    _lift_changing_floats(arguments, arguments[names[0]])
     results: list[Tensor] = getattr(_formulas, function)(dtypes, Settings(*settings), **arguments)
     return results
 
@@ -84,6 +105,7 @@ def _feed_forward(x: Tensor, weights: list[Tensor], biases: list[Tensor | None],
     """The weights are those of the up projection, the gate if there is one, and the down projection."""
     if not activation or len(weights) not in (2, 3) or len(biases) != len(weights):
         raise _errors.ValueError("feed_forward: give two or three weights, as many biases or None, and an activation")
+    check_tensors("feed_forward", dict(zip(_LAYER_TENSORS[len(weights)], [x, *weights, *biases], strict=True)))
     x, weights = _autocast(x), list(map(_autocast, weights))
     up, *gating, down = zip(weights, biases, strict=True)
     for layer in (*gating, up, down):
@@ -113,10 +135,27 @@ _define("einsum", f"int[] out_dtype, {EINSUM_SCHEMA}", _einsum)
 _define("feed_forward", "Tensor x, Tensor[] weights, Tensor?[] biases, str activation", _feed_forward)
 for _name, _schema in _SCHEMAS.items():
     _define(_name, f"{_schema}, int[] out_dtype, {SETTINGS_SCHEMA}", functools.partial(_named, _name))
+    if "eps" in PARAMETERS[_name]:  # A float in a schema cannot be symbolic.
+        _schema = _schema.replace("float eps", "Scalar eps")
+        _define(f"{_name}.changing_eps", f"{_schema}, int[] out_dtype, {SETTINGS_SCHEMA}", KERNELS[_name])
+
+
+def _traced_operator(name: str, arguments: Sequence[Any]) -> Any:
+    operator = getattr(torch.ops.einfuse, name)
+    if "eps" in PARAMETERS.get(name, ()) and is_changing(arguments[PARAMETERS[name].index("eps")]):
+        return operator.changing_eps
+    return operator
 
 
 def invoke(name: str, *arguments: Any) -> Any:
     """Only a tracer needs to see the operator; elsewhere the dispatcher's time is saved."""
-    operator = getattr(torch.ops.einfuse, name) if torch.compiler.is_compiling() else KERNELS[name]
+    if torch.compiler.is_compiling():
+        operator = _traced_operator(name, arguments)
+    elif not torch._C._is_tracing():
+        operator = KERNELS[name]
+    elif name in _SCHEMAS:
+        operator = getattr(torch.ops.einfuse, name)
+    else:
+        raise _errors.Error(f"{name}: torch.jit.trace cannot record its arguments; use torch.export or torch.compile")
     results = operator(*arguments)
     return results[0] if len(results) == 1 else tuple(results)
