@@ -1,8 +1,10 @@
-"""DTensors in two real processes, over gloo on the loopback interface."""
+"""DTensors, tensor parallelism and FSDP2 in real processes, on the loopback interface."""
 
+import copy
 import datetime
 import os
 import pathlib
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import einfuse as ef
@@ -14,9 +16,13 @@ torch = pytest.importorskip("torch")
 import einfuse.torch as eft
 import torch.distributed as dist
 import torch.nn.functional as F
-from torch.distributed.tensor import Replicate, Shard, distribute_tensor
+from torch import nn
+from torch.distributed.fsdp import fully_shard
+from torch.distributed.tensor import DTensor, Replicate, Shard, distribute_module, distribute_tensor
 from torch.distributed.tensor.debug import CommDebugMode
-from torch_cases import CASES, Case, as_tuple, targets, values_and_gradients
+from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
+from torch_cases import CASES, Case, as_tuple, needs_gpu, targets, values_and_gradients
+from torch_models import ARCHITECTURES, TOKENS, architecture, recorded_runs
 
 # Odd extents make the shards uneven.
 EXTENTS = {"b": 2, "m": 5, "n": 7, "k": 9, "h": 3}
@@ -30,12 +36,13 @@ def placed(mesh: Any, tensor: Any, modes: str, split: str) -> Any:
 
 
 def check_split(mesh: Any, case: Case, split: str) -> None:
-    inputs = case.tensors(EXTENTS)
+    inputs = case.tensors(EXTENTS, device=mesh.device_type)
     sharded = [placed(mesh, x, modes, split) for x, modes in zip(inputs, case.inputs, strict=True)]
     results = values_and_gradients(lambda *x: [y.full_tensor() for y in as_tuple(case.ours(*x))], sharded)
-    whole = [x.full_tensor() if hasattr(x, "full_tensor") else x for x in results]
     torch.testing.assert_close(
-        whole, values_and_gradients(case.plain, inputs), msg=lambda text: f"{case.inputs} {split}: {text}"
+        list(map(whole, results)),
+        values_and_gradients(case.plain, inputs),
+        msg=lambda text: f"{case.inputs} {split}: {text}",
     )
 
 
@@ -82,14 +89,133 @@ def check_loss(mesh: Any) -> None:
     torch.testing.assert_close(losses[::2], F.cross_entropy(x[::2] @ w.T, target[::2], reduction="none"))
 
 
-def process(rank: int, store: str) -> None:
-    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+def whole(tensor: Any) -> Any:
+    return tensor.full_tensor() if isinstance(tensor, DTensor) else tensor
+
+
+def assert_same_step(ours: Any, stock: Any, run: Callable[[Any], Any]) -> None:
+    """`stock` is not distributed. FSDP2 gives gradients only through `backward`."""
+
+    def step(model: Any) -> list[Any]:
+        model.zero_grad()
+        y = run(model)
+        y.sin().sum().backward()
+        return [y.detach(), {name: whole(x.grad) for name, x in model.named_parameters()}]
+
+    torch.testing.assert_close(step(ours), step(stock))
+
+
+def logits(model: Any) -> Any:
+    return model(TOKENS).logits
+
+
+def check_tensor_parallel_models(mesh: Any) -> None:
+    plans = {
+        "llama": {
+            "model.layers.*.mlp.gate_proj": ColwiseParallel(),
+            "model.layers.*.mlp.up_proj": ColwiseParallel(),
+            "model.layers.*.mlp.down_proj": RowwiseParallel(),
+        },
+        "bert": {
+            "bert.encoder.layer.*.intermediate.dense": ColwiseParallel(),
+            "bert.encoder.layer.*.output.dense": RowwiseParallel(),
+        },
+    }
+    for name, plan in plans.items():
+        for fused_first in (True, False):
+            stock, ours = (architecture(name).double().eval() for _ in range(2))
+            if fused_first:
+                assert eft.fuse_layers(ours)
+            eft.fuse_layers(parallelize_module(ours, mesh, plan))
+            assert_same_step(ours, stock, logits)
+
+
+def check_fully_sharded_models(mesh: Any) -> None:
+    """A block's parameters are whole while it runs, so its layers stay fused, unless a child is sharded by itself."""
+    for name in ARCHITECTURES:
+        for fused_first, units in [(True, ("Layer", "Block", "MLP")), (False, ("Layer", "Block")), (True, ())]:
+            stock, ours = (architecture(name).double().eval() for _ in range(2))
+            if fused_first:
+                assert eft.fuse_layers(ours)
+            for place, module in reversed(list(ours.named_modules())):
+                if type(module).__name__.endswith(units) if units else place.endswith(("dense", "c_fc", "up_proj")):
+                    fully_shard(module, mesh=mesh)
+            assert bool(eft.fuse_layers(fully_shard(ours, mesh=mesh))) != fused_first
+            with recorded_runs() as runs:
+                assert_same_step(ours, stock, logits)
+            assert bool(runs) == bool(units)
+
+
+def check_tensor_parallel_layers(mesh: Any) -> None:
+    x, residual = torch.randn(2, 4, 8, dtype=torch.float64), torch.randn(2, 4, 6, dtype=torch.float64)
+    target, gathered = torch.tensor([[0, 6, -100, 3], [5, 1, 2, 4]]), ColwiseParallel(output_layouts=Replicate())
+    rowwise = RowwiseParallel(input_layouts=Replicate())
+
+    def check(stock: Any, plan: Any, run: Callable[[Any], Any]) -> None:
+        assert_same_step(parallelize_module(copy.deepcopy(stock.double()), mesh, plan), stock, run)
+
+    check(eft.MLP(8, 12), {"fc1": ColwiseParallel(), "fc2": RowwiseParallel()}, lambda m: m(x))
+    gated = {"gate_proj": ColwiseParallel(), "up_proj": ColwiseParallel(), "down_proj": RowwiseParallel()}
+    check(eft.GatedMLP(8, 12, activation="softplus"), gated, lambda m: m(x))
+    check(eft.LinearNorm(8, 6), {"dense": rowwise}, lambda m: m(x, residual))
+    for style in (gathered, rowwise):
+        for run in (lambda m: m(x), lambda m: m(x, residual), lambda m: m(x, residual=residual)):
+            check(eft.Linear(8, 6, activation="gelu"), style, run)
+    for style in (ColwiseParallel(), ColwiseParallel(use_local_output=False), gathered, rowwise):
+        for run in (lambda m: m(x, target), lambda m: m(x, target=target)):
+            check(eft.LinearCrossEntropy(8, 7), style, run)
+
+    # A residual is split like the result, and a target that is a DTensor keeps the logits out of memory.
+    stock, head = eft.Linear(8, 6, activation="gelu").double(), eft.LinearCrossEntropy(8, 7).double()
+    own = slice(3 * mesh.get_local_rank(), 3 * mesh.get_local_rank() + 3)
+    ours = parallelize_module(copy.deepcopy(stock), mesh, ColwiseParallel())
+    for given in (residual[..., own], placed(mesh, residual, "bmn", "n")):
+        torch.testing.assert_close(ours(x, given), stock(x, residual)[..., own])
+    ours = parallelize_module(copy.deepcopy(head), mesh, gathered)
+    torch.testing.assert_close(ours(x, placed(mesh, target, "bm", "n")).clone(), head(x, target))
+
+    def replicated(_: Any, inputs: Any, mesh: Any) -> Any:
+        return tuple(DTensor.from_local(given, mesh) for given in inputs)
+
+    ours = distribute_module(copy.deepcopy(stock), mesh, input_fn=replicated, output_fn=lambda _, y, mesh: whole(y))
+    assert_same_step(ours, stock, lambda m: m(x, residual))
+
+
+def check_layers_that_stay_fused(mesh: Any) -> None:
+    x, target = torch.randn(4, 8, dtype=torch.float64), torch.tensor([0, 6, 2, 3])
+    stock = nn.Sequential(eft.MLP(8, 12), eft.LinearNorm(8, 8)).double()
+    ours = distribute_module(copy.deepcopy(stock), mesh)
+    with recorded_runs() as runs:
+        y = ours(placed(mesh, x, "mk", "m"))
+    assert runs
+    torch.testing.assert_close(y.full_tensor(), stock(x))
+
+    head = eft.LinearCrossEntropy(8, 7).double()
+    assert_same_step(fully_shard(copy.deepcopy(head), mesh=mesh), head, lambda m: m(x, target))
+
+
+def check_on_a_gpu(mesh: Any) -> None:
+    for split in "mnk":
+        check_split(mesh, CASES["linear"], split)
+    stock, x = (
+        eft.MLP(8, 12, device=mesh.device_type).double(),
+        torch.randn(4, 8, dtype=torch.float64, device=mesh.device_type),
+    )
+    ours = parallelize_module(copy.deepcopy(stock), mesh, {"fc1": ColwiseParallel(), "fc2": RowwiseParallel()})
+    assert_same_step(ours, stock, lambda m: m(x))
+
+
+def process(rank: int, processes: int, device: str, store: str, checks: Sequence[Callable[[Any], None]]) -> None:
+    os.environ["GLOO_SOCKET_IFNAME"] = os.environ["NCCL_SOCKET_IFNAME"] = "lo"
     torch.set_num_threads(1)
     torch.manual_seed(0)
-    dist.init_process_group("gloo", f"file://{store}", datetime.timedelta(seconds=120), world_size=2, rank=rank)
+    if device == "cuda":
+        torch.cuda.set_device(rank)
+    backend = "nccl" if device == "cuda" else "gloo"
+    dist.init_process_group(backend, f"file://{store}", datetime.timedelta(seconds=120), processes, rank)
     try:
-        mesh = dist.device_mesh.init_device_mesh("cpu", (2,))
-        for check in (check_every_split, check_communication, check_loss):
+        mesh = dist.device_mesh.init_device_mesh(device, (processes,))
+        for check in checks:
             check(mesh)
     finally:
         dist.destroy_process_group()
@@ -97,5 +223,23 @@ def process(rank: int, store: str) -> None:
     os._exit(0)
 
 
-def test_two_processes(tmp_path: pathlib.Path) -> None:
-    torch.multiprocessing.spawn(process, (str(tmp_path / "store"),), nprocs=2)
+def spawn(processes: int, device: str, directory: pathlib.Path, *checks: Callable[[Any], None]) -> None:
+    torch.multiprocessing.spawn(process, (processes, device, str(directory / "store"), checks), nprocs=processes)
+
+
+def test_calls_in_two_processes(tmp_path: pathlib.Path) -> None:
+    spawn(2, "cpu", tmp_path, check_every_split, check_communication, check_loss)
+
+
+def test_layers_in_two_processes(tmp_path: pathlib.Path) -> None:
+    spawn(2, "cpu", tmp_path, check_tensor_parallel_layers, check_layers_that_stay_fused)
+
+
+def test_fused_models_in_two_processes(tmp_path: pathlib.Path) -> None:
+    pytest.importorskip("transformers")
+    spawn(2, "cpu", tmp_path, check_tensor_parallel_models, check_fully_sharded_models)
+
+
+@needs_gpu
+def test_one_process_over_nccl(tmp_path: pathlib.Path) -> None:
+    spawn(1, "cuda", tmp_path, check_on_a_gpu)

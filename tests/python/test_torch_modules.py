@@ -1,6 +1,11 @@
 """The modules, alone and inside models of Hugging Face's architectures with random weights."""
 
 import copy
+import gc
+import io
+import pathlib
+import pickle
+import weakref
 from typing import Any
 
 import pytest
@@ -12,6 +17,14 @@ import einfuse.torch as eft
 import torch.nn.functional as F
 from torch import nn
 from torch_cases import DEVICES, values_and_gradients
+from torch_models import (
+    ARCHITECTURES,
+    architecture,
+    assert_same_training_step,
+    logits_and_gradients,
+    recorded_runs,
+    stock_and_fused,
+)
 
 
 def assert_same_step(module: Any, plain: Any, *inputs: Any) -> None:
@@ -67,6 +80,15 @@ def test_linear_norm(dropout: float, training: bool, rms: bool) -> None:
     assert_same_step(module, lambda x, r: module.LayerNorm(module.dropout(module.dense(x)) + r), X, RESIDUAL)
 
 
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float32, torch.float64], ids=str)
+def test_rms_norm_s_default_eps(dtype: Any) -> None:
+    """The values are so small that eps decides the result. The product is exact."""
+    module = eft.LinearNorm(8, 8, bias=False, rms=True, eps=None, dtype=dtype)
+    nn.init.eye_(module.dense.weight)
+    x = (X * (1e-8 if dtype == torch.float64 else 3e-4)).to(dtype)
+    torch.testing.assert_close(module(x), nn.RMSNorm(8, dtype=dtype)(x))
+
+
 def test_linear_cross_entropy() -> None:
     module, target = randomised(eft.LinearCrossEntropy(8, 15, ignore_index=3)), torch.tensor([[0, 3, 14], [3, 5, 5]])
     assert_same_step(module, lambda x: F.linear(x, module.weight, module.bias), X)
@@ -80,24 +102,6 @@ def test_modules_compile() -> None:
         eft.Linear(8, 8), eft.MLP(8, 12), eft.GatedMLP(8, 12), eft.LinearNorm(8, 6, dropout=0.25)
     ).double()
     assert_same_step(model, torch.compile(model, backend="aot_eager", fullgraph=True), X)
-
-
-def architecture(name: str, full_size: bool) -> Any:
-    transformers = pytest.importorskip("transformers")
-    small = {
-        "hidden_size": 32,
-        "intermediate_size": 48,
-        "num_hidden_layers": 2,
-        "num_attention_heads": 2,
-        "vocab_size": 99,
-    }
-    torch.manual_seed(0)
-    if name == "bert":
-        return transformers.BertForMaskedLM(transformers.BertConfig(**({} if full_size else small)))
-    if name == "gpt2":
-        sizes = {"n_layer": 6} if full_size else {"n_layer": 2, "n_embd": 32, "n_head": 2, "vocab_size": 99}
-        return transformers.GPT2LMHeadModel(transformers.GPT2Config(**sizes, bos_token_id=0, eos_token_id=0))
-    return transformers.LlamaForCausalLM(transformers.LlamaConfig(**small))
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -132,3 +136,91 @@ def test_a_layer_with_a_hook_or_an_adapter_is_left_alone() -> None:
     model.model.layers[0].mlp.up_proj.register_forward_hook(lambda *_: None)
     model.model.layers[1].mlp.up_proj = Linear(32, 48)
     assert eft.fuse_layers(model) == []
+
+
+@pytest.mark.parametrize("name", ARCHITECTURES)
+def test_a_fused_layer_is_the_same_object_of_the_same_kind(name: str) -> None:
+    model = architecture(name)
+    before = {place: (module, type(module)) for place, module in model.named_modules()}
+    assert eft.fuse_layers(model) and not eft.fuse_layers(model)
+    for place, module in model.named_modules():
+        original, kind = before[place]
+        assert module is original and isinstance(module, kind) and type(module).__name__ == kind.__name__
+
+
+def test_a_fused_gpt2_is_initialised_like_the_stock_one() -> None:
+    stock, fused = stock_and_fused("gpt2")
+    for model in (stock, fused):
+        for parameter in model.parameters():
+            parameter._is_hf_initialized = False
+        torch.manual_seed(1)
+        model.apply(model._init_weights)
+    torch.testing.assert_close(fused.state_dict(), stock.state_dict(), rtol=0, atol=0)
+    assert fused.transformer.h[0].mlp.c_proj.weight.std().item() == pytest.approx(0.01, rel=0.1)
+
+
+def saved_and_loaded(model: Any) -> Any:
+    file = io.BytesIO()
+    torch.save(model, file)
+    return torch.load(io.BytesIO(file.getvalue()), weights_only=False)
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, saved_and_loaded])
+@pytest.mark.parametrize("name", ARCHITECTURES)
+def test_a_copy_is_fused_and_has_its_own_parameters(name: str, duplicate: Any) -> None:
+    stock, fused = stock_and_fused(name)
+    twin = duplicate(fused)
+    assert list(map(type, twin.modules())) == list(map(type, fused.modules()))
+    for parameter in fused.parameters():
+        nn.init.zeros_(parameter)
+    assert_same_training_step(twin, stock)
+
+
+@pytest.mark.parametrize("name", ARCHITECTURES)
+def test_save_pretrained(name: str, tmp_path: pathlib.Path) -> None:
+    stock, fused = stock_and_fused(name)
+    fused.save_pretrained(tmp_path)
+    loaded = type(stock).from_pretrained(tmp_path, dtype=torch.float64)
+    assert list(map(type, loaded.modules())) == list(map(type, stock.modules()))
+    torch.testing.assert_close(logits_and_gradients(loaded)[0], logits_and_gradients(stock)[0])
+
+
+@pytest.mark.parametrize(
+    ("name", "place", "pickled_class"),
+    [
+        ("bert", "bert.encoder.layer.0.intermediate", "FusedIntermediate"),
+        ("bert", "bert.encoder.layer.0.attention.output", "FusedOutput"),
+        ("gpt2", "transformer.h.0.mlp", "FusedGPT2MLP"),
+        ("llama", "model.layers.0.mlp", "FusedGatedMLP"),
+    ],
+)
+def test_a_pickle_may_name_a_class_that_holds_only_the_children(name: str, place: str, pickled_class: str) -> None:
+    stock = architecture(name).double().eval()
+    model, holder = copy.deepcopy(stock), nn.Module()
+    for child in model.get_submodule(place).named_children():
+        holder.add_module(*child)
+    kind = pickle.loads(f"ceinfuse.torch._huggingface\n{pickled_class}\n.".encode())
+    layer = kind.__new__(kind)
+    layer.__setstate__(vars(holder))
+    model.set_submodule(place, layer)
+    assert_same_training_step(model, stock)
+
+
+def test_a_fused_layer_is_freed_without_the_cycle_collector() -> None:
+    _, fused = stock_and_fused("llama")
+    layer = weakref.ref(fused.model.layers[0].mlp)
+    gc.disable()
+    try:
+        del fused.model.layers[0].mlp
+        assert layer() is None
+    finally:
+        gc.enable()
+
+
+@pytest.mark.usefixtures("fresh_compiler")
+@pytest.mark.parametrize("name", ARCHITECTURES)
+def test_a_compiled_model_stays_fused(name: str) -> None:
+    stock, fused = stock_and_fused(name)
+    with recorded_runs() as runs:
+        assert_same_training_step(torch.compile(fused, backend="aot_eager", fullgraph=True), stock)
+    assert runs

@@ -17,6 +17,10 @@ Modes = Sequence[int]
 _MIXED = "DTensors and plain tensors are mixed; wrap the latter with DTensor.from_local"
 
 
+def _dense_strides(shape: Sequence[int]) -> tuple[int, ...]:
+    return tuple(math.prod(shape[dimension + 1 :]) for dimension in range(len(shape)))
+
+
 class _Split:
     """Splits the mode that the largest operand is already split along, unless that mode must stay whole."""
 
@@ -51,9 +55,8 @@ class _Split:
     def joined(self, local: Tensor, modes: Modes) -> DTensor:
         """The whole tensor. Along a split mode that it lacks, it is the finished sum of the local ones."""
         shape = [self.extents[mode] for mode in modes]
-        strides = tuple(math.prod(shape[dimension + 1 :]) for dimension in range(len(shape)))
         placements = self.placements(modes, shape, Partial())
-        whole = DTensor.from_local(local, self.mesh, placements, shape=torch.Size(shape), stride=strides)
+        whole = DTensor.from_local(local, self.mesh, placements, shape=torch.Size(shape), stride=_dense_strides(shape))
         return whole.redistribute(placements=self.placements(modes, shape, Replicate()))
 
 
@@ -128,3 +131,14 @@ def sharded_losses(
         (target < 0) | (target >= weight.shape[0]), torch.nan
     )
     return split.joined(torch.where(kept, losses, 0), rows)
+
+
+def whole_logits(logits: Tensor, weight: Tensor) -> Tensor:
+    """A plain tensor with every class, from a sharded layer's result, which may be one process's classes."""
+    if not isinstance(logits, DTensor):
+        if logits.shape[-1] == weight.shape[0]:
+            return logits
+        shape = (*logits.shape[:-1], weight.shape[0])
+        placements = [Shard(logits.ndim - 1) if own.is_shard(0) else Replicate() for own in weight.placements]
+        logits = DTensor.from_local(logits, weight.device_mesh, placements, shape=shape, stride=_dense_strides(shape))
+    return logits.full_tensor()

@@ -1,110 +1,153 @@
-"""Puts fused layers into a model of Hugging Face's transformers, which this file does not import."""
+"""Fuses the layers of a model of Hugging Face's transformers, which this file imports only to read a pickle.
+
+A fused layer is the original object. Its class becomes a subclass of the same name, whose `forward` tries the fused
+form and otherwise runs the original's.
+"""
+
+import functools
+import importlib
+import sys
+from typing import Any
 
 from torch import Tensor, nn
 
-from einfuse.torch._calls import linear
-from einfuse.torch._modules import GatedMLP, feed_forward, linear_norm
+from einfuse.torch import _fusions
+from einfuse.torch._children import is_intercepted
 
 _ACTIVATIONS = {
-    "GELUActivation": "gelu",
-    "NewGELUActivation": "gelu_tanh",
-    "GELUTanh": "gelu_tanh",
-    "SiLUActivation": "silu",
-    "SiLU": "silu",
-    "ReLU": "relu",
+    "transformers.activations.GELUActivation": "gelu",
+    "transformers.activations.NewGELUActivation": "gelu_tanh",
+    "transformers.activations.GELUTanh": "gelu_tanh",
+    "transformers.activations.SiLUActivation": "silu",
+    "torch.nn.modules.activation.SiLU": "silu",
+    "torch.nn.modules.activation.ReLU": "relu",
 }
 
 
-class _Replacement(nn.Module):
-    """Holds the original's children under their own names, so that parameters and keys stay the same."""
+def _activation_of(child: Any) -> str | None:
+    name = _ACTIVATIONS.get(f"{type(child).__module__}.{type(child).__name__}")
+    return None if name is None or is_intercepted(child) else name
 
-    #: The class name that each child must have: an adapter or a quantised layer does more than its weight shows.
-    CHILDREN: dict[str, str]
+
+class _Fused(nn.Module):
+    """Comes before the original class among a fused class's bases."""
+
+    #: The class name that each child must have when the layer is fused.
+    _CHILDREN: dict[str, str]
     #: The child that is the activation.
-    ACTIVATION = ""
-
-    def __init__(self, original: nn.Module) -> None:
-        nn.Module.__init__(self)
-        self.training = original.training
-        for name, child in original.named_children():
-            self.add_module(name, child)
-        self.activation = self._activation_of(original)
+    _ACTIVATION = ""
+    _original: type
 
     @classmethod
-    def _activation_of(cls, original: nn.Module) -> str:
-        return _ACTIVATIONS.get(type(getattr(original, cls.ACTIVATION, None)).__name__, "")
-
-    @classmethod
-    def fits(cls, original: nn.Module) -> bool:
-        # A replacement does not call the children, so their hooks would not run.
-        for module in original.modules():
-            hooks = (
-                module._forward_hooks,
-                module._forward_pre_hooks,
-                module._backward_hooks,
-                module._backward_pre_hooks,
-            )
-            if any(hooks) or "forward" in vars(module):
-                return False
-        is_plain = all(type(getattr(original, name, None)).__name__ == kind for name, kind in cls.CHILDREN.items())
-        is_stock = all(
-            type(child).__module__.startswith(("torch.nn.", "transformers.")) for child in original.children()
+    def _fits(cls, layer: nn.Module) -> bool:
+        children = layer._modules
+        return (
+            all(type(children.get(name)).__name__ == kind for name, kind in cls._CHILDREN.items())
+            and all(type(child).__module__.startswith(("torch.nn.", "transformers.")) for child in layer.children())
+            and (not cls._ACTIVATION or _activation_of(children.get(cls._ACTIVATION)) is not None)
+            and not any(map(is_intercepted, layer.modules()))
         )
-        return is_plain and is_stock and bool(cls._activation_of(original) or not cls.ACTIVATION)
+
+    def extra_repr(self) -> str:
+        return "fused by einfuse"
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        """Pickle cannot find a fused class by its name."""
+        if type(self) is not _fused_class(self._original):
+            return super().__reduce_ex__(protocol)
+        return _blank_layer, (self._original,), self.__getstate__()
 
 
-class FusedIntermediate(_Replacement):
-    CHILDREN = {"dense": "Linear"}
-    ACTIVATION = "intermediate_act_fn"
+class _Intermediate(_Fused):
+    _CHILDREN = {"dense": "Linear"}
+    _ACTIVATION = "intermediate_act_fn"
 
     def forward(self, hidden_states: Tensor) -> Tensor:
-        return linear(hidden_states, self.dense.weight, self.dense.bias, activation=self.activation)
+        child = self._modules.get
+        activation = _activation_of(child(self._ACTIVATION))
+        y = _fusions.activated_linear(hidden_states, child("dense"), activation) if activation else None
+        return super().forward(hidden_states) if y is None else y
 
 
-class FusedOutput(_Replacement):
-    CHILDREN = {"dense": "Linear", "dropout": "Dropout", "LayerNorm": "LayerNorm"}
+class _Output(_Fused):
+    _CHILDREN = {"dense": "Linear", "dropout": "Dropout", "LayerNorm": "LayerNorm"}
 
     def forward(self, hidden_states: Tensor, input_tensor: Tensor) -> Tensor:
-        return linear_norm(hidden_states, input_tensor, self.dense, self.dropout, self.LayerNorm)
+        child = self._modules.get
+        y = _fusions.linear_norm(hidden_states, input_tensor, child("dense"), child("dropout"), child("LayerNorm"))
+        return super().forward(hidden_states, input_tensor) if y is None else y
 
 
-class FusedGPT2MLP(_Replacement):
-    CHILDREN = {"c_fc": "Conv1D", "c_proj": "Conv1D"}
-    ACTIVATION = "act"
+class _Conv1DMLP(_Fused):
+    _CHILDREN = {"c_fc": "Conv1D", "c_proj": "Conv1D"}
+    _ACTIVATION = "act"
 
     def forward(self, hidden_states: Tensor) -> Tensor:
-        weights, biases = [self.c_fc.weight.T, self.c_proj.weight.T], [self.c_fc.bias, self.c_proj.bias]
-        return self.dropout(feed_forward(hidden_states, weights, biases, self.activation))
+        child, kind = self._modules.get, sys.modules["transformers.pytorch_utils"].Conv1D
+        layers, activation = (child("c_fc"), child("c_proj")), _activation_of(child(self._ACTIVATION))
+        y = _fusions.feed_forward(hidden_states, layers, activation, kind, transposed=True) if activation else None
+        return super().forward(hidden_states) if y is None else self.dropout(y)
 
 
-class FusedGatedMLP(_Replacement, GatedMLP):
-    CHILDREN = {"gate_proj": "Linear", "up_proj": "Linear", "down_proj": "Linear"}
-    ACTIVATION = "act_fn"
+class _GatedMLP(_Fused):
+    _CHILDREN = {"gate_proj": "Linear", "up_proj": "Linear", "down_proj": "Linear"}
+    _ACTIVATION = "act_fn"
+
+    def forward(self, x: Tensor) -> Tensor:
+        child = self._modules.get
+        layers = (child("up_proj"), child("gate_proj"), child("down_proj"))
+        activation = _activation_of(child(self._ACTIVATION))
+        y = _fusions.feed_forward(x, layers, activation) if activation else None
+        return super().forward(x) if y is None else y
 
 
-_REPLACEMENTS: dict[str, type[_Replacement]] = {
-    **{f"{family}Intermediate": FusedIntermediate for family in ("Bert", "Roberta", "XLMRoberta")},
-    **{
-        f"{family}{kind}": FusedOutput
-        for family in ("Bert", "Roberta", "XLMRoberta")
-        for kind in ("Output", "SelfOutput")
-    },
-    **{f"{family}MLP": FusedGatedMLP for family in ("Llama", "Mistral", "Qwen2", "Qwen3")},
-    "GPT2MLP": FusedGPT2MLP,
+_FORMS: dict[str, type[_Fused]] = {
+    **{f"{family}Intermediate": _Intermediate for family in ("Bert", "Roberta", "XLMRoberta")},
+    **{f"{family}{kind}": _Output for family in ("Bert", "Roberta", "XLMRoberta") for kind in ("Output", "SelfOutput")},
+    **{f"{family}MLP": _GatedMLP for family in ("Llama", "Mistral", "Qwen2", "Qwen3")},
+    "GPT2MLP": _Conv1DMLP,
 }
+
+
+@functools.cache
+def _fused_class(original: type) -> type[nn.Module]:
+    """It keeps the name, by which transformers and Accelerate find the layers that they must not split."""
+    members = {"__module__": __name__, "_original": original}
+    return type(original.__name__, (_FORMS[original.__name__], original), members)
+
+
+def _blank_layer(original: type) -> nn.Module:
+    """Pickles name this function."""
+    return object.__new__(_fused_class(original))
+
+
+#: Class names that pickled models may hold, and a layer of transformers with the same children and meaning.
+_PICKLED_NAMES = {
+    "FusedIntermediate": ("bert", "BertIntermediate"),
+    "FusedOutput": ("bert", "BertOutput"),
+    "FusedGPT2MLP": ("gpt2", "GPT2MLP"),
+    "FusedGatedMLP": ("llama", "LlamaMLP"),
+}
+
+
+def __getattr__(name: str) -> type[nn.Module]:
+    if name not in _PICKLED_NAMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    family, layer = _PICKLED_NAMES[name]
+    return _fused_class(getattr(importlib.import_module(f"transformers.models.{family}.modeling_{family}"), layer))
 
 
 def fuse_layers(model: nn.Module) -> list[str]:
-    """Replaces, in place, the layers that einfuse has a fused form of, and returns their names.
+    """Fuses, in place, the layers that einfuse has a fused form of, and returns their names.
 
-    The parameters and the state dict stay the same. A layer with hooks, adapters, quantised weights or an unknown
-    activation is left alone.
+    The modules, the parameters and the state dict stay the same. A layer with hooks, adapters, quantised weights or an
+    unknown activation is left alone. One that gets them later runs as it did before it was fused.
     """
     fused = []
-    for name, module in list(model.named_modules()):
-        kind = type(module)
-        replacement = _REPLACEMENTS.get(kind.__name__) if kind.__module__.startswith("transformers.") else None
-        if name and replacement and replacement.fits(module):
-            model.set_submodule(name, replacement(module))
+    for name, layer in model.named_modules():
+        kind: type = type(layer)
+        form = _FORMS.get(kind.__name__) if kind.__module__.startswith("transformers.") else None
+        if name and form and form._fits(layer):
+            layer.__class__ = _fused_class(kind)
             fused.append(name)
     return fused

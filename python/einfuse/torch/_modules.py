@@ -1,31 +1,44 @@
 """Layers with the state-dict keys of those that they replace."""
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
+import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
-from einfuse.torch._calls import linear, linear_cross_entropy, linear_layernorm, run, through_operator
-from einfuse.torch._operators import invoke
+from einfuse.torch import _fusions
+from einfuse.torch._calls import einsum, linear, linear_cross_entropy
+from einfuse.torch._children import can_read, parameter_of
+from einfuse.torch._extended_linear import Deferred, ExtendedLinear
+from einfuse.torch._formulas import is_distributed
+
+_PYTORCH_ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    "gelu": F.gelu,
+    "gelu_tanh": functools.partial(F.gelu, approximate="tanh"),
+    "relu": F.relu,
+    "sigmoid": torch.sigmoid,
+    "silu": F.silu,
+    "tanh": torch.tanh,
+}
 
 
-def feed_forward(x: Tensor, weights: list[Tensor], biases: list[Tensor | None], activation: str) -> Tensor:
-    return invoke("feed_forward", x, weights, biases, activation)
+def _product(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    return linear(x, weight, bias) if can_read((x, weight, bias)) else F.linear(x, weight, bias)
 
 
-def linear_norm(x: Tensor, residual: Tensor | None, dense: nn.Linear, dropout: nn.Dropout, norm: nn.Module) -> Tensor:
-    rms = isinstance(norm, nn.RMSNorm)
-    arguments = (x, dense.weight, norm.weight, None if rms else norm.bias)
-    request = linear_layernorm.request_of(  # type: ignore[attr-defined]
-        *arguments, bias=dense.bias, residual=residual, eps=norm.eps, rms=rms
-    )
-    if not (dropout.training and dropout.p):
-        return run(request)
-    request.attributes["dropout"] = dropout.p
-    return through_operator(request)
+def _activate(activation: str, h: Tensor) -> Tensor:
+    """On what a child gave. PyTorch's own functions also take the tensors that einfuse cannot read."""
+    if activation in _PYTORCH_ACTIVATIONS:
+        return _PYTORCH_ACTIVATIONS[activation](h)
+    return einsum("...->...", h, epilogue=f"{activation}(acc)")
 
 
-class Linear(nn.Linear):
+class Linear(ExtendedLinear):
     """`nn.Linear`, then an activation, then an optional residual."""
+
+    _SECOND = "residual"
 
     def __init__(
         self, in_features: int, out_features: int, bias: bool = True, *, activation: str | None = None, **factory: Any
@@ -34,7 +47,16 @@ class Linear(nn.Linear):
         self.activation = activation
 
     def forward(self, x: Tensor, residual: Tensor | None = None) -> Tensor:
-        return linear(x, self.weight, self.bias, activation=self.activation, residual=residual)
+        weight, bias = parameter_of(self, "weight"), parameter_of(self, "bias")
+        if type(residual) is Deferred:
+            return _product(x, weight, bias)
+        if can_read((x, weight, bias, residual)):
+            return linear(x, weight, bias, activation=self.activation, residual=residual)
+        return self._finish(F.linear(x, weight, bias), residual)
+
+    def _finish(self, product: Tensor, second: Tensor | None) -> Tensor:
+        y = _activate(self.activation, product) if self.activation else product
+        return y if second is None else y + second
 
     def extra_repr(self) -> str:
         return f"{super().extra_repr()}, activation={self.activation}"
@@ -61,8 +83,9 @@ class MLP(nn.Module):
         self.activation = activation
 
     def forward(self, x: Tensor) -> Tensor:
-        weights, biases = [self.fc1.weight, self.fc2.weight], [self.fc1.bias, self.fc2.bias]
-        return self.dropout(feed_forward(x, weights, biases, self.activation))
+        child = self._modules.get
+        y = _fusions.feed_forward(x, (child("fc1"), child("fc2")), self.activation)
+        return self.dropout(self.fc2(_activate(self.activation, self.fc1(x))) if y is None else y)
 
 
 class GatedMLP(nn.Module):
@@ -78,12 +101,13 @@ class GatedMLP(nn.Module):
         self.activation = activation
 
     def forward(self, x: Tensor) -> Tensor:
-        layers = (self.up_proj, self.gate_proj, self.down_proj)
-        return feed_forward(x, [layer.weight for layer in layers], [layer.bias for layer in layers], self.activation)
+        child = self._modules.get
+        y = _fusions.feed_forward(x, (child("up_proj"), child("gate_proj"), child("down_proj")), self.activation)
+        return self.down_proj(_activate(self.activation, self.gate_proj(x)) * self.up_proj(x)) if y is None else y
 
 
 class LinearNorm(nn.Module):
-    """`LayerNorm(dropout(dense(x)) + residual)`, as in BERT. With `rms` the norm is RMSNorm."""
+    """`LayerNorm(dropout(dense(x)) + residual)`, as in BERT. With `rms` the norm is RMSNorm, and `eps` may be None."""
 
     def __init__(
         self,
@@ -91,7 +115,7 @@ class LinearNorm(nn.Module):
         out_features: int,
         bias: bool = True,
         *,
-        eps: float = 1e-5,
+        eps: float | None = 1e-5,
         rms: bool = False,
         dropout: float = 0.0,
         **factory: Any,
@@ -102,11 +126,18 @@ class LinearNorm(nn.Module):
         self.dropout = nn.Dropout(dropout)
 
     def forward(self, x: Tensor, residual: Tensor | None = None) -> Tensor:
-        return linear_norm(x, residual, self.dense, self.dropout, self.LayerNorm)
+        child = self._modules.get
+        y = _fusions.linear_norm(x, residual, child("dense"), child("dropout"), child("LayerNorm"))
+        if y is not None:
+            return y
+        h = self.dropout(self.dense(x))
+        return self.LayerNorm(h if residual is None else h + residual)
 
 
-class LinearCrossEntropy(nn.Linear):
+class LinearCrossEntropy(ExtendedLinear):
     """An output layer and its loss. Called without a target, it gives the logits."""
+
+    _SECOND = "target"
 
     def __init__(
         self,
@@ -122,7 +153,23 @@ class LinearCrossEntropy(nn.Linear):
         self.ignore_index, self.reduction = ignore_index, reduction
 
     def forward(self, x: Tensor, target: Tensor | None = None) -> Tensor:
-        if target is None:
-            return linear(x, self.weight, self.bias)
-        options = {"bias": self.bias, "ignore_index": self.ignore_index, "reduction": self.reduction}
-        return linear_cross_entropy(x, self.weight, target, **options)
+        weight, bias = parameter_of(self, "weight"), parameter_of(self, "bias")
+        if target is None or type(target) is Deferred:
+            return _product(x, weight, bias)
+        if can_read((x, weight, bias, target)):
+            options = {"bias": bias, "ignore_index": self.ignore_index, "reduction": self.reduction}
+            return linear_cross_entropy(x, weight, target, **options)
+        return self._finish(F.linear(x, weight, bias), target)
+
+    def _finish(self, product: Tensor, second: Tensor | None) -> Tensor:
+        if second is None:
+            return product
+        if is_distributed([product, self.weight]) and not is_distributed([second]):
+            from einfuse.torch._distributed import whole_logits
+
+            product = whole_logits(product, self.weight)
+        logits = product.to(torch.promote_types(product.dtype, torch.float32)).reshape(-1, product.shape[-1])
+        loss = F.cross_entropy(
+            logits, second.reshape(-1).long(), ignore_index=self.ignore_index, reduction=self.reduction
+        )
+        return loss.view_as(second) if self.reduction == "none" else loss

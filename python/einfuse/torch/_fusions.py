@@ -1,0 +1,62 @@
+"""The fused form of each pattern of children. Each gives None where the layer must call its children instead."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from einfuse.torch._calls import linear, linear_layernorm, run, through_operator
+from einfuse.torch._children import are_calls_observed, can_read, is_plain, parameter_of
+from einfuse.torch._operators import invoke
+
+
+def activated_linear(x: Tensor, dense: Any, activation: str) -> Tensor | None:
+    if not is_plain(dense, nn.Linear) or are_calls_observed():
+        return None
+    weight, bias = parameter_of(dense, "weight"), parameter_of(dense, "bias")
+    return linear(x, weight, bias, activation=activation) if can_read((x, weight, bias)) else None
+
+
+def feed_forward(
+    x: Tensor, layers: Sequence[Any], activation: str, kind: type = nn.Linear, transposed: bool = False
+) -> Tensor | None:
+    """`layers` are the up projection, the gate if there is one, and the down projection, all of the class `kind`."""
+    weights, biases = [], []
+    for layer in layers:
+        if not is_plain(layer, kind):
+            return None
+        weights.append(parameter_of(layer, "weight"))
+        biases.append(parameter_of(layer, "bias"))
+    if are_calls_observed() or not can_read((x, *weights, *biases)):
+        return None
+    return invoke("feed_forward", x, [weight.T for weight in weights] if transposed else weights, biases, activation)
+
+
+def _default_rms_eps(*tensors: Tensor | None) -> float:
+    """`nn.RMSNorm` takes the epsilon of the type that it computes in."""
+    is_wide = any(x is not None and x.dtype == torch.float64 for x in tensors)
+    return torch.finfo(torch.float64 if is_wide else torch.float32).eps
+
+
+def linear_norm(x: Tensor, residual: Tensor | None, dense: Any, dropout: Any, norm: Any) -> Tensor | None:
+    rms = type(norm) is nn.RMSNorm
+    are_plain = (
+        is_plain(dense, nn.Linear)
+        and is_plain(dropout, nn.Dropout)
+        and is_plain(norm, nn.RMSNorm if rms else nn.LayerNorm)
+    )
+    if not are_plain or are_calls_observed() or len(norm.normalized_shape) != 1:
+        return None
+    weight, bias = parameter_of(dense, "weight"), parameter_of(dense, "bias")
+    gamma, beta = parameter_of(norm, "weight"), None if rms else parameter_of(norm, "bias")
+    if gamma is None or not can_read((x, residual, weight, bias, gamma, beta)):
+        return None
+    eps = _default_rms_eps(x, weight) if rms and norm.eps is None else norm.eps
+    request = linear_layernorm.request_of(  # type: ignore[attr-defined]
+        x, weight, gamma, beta, bias=bias, residual=residual, eps=eps, rms=rms
+    )
+    if not (dropout.training and dropout.p):
+        return run(request)
+    request.attributes["dropout"] = dropout.p
+    return through_operator(request)

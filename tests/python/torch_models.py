@@ -1,0 +1,65 @@
+"""Models of Hugging Face's architectures with random weights, and how two of them are compared."""
+
+import contextlib
+import copy
+from collections.abc import Iterator
+from typing import Any
+
+import einfuse.torch as eft
+import pytest
+import torch
+from einfuse import _execute
+
+ARCHITECTURES = ["bert", "gpt2", "llama"]
+TOKENS = torch.randint(99, (2, 9), generator=torch.Generator().manual_seed(0))
+
+
+def architecture(name: str, full_size: bool = False) -> Any:
+    transformers = pytest.importorskip("transformers")
+    small = {
+        "hidden_size": 32,
+        "intermediate_size": 48,
+        "num_hidden_layers": 2,
+        "num_attention_heads": 2,
+        "vocab_size": 99,
+    }
+    torch.manual_seed(0)
+    if name == "bert":
+        return transformers.BertForMaskedLM(transformers.BertConfig(**({} if full_size else small)))
+    if name == "gpt2":
+        sizes = {"n_layer": 6} if full_size else {"n_layer": 2, "n_embd": 32, "n_head": 2, "vocab_size": 99}
+        return transformers.GPT2LMHeadModel(transformers.GPT2Config(**sizes, bos_token_id=0, eos_token_id=0))
+    return transformers.LlamaForCausalLM(transformers.LlamaConfig(**small))
+
+
+def stock_and_fused(name: str) -> tuple[Any, Any]:
+    stock = architecture(name).double().eval()
+    fused = copy.deepcopy(stock)
+    assert eft.fuse_layers(fused)
+    return stock, fused
+
+
+def logits_and_gradients(model: Any) -> list[Any]:
+    """The gradients are those of a sum in f64: the models' own losses are in f32."""
+    torch.manual_seed(0)
+    logits = model(input_ids=TOKENS).logits
+    learnt = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    return [logits.detach(), *torch.autograd.grad(logits.sin().sum(), learnt, materialize_grads=True)]
+
+
+def assert_same_training_step(ours: Any, stock: Any) -> None:
+    torch.testing.assert_close(logits_and_gradients(ours), logits_and_gradients(stock))
+
+
+@contextlib.contextmanager
+def recorded_runs() -> Iterator[list[Any]]:
+    """The plans that einfuse runs meanwhile. A layer that calls its children runs none."""
+    runs, run = [], _execute.Prepared.run
+
+    def record(prepared: Any, bound: Any) -> Any:
+        runs.append(prepared)
+        return run(prepared, bound)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(_execute.Prepared, "run", record)
+        yield runs
