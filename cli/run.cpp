@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <deque>
 
+#include "api/prepared.hpp"
 #include "cli/files.hpp"
 #include "cli/flags.hpp"
 #include "cli/npy.hpp"
@@ -15,7 +16,10 @@ Report run_command(const RunFlags& flags) {
   const Device device = device_of(flags.einsum.call);
   std::deque<PendingFile> files;
   for (const std::string& path : flags.outputs) {
+    refuse_other_format(path);
     const std::string& resolved = files.emplace_back(path, flags.force).path();
+    // Through a link, the bytes land under the name of its target.
+    refuse_other_format(resolved);
     if (std::ranges::count(files, resolved, &PendingFile::path) > 1)
       throw ValueError(concat("--output names \"", path, "\" twice."));
   }
@@ -25,6 +29,7 @@ Report run_command(const RunFlags& flags) {
     return inputs.emplace_back(load_array(argument), device).view();
   });
   const std::vector<ResultType> types = call.results();
+  warn(api::warnings_of(call));
   if (types.size() != files.size()) {
     throw ValueError(concat("give --output once per result: ", types.size(), " needed, ", files.size(), " given."));
   }

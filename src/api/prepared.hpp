@@ -28,6 +28,7 @@ class Prepared {
 
   [[nodiscard]] Device device() const;
   [[nodiscard]] std::int64_t workspace_bytes() const;
+  [[nodiscard]] const std::vector<std::string>& warnings() const;
   [[nodiscard]] std::string explain() const;
 
   /// Throws unless the call differs from the planned one in addresses, numbers and stream only.
@@ -53,6 +54,9 @@ struct RawArguments {
 };
 RawArguments raw_arguments(const Call& call, const std::vector<View>& outputs);
 
+/// What the call does that its author may not have meant.
+std::vector<std::string> warnings_of(const Call& call);
+
 /// Dense outputs with null addresses, of the call's result types and on its device.
 std::vector<View> dense_outputs(const Call& call);
 
@@ -60,6 +64,9 @@ std::vector<View> dense_outputs(const Call& call);
 Program program_of(const Call& call, const std::vector<View>& outputs);
 /// One Number per scalar, with both fields set for an integer, and two for a complex one.
 std::vector<Number> program_scalars(std::span<const HostScalar> scalars);
+
+/// The call's plans on every GPU model, as text.
+std::string dump_plans(const Call& call, const std::vector<View>& outputs);
 
 /// Reads Settings::options.
 cuda::Overrides parse_overrides(std::string_view options);

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <random>
 
+#include <iostream>
 #include "api/prepared.hpp"
 #include "core/text.hpp"
 #include "core/types.hpp"
@@ -37,6 +38,13 @@ class RandomCall {
         concat("seed ", seed, ": '", spec, "'", text, " -e '", options_.epilogue, "', precision ",
                static_cast<int>(options_.settings.precision), options_.settings.batch_invariant ? ", invariant" : "");
     call = Call::einsum(spec, operands, options_);
+  }
+
+  /// Of the contraction's space: no array and no pass of the call is larger.
+  [[nodiscard]] double elements() const {
+    double count = 1;
+    for (const std::int64_t extent : extents_) count *= static_cast<double>(std::max<std::int64_t>(extent, 1));
+    return count;
   }
 
   std::string text;
@@ -177,6 +185,8 @@ TEST(RandomCalls, HaveLaunchablePlans) {
   const bool compiles = number_from("EINFUSE_TEST_COMPILE", 0) != 0;
   for (int seed = first; seed < first + count; ++seed) {
     const RandomCall drawn(seed);
+    if (cuda::environment("EINFUSE_TEST_PRINT") == "plans")
+      std::cout << drawn.text << '\n' << api::dump_plans(*drawn.call, {});
     const cuda::Gpu gpu = cuda::named_gpu(seed % 3 == 0 ? "a100" : "h100");
     SCOPED_TRACE(concat(gpu.name, ", ", drawn.text));
     try {
@@ -185,8 +195,10 @@ TEST(RandomCalls, HaveLaunchablePlans) {
         expect_launchable(step, gpu);
         if (compiles) cuda::cubin_for(cuda::source_of(step));
       }
-    } catch (const Error& error) {
-      EXPECT_THAT(error.what(), testing::HasSubstr("too large"));
+    } catch (const ValueError& error) {
+      // A pass takes about 2^30 elements a launch, and a call 2^14 launches over all its passes.
+      EXPECT_THAT(error.what(), testing::HasSubstr("kernel launches"));
+      EXPECT_GT(drawn.elements(), 0x1p40);
     }
   }
 }
