@@ -50,7 +50,7 @@ def linear_norm(x: Tensor, residual: Tensor | None, dense: Any, dropout: Any, no
         return None
     weight, bias = parameter_of(dense, "weight"), parameter_of(dense, "bias")
     gamma, beta = parameter_of(norm, "weight"), None if rms else parameter_of(norm, "bias")
-    if gamma is None or not can_read((x, residual, weight, bias, gamma, beta)):
+    if not can_read((x, residual, weight, bias, gamma, beta)):
         return None
     eps = _default_rms_eps(x, weight) if rms and norm.eps is None else norm.eps
     request = linear_layernorm.request_of(  # type: ignore[attr-defined]
