@@ -7,7 +7,7 @@ import numpy as np
 
 from einfuse import _core, _dtypes, _errors
 from einfuse._adapters import adapter_of
-from einfuse._adapters.base import CPU, Adapter, Description, describe_dlpack
+from einfuse._adapters.base import CPU, Adapter, Description, UnknownDeviceError, describe_dlpack
 
 COMMON_KEYWORDS = frozenset({"out", "out_dtype", "precision", "batch_invariant", "options", "optimize"})
 _PLAIN = frozenset({type(None), bool, int, float, complex})
@@ -43,10 +43,13 @@ class Request:
 class BoundCall:
     """A request with its arrays described. It keeps them, and any copies, alive."""
 
-    __slots__ = ("adapter", "call", "device", "out", "outputs", "values")
+    __slots__ = ("adapter", "borrowed", "call", "device", "inputs", "out", "outputs", "values")
 
     def __init__(self, request: Request) -> None:
         self.values: dict[str, Any] = {}
+        self.inputs = request.values.values()
+        #: The GPU arrays of other frameworks than the first operand's.
+        self.borrowed: tuple[Description, ...] = ()
         self.out = () if request.out is None else as_tuple(request.out)
         self.outputs: list[Description] = []
         items = iter(request.values.items())
@@ -63,6 +66,8 @@ class BoundCall:
                 if type(value) not in _PLAIN:
                     same = type(value) is type(first) or adapter_of(value) is adapter
                     described = adapter.describe(value) if same else _describe_foreign(value, stream)
+                    if not same and type(described) is tuple and described[2] != CPU:
+                        self.borrowed += (described,)
                     # A 0-d array in host memory goes with any device, as it does in PyTorch.
                     on_host = type(described) is tuple and described[2] == CPU != device and not described[3]
                     value = value.item() if on_host else described
@@ -72,9 +77,16 @@ class BoundCall:
                 self.outputs.append(_describe_output(array, adapter))
             if request.out is not None and not self.out:
                 raise _errors.ValueError("is empty; give one array for each result")
+        except UnknownDeviceError as error:
+            place = f"; {next(iter(self.values))} lies on {_device_name(self.device)}" if self.values else ""
+            raise request.about(name, _errors.TypeError(f"{error}{place}")) from None
         except _errors.Error as error:
             raise request.about(name, error) from None
         self.call = _core.Call(request.function, self.values, request.attributes, stream)
+
+
+def _device_name(device: int) -> str:
+    return "cpu" if device == CPU else f"cuda:{device}"
 
 
 def as_tuple(one_or_several: Any) -> tuple[Any, ...]:
