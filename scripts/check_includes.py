@@ -15,8 +15,10 @@ LAYERS = {
     "device/rows": ["device/tile"],
     "device/finish": ["device/rows"],
     "device/map": ["device/tile"],
-    "device/sm80": ["device/finish"],
-    "device/sm90": ["device/finish"],
+    "device": ["device/shared"],
+    "device/pipeline": ["device/tile"],
+    "device/sm80": ["device", "device/finish"],
+    "device/sm90": ["device", "device/finish", "device/pipeline"],
     "include": [],
     "src/core": ["include"],
     "src/epilogue": ["src/core"],
@@ -72,7 +74,7 @@ def faults(sources: dict[str, str]) -> Iterator[str]:
                     yield f"{path}: {layer} may not include {target}"
             elif bracket == '"':
                 yield f"{path}: {name} is not a path within {', '.join(SEARCH_PATH)}"
-            elif layer.startswith("device/") or FOREIGN_HEADER.match(name):
+            elif layer.startswith("device") or FOREIGN_HEADER.match(name):
                 yield f"{path}: {layer} may not include <{name}>"
     try:
         graphlib.TopologicalSorter(included).prepare()

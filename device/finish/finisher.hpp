@@ -50,29 +50,29 @@ class Finisher {
         barrier_(1 + group),
         reducer_(words, lane) {}
 
-  /// Asks for the part's inputs to be brought into L2. Too long before `finish`, the operands would push them out
+  /// Asks for the region's inputs to be brought into L2. Too long before `finish`, the operands would push them out
   /// again.
-  EF_DEVICE void prefetch(const Part<Map>& part) const {
+  EF_DEVICE void prefetch(const Region<Map>& region) const {
     for_each(Range<kInputs>{}, [&]<int kSlot>() EF_LAMBDA {
       using Access = At<kSlot, typename Config::InputAccesses>;
       if constexpr (Access::kRowStep > 0) {
         prefetch_input<Map, At<kSlot, typename Epilogue::Inputs>, Config::kSlabs * Lane::kSlabRows, Config::kColumns,
-                       Access::kRowStep, Access::kColumnStep>(words_, part, lane_);
+                       Access::kRowStep, Access::kColumnStep>(words_, region, lane_);
       }
     });
   }
 
-  /// Starts to load the part's first inputs, so that they arrive while its product is computed.
+  /// Starts to load the region's first inputs, so that they arrive while its product is computed.
   template <bool kPrefetches = true>
-  EF_DEVICE void prepare(const Part<Map>& part) {
-    if constexpr (kPrefetches) prefetch(part);
-    reducer_.prepare(part);
-    if constexpr (Config::kLoadsAhead) Chunk::template load<kLastPhase>(words_, part, lane_, 0, ahead_);
+  EF_DEVICE void prepare(const Region<Map>& region) {
+    if constexpr (kPrefetches) prefetch(region);
+    reducer_.prepare(region);
+    if constexpr (Config::kLoadsAhead) Chunk::template load<kLastPhase>(words_, region, lane_, 0, ahead_);
   }
 
   /// Leaves out the chunks for which `owns(chunk)` is false. It may overwrite the sums.
   template <class Owns>
-  EF_DEVICE void finish(const Part<Map>& part, Sums& sums, Owns&& owns) {
+  EF_DEVICE void finish(const Region<Map>& region, Sums& sums, Owns&& owns) {
     Rows rows{};
     if constexpr (kReduces) {
       // The copy takes over the sums' registers.
@@ -82,10 +82,10 @@ class Finisher {
       for (int i = 0; i < Config::kSlabs * kSlabSums; ++i) {
         held[i / kSlabSums][i % kSlabSums] = sums[i / kSlabSums][i % kSlabSums];
       }
-      reducer_.reduce(part, held, rows);
-      if constexpr (kOutputs > 0) store(part, held, rows, owns);
+      reducer_.reduce(region, held, rows);
+      if constexpr (kOutputs > 0) store(region, held, rows, owns);
     } else {
-      store(part, sums, rows, owns);
+      store(region, sums, rows, owns);
     }
   }
 
@@ -110,34 +110,34 @@ class Finisher {
   [[nodiscard]] EF_DEVICE SharedAddress buffer() const { return buffers_ + turn_ * Config::kBufferBytes; }
 
   template <class Owns>
-  EF_DEVICE void store(const Part<Map>& part, Sums& sums, Rows& rows, Owns& owns) {
+  EF_DEVICE void store(const Region<Map>& region, Sums& sums, Rows& rows, Owns& owns) {
     const auto store_chunk = [&](int chunk, const Inputs& inputs) EF_LAMBDA {
-      if (!owns(chunk) || !Chunk::has_column(part, Chunk::first_column(chunk))) return;
+      if (!owns(chunk) || !Chunk::has_column(region, Chunk::first_column(chunk))) return;
       EF_UNROLL
       for (int slab = 0; slab < Config::kChunkSlabs; ++slab) {
         EF_UNROLL
         for (int group = 0; group + 2 <= Chunk::kGroups; group += 2) {
           // Only a small kernel's tile can be this narrow, and branches keep groups from overlapping.
-          if (Config::kSharesDepth && chunk == 0 && group > 0 && !Chunk::has_column(part, 8 * group)) break;
-          stage<2>(part, sums, rows, inputs, chunk, slab, group);
+          if (Config::kSplitsInCluster && chunk == 0 && group > 0 && !Chunk::has_column(region, 8 * group)) break;
+          stage<2>(region, sums, rows, inputs, chunk, slab, group);
         }
-        if constexpr (Chunk::kGroups % 2 == 1) stage<1>(part, sums, rows, inputs, chunk, slab, Chunk::kGroups - 1);
+        if constexpr (Chunk::kGroups % 2 == 1) stage<1>(region, sums, rows, inputs, chunk, slab, Chunk::kGroups - 1);
       }
       const auto corner = Map::position(Chunk::first_slab(chunk) * Lane::kSlabRows, Chunk::first_column(chunk));
-      drain(part.from(corner));
+      drain(region.from(corner));
     };
-    Chunk::template sweep<kLastPhase>(words_, part, lane_, sums, ahead_, store_chunk);
+    Chunk::template sweep<kLastPhase>(words_, region, lane_, sums, ahead_, store_chunk);
   }
 
   /// Computes kGroups groups of 8 columns of one of the chunk's slabs, and writes them to the buffer.
   template <int kGroups>
-  EF_DEVICE void stage(const Part<Map>& part, const Sums& sums, [[maybe_unused]] Rows& rows, const Inputs& inputs,
+  EF_DEVICE void stage(const Region<Map>& region, const Sums& sums, [[maybe_unused]] Rows& rows, const Inputs& inputs,
                        int chunk, int slab, int group) const {
     Results results;
     EF_UNROLL
     for (int i = 0; i < 4 * kGroups; ++i) {
       Element element{
-          {words_, part, lane_, sums, inputs, chunk, 2 * slab + i / 2 % 2, group + i / 4, i % 2}, results, i};
+          {words_, region, lane_, sums, inputs, chunk, 2 * slab + i / 2 % 2, group + i / 4, i % 2}, results, i};
       if constexpr (kReduces) {
         Epilogue::template run<kLastPhase>(words_, rows[element.thread_row()], element);
       } else {
@@ -157,7 +157,7 @@ class Finisher {
   }
 
   /// One barrier serves twice: past it, this buffer is written and the next one is free.
-  EF_DEVICE void drain(const Part<Map>& chunk) {
+  EF_DEVICE void drain(const Region<Map>& chunk) {
     if constexpr (Config::kStoresByTma) {
       ptx::fence_async_proxy();
       if (lane_.thread == 0) wait_for_next_buffer();

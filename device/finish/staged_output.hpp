@@ -68,7 +68,8 @@ class StagedOutput {
   }
 
   /// Issues the chunk's TMA stores. One thread calls it.
-  static EF_DEVICE void drain_by_tma(const TensorMap* maps, Words words, SharedAddress buffer, const Part<Map>& chunk) {
+  static EF_DEVICE void drain_by_tma(const TensorMap* maps, Words words, SharedAddress buffer,
+                                     const Region<Map>& chunk) {
     if constexpr (!kSame<typename Layout::Tail, void>) {
       using Tail = typename Layout::Tail;
       const int room = chunk.room.at[kElasticMode];
@@ -82,7 +83,7 @@ class StagedOutput {
   }
 
   /// Stores the chunk. The whole warpgroup calls it.
-  static EF_DEVICE void drain_by_threads(Words words, SharedAddress buffer, const Part<Map>& chunk, Lane lane) {
+  static EF_DEVICE void drain_by_threads(Words words, SharedAddress buffer, const Region<Map>& chunk, Lane lane) {
     const GlobalAddress corner = Tensor::address(words, dot(typename Tensor::Strides{}, words, chunk.origin.at));
     const u32 thread = ptx::opaque(lane.thread) & (Lane::kWarpgroupThreads - 1);
     if constexpr (Layout::kShifts) {
@@ -93,7 +94,7 @@ class StagedOutput {
   }
 
  private:
-  static EF_DEVICE void drain_vectors(Words words, SharedAddress buffer, const Part<Map>& chunk, GlobalAddress corner,
+  static EF_DEVICE void drain_vectors(Words words, SharedAddress buffer, const Region<Map>& chunk, GlobalAddress corner,
                                       u32 thread) {
     using Piece = Vector<Element, Layout::kVector>;
     constexpr u32 kRoundBytes = Lane::kWarpgroupThreads * sizeof(Piece);
@@ -126,7 +127,7 @@ class StagedOutput {
 
   /// For lines of 128 bytes that start anywhere in global memory. Eight threads take each: they store its aligned
   /// pieces of 16 bytes, and single elements before and after those.
-  static EF_DEVICE void drain_shifted(Words words, SharedAddress buffer, const Part<Map>& chunk, GlobalAddress corner,
+  static EF_DEVICE void drain_shifted(Words words, SharedAddress buffer, const Region<Map>& chunk, GlobalAddress corner,
                                       u32 thread) {
     using Line = At<0, typename Layout::Axes>;
     using Piece = Vector<u32, 4>;

@@ -30,8 +30,8 @@ EF_DEVICE Value merge_tree(const Value* values) {
 ///   kRows, kSteps     a thread has kSteps chunks of each of kRows rows in flight; with several rows, that
 ///                     is its whole share
 ///   Kept, Reduced     axes
-///   kSplit            whether blocks take parts of rows, of PartLength positions each. Parts is then the axis along
-///                     which their results are stored, and BlocksPerPart a Divisor
+///   kSplit            whether blocks take splits of rows, of SplitLength positions each. Splits is then the axis along
+///                     which their results are stored, and BlocksPerSplit a Divisor
 ///   ElementOutputs    the outputs that have the reduced modes, and ElementInputs, the inputs that they need
 ///   RowOutputs        the others, and RowInputs
 template <class Config, class Epilogue>
@@ -65,11 +65,11 @@ class Sweep {
     Here origin = Here::origin(words, kVector);
     if constexpr (kLastPhase > 0) end_ = Config::Reduced::length(words);
     if constexpr (Config::kSplit) {
-      u32 part = block;
-      block = Config::BlocksPerPart::take_digit(words, part);
-      origin = origin + Config::Parts::template offset<Epilogue>(words, part, kVector);
-      const auto length = static_cast<u32>(Config::PartLength::get(words));
-      begin_ = part * length;
+      u32 split = block;
+      block = Config::BlocksPerSplit::take_digit(words, split);
+      origin = origin + Config::Splits::template offset<Epilogue>(words, split, kVector);
+      const auto length = static_cast<u32>(Config::SplitLength::get(words));
+      begin_ = split * length;
       end_ = lesser(end_, begin_ + length);
     }
     EF_UNROLL
@@ -175,10 +175,10 @@ class Sweep {
     ptx::sync_block();
     EF_UNROLL
     for (int i = 0; i < kValues; ++i) {
-      Value parts[kWarpsInTeam];
+      Value totals[kWarpsInTeam];
       EF_UNROLL
-      for (int warp = 0; warp < kWarpsInTeam; ++warp) parts[warp] = ptx::load_shared<Value>(address(i, warp));
-      values[i] = merge_tree<Reduction, kWarpsInTeam>(parts);
+      for (int warp = 0; warp < kWarpsInTeam; ++warp) totals[warp] = ptx::load_shared<Value>(address(i, warp));
+      values[i] = merge_tree<Reduction, kWarpsInTeam>(totals);
     }
     ptx::sync_block();
   }

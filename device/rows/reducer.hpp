@@ -61,33 +61,33 @@ class RowReducer {
 
   EF_DEVICE RowReducer(Words words, Lane lane) : words_(words), lane_(lane) {}
 
-  EF_DEVICE void prepare(const Part<Map>& part) {
+  EF_DEVICE void prepare(const Region<Map>& region) {
     for_each(typename Epilogue::RowInputs{},
-             [&]<int kSlot>() EF_LAMBDA { get<kSlot>(row_inputs_).load(words_, part, lane_, 0, 0); });
+             [&]<int kSlot>() EF_LAMBDA { get<kSlot>(row_inputs_).load(words_, region, lane_, 0, 0); });
   }
 
   /// Stores the row outputs, and leaves in `held` and `rows` what the last phase needs.
-  EF_DEVICE void reduce(const Part<Map>& part, Sums& held, Values& rows) {
+  EF_DEVICE void reduce(const Region<Map>& region, Sums& held, Values& rows) {
     Message received[Mail::kReceived];
     for_each(Range<kLastPhase + 1>{}, [&]<int kPhase>() EF_LAMBDA {
       EF_UNROLL
       for (int row = 0; row < kRows; ++row) {
-        RowView view{*this, part, row};
+        RowView view{*this, region, row};
         Epilogue::template open<kPhase>(words_, rows[row], view);
       }
       constexpr Over kOver = At<kPhase, typename Epilogue::Phases>::kOver;
-      if constexpr (kOver == Over::kNewSummaries) exchange(part, rows, received);
+      if constexpr (kOver == Over::kNewSummaries) exchange(region, rows, received);
       if constexpr (kOver != Over::kColumns) {
         run_over_parts<kPhase>(received, rows);
       } else if constexpr (kPhase < kLastPhase) {
-        run_over_columns<kPhase>(part, held, rows);
+        run_over_columns<kPhase>(region, held, rows);
       }
     });
   }
 
  private:
-  static EF_DEVICE int number_of(const Part<Map>& part) {
-    return static_cast<int>(static_cast<u32>(part.origin.at[Rows::kMode]) / Config::kColumns);
+  static EF_DEVICE int number_of(const Region<Map>& region) {
+    return static_cast<int>(static_cast<u32>(region.origin.at[Rows::kMode]) / Config::kColumns);
   }
 
   /// How many columns of the row lie in that part.
@@ -99,7 +99,7 @@ class RowReducer {
 
   struct RowView {
     const RowReducer& reducer;
-    const Part<Map>& part;
+    const Region<Map>& region;
     int row;
 
     template <int kSlot>
@@ -108,10 +108,10 @@ class RowReducer {
     }
     template <int kSlot>
     [[nodiscard]] EF_DEVICE i64 index() const {
-      return Chunk::template index<kSlot>(reducer.words_, part, reducer.lane_, row, 0);
+      return Chunk::template index<kSlot>(reducer.words_, region, reducer.lane_, row, 0);
     }
 
-    [[nodiscard]] EF_DEVICE int columns() const { return reducer.columns_in(number_of(part)); }
+    [[nodiscard]] EF_DEVICE int columns() const { return reducer.columns_in(number_of(region)); }
 
     /// Merges the values of a quad's lanes. Each gets the same bits, since merging two values commutes.
     template <class Reduction, class Value>
@@ -125,11 +125,11 @@ class RowReducer {
     EF_DEVICE void store(Value value) const {
       using Tensor = At<kSlot, typename Epilogue::RowOutputs>;
       const auto step = Map::position(reducer.lane_.row(row), 0);
-      auto position = part.origin + step;
-      position.at[Rows::kMode] = number_of(part);
-      const bool mine = reducer.lane_.first_column() == 0 && (Rows::kStoresParts || number_of(part) == 0);
+      auto position = region.origin + step;
+      position.at[Rows::kMode] = number_of(region);
+      const bool mine = reducer.lane_.first_column() == 0 && (Rows::kStoresParts || number_of(region) == 0);
       ptx::store_global(Tensor::address(reducer.words_, dot(typename Tensor::Strides{}, reducer.words_, position.at)),
-                        convert<typename Tensor::Element>(value), mine && Map::inside(part.room, step));
+                        convert<typename Tensor::Element>(value), mine && Map::inside(region.room, step));
     }
   };
 
@@ -161,17 +161,17 @@ class RowReducer {
   };
 
   template <int kPhase>
-  EF_DEVICE void run_over_columns(const Part<Map>& part, Sums& held, Values& rows) const {
+  EF_DEVICE void run_over_columns(const Region<Map>& region, Sums& held, Values& rows) const {
     // Comparing again in each phase is cheaper than holding a predicate for each column.
-    const int room = ptx::opaque(part.room.at[Rows::kMode] - lane_.first_column());
+    const int room = ptx::opaque(region.room.at[Rows::kMode] - lane_.first_column());
     typename Chunk::Inputs ahead{};
-    if constexpr (Config::kLoadsAhead) Chunk::template load<kPhase>(words_, part, lane_, 0, ahead);
-    Chunk::template sweep<kPhase>(words_, part, lane_, held, ahead, [&](int chunk, const auto& inputs) EF_LAMBDA {
+    if constexpr (Config::kLoadsAhead) Chunk::template load<kPhase>(words_, region, lane_, 0, ahead);
+    Chunk::template sweep<kPhase>(words_, region, lane_, held, ahead, [&](int chunk, const auto& inputs) EF_LAMBDA {
       constexpr int kChunkRows = 2 * Config::kChunkSlabs;
       EF_UNROLL
       for (int i = 0; i < 2 * Chunk::kGroups * kChunkRows; ++i) {
         const int column = i / kChunkRows;
-        const typename Chunk::Element element{words_, part,           lane_,      held,      inputs,
+        const typename Chunk::Element element{words_, region,         lane_,      held,      inputs,
                                               chunk,  i % kChunkRows, column / 2, column % 2};
         ColumnView view{element, {!Config::kRagged || element.column() < room}, held};
         Epilogue::template run<kPhase>(words_, rows[element.thread_row()], view);
@@ -179,11 +179,11 @@ class RowReducer {
     });
   }
 
-  EF_DEVICE void exchange(const Part<Map>& part, const Values& rows, Message (&received)[Mail::kReceived]) {
+  EF_DEVICE void exchange(const Region<Map>& region, const Values& rows, Message (&received)[Mail::kReceived]) {
     Message message{};
     EF_UNROLL
     for (int row = 0; row < kRows; ++row) message.rows[row] = rows[row];
-    mail_.swap(number_of(part), message, received);
+    mail_.swap(number_of(region), message, received);
   }
 
   template <int kPhase>
@@ -210,7 +210,7 @@ struct NoRows {
   static EF_DEVICE void set_up() {}
   EF_DEVICE NoRows(Words, Lane) {}
   template <class Map>
-  EF_DEVICE void prepare(const Part<Map>&) {}
+  EF_DEVICE void prepare(const Region<Map>&) {}
 };
 
 }  // namespace einfuse::device

@@ -6,22 +6,22 @@
 
 namespace einfuse::device::sm80 {
 
-/// A stage is filled in kParts parts, so that its copies spread among the multiplications. Every thread of the block
-/// makes the same calls. After the last tile the stages fill with zeros, which spares the main loop a branch.
-template <class Config, int kParts>
+/// A stage is filled in kPortions portions, so that its copies spread among the multiplications. Every thread of the
+/// block makes the same calls. After the last tile the stages fill with zeros, which spares the main loop a branch.
+template <class Config, int kPortions>
 class Feeder {
   using Tiles = Schedule<Config>;
   static constexpr int kRank = Tiles::Map::kRank;
   static constexpr int kThreads = Config::kGroupRows * Config::kGroupColumns * Lane::kWarpgroupThreads;
 
  public:
-  /// Returns once the first stage can be read. The first part of the last stage is then issued.
+  /// Returns once the first stage can be read. The first portion of the last stage is then issued.
   EF_DEVICE Feeder(Words words, int thread) : tiles_(words), a_(words, thread), b_(words, thread) {
     start_tile();
     seek();
     EF_NO_UNROLL
     for (int stage = 1; stage < Config::kStages; ++stage) {
-      for_each(Range<kParts>{}, [&]<int kPart>() EF_LAMBDA { copy<kPart>(); });
+      for_each(Range<kPortions>{}, [&]<int kPortion>() EF_LAMBDA { copy<kPortion>(); });
       end_stage();
     }
     wait();
@@ -31,17 +31,17 @@ class Feeder {
   /// The stage to read.
   [[nodiscard]] EF_DEVICE SharedAddress stage() const { return ptx::shared_base() + after(written_); }
 
-  /// With two stages the next wait is for these very copies, so the first part takes them all.
-  template <int kPart>
+  /// With two stages the next wait is for these very copies, so the first portion takes them all.
+  template <int kPortion>
   EF_DEVICE void copy() const {
-    constexpr int kUsedParts = Config::kStages == 2 ? 1 : kParts;
-    if constexpr (kPart < kUsedParts) {
-      a_.template copy<kPart, kUsedParts>(ptx::shared_base() + written_);
-      b_.template copy<kPart, kUsedParts>(ptx::shared_base() + written_);
+    constexpr int kUsedParts = Config::kStages == 2 ? 1 : kPortions;
+    if constexpr (kPortion < kUsedParts) {
+      a_.template copy<kPortion, kUsedParts>(ptx::shared_base() + written_);
+      b_.template copy<kPortion, kUsedParts>(ptx::shared_base() + written_);
     }
   }
 
-  /// Call it once every part is issued and the stage is read. That stage is then the one to fill.
+  /// Call it once every portion is issued and the stage is read. That stage is then the one to fill.
   EF_DEVICE void advance() {
     end_stage();
     wait();

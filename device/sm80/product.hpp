@@ -1,15 +1,14 @@
 // The product kernel for every GPU from Ampere on: persistent, with one or two warpgroups that all copy and multiply.
 #pragma once
 
+#include "config.hpp"
 #include "finish/finisher.hpp"
 #include "sm80/feeder.hpp"
 #include "sm80/units.hpp"
 
 namespace einfuse::device::sm80 {
 
-/// Config declares Unit, a template of sm80/units.hpp, and kPromotes: whether each stage's product is added to the
-/// sums by the f32 adder, which rounds better than the tensor cores.
-template <class Config>
+template <AmpereConfig Config>
 class Product {
   using Tiles = Schedule<Config>;
   using Map = typename Tiles::Map;
@@ -36,11 +35,11 @@ class Product {
     Stages stages(words, ptx::thread_index());
     for (Tiles tiles(words); !tiles.done(); tiles.advance()) {
       const auto tile = tiles.tile();
-      const Part<Map> part = Chunks<Config>::part_at(words, tile.origin + Map::position(first_row, first_column));
-      finisher.prepare(part);
+      const Region<Map> region = Chunks<Config>::region_at(words, tile.origin + Map::position(first_row, first_column));
+      finisher.prepare(region);
       Sums sums = {};
       multiply(unit, stages, tile.steps, sums);
-      finisher.finish(part, sums, [](int) EF_LAMBDA { return true; });
+      finisher.finish(region, sums, [](int) EF_LAMBDA { return true; });
     }
     finish_copies();
     finisher.close();

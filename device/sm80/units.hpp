@@ -85,7 +85,7 @@ class TensorUnit {
 
   /// ldmatrix transposes 16-bit elements only.
   template <class Operand>
-  static constexpr bool kByMatrices = !Operand::kTransposed || kBytes == 2;
+  static constexpr bool kByMatrices = !Operand::kMnMajor || kBytes == 2;
   template <class Operand>
   static constexpr f32 kShrinkage = kWidens && kSame<typename Operand::Element, e4m3> ? 256 : 1;
 
@@ -108,7 +108,7 @@ class TensorUnit {
     for (int slab = 0; slab < Tile::kSlabs; ++slab) {
       const int row = slab * Lane::kSlabRows;
       if constexpr (kByMatrices<A>) {
-        ptx::load_matrices<4, A::kTransposed>(a_.at(stage, row, depth), to.a[slab]);
+        ptx::load_matrices<4, A::kMnMajor>(a_.at(stage, row, depth), to.a[slab]);
       } else {
         EF_UNROLL
         for (int i = 0; i < 4; ++i) to.a[slab][i] = a_.template read<u32>(stage, row + i % 2 * 8, depth + i / 2 * 4);
@@ -122,11 +122,11 @@ class TensorUnit {
         for (int i = 0; i < 2; ++i) to.b[group][i] = b_.template read<u32>(stage, column, depth + i * 4);
       } else if (group % Tile::kShareGroups % 2 == 1) {
         u32 both[4];
-        ptx::load_matrices<4, B::kTransposed>(b_.at(stage, column - 8, depth), both);
+        ptx::load_matrices<4, B::kMnMajor>(b_.at(stage, column - 8, depth), both);
         EF_UNROLL
         for (int i = 0; i < 4; ++i) to.b[group - 1 + i / 2][i % 2] = both[i];
       } else if ((group + 1) % Tile::kShareGroups == 0) {
-        ptx::load_matrices<2, B::kTransposed>(b_.at(stage, column, depth), to.b[group]);
+        ptx::load_matrices<2, B::kMnMajor>(b_.at(stage, column, depth), to.b[group]);
       }
     }
   }
@@ -162,7 +162,7 @@ class TensorUnit {
   static EF_DEVICE Reader<Operand> reader(int lane, int first, int across, int deep) {
     if constexpr (!kByMatrices<Operand>) return {first + (lane >> 2), lane & 3};
     const int line = lane & 7;
-    return {first + 8 * across + (Operand::kTransposed ? 0 : line), kHalf * deep + (Operand::kTransposed ? line : 0)};
+    return {first + 8 * across + (Operand::kMnMajor ? 0 : line), kHalf * deep + (Operand::kMnMajor ? line : 0)};
   }
 
   template <int kCount, int kEach>
@@ -254,7 +254,7 @@ class ScalarUnit {
     EF_UNROLL
     for (int i = 0; i < 2 * Tile::kSlabs; ++i) {
       const int row = i / 2 * Lane::kSlabRows + i % 2 * 8;
-      if constexpr (Config::A::kTransposed) {
+      if constexpr (Config::A::kMnMajor) {
         EF_UNROLL
         for (int k = 0; k < kSlice; ++k) to.a[i].elements[k] = a_.template read<f32>(stage, row, depth + k);
       } else {
@@ -264,7 +264,7 @@ class ScalarUnit {
     EF_UNROLL
     for (int group = 0; group < Tile::kGroups; ++group) {
       Line* pair = to.b + 2 * group;
-      if constexpr (Config::B::kTransposed) {
+      if constexpr (Config::B::kMnMajor) {
         EF_UNROLL
         for (int k = 0; k < kSlice; ++k) {
           const auto both = b_.template read<Vector<f32, 2>>(stage, Tile::column_of(group), depth + k);

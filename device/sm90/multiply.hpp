@@ -8,7 +8,7 @@
 
 namespace einfuse::device::sm90 {
 
-enum class Method {
+enum class Summation {
   kDirect,         ///< Both operands from shared memory, summed in place.
   kPromoted,       ///< Each step's product is added to the sums by the f32 adder, which rounds better.
   kFromRegisters,  ///< A passes through registers, as a transposed TF32 operand must.
@@ -25,7 +25,7 @@ class Descriptors {
   static constexpr u32 kPanels = Layout::kPanelBytes >> 4;
   static constexpr u32 kEightLines = 8 * Operand::kSpan >> 4;
   // The two strides trade places for a transposed operand with no swizzle.
-  static constexpr bool kTraded = Operand::kTransposed && Operand::kSpan == 16;
+  static constexpr bool kTraded = Operand::kMnMajor && Operand::kSpan == 16;
 
  public:
   EF_DEVICE Descriptors(SharedAddress stages, u32 row)
@@ -43,15 +43,15 @@ class Descriptors {
   u32 low_;
 };
 
-/// What each step's product counts for, where f32 operands are cut into scaled parts: of the six products along K,
+/// What each step's product counts for, where f32 operands are cut into scaled limbs: of the six products along K,
 /// three are scaled up twice, then two once.
-struct PartWeights {
+struct LimbWeights {
   int first_step;
   int all_steps;
 
   [[nodiscard]] EF_DEVICE f32 of(int step) const {
-    const int part_steps = all_steps / 6;
-    return first_step + step < 3 * part_steps ? 0x1p-14F : first_step + step < 5 * part_steps ? 0x1p-7F : 1.0F;
+    const int limb_steps = all_steps / 6;
+    return first_step + step < 3 * limb_steps ? 0x1p-14F : first_step + step < 5 * limb_steps ? 0x1p-7F : 1.0F;
   }
 };
 
@@ -83,7 +83,7 @@ class Multiplier {
   /// Calls `on_closing` some microseconds before its end, and `on_issued` once it has no more work to give to the
   /// tensor cores. Promoted sums must start as zero.
   template <class Ring, class Closing, class Issued>
-  EF_DEVICE void multiply(Ring& ring, int steps, PartWeights weights, Sums& sums, Closing&& on_closing,
+  EF_DEVICE void multiply(Ring& ring, int steps, LimbWeights weights, Sums& sums, Closing&& on_closing,
                           Issued&& on_issued) const {
     const int closing = steps > kClosingSteps ? steps - kClosingSteps : 0;
     SharedAddress previous = 0;
@@ -92,7 +92,7 @@ class Multiplier {
       EF_NO_UNROLL
       do {
         ring.wait_until_filled();
-        if constexpr (Config::kMethod == Method::kDirect) {
+        if constexpr (Config::kSummation == Summation::kDirect) {
           start_step<kWidth>(sums, ring.offset(), step);
           if (step == closing) on_closing();
           ptx::wgmma_wait<1>();
@@ -100,8 +100,8 @@ class Multiplier {
           previous = ring.slot();
         } else {
           // These methods wait for every step; meanwhile the other warpgroup keeps the tensor cores busy.
-          if constexpr (Config::kMethod == Method::kPromoted) {
-            step_promoted<kWidth>(sums, ring.offset(), Config::kInParts ? weights.of(step) : 1);
+          if constexpr (Config::kSummation == Summation::kPromoted) {
+            step_promoted<kWidth>(sums, ring.offset(), Config::kInLimbs ? weights.of(step) : 1);
           } else {
             step_from_registers<kWidth>(sums, ring.offset(), step);
           }
@@ -112,7 +112,7 @@ class Multiplier {
       } while (++step < steps);
     });
     on_issued();
-    if constexpr (Config::kMethod == Method::kDirect) {
+    if constexpr (Config::kSummation == Summation::kDirect) {
       ptx::wgmma_wait<0>();
       ring.release(previous);
     }
@@ -143,7 +143,7 @@ class Multiplier {
   template <int kWidth>
   EF_DEVICE void issue(Sum* sums, u32 stage, int slab, int instruction, bool add) const {
     const int depth = instruction * kInstructionDepth;
-    ptx::wgmma<typename A::Element, typename B::Element, kWidth, A::kTransposed, B::kTransposed>(
+    ptx::wgmma<typename A::Element, typename B::Element, kWidth, A::kMnMajor, B::kMnMajor>(
         sums, a_.at(stage, slab * Lane::kSlabRows, depth), b_.at(stage, 0, depth), add);
   }
 

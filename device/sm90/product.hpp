@@ -4,18 +4,20 @@
 // tiles, so that one's epilogue runs under the other's product.
 #pragma once
 
+#include "config.hpp"
 #include "finish/finisher.hpp"
+#include "pipeline/gather_loader.hpp"
+#include "pipeline/ring.hpp"
+#include "pipeline/tma_loader.hpp"
 #include "ptx/cluster.hpp"
-#include "sm90/depth_sum.hpp"
-#include "sm90/gather_loader.hpp"
+#include "sm90/cluster_sum.hpp"
 #include "sm90/multiply.hpp"
-#include "sm90/ring.hpp"
-#include "sm90/tma_loader.hpp"
+#include "sm90/turns.hpp"
 #include "tile/schedule.hpp"
 
 namespace einfuse::device::sm90 {
 
-template <class Config>
+template <HopperConfig Config>
 class Product {
   using Tiles = Schedule<Config>;
   using Map = typename Tiles::Map;
@@ -25,6 +27,7 @@ class Product {
   using GatherB = GatherLoader<B, Map::kRank>;
   static constexpr bool kGathers = A::kGathered || B::kGathered;
   using Stages = Ring<Config, kGathers>;
+  using Sums = typename Multiplier<Config>::Sums;
 
   static constexpr int kTeamGroups = Config::kGroupRows * Config::kGroupColumns;
   static constexpr bool kPingPong = kTeamGroups == 1;
@@ -71,11 +74,11 @@ class Product {
       } else if (warp >= kSureWarps - 2) {
         if constexpr (kPingPong) Turns(barriers(), 0).initialise(4);
         Finisher<Config>::set_up();
-        if constexpr (Config::kSharesDepth) DepthSum<Config>::set_up(words_);
+        if constexpr (Config::kSplitsInCluster) ClusterSum<Config>::set_up(words_);
       }
       ptx::mbarrier_publish();
     }
-    if (Tiles::cluster_tiles(words_) > 1 || Config::DepthParts::get(words_) > 1) {
+    if (Tiles::cluster_tiles(words_) > 1 || Config::ClusterDepth::get(words_) > 1) {
       ptx::cluster_arrive();
       ptx::cluster_wait();
     } else {
@@ -162,35 +165,52 @@ class Product {
     ptx::release_next_kernel();
     for (; !tiles.done(); tiles.advance(), skip_other_team()) {
       const auto tile = tiles.tile();
-      const Part<Map> part = Chunks<Config>::part_at(words_, tile.origin + Map::position(first_row, first_column));
-      finisher.template prepare<false>(part);
-      typename Multiplier<Config>::Sums sums;
-      // The assembler holds undefined sums live around the loop, so reductions could not reuse their registers.
-      if constexpr (Finisher<Config>::kReduces || Config::kSharesDepth || Config::kMethod == Method::kPromoted) {
-        EF_UNROLL
-        for (auto& slab : sums) {
-          EF_UNROLL
-          for (auto& sum : slab) {
-            sum = 0;
-            ptx::pin(sum);  // Or the zeros would be set under a running wgmma, which serialises it.
-          }
-        }
-      }
-      if constexpr (kPingPong) turns.take();
-      const PartWeights weights{tile.first_step, static_cast<int>(Config::Steps::get(words_))};
-      const auto prefetch = [&]() EF_LAMBDA { finisher.prefetch(part); };
-      multiplier.multiply(ring, tile.steps, weights, sums, prefetch, [&]() EF_LAMBDA {
-        if constexpr (kPingPong) turns.pass(lane.lane());
-      });
-      if constexpr (Config::kSharesDepth) {
-        const DepthSum<Config> depth_sum(words_, tiles.depth_rank(), kPingPong ? 0 : consumer, lane);
-        depth_sum.collect(part, sums);
-        finisher.finish(part, sums, [&](int chunk) EF_LAMBDA { return depth_sum.owns(chunk); });
-      } else {
-        finisher.finish(part, sums, [](int) EF_LAMBDA { return true; });
-      }
+      const Region<Map> region =
+          Chunks<Config>::region_at(words_, tile.origin + Map::position(first_row, first_column));
+      Sums sums;
+      prepare(finisher, region, sums);
+      multiply(multiplier, ring, turns, tile, sums, [&]() EF_LAMBDA { finisher.prefetch(region); });
+      finish(finisher, tiles, kPingPong ? 0 : consumer, region, sums);
     }
     finisher.close();
+  }
+
+  static EF_DEVICE void prepare(Finisher<Config>& finisher, const Region<Map>& region, [[maybe_unused]] Sums& sums) {
+    finisher.template prepare<false>(region);
+    // The assembler holds undefined sums live around the loop, so reductions could not reuse their registers.
+    if constexpr (Finisher<Config>::kReduces || Config::kSplitsInCluster ||
+                  Config::kSummation == Summation::kPromoted) {
+      EF_UNROLL
+      for (auto& slab : sums) {
+        EF_UNROLL
+        for (auto& sum : slab) {
+          sum = 0;
+          ptx::pin(sum);  // Or the zeros would be set under a running wgmma, which serialises it.
+        }
+      }
+    }
+  }
+
+  template <class Closing>
+  EF_DEVICE void multiply(const Multiplier<Config>& multiplier, Stages& ring, [[maybe_unused]] Turns& turns,
+                          const Tile<Map::kRank>& tile, Sums& sums, Closing&& on_closing) const {
+    if constexpr (kPingPong) turns.take();
+    const LimbWeights weights{tile.first_step, static_cast<int>(Config::Steps::get(words_))};
+    multiplier.multiply(ring, tile.steps, weights, sums, on_closing, [&]() EF_LAMBDA {
+      if constexpr (kPingPong) turns.pass(this_lane().lane());
+    });
+  }
+
+  /// `group` is the warpgroup's number within its team.
+  EF_DEVICE void finish(Finisher<Config>& finisher, [[maybe_unused]] const Tiles& tiles, [[maybe_unused]] int group,
+                        const Region<Map>& region, Sums& sums) const {
+    if constexpr (Config::kSplitsInCluster) {
+      const ClusterSum<Config> cluster_sum(words_, tiles.depth_rank(), group, this_lane());
+      cluster_sum.collect(region, sums);
+      finisher.finish(region, sums, [&](int chunk) EF_LAMBDA { return cluster_sum.owns(chunk); });
+    } else {
+      finisher.finish(region, sums, [](int) EF_LAMBDA { return true; });
+    }
   }
 
   const TensorMap* maps_;

@@ -1,4 +1,4 @@
-// A warpgroup's part of a tile is finished chunk by chunk, so that few inputs are in registers at once.
+// A warpgroup's region of a tile is finished chunk by chunk, so that few inputs are in registers at once.
 #pragma once
 
 #include "ptx/thread.hpp"
@@ -35,37 +35,37 @@ struct Chunks {
   static EF_DEVICE int first_slab(int chunk) { return chunk / kAcross * Config::kChunkSlabs; }
   static EF_DEVICE int first_column(int chunk) { return chunk % kAcross * Config::kChunkColumns; }
 
-  /// The part that starts at `origin`.
-  static EF_DEVICE Part<Map> part_at(Words words, const typename Map::Point& origin) {
-    Part<Map> part{origin, Map::room(words, origin)};
+  /// The region that starts at `origin`.
+  static EF_DEVICE Region<Map> region_at(Words words, const typename Map::Point& origin) {
+    Region<Map> region{origin, Map::room(words, origin)};
     if constexpr (Config::kElastic) {
-      part.room.at[kElasticMode] = lesser(part.room.at[kElasticMode], static_cast<int>(Config::Width::get(words)));
+      region.room.at[kElasticMode] = lesser(region.room.at[kElasticMode], static_cast<int>(Config::Width::get(words)));
     }
-    return part;
+    return region;
   }
 
-  /// False only where work on this column of the part, and on all later ones, can be left out.
-  static EF_DEVICE bool has_column([[maybe_unused]] const Part<Map>& part, [[maybe_unused]] int column) {
-    if constexpr (Config::kElastic) return column < part.room.at[kElasticMode];
+  /// False only where work on this column of the region, and on all later ones, can be left out.
+  static EF_DEVICE bool has_column([[maybe_unused]] const Region<Map>& region, [[maybe_unused]] int column) {
+    if constexpr (Config::kElastic) return column < region.room.at[kElasticMode];
     return true;
   }
 
   /// Loads the inputs that the phase reads.
   template <int kPhase>
-  static EF_DEVICE void load(Words words, const Part<Map>& part, Lane lane, int chunk, Inputs& inputs) {
+  static EF_DEVICE void load(Words words, const Region<Map>& region, Lane lane, int chunk, Inputs& inputs) {
     for_each(typename At<kPhase, typename Epilogue::Phases>::Inputs{}, [&]<int kSlot>() EF_LAMBDA {
-      get<kSlot>(inputs).load(words, part, lane, 2 * first_slab(chunk), first_column(chunk));
+      get<kSlot>(inputs).load(words, region, lane, 2 * first_slab(chunk), first_column(chunk));
     });
   }
 
   /// Calls `visit(chunk, inputs)` for each chunk. With kLoadsAhead, `ahead` already holds the first chunk's inputs.
   template <int kPhase, class Function>
-  static EF_DEVICE void sweep(Words words, const Part<Map>& part, Lane lane, [[maybe_unused]] Sums& sums, Inputs& ahead,
-                              Function&& visit) {
+  static EF_DEVICE void sweep(Words words, const Region<Map>& region, Lane lane, [[maybe_unused]] Sums& sums,
+                              Inputs& ahead, Function&& visit) {
     const auto take = [&](int chunk) EF_LAMBDA {
-      if constexpr (!Config::kLoadsAhead) load<kPhase>(words, part, lane, chunk, ahead);
+      if constexpr (!Config::kLoadsAhead) load<kPhase>(words, region, lane, chunk, ahead);
       Inputs inputs = ahead;
-      if (Config::kLoadsAhead && chunk + 1 < kCount) load<kPhase>(words, part, lane, chunk + 1, ahead);
+      if (Config::kLoadsAhead && chunk + 1 < kCount) load<kPhase>(words, region, lane, chunk + 1, ahead);
       for_each(typename At<kPhase, typename Epilogue::Phases>::Inputs{},
                [&]<int kSlot>() EF_LAMBDA { get<kSlot>(inputs).trade(lane); });
       visit(chunk, inputs);
@@ -99,16 +99,16 @@ struct Chunks {
 
   /// The value of an index at one of the thread's rows, so many columns past the thread's first.
   template <int kSlot>
-  static EF_DEVICE i64 index(Words words, const Part<Map>& part, Lane lane, int row, int column) {
+  static EF_DEVICE i64 index(Words words, const Region<Map>& region, Lane lane, int row, int column) {
     const At<kSlot, typename Epilogue::Indices> strides{};
-    const auto start = part.origin + Map::position(lane.row(row), lane.first_column());
+    const auto start = region.origin + Map::position(lane.row(row), lane.first_column());
     return dot(strides, words, start.at) + dot(strides, words, Map::position(0, column).at);
   }
 
   /// What a printed epilogue reads of one element. Its row and group count from the chunk's corner.
   struct Element {
     Words words;
-    const Part<Map>& part;
+    const Region<Map>& region;
     Lane lane;
     const Sums& sums;
     const Inputs& inputs;
@@ -134,7 +134,7 @@ struct Chunks {
     }
     template <int kSlot>
     [[nodiscard]] EF_DEVICE i64 index() const {
-      return Chunks::index<kSlot>(words, part, lane, thread_row(), column());
+      return Chunks::index<kSlot>(words, region, lane, thread_row(), column());
     }
   };
 };

@@ -1,4 +1,4 @@
-// Fills an operand's part of a stage by small copies, each addressed by its row's offset plus its offset along K.
+// Fills an operand's place in a stage by small copies, each addressed by its row's offset plus its offset along K.
 // Unlike TMA it takes any number of modes and any strides.
 #pragma once
 
@@ -18,7 +18,7 @@ EF_DEVICE void finish_copies() {
 /// box in kRounds rounds (RoundAxes); so a copy's position is the thread's plus one that is known at compile time.
 ///
 /// Besides those and what Panels needs, Operand declares
-///   Source, Shares     the tensor, and the offset of each accumulator's share; they lie kShareBytes apart in a stage
+///   Source, Shares     the tensor, and the offset of each accumulator's share; they lie kPlaneBytes apart in a stage
 ///   Axes               one share's layout in the stage
 ///   Extents            for each mode its extent, or void where no position lies beyond it
 ///   kVector            the elements in one copy, which are neighbours along kLineMode
@@ -34,7 +34,7 @@ class Gather {
   static constexpr int kCopyBytes = Operand::kVector * sizeof(Element);
 
  public:
-  static constexpr int kCopies = Operand::kRounds * Operand::Shares::kSize;
+  static constexpr int kCopies = Operand::kRounds * Operand::Planes::kSize;
   /// Narrower copies pass through registers, and are complete when `copy` returns.
   static constexpr bool kAsynchronous = kCopyBytes >= 4;
 
@@ -66,11 +66,11 @@ class Gather {
     address_ = tile_address_ + offset(depth) * sizeof(Element);
   }
 
-  /// Issues one of kParts parts of the step's copies.
-  template <int kPart = 0, int kParts = 1>
+  /// Issues one of kPortions portions of the step's copies.
+  template <int kPortion = 0, int kPortions = 1>
   EF_DEVICE void copy(SharedAddress stage) const {
-    constexpr int kFirst = kCopies * kPart / kParts;
-    constexpr int kCount = kCopies * (kPart + 1) / kParts - kFirst;
+    constexpr int kFirst = kCopies * kPortion / kPortions;
+    constexpr int kCount = kCopies * (kPortion + 1) / kPortions - kFirst;
     if (idle_) return;
     if constexpr (kAsynchronous) {
       EF_UNROLL
@@ -125,15 +125,15 @@ class Gather {
   }
 
   [[nodiscard]] EF_DEVICE GlobalAddress from(int copy) const {
-    int share[Operand::Shares::kSize] = {};
+    int share[Operand::Planes::kSize] = {};
     share[copy / Operand::kRounds] = 1;
-    return address_ + (offset(round_of(copy)) + dot(typename Operand::Shares{}, words_, share)) * sizeof(Element);
+    return address_ + (offset(round_of(copy)) + dot(typename Operand::Planes{}, words_, share)) * sizeof(Element);
   }
 
   [[nodiscard]] EF_DEVICE SharedAddress to(SharedAddress stage, int copy) const {
     const typename Operand::Axes axes{};
     return Panels<Operand>::place(stage, Panels<Operand>::swizzle(offset_of(axes, mine_)),
-                                  offset_of(axes, round_of(copy)) + copy / Operand::kRounds * Operand::kShareBytes);
+                                  offset_of(axes, round_of(copy)) + copy / Operand::kRounds * Operand::kPlaneBytes);
   }
 
   /// How much of a copy lies within the problem.

@@ -7,14 +7,14 @@
 
 namespace einfuse::device {
 
-/// The part of the problem that one warpgroup finishes.
+/// What one warpgroup finishes of a tile, or a chunk of that. It ends where the problem does, `room` past its origin.
 template <class Map>
-struct Part {
+struct Region {
   typename Map::Point origin;
   typename Map::Point room;
 
   /// What lies beyond a position within it.
-  [[nodiscard]] EF_DEVICE Part from(const typename Map::Point& corner) const {
+  [[nodiscard]] EF_DEVICE Region from(const typename Map::Point& corner) const {
     return {origin + corner, room - corner};
   }
 };
@@ -27,26 +27,26 @@ enum class Read {
 };
 
 /// One input over kRows of a thread's rows and kGroups groups of 8 columns. It is held once along a side where it does
-/// not vary. Unless kRagged, a part that has a row's first column has all of them.
+/// not vary. Unless kRagged, a region that has a row's first column has all of them.
 template <class Map, class Tensor, Read kRead, int kRows, int kGroups, bool kRagged = true>
 class InputChunk {
  public:
   using Element = typename Tensor::Element;
 
-  /// The chunk starts at this row of the thread's, and this column of the part. What is out of range has any value.
-  EF_DEVICE void load(Words words, const Part<Map>& part, Lane lane, int first_row, int first_column) {
+  /// The chunk starts at this row of the thread's, and this column of the region. What is out of range has any value.
+  EF_DEVICE void load(Words words, const Region<Map>& region, Lane lane, int first_row, int first_column) {
     EF_UNROLL
     for (int row = 0; row < kHeldRows; ++row) {
       const auto start = Map::position(lane.row(first_row + row), lane.first_column() * kRun);
       // Reading the tensor's first row in place of a missing one spares each access its mask.
-      const bool stays = kRagged || Map::template inside<Tensor>(part.room, start);
-      const GlobalAddress address = Tensor::address(words, offset(words, part.origin + start) & -i64{stays});
+      const bool stays = kRagged || Map::template inside<Tensor>(region.room, start);
+      const GlobalAddress address = Tensor::address(words, offset(words, region.origin + start) & -i64{stays});
       EF_UNROLL
       for (int access = 0; access < kAccesses; access += kRun) {
         const auto step = Map::position(0, first_column + (kPaired ? access * 8 : access / 2 * 8 + access % 2));
         const auto run =
             ptx::load_global<Vector<Access, kRun>>(address + offset(words, step) * sizeof(Element),
-                                                   !kRagged || Map::template inside<Tensor>(part.room, start, step));
+                                                   !kRagged || Map::template inside<Tensor>(region.room, start, step));
         EF_UNROLL
         for (int i = 0; i < kRun; ++i) held_[row][access + i] = run.elements[i];
       }
@@ -97,17 +97,18 @@ class InputChunk {
   Access held_[kHeldRows][kAccesses];
 };
 
-/// Asks for an input's share of a kRows x kColumns part to be brought into L2, with one request for every
+/// Asks for an input's share of a kRows x kColumns region to be brought into L2, with one request for every
 /// kRowStep x kColumnStep elements.
 template <class Map, class Tensor, int kRows, int kColumns, int kRowStep, int kColumnStep>
-EF_DEVICE void prefetch_input(Words words, const Part<Map>& part, Lane lane) {
+EF_DEVICE void prefetch_input(Words words, const Region<Map>& region, Lane lane) {
   constexpr int kAcross = (kColumns + kColumnStep - 1) / kColumnStep;
   constexpr int kDown = (kRows + kRowStep - 1) / kRowStep;
   EF_NO_UNROLL
   for (int request = lane.thread; request < kDown * kAcross; request += Lane::kWarpgroupThreads) {
     const auto position = Map::position(request / kAcross * kRowStep, request % kAcross * kColumnStep);
-    if (Map::template inside<Tensor>(part.room, position)) {
-      ptx::prefetch_global(Tensor::address(words, dot(typename Tensor::Strides{}, words, (part.origin + position).at)));
+    if (Map::template inside<Tensor>(region.room, position)) {
+      ptx::prefetch_global(
+          Tensor::address(words, dot(typename Tensor::Strides{}, words, (region.origin + position).at)));
     }
   }
 }

@@ -6,7 +6,7 @@
 namespace einfuse::device {
 
 /// The stage holds panels, one after another, whose lines are Operand::kSpan bytes long and swizzled over that span.
-/// K-major, a panel has a line for each of kLines rows and covers part of the depth. Transposed, it has a line for each
+/// K-major, a panel has a line for each of kLines rows and covers part of the depth. MN-major, it has a line for each
 /// of kLines steps of depth and covers part of the rows. (B's rows are the tile's columns.)
 template <class Operand>
 struct Panels {
@@ -16,8 +16,8 @@ struct Panels {
 
   /// In bytes from the operand's start, before the swizzle.
   static EF_DEVICE u32 offset(u32 row, u32 depth) {
-    const u32 along = (Operand::kTransposed ? row : depth) * kElementBytes;
-    return along / kSpan * kPanelBytes + (Operand::kTransposed ? depth : row) * kSpan + along % kSpan;
+    const u32 along = (Operand::kMnMajor ? row : depth) * kElementBytes;
+    return along / kSpan * kPanelBytes + (Operand::kMnMajor ? depth : row) * kSpan + along % kSpan;
   }
 
   static EF_DEVICE u32 swizzle(u32 offset) { return swizzled<kSpan, Operand::kPiece>(offset); }

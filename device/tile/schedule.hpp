@@ -45,7 +45,7 @@ class Schedule {
       : words_(words),
         row_rank_(Tiling::ClusterRows::take_digit(words, visit_)),
         column_rank_(Tiling::ClusterColumns::take_digit(words, visit_)),
-        depth_rank_(Tiling::DepthParts::take_digit(words, visit_)) {}
+        depth_rank_(Tiling::ClusterDepth::take_digit(words, visit_)) {}
 
   static EF_DEVICE u32 cluster_rows(Words words) { return static_cast<u32>(Tiling::ClusterRows::get(words)); }
   static EF_DEVICE u32 cluster_columns(Words words) { return static_cast<u32>(Tiling::ClusterColumns::get(words)); }
@@ -81,7 +81,7 @@ class Schedule {
     spread_digits<typename Tiling::BatchDigits>(words_, batch, tile.origin.at);
 
     tile.steps = static_cast<int>(Tiling::Steps::get(words_));
-    if constexpr (Tiling::kSplitMode >= 0 || Tiling::kSharesDepth) {
+    if constexpr (Tiling::kSplitMode >= 0 || Tiling::kSplitsInCluster) {
       const int share = static_cast<int>(Tiling::StepsPerSplit::get(words_));
       tile.first_step = static_cast<int>(depth_rank_) * share;
       if constexpr (Tiling::kSplitMode >= 0) tile.first_step += tile.origin.at[Tiling::kSplitMode] * share;

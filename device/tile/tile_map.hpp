@@ -93,8 +93,8 @@ struct TileMap<List<Modes...>> {
   }
 };
 
-/// Which elements of its warpgroup's part of a tile a thread holds. The part is a stack of slabs of 64 rows; of each
-/// slab a thread has two rows, 8 apart, and in each group of 8 columns two neighbours.
+/// Which elements of its warpgroup's region of a tile a thread holds. The region is a stack of slabs of 64 rows; of
+/// each slab a thread has two rows, 8 apart, and in each group of 8 columns two neighbours.
 struct Lane {
   static constexpr int kWarpgroupThreads = 128;
   static constexpr int kSlabRows = 64;

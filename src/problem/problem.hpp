@@ -37,8 +37,8 @@ struct Product {
   DType operand_type = DType::kF32;
   DType sum_type = DType::kF32;  ///< f32 or f64; or i32 or i64, which wrap.
   std::vector<Accumulator> accumulators{Accumulator{}};
-  /// Set by a planner that has cut f32 operands into scaled 16-bit parts along K.
-  bool in_parts = false;
+  /// Set by a planner that has cut f32 operands into scaled 16-bit limbs along K.
+  bool in_limbs = false;
 };
 
 /// A number that reaches a kernel at run time, so that a new value never recompiles.

@@ -163,7 +163,7 @@ std::vector<double> wide_ranging(std::uint64_t seed, int largest_exponent) {
   return numbers;
 }
 
-// The second variant cuts the operands into bf16 parts.
+// The second variant cuts the operands into bf16 limbs.
 constexpr std::array kF32Methods{"", "family=sm90"};
 
 CONFORMANCE(Types, F32KeepsItsRangeAndSpecialValues, .variants = 2, .emulated = 2) {
@@ -194,7 +194,7 @@ CONFORMANCE(Types, F32InParts, .variants = 4, .emulated = 2) {
          .type = kF32,
          .values = reals(),
          .options = concat("family=sm90,", options),
-         .explained = "bf16 parts"});
+         .explained = "bf16 limbs"});
 }
 
 // Adding K positive terms one by one in f32 gives a relative RMS error of about sqrt(K) / 5 roundings. Truncation,

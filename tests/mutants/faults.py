@@ -23,7 +23,7 @@ RACE = r"while a copy into it is in flight|may still read it"
 MUTANTS = (
     Mutant(
         "the consumers' barrier wait is dropped",
-        "sm90/ring.hpp",
+        "pipeline/ring.hpp",
         "ptx::mbarrier_wait(slot_, lap_);",
         "",
         COOPERATIVE,
@@ -31,7 +31,7 @@ MUTANTS = (
     ),
     Mutant(
         "the producer's barrier wait is dropped",
-        "sm90/ring.hpp",
+        "pipeline/ring.hpp",
         "ptx::mbarrier_wait(emptied(slot_), lap_ ^ 1);",
         "",
         COOPERATIVE,
@@ -55,7 +55,7 @@ MUTANTS = (
     ),
     Mutant(
         "the producer waits for the wrong parity",
-        "sm90/ring.hpp",
+        "pipeline/ring.hpp",
         "emptied(slot_), lap_ ^ 1)",
         "emptied(slot_), lap_)",
         COOPERATIVE,
@@ -63,7 +63,7 @@ MUTANTS = (
     ),
     Mutant(
         "the consumers' parity never flips",
-        "sm90/ring.hpp",
+        "pipeline/ring.hpp",
         "wait(slot_, lap_)",
         "wait(slot_, 0)",
         COOPERATIVE,
@@ -96,7 +96,7 @@ MUTANTS = (
     Mutant(
         "a load lacks its edge mask",
         "tile/inputs.hpp",
-        "Map::template inside<Tensor>(part.room, start, step)",
+        "Map::template inside<Tensor>(region.room, start, step)",
         "true",
         COOPERATIVE,
         r"outside the call's views",
@@ -191,7 +191,7 @@ MUTANTS = (
     ),
     Mutant(
         "a block adds its peers' sums before they arrive",
-        "sm90/depth_sum.hpp",
+        "sm90/cluster_sum.hpp",
         "ptx::mbarrier_wait_for_cluster(barrier(words_, group_), 0);",
         "",
         "Elastic.SharedDepth/0",
@@ -215,7 +215,7 @@ MUTANTS = (
     ),
     Mutant(
         "wgmma reads a gathered stage with no proxy fence",
-        "sm90/ring.hpp",
+        "pipeline/ring.hpp",
         "ptx::fence_async_proxy();",
         ";",
         "Hopper.GathersBothOperands/0",

@@ -167,7 +167,7 @@ void declare_gather(const Choice& choice, Side side, Printing& printing) {
 
   Members& members = printing.operands[side];
   members.type("Source", kernel.tensor(source, printing.modes)).type("Extents", list_of(extents));
-  members.type("Shares", list_of(planes)).integer("kShareBytes", stage.plane_pitch);
+  members.type("Planes", list_of(planes)).integer("kPlaneBytes", stage.plane_pitch);
   members.type("Axes", print_axes(printing, stage.plane));
   members.type("ThreadAxes", print_axes(printing, {.axes = plan.threads})).integer("kGatherers", plan.thread_count);
   members.type("RoundAxes", print_axes(printing, {.axes = plan.rounds})).integer("kRounds", plan.round_count);

@@ -113,8 +113,8 @@ class ProductPrinter {
     members.type("BatchDigits", digits(batch_));
     members.type("DepthDigits", digits(tiling_.depths));
     members.type("Steps", kernel_.word(schedule_.steps));
-    members.flag("kSharesDepth", tiling_.can_split_in_cluster());
-    members.type("DepthParts", tiling_.can_split_in_cluster() ? kernel_.divisor(tiling_.cluster.depth) : "Fixed<1>");
+    members.flag("kSplitsInCluster", tiling_.can_split_in_cluster());
+    members.type("ClusterDepth", tiling_.can_split_in_cluster() ? kernel_.divisor(tiling_.cluster.depth) : "Fixed<1>");
     members.type("StepsPerSplit", kernel_.word(schedule_.steps_per_split));
     members.integer("kSplitMode", arrangement_.split_mode < 0 ? -1 : printing_.number_of(arrangement_.split_mode));
   }
@@ -123,7 +123,7 @@ class ProductPrinter {
     const OperandPlan& operand = spec_.operands[side];
     const StageLayout& stage = operand.stage;
     Members& members = printing_.operands[side];
-    members.type("Element", name_of(operand.type)).flag("kTransposed", operand.loader.mn_major);
+    members.type("Element", name_of(operand.type)).flag("kMnMajor", operand.loader.mn_major);
     members.integer("kSpan", stage.plane.line_bytes()).integer("kLines", stage.lines);
     members.integer("kPiece", operand.loader.piece);
     members.integer("kOffset", stage.offset).integer("kBytes", stage.bytes);

@@ -55,7 +55,7 @@ int reach_of_b(const KernelSpec& spec) {
   return b.stage.bytes - (b.stage.lines - static_cast<int>(round_up(tiling.width, 8 * b.sharers))) * span;
 }
 
-/// Room for the sums that the other blocks of a cluster send. See device/sm90/depth_sum.hpp.
+/// Room for the sums that the other blocks of a cluster send. See device/sm90/cluster_sum.hpp.
 void add_inbox(const Tiling& tiling, int accumulators, Finish& finish) {
   const Staging& staging = finish.staging;
   const int columns = std::min(staging.chunk_columns, tiling.width);
@@ -142,7 +142,7 @@ SharedMemory KernelSpec::shared_memory() const {
 bool promotes_sums(const Problem& problem) {
   const Product& product = *problem.product;
   const bool fp8 = size_of(product.operand_type) == 1 && product.sum_type == DType::kF32;
-  return product.in_parts || (fp8 && problem.precision != Precision::kFast);
+  return product.in_limbs || (fp8 && problem.precision != Precision::kFast);
 }
 
 double epilogue_instructions(const Problem& problem) {

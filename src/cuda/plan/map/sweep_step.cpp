@@ -79,10 +79,10 @@ Step sweep_step(const Problem& problem, const Sweep& sweep, std::string_view pur
   }
   if (sweep.parts > 1) {
     modes.push_back(problem.rank() - 1);
-    config.type("Parts",
+    config.type("Splits",
                 declare_axis(kernel, problem, std::span(modes).last(1), static_cast<int>(modes.size()) - 1, 1));
-    config.type("PartLength", kernel.word(sweep.part_length));
-    config.type("BlocksPerPart", kernel.divisor(blocks));
+    config.type("SplitLength", kernel.word(sweep.part_length));
+    config.type("BlocksPerSplit", kernel.divisor(blocks));
   }
   std::vector<std::string> loads;
   std::vector<std::string> stores;

@@ -11,7 +11,7 @@
 #include "cuda/plan/search/search.hpp"
 #include "cuda/plan/sm80/ampere.hpp"
 #include "cuda/plan/sm90/hopper.hpp"
-#include "cuda/plan/sm90/parts.hpp"
+#include "cuda/plan/sm90/limbs.hpp"
 #include "einfuse/error.hpp"
 
 namespace einfuse::cuda {
@@ -98,7 +98,7 @@ bool plan_on_product_kernels(const Problem& problem, Context& context) {
     }
     if (!choice) continue;
     const bool is_free = !context.options.family && !context.options.forces_a_kernel() && !problem.batch_invariant &&
-                         !problem.product->in_parts;
+                         !problem.product->in_limbs;
     if (is_free && is_degenerate(problem) && map_seconds(problem, context.gpu) < choice->seconds) return false;
     const double earlier_seconds = context.plan.estimated_seconds;
     add_steps(*choice, sequel, context);
@@ -109,14 +109,14 @@ bool plan_on_product_kernels(const Problem& problem, Context& context) {
   return false;
 }
 
-/// False, with nothing added, if no kernel multiplies the parts.
-bool plan_in_parts(const Problem& problem, Context& context) {
+/// False, with nothing added, if no kernel multiplies the limbs.
+bool plan_in_limbs(const Problem& problem, Context& context) {
   if (!shares_an_operand(*problem.product)) return false;
   Steps trial = context.plan;
   Context inner{.gpu = context.gpu, .options = context.options, .plan = trial};
-  const sm90::Parts parts = sm90::cut_into_parts(problem, trial.buffers);
-  add_passes(parts.cuts, inner);
-  if (!plan_on_product_kernels(parts.product, inner)) return false;
+  const sm90::Limbs limbs = sm90::cut_into_limbs(problem, trial.buffers);
+  add_passes(limbs.cuts, inner);
+  if (!plan_on_product_kernels(limbs.product, inner)) return false;
   context.plan = std::move(trial);
   return true;
 }
@@ -125,7 +125,7 @@ bool plan_in_parts(const Problem& problem, Context& context) {
 
 void plan_problem(const Problem& problem, std::string_view purpose, Context& context) {
   if (!problem.product) return plan_map(problem, purpose, context);
-  if (problem.rank() < kMostModes && sm90::gains_from_parts(problem, context) && plan_in_parts(problem, context))
+  if (problem.rank() < kMostModes && sm90::gains_from_limbs(problem, context) && plan_in_limbs(problem, context))
     return;
   if (plan_on_product_kernels(problem, context)) return;
   plan_map(without_product(problem), "product", context);

@@ -18,7 +18,7 @@ std::vector<int> elastic_widths(const Tiling& tiling);
 std::vector<Tiling> elastic_shapes(const Arrangement& arrangement, const Loaders& loaders, int depth,
                                    const Context& context);
 
-/// How an operand is loaded. See Slices in device/sm90/tma_loader.hpp.
+/// How an operand is loaded. See ElasticLoader in device/pipeline/tma_loader.hpp.
 struct Slices {
   struct Load {
     int pieces = 0;

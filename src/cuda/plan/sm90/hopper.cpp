@@ -8,7 +8,7 @@
 #include "cuda/plan/kernel/gather.hpp"
 #include "cuda/plan/sm90/elastic.hpp"
 #include "cuda/plan/sm90/elastic_cost.hpp"
-#include "cuda/plan/sm90/parts.hpp"
+#include "cuda/plan/sm90/limbs.hpp"
 
 namespace einfuse::cuda::sm90 {
 namespace {
@@ -151,7 +151,7 @@ class Hopper final : public Family {
 
   [[nodiscard]] std::optional<KernelSpec> spec(const Arrangement& arrangement, const Loaders& loaders,
                                                const Tiling& tiling, const Context& context) const override {
-    if (arrangement.product().in_parts && !keeps_parts_apart(arrangement, tiling)) return std::nullopt;
+    if (arrangement.product().in_limbs && !keeps_limbs_apart(arrangement, tiling)) return std::nullopt;
     if (tiling.cluster.depth > 1 || tiling.leaves_room) {
       const Schedule schedule = schedule_of(arrangement, tiling, context.gpu);
       if (schedule.visits() > schedule.clusters ||

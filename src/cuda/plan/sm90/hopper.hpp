@@ -41,7 +41,7 @@ bool needs_blocks_in_order(const Arrangement& arrangement, const Tiling& tiling,
 constexpr int kMostStages = 16;
 
 /// The most blocks that share a tile's K range. One kernel serves each count.
-constexpr int kMostDepthParts = 6;
+constexpr int kMostClusterDepth = 6;
 
 Summation summation_of(const Arrangement& arrangement, const Loaders& loaders);
 

@@ -9,7 +9,7 @@
 namespace einfuse::cuda::sm90 {
 namespace {
 
-constexpr std::array<std::string_view, 3> kMethodNames{"kDirect", "kPromoted", "kFromRegisters"};
+constexpr std::array<std::string_view, 3> kSummationNames{"kDirect", "kPromoted", "kFromRegisters"};
 
 /// The macros that device/ptx/wgmma.hpp asks for.
 void define_instructions(KernelBuilder& kernel, const Product& product, const std::vector<int>& widths) {
@@ -116,9 +116,9 @@ KernelBuilder::Launch print_main_loop(const Choice& choice, Printing& printing) 
   declare_instructions(choice, printing);
   declare_resources(spec, printing);
   for (const Side side : kSides) declare_copies(choice, side, printing);
-  printing.config.text(concat("  static constexpr auto kMethod = sm90::Method::",
-                              kMethodNames.at(static_cast<std::size_t>(spec.main_loop.summation)), ";\n"));
-  printing.config.flag("kInParts", choice.arrangement.product().in_parts);
+  printing.config.text(concat("  static constexpr auto kSummation = sm90::Summation::",
+                              kSummationNames.at(static_cast<std::size_t>(spec.main_loop.summation)), ";\n"));
+  printing.config.flag("kInLimbs", choice.arrangement.product().in_limbs);
 
   const bool in_order = needs_blocks_in_order(choice.arrangement, spec.tiling, spec.schedule, printing.gpu);
   return {.header = "sm90/product.hpp",

@@ -86,7 +86,7 @@ void add_depth_clusters(std::vector<Tiling>& tilings, const Context& context) {
     return tiling.cluster.blocks() > 1 ||
            (tiling.tile_rows() * tiling.tile_columns() > 64 * 64 && !context.options.cluster);
   });
-  for (int parts = 2; parts <= kMostDepthParts; ++parts) {
+  for (int parts = 2; parts <= kMostClusterDepth; ++parts) {
     std::ranges::copy(varied(small, &Tiling::cluster, {{1, 1, parts}}), std::back_inserter(tilings));
   }
 }

@@ -1,4 +1,4 @@
-#include "cuda/plan/sm90/parts.hpp"
+#include "cuda/plan/sm90/limbs.hpp"
 
 #include <algorithm>
 #include <array>
@@ -15,14 +15,14 @@ namespace {
 
 constexpr int kProducts = 6;
 constexpr int kStepDepth = 64;
-// As PartWeights in device/sm90/multiply.hpp undoes it. No scaled part exceeds the high one, so none overflows sooner.
-constexpr double kPartScale = 128;
+// As LimbWeights in device/sm90/multiply.hpp undoes it. No scaled limb exceeds the high one, so none overflows sooner.
+constexpr double kLimbScale = 128;
 constexpr double kLargestBf16 = 0x1.FEp127;
 constexpr double kLargestF32 = 0x1.FFFFFEp127;
 // Tensor cores truncate within a step. Only in a sum this long does f32's own rounding outweigh that.
 constexpr std::int64_t kShortestSum = 512;
 
-/// Rounds toward zero, so that the parts share a sign and their products overflow to the same infinity.
+/// Rounds toward zero, so that the limbs share a sign and their products overflow to the same infinity.
 Wire leading_bits(GraphBuilder& graph, Wire x) {
   const auto rounded = [&](Wire value) { return graph.cast(value, DType::kBF16, DType::kF32); };
   const Wire below = graph.pointwise(Op::kMinimum, {x, x.like(kLargestBf16)});
@@ -32,25 +32,25 @@ Wire leading_bits(GraphBuilder& graph, Wire x) {
   return graph.pointwise(Op::kWhere, {too_far, rounded(nearest * x.like(1 - 0x1p-8)), nearest});
 }
 
-/// One operand's factor in each product. An infinity or NaN enters the last alone, where no zero part meets it.
+/// One operand's factor in each product. An infinity or NaN enters the last alone, where no zero limb meets it.
 Graph factors(Side side, DType type, ModeSet modes) {
   GraphBuilder graph;
   const Wire x = graph.convert(graph.leaf(Op::kInput, computing_type_of(type), 0, modes), DType::kF32);
   const Wire finite = graph.pointwise(Op::kLessEqual, {graph.pointwise(Op::kAbs, {x}), x.like(kLargestF32)});
   const Wire value = graph.pointwise(Op::kWhere, {finite, x, x.like(0)});
   const Wire high = leading_bits(graph, value);
-  const Wire rest = (value - high) * x.like(kPartScale);
+  const Wire rest = (value - high) * x.like(kLimbScale);
   const Wire middle = leading_bits(graph, rest);
-  const Wire low = (rest - middle) * x.like(kPartScale);
+  const Wire low = (rest - middle) * x.like(kLimbScale);
   const Wire last = graph.pointwise(Op::kWhere, {finite, high, x});
   return graph.finish(side == kA ? std::vector{low, high, middle, middle, high, last}
                                  : std::vector{high, low, middle, high, middle, last});
 }
 
 /// Keeps the operand's fastest mode. Each product takes whole steps, so only a K of whole steps merges with
-/// `part_mode`.
-void cut(Parts& parts, Side side, const ModeLists& modes, int part_mode, Buffers& buffers) {
-  Problem& problem = parts.product;
+/// `limb_mode`.
+void cut(Limbs& limbs, Side side, const ModeLists& modes, int limb_mode, Buffers& buffers) {
+  Problem& problem = limbs.product;
   Tensor& operand = operand_of(*problem.product, side);
   const std::vector<int> own = fastest_first(modes_on(modes, side), problem.outputs[0].strides);
   const bool mn_major = !own.empty() && operand.strides[own[0]] == 1;
@@ -65,33 +65,33 @@ void cut(Parts& parts, Side side, const ModeLists& modes, int part_mode, Buffers
   elements = line;
   add(modes.k);
   elements = round_up(elements, line * kStepDepth);
-  add({part_mode});
+  add({limb_mode});
   if (!mn_major) add(own);
   add(modes.batch);
 
   const std::vector<std::int64_t> offsets = renumber_planes(*problem.product, side, elements);
   target.buffer = buffers.add_temporary(std::ssize(offsets) * elements * size_of(target.type));
   for (std::size_t plane = 0; plane < offsets.size(); ++plane) {
-    const ModeSet kept = modes_of(target.strides) & ~mode_bit(part_mode);
+    const ModeSet kept = modes_of(target.strides) & ~mode_bit(limb_mode);
     Problem pass = blank(problem, kept);
     pass.graph = factors(side, operand.type, kept);
     pass.inputs = {operand};
     pass.inputs[0].offset += offsets[plane];
     for (int product = 0; product < kProducts; ++product) {
       pass.outputs.push_back(target);
-      pass.outputs.back().offset = static_cast<std::int64_t>(plane) * elements + product * target.strides[part_mode];
+      pass.outputs.back().offset = static_cast<std::int64_t>(plane) * elements + product * target.strides[limb_mode];
     }
-    parts.cuts.push_back({side == kA ? "cut A into bf16 parts" : "cut B into bf16 parts", simplified(std::move(pass))});
+    limbs.cuts.push_back({side == kA ? "cut A into bf16 limbs" : "cut B into bf16 limbs", simplified(std::move(pass))});
   }
   operand = target;
 }
 
 }  // namespace
 
-bool gains_from_parts(const Problem& problem, const Context& context) {
+bool gains_from_limbs(const Problem& problem, const Context& context) {
   const bool full_f32 = problem.product->operand_type == DType::kF32 && problem.precision == Precision::kHighest;
   if (!full_f32 || problem.batch_invariant || context.gpu.capability != 90) return false;
-  // The parts are dense, so they would repeat an operand along a mode that it lacks.
+  // The limbs are dense, so they would repeat an operand along a mode that it lacks.
   const Product& product = *problem.product;
   for (int mode = 0; mode < problem.rank(); ++mode) {
     const int lacking = (product.a.strides[mode] == 0 ? 1 : 0) + (product.b.strides[mode] == 0 ? 1 : 0);
@@ -113,21 +113,21 @@ bool gains_from_parts(const Problem& problem, const Context& context) {
              clock_seconds(terms / kFmaTermsPerClock, context.gpu);
 }
 
-Parts cut_into_parts(const Problem& problem, Buffers& buffers) {
+Limbs cut_into_limbs(const Problem& problem, Buffers& buffers) {
   ModeLists modes = sort_modes(problem);
   modes.k = fastest_first(modes.k, problem.product->b.strides);
-  Parts parts{.product = problem};
-  const int part_mode = add_mode(parts.product, kProducts, "part");
-  for (const Side side : kSides) cut(parts, side, modes, part_mode, buffers);
-  Product& product = *parts.product.product;
-  product.contracted |= mode_bit(part_mode);
+  Limbs limbs{.product = problem};
+  const int limb_mode = add_mode(limbs.product, kProducts, "limb");
+  for (const Side side : kSides) cut(limbs, side, modes, limb_mode, buffers);
+  Product& product = *limbs.product.product;
+  product.contracted |= mode_bit(limb_mode);
   product.operand_type = DType::kBF16;
-  product.in_parts = true;
-  parts.product = simplified(std::move(parts.product));
-  return parts;
+  product.in_limbs = true;
+  limbs.product = simplified(std::move(limbs.product));
+  return limbs;
 }
 
-bool keeps_parts_apart(const Arrangement& arrangement, const Tiling& tiling) {
+bool keeps_limbs_apart(const Arrangement& arrangement, const Tiling& tiling) {
   const std::int64_t slowest = arrangement.problem.extents[tiling.depths.back().mode];
   return arrangement.route.pack == Pack::kNone && slowest % (kProducts * tiling.depths.back().size) == 0;
 }

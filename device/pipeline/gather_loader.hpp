@@ -4,7 +4,7 @@
 #include "ptx/mbarrier.hpp"
 #include "tile/gather.hpp"
 
-namespace einfuse::device::sm90 {
+namespace einfuse::device {
 
 /// Each thread arrives once on a stage's barrier for each gathered operand. This form is for one that TMA loads.
 template <class Operand, int kTileRank, bool kGathered = Operand::kGathered>
@@ -28,10 +28,10 @@ struct GatherLoader<Operand, kTileRank, true> : Gather<Operand, kTileRank, Lane:
   template <class Corner>
   EF_DEVICE void load(const Corner& corner, SharedAddress stage, SharedAddress filled, bool copies) {
     // The producer has few registers for elements on their way.
-    constexpr int kParts = Base::kAsynchronous ? 1 : (Base::kCopies + 15) / 16;
+    constexpr int kPortions = Base::kAsynchronous ? 1 : (Base::kCopies + 15) / 16;
     if (copies) {
       this->seek(corner);
-      for_each(Range<kParts>{}, [&]<int kPart>() EF_LAMBDA { this->template copy<kPart, kParts>(stage); });
+      for_each(Range<kPortions>{}, [&]<int kPortion>() EF_LAMBDA { this->template copy<kPortion, kPortions>(stage); });
     }
     if constexpr (Base::kAsynchronous) {
       ptx::arrive_after_copies(filled);
@@ -41,4 +41,4 @@ struct GatherLoader<Operand, kTileRank, true> : Gather<Operand, kTileRank, Lane:
   }
 };
 
-}  // namespace einfuse::device::sm90
+}  // namespace einfuse::device

@@ -4,7 +4,7 @@
 #include "ptx/mbarrier.hpp"
 #include "tile/operand.hpp"
 
-namespace einfuse::device::sm90 {
+namespace einfuse::device {
 
 template <class Operand>
 EF_DEVICE void prefetch_maps(const TensorMap* maps) {
@@ -21,15 +21,15 @@ struct Sharers {
 /// follow each other along the tile's side are its pieces. TMA is slow to fill what is out of range, so the last tile
 /// along the side has fewer pieces, and a second tensor map for the last of them.
 template <class Operand>
-class Slices {
+class ElasticLoader {
   using Copy = At<0, typename Operand::Copies>;
   using Layout = Panels<Operand>;
 
   static constexpr int kPanels = Operand::kBytes / Layout::kPanelBytes;
-  static constexpr int kSide = Operand::kTransposed ? 0 : 1;
+  static constexpr int kSide = Operand::kMnMajor ? 0 : 1;
 
  public:
-  EF_DEVICE Slices(const TensorMap* maps, Words words, Sharers sharers)
+  EF_DEVICE ElasticLoader(const TensorMap* maps, Words words, Sharers sharers)
       : maps_(maps + Copy::kMap), words_(words), sharers_(sharers) {}
 
   EF_DEVICE void start(const int* corner) {
@@ -50,7 +50,7 @@ class Slices {
     box.at[1] += static_cast<int>(first_line);
     EF_UNROLL
     for (u32 panel = 0; panel < kPanels; ++panel, box.at[0] += Operand::kSpan / Layout::kElementBytes) {
-      const u32 piece = Operand::kTransposed ? panel : mine;
+      const u32 piece = Operand::kMnMajor ? panel : mine;
       if (piece > 0 && piece >= pieces_) break;
       const TensorMap* map = piece == short_piece_ ? maps_ + 1 : maps_;
       const SharedAddress to = stage + Operand::kOffset + panel * Layout::kPanelBytes + first_line * Operand::kSpan;
@@ -77,9 +77,9 @@ class Slices {
 
 /// Any other kernel's operand is a list of copies.
 template <class Operand>
-class Boxes {
+class FixedLoader {
  public:
-  EF_DEVICE Boxes(const TensorMap* maps, Words words, Sharers sharers)
+  EF_DEVICE FixedLoader(const TensorMap* maps, Words words, Sharers sharers)
       : maps_(maps), words_(words), sharers_(sharers) {}
 
   EF_DEVICE void start(const int*) {}
@@ -107,6 +107,6 @@ class Boxes {
 /// `start` takes the corner of a tile's first step, and `load` issues this block's copies for one step. They are
 /// counted on `filled`, in every block that they reach, and all blocks' copies come to `bytes`.
 template <class Operand, bool kElastic>
-using TmaLoader = Select<kElastic, Slices<Operand>, Boxes<Operand>>;
+using TmaLoader = Select<kElastic, ElasticLoader<Operand>, FixedLoader<Operand>>;
 
-}  // namespace einfuse::device::sm90
+}  // namespace einfuse::device

@@ -1,0 +1,137 @@
+// The contract between the planner and the product kernels: what a generated Config declares.
+//
+// A member that starts with k is a constant. A Size or a Divides member is a type of shared/parameters.hpp, whose value
+// may come at run time. src/cuda/plan/kernel/printer.cpp writes these members, and each family's printer its own.
+#pragma once
+
+#include "shared/parameters.hpp"
+
+namespace einfuse::device {
+
+template <class Value>
+concept Size = requires(Words words) { Value::get(words); };
+
+template <class Value>
+concept Divides = Size<Value> && requires(Words words, u32& number) { Value::take_digit(words, number); };
+
+template <class Items>
+concept Listed = requires { Items::kSize; };
+
+/// A tile, and how a block's warpgroups divide it.
+template <class Config>
+concept TileConfig = Listed<typename Config::Modes> &&  // Of tile/tile_map.hpp: rows, then columns, then batches.
+                     Size<typename Config::Width> &&    // A warpgroup's columns in this launch, at most kColumns.
+                     requires {
+                       typename Config::Sum;
+                       int{Config::kGroupRows};     // The warpgroups that share a tile, above one another,
+                       int{Config::kGroupColumns};  // and side by side.
+                       int{Config::kSlabs};         // A warpgroup's rows, in units of 64.
+                       int{Config::kColumns};       // The columns that it has registers for, in each accumulator.
+                       int{Config::kAccumulators};
+                       int{Config::kDepth};     // The elements of K in a stage.
+                       bool{Config::kElastic};  // Width, the cluster and the stages come at run time.
+                     };
+
+/// The order of tiles, for tile/schedule.hpp. A visit is the tiles that one cluster takes at once.
+template <class Config>
+concept ScheduleConfig =
+    Divides<typename Config::ClusterRows> && Divides<typename Config::ClusterColumns> &&
+    Divides<typename Config::ClusterDepth> &&  // The blocks of a cluster that split one tile's K range.
+    Size<typename Config::Visits> && Size<typename Config::Clusters> && Divides<typename Config::VisitsPerBatch> &&
+    Divides<typename Config::VisitsPerBand> && Divides<typename Config::BandRows> &&
+    Size<typename Config::WholeBands> && Divides<typename Config::LastBandRows> && Size<typename Config::LastColumn> &&
+    Listed<typename Config::RowDigits> && Listed<typename Config::ColumnDigits> &&
+    Listed<typename Config::BatchDigits> && Listed<typename Config::DepthDigits> &&
+    Size<typename Config::Steps> &&  // The stages that cover K.
+    Size<typename Config::StepsPerSplit> && requires {
+      bool{Config::kSplitsInCluster};  // Whether ClusterDepth can be more than 1.
+      int{Config::kSplitMode};         // The batch mode that counts ranges of K for a later pass to add, or -1.
+    };
+
+/// The epilogue and the way out, for finish/finisher.hpp.
+template <class Config>
+concept FinishConfig = Listed<typename Config::InputAccesses> &&  // Of tile/chunks.hpp, one for each input.
+                       Listed<typename Config::OutputLayouts> &&  // Of finish/staged_output.hpp.
+                       Listed<typename Config::ResultTypes> &&    // In which the epilogue computes each result.
+                       Size<typename Config::StagingOffset> &&    // In shared memory.
+                       Size<typename Config::Buffers> &&          // For each warpgroup.
+                       requires {
+                         typename Config::Graph;  // See epilogue/phases.hpp.
+                         typename Config::Rows;   // See rows/reducer.hpp; void if the epilogue is pointwise.
+                         int{Config::kChunkSlabs};
+                         int{Config::kChunkColumns};
+                         int{Config::kBufferBytes};
+                         bool{Config::kRagged};  // The problem may end within a warpgroup's columns.
+                         bool{Config::kLoadsAhead};
+                         bool{Config::kLoopsOverChunks};
+                         bool{Config::kStoresByTma};
+                       };
+
+/// An operand's place in a stage, for tile/operand.hpp.
+template <class Operand>
+concept StagedOperand = requires {
+  typename Operand::Element;
+  bool{Operand::kMnMajor};
+  int{Operand::kSpan};   // The bytes of a line, which are swizzled.
+  int{Operand::kPiece};  // The bytes that the swizzle keeps together.
+  int{Operand::kLines};  // In a panel.
+  int{Operand::kOffset};
+  int{Operand::kBytes};
+};
+
+/// One that threads copy, for tile/gather.hpp.
+template <class Operand>
+concept GatheredOperand = StagedOperand<Operand> && Listed<typename Operand::Extents> &&
+                          Listed<typename Operand::Planes> &&  // Where each accumulator's matrix starts.
+                          Listed<typename Operand::Axes> && Listed<typename Operand::ThreadAxes> &&
+                          Listed<typename Operand::RoundAxes> && requires {
+                            typename Operand::Source;
+                            int{Operand::kPlaneBytes};
+                            int{Operand::kGatherers};
+                            int{Operand::kRounds};
+                            int{Operand::kVector};
+                            int{Operand::kLineMode};
+                            bool{Operand::kCutsVectors};
+                          };
+
+/// One that a producer loads, for pipeline/. If it is gathered, its lists are empty.
+template <class Operand>
+concept PipelinedOperand =
+    StagedOperand<Operand> && (!Operand::kGathered || GatheredOperand<Operand>) && Listed<typename Operand::Maps> &&
+    Listed<typename Operand::Dimensions> && Listed<typename Operand::Copies> && requires { bool{Operand::kResident}; };
+
+/// One of an elastic kernel, for ElasticLoader in pipeline/tma_loader.hpp.
+template <class Operand>
+concept ElasticOperand =
+    Size<typename Operand::SliceLines> && Size<typename Operand::Pieces> && Size<typename Operand::Bytes> &&
+    Size<typename Operand::EdgeStart> && Size<typename Operand::EdgePieces> && Size<typename Operand::EdgeBytes> &&
+    Size<typename Operand::ShortPiece>;
+
+template <class Config>
+concept ProductConfig = TileConfig<Config> && ScheduleConfig<Config> && FinishConfig<Config>;
+
+template <class Config>
+concept AmpereConfig =
+    ProductConfig<Config> && GatheredOperand<typename Config::A> && GatheredOperand<typename Config::B> && requires {
+      typename Config::template Unit<Config>;  // One of sm80/units.hpp.
+      bool{Config::kPromotes};  // The f32 adder, which rounds better than the tensor cores, adds each stage's product.
+      int{Config::kStages};
+      int{Config::kStageBytes};
+    };
+
+template <class Config>
+concept HopperConfig =
+    ProductConfig<Config> && PipelinedOperand<typename Config::A> && PipelinedOperand<typename Config::B> &&
+    (!Config::kElastic || (ElasticOperand<typename Config::A> && ElasticOperand<typename Config::B>)) &&
+    Listed<typename Config::InstructionWidths> &&  // The values that Width can have, rising.
+    Divides<typename Config::Stages> && Size<typename Config::StageBytes> && Size<typename Config::BarrierOffset> &&
+    Size<typename Config::InboxOffset> && Size<typename Config::MessageBytes> &&  // For sm90/cluster_sum.hpp.
+    Size<typename Config::RowRanks> &&  // A bit for each block in the cluster's first row.
+    requires {
+      Config::kSummation;      // Of sm90/multiply.hpp.
+      bool{Config::kInLimbs};  // See LimbWeights there.
+      int{Config::kProducerRegisters};
+      int{Config::kConsumerRegisters};
+    };
+
+}  // namespace einfuse::device
