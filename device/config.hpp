@@ -19,8 +19,8 @@ concept Listed = requires { Items::kSize; };
 
 /// A tile, and how a block's warpgroups divide it.
 template <class Config>
-concept TileConfig = Listed<typename Config::Modes> &&  // Of tile/tile_map.hpp: rows, then columns, then batches.
-                     Size<typename Config::Width> &&    // A warpgroup's columns in this launch, at most kColumns.
+concept TileConfig = Listed<typename Config::Modes> &&   // Of tile/tile_map.hpp: rows, then columns, then batches.
+                     Divides<typename Config::Width> &&  // A warpgroup's columns in this launch, at most kColumns.
                      requires {
                        typename Config::Sum;
                        int{Config::kGroupRows};     // The warpgroups that share a tile, above one another,
@@ -43,7 +43,10 @@ concept ScheduleConfig =
     Listed<typename Config::RowDigits> && Listed<typename Config::ColumnDigits> &&
     Listed<typename Config::BatchDigits> && Listed<typename Config::DepthDigits> &&
     Size<typename Config::Steps> &&  // The stages that cover K.
-    Size<typename Config::StepsPerSplit> && requires {
+    Size<typename Config::StepsPerSplit> && Size<typename Config::StreamedVisits> &&
+    Size<typename Config::StreamSteps> && Divides<typename Config::StreamPitch> &&
+    Divides<typename Config::StreamShare> && requires {
+      bool{Config::kStreams};          // Whether StreamedVisits can be more than 0.
       bool{Config::kSplitsInCluster};  // Whether ClusterDepth can be more than 1.
       int{Config::kSplitMode};         // The batch mode that counts ranges of K for a later pass to add, or -1.
     };
@@ -103,9 +106,9 @@ concept PipelinedOperand =
 /// One of an elastic kernel, for ElasticLoader in pipeline/tma_loader.hpp.
 template <class Operand>
 concept ElasticOperand =
-    Size<typename Operand::SliceLines> && Size<typename Operand::Pieces> && Size<typename Operand::Bytes> &&
-    Size<typename Operand::EdgeStart> && Size<typename Operand::EdgePieces> && Size<typename Operand::EdgeBytes> &&
-    Size<typename Operand::ShortPiece>;
+    Size<typename Operand::Slices> && Size<typename Operand::SliceLines> && Size<typename Operand::PlaneBytes> &&
+    Size<typename Operand::Pieces> && Size<typename Operand::Bytes> && Size<typename Operand::EdgeStart> &&
+    Size<typename Operand::EdgePieces> && Size<typename Operand::EdgeBytes> && Size<typename Operand::ShortPiece>;
 
 template <class Config>
 concept ProductConfig = TileConfig<Config> && ScheduleConfig<Config> && FinishConfig<Config>;
@@ -123,13 +126,15 @@ template <class Config>
 concept HopperConfig =
     ProductConfig<Config> && PipelinedOperand<typename Config::A> && PipelinedOperand<typename Config::B> &&
     (!Config::kElastic || (ElasticOperand<typename Config::A> && ElasticOperand<typename Config::B>)) &&
-    Listed<typename Config::InstructionWidths> &&  // The values that Width can have, rising.
+    Listed<typename Config::InstructionWidths> &&  // The values of kAccumulators * Width, rising.
     Divides<typename Config::Stages> && Size<typename Config::StageBytes> && Size<typename Config::BarrierOffset> &&
     Size<typename Config::InboxOffset> && Size<typename Config::MessageBytes> &&  // For sm90/cluster_sum.hpp.
+    Size<typename Config::Segments> &&  // The address of the workspace of sm90/stream_sum.hpp.
     Size<typename Config::RowRanks> &&  // A bit for each block in the cluster's first row.
     requires {
       Config::kSummation;      // Of sm90/multiply.hpp.
       bool{Config::kInLimbs};  // See LimbWeights there.
+      int{Config::kSegmentBytes};
       int{Config::kProducerRegisters};
       int{Config::kConsumerRegisters};
     };

@@ -33,7 +33,7 @@ class Finisher {
   using Sums = typename Chunk::Sums;
 
   /// Where rows span a cluster, one thread calls it before it publishes the block's barriers.
-  static EF_DEVICE void set_up() { Reducer::set_up(); }
+  static EF_DEVICE void set_up(Words words) { Reducer::set_up(words); }
 
   /// Or the first store would wait for its tensor map.
   static EF_DEVICE void prefetch_maps(const TensorMap* maps) {
@@ -49,6 +49,8 @@ class Finisher {
                                                        group * Config::Buffers::get(words) * Config::kBufferBytes)),
         barrier_(1 + group),
         reducer_(words, lane) {}
+
+  [[nodiscard]] EF_DEVICE int barrier() const { return barrier_; }
 
   /// Asks for the region's inputs to be brought into L2. Too long before `finish`, the operands would push them out
   /// again.

@@ -17,15 +17,17 @@ struct Sharers {
   u16 ranks;
 };
 
-/// An elastic kernel's operand is so many panels, whose lines the sharers cut into equal slices. Those of them that
-/// follow each other along the tile's side are its pieces. TMA is slow to fill what is out of range, so the last tile
-/// along the side has fewer pieces, and a second tensor map for the last of them.
+/// Each plane of an elastic kernel's operand is so many panels. Their lines are cut into equal slices, one for each of
+/// the first sharers. Those of them that follow each other along the tile's side are its pieces. TMA is slow to fill
+/// what is out of range, so the last tile along the side has fewer pieces, and a second tensor map for the last of
+/// them.
 template <class Operand>
 class ElasticLoader {
   using Copy = At<0, typename Operand::Copies>;
   using Layout = Panels<Operand>;
 
-  static constexpr int kPanels = Operand::kBytes / Layout::kPanelBytes;
+  static constexpr int kPlanes = Operand::Maps::kSize;
+  static constexpr int kPanels = Operand::kBytes / Layout::kPanelBytes / (Operand::kMnMajor ? kPlanes : 1);
   static constexpr int kSide = Operand::kMnMajor ? 0 : 1;
 
  public:
@@ -37,7 +39,9 @@ class ElasticLoader {
     bytes_ = static_cast<u32>(at_edge ? Operand::EdgeBytes::get(words_) : Operand::Bytes::get(words_));
     pieces_ = static_cast<u32>(at_edge ? Operand::EdgePieces::get(words_) : Operand::Pieces::get(words_));
     short_piece_ = at_edge ? static_cast<u32>(Operand::ShortPiece::get(words_)) : pieces_;
-    if (short_piece_ < pieces_) ptx::tma_prefetch_map(maps_ + 1);
+    EF_UNROLL
+    for (int plane = 0; plane < kPlanes && short_piece_ < pieces_; ++plane)
+      ptx::tma_prefetch_map(maps_ + 2 * plane + 1);
   }
 
   [[nodiscard]] EF_DEVICE u32 bytes() const { return bytes_; }
@@ -45,6 +49,7 @@ class ElasticLoader {
   template <bool kMulticasts>
   EF_DEVICE void load(const int* corner, SharedAddress stage, SharedAddress filled) const {
     const u32 mine = kMulticasts ? sharers_.mine : 0;
+    if (kMulticasts && mine >= static_cast<u32>(Operand::Slices::get(words_))) return;
     const u32 first_line = mine * static_cast<u32>(Operand::SliceLines::get(words_));
     auto box = box_of(corner);
     box.at[1] += static_cast<int>(first_line);
@@ -54,10 +59,14 @@ class ElasticLoader {
       if (piece > 0 && piece >= pieces_) break;
       const TensorMap* map = piece == short_piece_ ? maps_ + 1 : maps_;
       const SharedAddress to = stage + Operand::kOffset + panel * Layout::kPanelBytes + first_line * Operand::kSpan;
-      if constexpr (kMulticasts) {
-        ptx::tma_multicast(to, map, box.at, filled, sharers_.ranks);
-      } else {
-        ptx::tma_load(to, map, box.at, filled);
+      EF_UNROLL
+      for (int plane = 0; plane < kPlanes; ++plane) {
+        const u32 offset = plane * static_cast<u32>(Operand::PlaneBytes::get(words_));
+        if constexpr (kMulticasts) {
+          ptx::tma_multicast(to + offset, map + 2 * plane, box.at, filled, sharers_.ranks);
+        } else {
+          ptx::tma_load(to + offset, map + 2 * plane, box.at, filled);
+        }
       }
     }
   }

@@ -28,6 +28,17 @@ EF_DEVICE void sync_named(int id) {
   asm volatile("bar.sync %0, %1;" ::"r"(id), "n"(kThreads) : "memory");
 }
 
+/// As sync_named, and tells whether any of the threads gave `flag`.
+template <int kThreads>
+EF_DEVICE bool any_named(int id, bool flag) {
+  u32 any;
+  asm volatile("{.reg .pred p; setp.ne.b32 p, %3, 0; bar.red.or.pred p, %1, %2, p; selp.b32 %0, 1, 0, p;}"
+               : "=r"(any)
+               : "r"(id), "n"(kThreads), "r"(u32{flag})
+               : "memory");
+  return any != 0;
+}
+
 /// The value in lane `lane`. The whole warp calls it.
 EF_DEVICE u32 shuffle(u32 value, int lane) { return __shfl_sync(0xffffffff, value, lane); }
 /// The value in the lane whose number differs from the caller's by the bits of `mask`. The whole warp calls it.

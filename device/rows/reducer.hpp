@@ -32,8 +32,8 @@ struct RowPhase {
   using Inputs = InputSlots;
 };
 
-/// Config::Rows declares kMode, the one mode along the columns, and kParts, how many parts meet in the kernel. With
-/// kStoresParts, each part has its own element of each row output.
+/// Config::Rows declares kMode, the one mode along the columns, and Parts, how many parts meet in the kernel: at most
+/// kMostParts. With kStoresParts, each part has its own element of each row output.
 template <class Config>
 class RowReducer {
   using Chunk = Chunks<Config>;
@@ -57,7 +57,7 @@ class RowReducer {
  public:
   using Values = typename Epilogue::Row[kRows];
 
-  static EF_DEVICE void set_up() { Mail::set_up(); }
+  static EF_DEVICE void set_up(Words words) { Mail::set_up(words); }
 
   EF_DEVICE RowReducer(Words words, Lane lane) : words_(words), lane_(lane) {}
 
@@ -86,15 +86,18 @@ class RowReducer {
   }
 
  private:
-  static EF_DEVICE int number_of(const Region<Map>& region) {
-    return static_cast<int>(static_cast<u32>(region.origin.at[Rows::kMode]) / Config::kColumns);
+  [[nodiscard]] EF_DEVICE int number_of(const Region<Map>& region) const {
+    u32 part = region.origin.at[Rows::kMode];
+    Config::Width::take_digit(words_, part);
+    return static_cast<int>(part);
   }
 
   /// How many columns of the row lie in that part.
   [[nodiscard]] EF_DEVICE int columns_in(int part) const {
     if constexpr (!Config::kRagged) return Config::kColumns;
     const int length = static_cast<int>(At<Rows::kMode, typename Config::Modes>::Extent::get(words_));
-    return maximum(lesser(length - part * Config::kColumns, Config::kColumns), 0);
+    const int width = static_cast<int>(Config::Width::get(words_));
+    return maximum(lesser(length - part * width, width), 0);
   }
 
   struct RowView {
@@ -111,7 +114,7 @@ class RowReducer {
       return Chunk::template index<kSlot>(reducer.words_, region, reducer.lane_, row, 0);
     }
 
-    [[nodiscard]] EF_DEVICE int columns() const { return reducer.columns_in(number_of(region)); }
+    [[nodiscard]] EF_DEVICE int columns() const { return reducer.columns_in(reducer.number_of(region)); }
 
     /// Merges the values of a quad's lanes. Each gets the same bits, since merging two values commutes.
     template <class Reduction, class Value>
@@ -126,8 +129,8 @@ class RowReducer {
       using Tensor = At<kSlot, typename Epilogue::RowOutputs>;
       const auto step = Map::position(reducer.lane_.row(row), 0);
       auto position = region.origin + step;
-      position.at[Rows::kMode] = number_of(region);
-      const bool mine = reducer.lane_.first_column() == 0 && (Rows::kStoresParts || number_of(region) == 0);
+      position.at[Rows::kMode] = reducer.number_of(region);
+      const bool mine = reducer.lane_.first_column() == 0 && (Rows::kStoresParts || position.at[Rows::kMode] == 0);
       ptx::store_global(Tensor::address(reducer.words_, dot(typename Tensor::Strides{}, reducer.words_, position.at)),
                         convert<typename Tensor::Element>(value), mine && Map::inside(region.room, step));
     }
@@ -167,6 +170,7 @@ class RowReducer {
     typename Chunk::Inputs ahead{};
     if constexpr (Config::kLoadsAhead) Chunk::template load<kPhase>(words_, region, lane_, 0, ahead);
     Chunk::template sweep<kPhase>(words_, region, lane_, held, ahead, [&](int chunk, const auto& inputs) EF_LAMBDA {
+      if (!Chunk::has_column(region, Chunk::first_column(chunk))) return;
       constexpr int kChunkRows = 2 * Config::kChunkSlabs;
       EF_UNROLL
       for (int i = 0; i < 2 * Chunk::kGroups * kChunkRows; ++i) {
@@ -183,7 +187,7 @@ class RowReducer {
     Message message{};
     EF_UNROLL
     for (int row = 0; row < kRows; ++row) message.rows[row] = rows[row];
-    mail_.swap(number_of(region), message, received);
+    mail_.swap(words_, number_of(region), message, received);
   }
 
   template <int kPhase>
@@ -192,7 +196,7 @@ class RowReducer {
     for (int i = 0; i < Mail::kReceived * kRows; ++i) {
       const int round = i / kRows;
       const int part = round * kQuadLanes + (lane_.thread & (kQuadLanes - 1));
-      PartView view{{part < Rows::kParts}, received[round].rows[i % kRows], columns_in(part)};
+      PartView view{{part < Mail::parts(words_)}, received[round].rows[i % kRows], columns_in(part)};
       Epilogue::template run<kPhase>(words_, rows[i % kRows], view);
     }
   }
@@ -207,7 +211,7 @@ class RowReducer {
 struct NoRows {
   struct Values {};
 
-  static EF_DEVICE void set_up() {}
+  static EF_DEVICE void set_up(Words) {}
   EF_DEVICE NoRows(Words, Lane) {}
   template <class Map>
   EF_DEVICE void prepare(const Region<Map>&) {}

@@ -118,6 +118,9 @@ class Multiplier {
     }
     EF_UNROLL
     for (int slab = 0; slab < Config::kSlabs; ++slab) pin<kCapacity>(sums[slab]);
+    if constexpr (Config::kElastic && Config::kAccumulators > 1) {
+      with_width<0, Widths::kSize>([&]<int kWidth>() EF_LAMBDA { spread<kWidth / Config::kAccumulators>(sums); });
+    }
   }
 
  private:
@@ -127,10 +130,24 @@ class Multiplier {
     constexpr int kMiddle = (kFirst + kEnd) / 2;
     if constexpr (kFirst == kMiddle) {
       function.template operator()<At<kFirst, Widths>::value>();
-    } else if (static_cast<int>(Config::Width::get(words_)) < At<kMiddle, Widths>::value) {
+    } else if (Config::kAccumulators * static_cast<int>(Config::Width::get(words_)) < At<kMiddle, Widths>::value) {
       with_width<kFirst, kMiddle>(function);
     } else {
       with_width<kMiddle, kEnd>(function);
+    }
+  }
+
+  /// An instruction leaves the accumulators kColumns apart. The epilogue finds them at the kernel's capacity.
+  template <int kColumns>
+  static EF_DEVICE void spread(Sums& sums) {
+    EF_UNROLL
+    for (auto& slab : sums) {
+      EF_UNROLL
+      for (int i = Config::kAccumulators * kColumns / 2 - 1; kColumns < Config::kColumns && i >= kColumns / 2; --i) {
+        Sum& moved = slab[i / (kColumns / 2) * (Config::kColumns / 2) + i % (kColumns / 2)];
+        moved = slab[i];
+        ptx::pin(moved);  // Or the moves would become selects.
+      }
     }
   }
 

@@ -12,6 +12,7 @@
 #include "ptx/cluster.hpp"
 #include "sm90/cluster_sum.hpp"
 #include "sm90/multiply.hpp"
+#include "sm90/stream_sum.hpp"
 #include "sm90/turns.hpp"
 #include "tile/schedule.hpp"
 
@@ -73,7 +74,7 @@ class Product {
         prefetch_maps<B>(maps_);
       } else if (warp >= kSureWarps - 2) {
         if constexpr (kPingPong) Turns(barriers(), 0).initialise(4);
-        Finisher<Config>::set_up();
+        Finisher<Config>::set_up(words_);
         if constexpr (Config::kSplitsInCluster) ClusterSum<Config>::set_up(words_);
       }
       ptx::mbarrier_publish();
@@ -178,7 +179,7 @@ class Product {
   static EF_DEVICE void prepare(Finisher<Config>& finisher, const Region<Map>& region, [[maybe_unused]] Sums& sums) {
     finisher.template prepare<false>(region);
     // The assembler holds undefined sums live around the loop, so reductions could not reuse their registers.
-    if constexpr (Finisher<Config>::kReduces || Config::kSplitsInCluster ||
+    if constexpr (Finisher<Config>::kReduces || Config::kSplitsInCluster || Config::kStreams ||
                   Config::kSummation == Summation::kPromoted) {
       EF_UNROLL
       for (auto& slab : sums) {
@@ -209,6 +210,12 @@ class Product {
       cluster_sum.collect(region, sums);
       finisher.finish(region, sums, [&](int chunk) EF_LAMBDA { return cluster_sum.owns(chunk); });
     } else {
+      if constexpr (Config::kStreams) {
+        const Segment segment = tiles.segment();
+        const u32 rank = tiles.column_rank() * Tiles::cluster_rows(words_) + tiles.row_rank();
+        const StreamSum<Config> stream_sum(words_, segment, rank, group, finisher.barrier(), this_lane());
+        if (segment.count > 1 && !stream_sum.collect(region, sums)) return;
+      }
       finisher.finish(region, sums, [](int) EF_LAMBDA { return true; });
     }
   }

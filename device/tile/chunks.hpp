@@ -46,7 +46,7 @@ struct Chunks {
 
   /// False only where work on this column of the region, and on all later ones, can be left out.
   static EF_DEVICE bool has_column([[maybe_unused]] const Region<Map>& region, [[maybe_unused]] int column) {
-    if constexpr (Config::kElastic) return column < region.room.at[kElasticMode];
+    if constexpr (Config::kElastic && Config::kRagged) return column < region.room.at[kElasticMode];
     return true;
   }
 

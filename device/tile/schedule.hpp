@@ -33,8 +33,19 @@ struct Tile {
   int steps;       ///< At least 1.
 };
 
+/// The range of one tile's steps that a cluster takes under stream-K. Consecutive clusters take the tile's segments.
+struct Segment {
+  u32 first_cluster = 0;
+  u32 count = 1;
+  u32 index = 0;
+};
+
 /// Each visit takes a cluster to neighbouring tiles. Where their count is no multiple of the cluster's size, the last
 /// ones lie beyond the problem: they store nothing.
+///
+/// Under stream-K, the steps of the first StreamedVisits lie end to end, StreamPitch for each, and every cluster takes
+/// the next StreamShare of them. The other visits, which fill whole waves, follow. A cluster takes its segments last
+/// to first. Then all start at the beginning of K and stop at its end, so that they still share operands in L2.
 template <class Tiling>
 class Schedule {
  public:
@@ -45,7 +56,13 @@ class Schedule {
       : words_(words),
         row_rank_(Tiling::ClusterRows::take_digit(words, visit_)),
         column_rank_(Tiling::ClusterColumns::take_digit(words, visit_)),
-        depth_rank_(Tiling::ClusterDepth::take_digit(words, visit_)) {}
+        depth_rank_(Tiling::ClusterDepth::take_digit(words, visit_)) {
+    if constexpr (Tiling::kStreams) {
+      const auto left = static_cast<int>(Tiling::StreamSteps::get(words)) - static_cast<int>(visit_ * stream_share());
+      streamed_ = streamed_visits() == 0 || left <= 0 ? 0 : lesser(static_cast<u32>(left), stream_share());
+      visit_ += streamed_visits();
+    }
+  }
 
   static EF_DEVICE u32 cluster_rows(Words words) { return static_cast<u32>(Tiling::ClusterRows::get(words)); }
   static EF_DEVICE u32 cluster_columns(Words words) { return static_cast<u32>(Tiling::ClusterColumns::get(words)); }
@@ -56,13 +73,32 @@ class Schedule {
   [[nodiscard]] EF_DEVICE u32 column_rank() const { return column_rank_; }
   [[nodiscard]] EF_DEVICE u32 depth_rank() const { return depth_rank_; }
 
-  [[nodiscard]] EF_DEVICE bool done() const { return visit_ >= static_cast<u32>(Tiling::Visits::get(words_)); }
-  EF_DEVICE void advance() { visit_ += static_cast<u32>(Tiling::Clusters::get(words_)); }
+  [[nodiscard]] EF_DEVICE bool done() const {
+    return !streams() && visit_ >= static_cast<u32>(Tiling::Visits::get(words_));
+  }
+  EF_DEVICE void advance() {
+    if (streams()) {
+      streamed_ -= lesser(streamed_, stream_end().steps);
+    } else {
+      visit_ += static_cast<u32>(Tiling::Clusters::get(words_));
+    }
+  }
+
+  /// A tile that is not streamed is one segment.
+  [[nodiscard]] EF_DEVICE Segment segment() const {
+    if (!streams()) return {};
+    const auto pitch = static_cast<u32>(Tiling::StreamPitch::get(words_));
+    u32 first = stream_end().visit * pitch;
+    u32 last = first + pitch - 1;
+    Tiling::StreamShare::take_digit(words_, first);
+    Tiling::StreamShare::take_digit(words_, last);
+    return {first, last - first + 1, visit_ - streamed_visits() - first};
+  }
 
   /// Visits go down the rows of a band, then across it, and back along the next band. So the tiles of a wave share
   /// their operands in L2.
   [[nodiscard]] EF_DEVICE Tile<Map::kRank> tile() const {
-    u32 batch = visit_;
+    u32 batch = streams() ? stream_end().visit : visit_;
     u32 band = Tiling::VisitsPerBatch::take_digit(words_, batch);
     u32 column = Tiling::VisitsPerBand::take_digit(words_, band);
     u32 row = band * Tiling::BandRows::get(words_);
@@ -87,6 +123,11 @@ class Schedule {
       if constexpr (Tiling::kSplitMode >= 0) tile.first_step += tile.origin.at[Tiling::kSplitMode] * share;
       tile.steps = lesser(share, tile.steps - tile.first_step);
     }
+    if (streams()) {
+      const u32 end = stream_end().steps;
+      tile.first_step = static_cast<int>(end - lesser(streamed_, end));
+      tile.steps = lesser(static_cast<int>(end), tile.steps) - tile.first_step;
+    }
     return tile;
   }
 
@@ -104,8 +145,25 @@ class Schedule {
   }
 
  private:
+  struct StreamPlace {
+    u32 visit;
+    u32 steps;  ///< Into that visit: at least 1.
+  };
+
+  [[nodiscard]] EF_DEVICE bool streams() const { return Tiling::kStreams && streamed_ > 0; }
+  [[nodiscard]] EF_DEVICE u32 streamed_visits() const { return static_cast<u32>(Tiling::StreamedVisits::get(words_)); }
+  [[nodiscard]] EF_DEVICE u32 stream_share() const { return static_cast<u32>(Tiling::StreamShare::get(words_)); }
+
+  /// Where the cluster's streamed steps that are still to do end.
+  [[nodiscard]] EF_DEVICE StreamPlace stream_end() const {
+    u32 visit = (visit_ - streamed_visits()) * stream_share() + streamed_ - 1;
+    const u32 step = Tiling::StreamPitch::take_digit(words_, visit);
+    return {visit, step + 1};
+  }
+
   Words words_;
-  u32 visit_ = ptx::block_index();
+  u32 visit_ = ptx::block_index();  ///< The next whole one.
+  u32 streamed_ = 0;                ///< The streamed steps that are still to do.
   u32 row_rank_;
   u32 column_rank_;
   u32 depth_rank_;

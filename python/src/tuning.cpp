@@ -7,7 +7,7 @@
 #include "api/prepared.hpp"
 #include "cuda/devices.hpp"
 #include "cuda/jit/system.hpp"
-#include "cuda/tuning/candidates.hpp"
+#include "cuda/tuning/contenders.hpp"
 #include "cuda/tuning/file.hpp"
 #include "einfuse/tune.hpp"
 #include "interpreter.hpp"
@@ -29,14 +29,14 @@ nb::tuple tuning_of(const Call& call, const std::vector<View>& outputs, int cand
 }
 
 nb::list candidates_of(const Call& call, int count) {
-  std::vector<cuda::Candidate> candidates;
+  std::vector<cuda::Contender> candidates;
   {
     const Unlocked unlocked;
     const cuda::Gpu gpu = cuda::describe_device(call.description().device.index);
-    candidates = cuda::candidates_of(api::program_of(call, api::dense_outputs(call)), gpu, count);
+    candidates = cuda::contenders_of(api::program_of(call, api::dense_outputs(call)), gpu, count);
   }
   nb::list listed;
-  for (const cuda::Candidate& candidate : candidates) {
+  for (const cuda::Contender& candidate : candidates) {
     nb::list kernels;
     for (const cuda::Step& step : candidate.steps.steps) kernels.append(cuda::checksum(step.source));
     listed.append(nb::make_tuple(candidate.options.text(), kernels));

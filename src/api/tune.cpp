@@ -11,7 +11,7 @@
 #include "cuda/devices.hpp"
 #include "cuda/jit/jit.hpp"
 #include "cuda/jit/parallel.hpp"
-#include "cuda/tuning/candidates.hpp"
+#include "cuda/tuning/contenders.hpp"
 #include "cuda/tuning/lookup.hpp"
 #include "cuda/tuning/race.hpp"
 #include "cuda/tuning/test_bed.hpp"
@@ -47,13 +47,13 @@ std::string note_of(const api::Description& call, const Tuning& tuning) {
 
 class Tuner {
  public:
-  Tuner(const Call& call, const std::vector<cuda::Candidate>& candidates, const TuneOptions& options)
+  Tuner(const Call& call, const std::vector<cuda::Contender>& candidates, const TuneOptions& options)
       : call_(call),
         device_(call.description().device.index),
         candidates_(candidates),
         options_(options),
         executables_(candidates.size()) {
-    for (const cuda::Candidate& candidate : candidates) {
+    for (const cuda::Contender& candidate : candidates) {
       tuning_.candidates.push_back({candidate.options.text(), cuda::explain(candidate.steps)});
     }
   }
@@ -123,7 +123,7 @@ class Tuner {
 
   const Call& call_;
   int device_;
-  const std::vector<cuda::Candidate>& candidates_;
+  const std::vector<cuda::Contender>& candidates_;
   const TuneOptions& options_;
   std::vector<std::unique_ptr<Executable>> executables_;  ///< Null where a candidate has failed.
   Tuning tuning_;
@@ -146,7 +146,7 @@ Tuning tune(const Call& call, const std::vector<View>& outputs, const TuneOption
   cuda::require_supported(gpu);
   cuda::synchronize(description.device.index, description.stream);
 
-  const std::vector<cuda::Candidate> candidates = cuda::candidates_of(program, gpu, options.candidates);
+  const std::vector<cuda::Contender> candidates = cuda::contenders_of(program, gpu, options.candidates);
   Tuning tuning = Tuner(call, candidates, options).run(results);
   if (!options.store) return tuning;
   // When the planner's own choice wins, an earlier winner goes.

@@ -170,5 +170,57 @@ CONFORMANCE(Elastic, EpilogueInALoop, .variants = 6, .emulated = 4, .cpu = false
   }
 }
 
+// The planes of B lie side by side at the tile's width, and three sharers leave one of them no slice to load.
+CONFORMANCE(Elastic, SeveralAccumulators, .variants = 5, .emulated = 5, .cpu = false) {
+  const auto [spec, planes, options, narrowest, step,
+              capacity] = std::array<std::tuple<const char*, int, const char*, int, int, int>, 5>{
+      {{"mk,gnk->mgn", 2, "schedule=cooperative,tile=128x", 80, 16, 128},
+       {"mk,ngk->mgn", 2, "schedule=cooperative,tile=256x", 32, 16, 64},
+       {"mk,kgn->mgn", 2, "schedule=pingpong,tile=128x", 64, 64, 64},
+       {"km,kgn->mgn", 4, "schedule=pingpong,tile=64x", 32, 32, 32},
+       {"mk,gnk->mgn", 2, "schedule=pingpong,tile=64x", 16, 16,
+        64}}}.at(variant);
+  for (int width = narrowest; width <= capacity; width += step) {
+    const char* cluster = std::array{"4x1", "1x1", "2x2", variant < 3 ? "2x1" : "1x1x2"}.at(width / 16 % 4);
+    const bool shares_depth = cluster == std::string_view("1x1x2");
+    check({.spec = spec,
+           .extents = {{'m', shares_depth ? 56 : sized(264, 2120)}, {'g', planes}, {'n', 2 * width - 8}, {'k', 200}},
+           .epilogue =
+               concat("acc[g=0] - 2 * acc[g=1] + 3 * acc[g=", planes - 1, "] + bias[n] + 0 * acc[g=", planes - 2, "]"),
+           .inputs = {{"bias", "n"}},
+           .results = {{.type = kF32}},
+           .expected =
+               [last = planes - 1](const Terms& t) {
+                 return slice(t.acc, 'g', 0) - slice(t.acc, 'g', 1) * 2 + slice(t.acc, 'g', last) * 3 + t["bias"];
+               },
+           .options = forced(options, width, ",capacity=", capacity, ",cluster=", cluster),
+           .explained = "elastic"});
+  }
+}
+
+// One kernel takes rows of one part and of up to eight, the last of which may be nearly empty.
+CONFORMANCE(Elastic, RowsOfEveryLength, .variants = 3, .emulated = 3, .cpu = false) {
+  const auto [spec, options, narrowest] = std::array<std::tuple<const char*, const char*, int>, 3>{
+      {{"mk,nk->mn", "schedule=pingpong,capacity=128,tile=64x", 16},
+       {"km,kn->mn", "schedule=cooperative,capacity=256,tile=128x", 144},
+       {"mk,kn->mn", "schedule=pingpong,capacity=128,tile=128x",
+        64}}}.at(variant);
+  for (const int parts : {1, 2, 3, 5, 8}) {
+    const int width = narrowest + parts % 4 * 16;
+    check({.spec = spec,
+           .extents = mnk(sized(136, 9000), (parts - 1) * width + (parts % 2 == 0 ? 8 : width - 8), 24),
+           .values = reals(),
+           .epilogue = "h = acc + bias[n]; return layer_norm(h, n), logsumexp(h, n)",
+           .inputs = {{"bias", "n"}},
+           .results = {{}, {.type = kF32}},
+           .expected =
+               [](const Terms& t) {
+                 return Results{layer_norm(t.acc + t["bias"], "n"), logsumexp(t.acc + t["bias"], "n")};
+               },
+           .options = forced("reduce=whole,", options, width),
+           .explained = "elastic"});
+  }
+}
+
 }  // namespace
 }  // namespace einfuse::conformance

@@ -20,20 +20,22 @@ Case biased(const Extents& extents, Values values = {}) {
           .expected = [](const Terms& t) { return t.acc + t["bias"]; }};
 }
 
-/// One kernel; packs into workspace; a split K; a row reduction.
+/// One kernel; stream-K, whose blocks arrive in any order; packs into workspace; a split K; a row reduction.
 Case workload(int number) {
-  Case test = biased(
-      std::array{mnk(200, 136, 72), mnk(131, 77, 45), mnk(40, 72, sized(1024, 8192)), mnk(72, 3000, 40)}.at(number),
-      reals());
-  if (number == 3) {
+  Case test = biased(std::array{mnk(200, 136, 72), mnk(sized(120, 888), 72, 3280), mnk(131, 77, 45),
+                                mnk(40, 72, sized(1024, 8192)), mnk(72, 3000, 40)}
+                         .at(number),
+                     reals());
+  if (number == 1) test.options = "family=sm90,schedule=pingpong,tile=128x80,swap=0,cluster=1x1,stream=tail";
+  if (number == 4) {
     test.epilogue = "softmax(acc + bias[n], n)";
     test.expected = [](const Terms& t) { return stored_softmax(kF16, t.acc + t["bias"], "n"); };
   }
   return test;
 }
-constexpr int kWorkloads = 4;
+constexpr int kWorkloads = 5;
 
-CONFORMANCE(Running, PlanTakesNewDataAndRepeatsItsBits, .variants = kWorkloads, .emulated = 3) {
+CONFORMANCE(Running, PlanTakesNewDataAndRepeatsItsBits, .variants = kWorkloads, .emulated = 4) {
   Trial trial(workload(variant));
   trial.run();
   trial.verify();
@@ -46,7 +48,7 @@ CONFORMANCE(Running, PlanTakesNewDataAndRepeatsItsBits, .variants = kWorkloads, 
   }
 }
 
-CONFORMANCE(Running, OneShotCall, .variants = kWorkloads, .emulated = 2) {
+CONFORMANCE(Running, OneShotCall, .variants = kWorkloads, .emulated = 3) {
   Trial trial(workload(variant));
   trial.call().run(trial.outputs());
   trial.verify();

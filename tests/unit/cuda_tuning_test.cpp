@@ -11,7 +11,7 @@
 #include "cuda/devices.hpp"
 #include "cuda/jit/system.hpp"
 #include "cuda/precompile.hpp"
-#include "cuda/tuning/candidates.hpp"
+#include "cuda/tuning/contenders.hpp"
 #include "cuda/tuning/lookup.hpp"
 #include "cuda/tuning/race.hpp"
 #include "cuda_support.hpp"
@@ -184,13 +184,14 @@ TEST_F(Tuned, CallsThatCannotUseAWinnerAreRefused) {
 
 TEST_F(Tuned, CandidatesAreDistinctRankedAndReproducible) {
   const Program program = program_of(layer(200));
-  const std::vector<Candidate> candidates = candidates_of(program, h100, 8);
+  const std::vector<Contender> candidates = contenders_of(program, h100, 8);
   ASSERT_EQ(candidates.size(), 8);
   EXPECT_TRUE(candidates[0].options.empty());
-  EXPECT_TRUE(std::ranges::is_sorted(candidates.begin() + 1, candidates.end(), {}, &Candidate::estimated_seconds));
-  EXPECT_LT(candidates[1].estimated_seconds, candidates.back().estimated_seconds);
+  const auto estimate = [](const Contender& candidate) { return candidate.steps.estimated_seconds; };
+  EXPECT_TRUE(std::ranges::is_sorted(candidates.begin() + 1, candidates.end(), {}, estimate));
+  EXPECT_LT(estimate(candidates[1]), estimate(candidates.back()));
   std::set<std::string> plans;
-  for (const Candidate& candidate : candidates) {
+  for (const Contender& candidate : candidates) {
     plans.insert(explain(candidate.steps));
     EXPECT_EQ(explain(plan(program, h100, cuda::Options::parse(candidate.options.text()))), explain(candidate.steps));
   }

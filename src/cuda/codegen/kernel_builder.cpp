@@ -33,6 +33,12 @@ std::string KernelBuilder::strides(const Strides& strides, std::span<const int> 
   return list_of(items);
 }
 
+std::string KernelBuilder::address(std::optional<Address> address) {
+  const int index = add_word(0);
+  if (address) step_.pointers.push_back({.word = index, .address = *address});
+  return concat("Word<", index, ">");
+}
+
 std::string KernelBuilder::tensor(const Tensor& tensor, std::span<const int> modes) {
   const int address = add_word(0);
   step_.pointers.push_back({.word = address, .address = address_of(tensor)});

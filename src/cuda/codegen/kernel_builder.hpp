@@ -1,6 +1,7 @@
 // Assembles one Step: a kernel's declarations, and the run-time values that they name.
 #pragma once
 
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -63,6 +64,8 @@ class KernelBuilder {
   std::string stride(std::int64_t value);
   /// The strides along these modes of the Problem, which are the kernel's modes, in its order. Mode -1 has stride 0.
   std::string strides(const Strides& strides, std::span<const int> modes);
+  /// A word that holds the address, or 0.
+  std::string address(std::optional<Address> address);
   std::string tensor(const Tensor& tensor, std::span<const int> modes);
 
   /// Each returns a position in the kernel's parameter.

@@ -34,16 +34,6 @@ class OnceMap {
     return found != slots_.end() && found->second.made;
   }
 
-  /// Calls `visit` with each key that has its value. It must not use the map.
-  template <class Visit>
-  void for_each_key(Visit visit) {
-    const ForkGuard guard;
-    const std::scoped_lock lock(mutex_);
-    for (const auto& [key, slot] : slots_) {
-      if (slot.made) visit(key);
-    }
-  }
-
  private:
   struct Slot {
     std::mutex mutex;

@@ -173,15 +173,6 @@ std::vector<DiskCache::Entry> DiskCache::list() const {
   return entries;
 }
 
-std::set<std::string> DiskCache::kernel_names() const {
-  std::set<std::string> names;
-  for (const File& file : own_files(directory_)) {
-    const std::string_view name = std::string_view(file.path).substr(directory_.size() + 1);
-    if (!file.partial) names.emplace(name.substr(0, name.find('-')));
-  }
-  return names;
-}
-
 std::int64_t DiskCache::size_bytes() const {
   std::int64_t bytes = 0;
   for (const File& file : own_files(directory_)) bytes += file.bytes;

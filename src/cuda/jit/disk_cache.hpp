@@ -3,7 +3,6 @@
 
 #include <cstdint>
 #include <optional>
-#include <set>
 #include <string>
 #include <vector>
 
@@ -40,8 +39,6 @@ class DiskCache {
 
   /// The most recently used first.
   [[nodiscard]] std::vector<Entry> list() const;
-  /// The kernel of each entry, usable or not, going by file names alone.
-  [[nodiscard]] std::set<std::string> kernel_names() const;
   [[nodiscard]] std::int64_t size_bytes() const;
   /// Removes the cache's own files and no others, and returns how many. Throws DeviceError if one cannot be removed.
   int clear() const;

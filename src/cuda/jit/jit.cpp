@@ -88,12 +88,6 @@ bool is_cached(const KernelSource& source) {
   return memory_cache().contains(source) || DiskCache::from_environment().load(source).has_value();
 }
 
-std::set<std::string> cached_kernel_names() {
-  std::set<std::string> names = DiskCache::from_environment().kernel_names();
-  memory_cache().for_each_key([&](const KernelSource& source) { names.insert(source.name); });
-  return names;
-}
-
 bool compiling_allowed() {
   if (const Permission set = permission; set != Permission::kFromEnvironment) return set == Permission::kAllowed;
   const std::string mode = environment("EINFUSE_COMPILE");

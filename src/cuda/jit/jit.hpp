@@ -1,7 +1,6 @@
 // Turns kernel source into a cubin: from memory, from the disk cache, or with NVRTC. None of it needs a GPU.
 #pragma once
 
-#include <set>
 #include <string>
 
 #include "cuda/jit/kernel.hpp"
@@ -22,9 +21,6 @@ const Cubin& cubin_for(const KernelSource& source);
 
 /// Whether `cubin_for` would find the kernel in memory or on disk.
 bool is_cached(const KernelSource& source);
-
-/// Of the kernels in memory or on disk, for any architecture. Many kernels may share a name.
-std::set<std::string> cached_kernel_names();
 
 /// Whether `cubin_for` may compile: see allow_compiling.
 bool compiling_allowed();

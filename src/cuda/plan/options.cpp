@@ -18,12 +18,14 @@ void for_each_option(Self& options, Visit visit) {
   visit("band", options.band);
   visit("blocks", options.blocks);
   visit("buffers", options.buffers);
+  visit("capacity", options.capacity);
   visit("cluster", options.cluster);
   visit("columns", options.columns);
   visit("dependent_launch", options.dependent_launch);
   visit("depth", options.depth);
   visit("detour", options.detour);
   visit("drain", options.drain);
+  visit("early", options.early);
   visit("elastic", options.elastic);
   visit("family", options.family);
   visit("load", options.load);
@@ -39,6 +41,7 @@ void for_each_option(Self& options, Visit visit) {
   visit("slice", options.slice);
   visit("split", options.split);
   visit("stages", options.stages);
+  visit("stream", options.stream);
   visit("swap", options.swap);
   visit("tile", options.tile);
 }
@@ -50,7 +53,8 @@ Names names_of(FamilyName) { return {"sm90", "sm80", "map"}; }
 Names names_of(Teamwork) { return {"single", "cooperative", "pingpong", "sidebyside"}; }
 Names names_of(RowMethod) { return {"whole", "parts", "rescale", "twice", "detour"}; }
 Names names_of(Pack) { return {"none", "a", "b", "ab"}; }
-Names names_of(Load) { return {"tma", "gather"}; }
+Names names_of(Load) { return {"tma", "gather", "mixed"}; }
+Names names_of(Streaming) { return {"none", "tail", "wave"}; }
 Names names_of(Drain) { return {"tma", "threads"}; }
 
 template <class Value>

@@ -16,7 +16,9 @@ enum class FamilyName : std::uint8_t { kSm90, kSm80, kMap };
 enum class Teamwork : std::uint8_t { kSingle, kCooperative, kPingPong, kSideBySide };
 enum class RowMethod : std::uint8_t { kWhole, kParts, kRescale, kTwice, kDetour };
 enum class Pack : std::uint8_t { kNone, kA, kB, kBoth };
-enum class Load : std::uint8_t { kTma, kGather };
+enum class Load : std::uint8_t { kTma, kGather, kMixed };
+/// What stream-K takes: the last wave, which is not full, or a whole wave too.
+enum class Streaming : std::uint8_t { kNone, kTail, kWave };
 enum class Drain : std::uint8_t { kTma, kThreads };
 
 struct TileSize {
@@ -62,7 +64,10 @@ struct Options {
   std::optional<BoxSizes> columns{};
   std::optional<Cluster> cluster{};
   std::optional<bool> elastic{};
+  std::optional<int> capacity{};
   std::optional<bool> room{};
+  std::optional<Streaming> stream{};
+  std::optional<bool> early{};
   std::optional<int> blocks{};
   std::optional<int> slice{};
   std::optional<Load> load{};

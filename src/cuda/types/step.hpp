@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "cuda/types/work.hpp"
 #include "problem/problem.hpp"
 
 namespace einfuse::cuda {
@@ -60,7 +61,8 @@ struct Step {
 struct Steps {
   Buffers buffers;  ///< The program's, and the temporaries that the steps add.
   std::vector<Step> steps;
-  double estimated_seconds = 0;  ///< Of the products, with the passes around them.
+  std::vector<Work> work{};
+  double estimated_seconds = 0;  ///< For that work.
   std::vector<std::string> warnings{};
   std::string tuning{};  ///< Which stored winner the steps follow, if any.
 };

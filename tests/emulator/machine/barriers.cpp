@@ -1,5 +1,6 @@
 // Block, named and cluster barriers, and mbarriers.
 #include <cstring>
+#include <utility>
 
 #include "machine/state.hpp"
 
@@ -14,6 +15,7 @@ constexpr u64 kMbarrierTag = 0x7FF9'BA77'0000'0000;
 void release_if_complete(NamedBarrier& barrier, const Block& block) {
   if (barrier.arrived < (barrier.expected == 0 ? block.live : barrier.expected)) return;
   barrier.arrived = 0;
+  barrier.last_any = std::exchange(barrier.any, false);
   wake(barrier.waiting);
 }
 
@@ -118,6 +120,13 @@ void named_barrier(int id, int threads, bool wait) {
   // The hardware counts warps, so one warp's lanes never fall into different rounds of a barrier.
   gather_warp("the rest of the warp at a named barrier", nullptr);
   pass_barrier(id, threads, wait);
+}
+
+bool any_at_named_barrier(int id, int threads, bool flag) {
+  NamedBarrier& barrier = this_block().barriers.at(id);
+  barrier.any |= flag;
+  named_barrier(id, threads, true);
+  return barrier.last_any;
 }
 
 void cluster_arrive() {

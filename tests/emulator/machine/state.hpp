@@ -119,6 +119,8 @@ struct Warpgroup {
 struct NamedBarrier {
   int expected = 0;  ///< 0 for every thread that has not exited.
   int arrived = 0;
+  bool any = false;       ///< Whether one of those that have arrived gave a flag.
+  bool last_any = false;  ///< The same for those that it last released.
   WaitList waiting;
 };
 

@@ -72,6 +72,7 @@ void sync_warp();
 u32 shuffle(u32 value, int lane);
 void sync_block();
 void named_barrier(int id, int threads, bool wait);
+bool any_at_named_barrier(int id, int threads, bool flag);
 void cluster_arrive();
 void cluster_wait();
 

@@ -72,11 +72,14 @@ std::vector<Box> boxes_of(const std::vector<int>& order, int length, const Probl
   return found;
 }
 
-std::int64_t run_bytes(const Tensor& tensor, const Box& box, const Problem& problem) {
+std::int64_t run_bytes(const Tensor& tensor, const Box& first, const Box& second, const Problem& problem) {
   std::int64_t run = 1;
+  const auto continues = [&](const BoxMode& side) {
+    return tensor.strides[side.mode] == run && problem.extents[side.mode] > 1;
+  };
   for (bool whole = true; whole;) {
-    const auto next = std::ranges::find_if(
-        box, [&](const BoxMode& part) { return tensor.strides[part.mode] == run && problem.extents[part.mode] > 1; });
+    const Box& box = std::ranges::any_of(first, continues) ? first : second;
+    const auto next = std::ranges::find_if(box, continues);
     if (next == box.end()) break;
     whole = next->size >= problem.extents[next->mode];
     run *= std::min<std::int64_t>(next->size, problem.extents[next->mode]);

@@ -27,8 +27,9 @@ struct Printing {
   bool varies;  ///< One kernel serves several clusters, and so several layouts of shared memory.
   KernelBuilder kernel;
   Members config;
-  PerSide<Members> operands;  ///< They already say where they lie in a stage.
-  std::vector<int> modes;     ///< The problem's, in the kernel's order: rows, columns, batch, depth.
+  PerSide<Members> operands;        ///< They already say where they lie in a stage.
+  std::optional<Address> segments;  ///< The workspace of stream-K, if this launch streams.
+  std::vector<int> modes;           ///< The problem's, in the kernel's order: rows, columns, batch, depth.
 
   [[nodiscard]] int number_of(int mode) const;
   /// Each declares a value that only such a kernel takes at run time.
@@ -46,20 +47,18 @@ class Family {
   [[nodiscard]] virtual FamilyName name() const = 0;
   /// Whether it has an instruction for the problem's types and precision on this GPU.
   [[nodiscard]] virtual bool multiplies(const Problem& problem, const Gpu& gpu) const = 0;
+  [[nodiscard]] virtual Unit unit(const Problem& problem, const Gpu& gpu) const = 0;
+  [[nodiscard]] virtual bool has_clusters() const = 0;
 
   /// The ways in which it can read the operands as they are arranged.
   [[nodiscard]] virtual std::vector<Loaders> loaders(const Arrangement& arrangement, const Context& context) const = 0;
-  /// The configurations worth trying, with no boxes and no splits yet. Ties go to the earlier.
+  /// The kernels worth trying, with no boxes and no splits yet; the elastic ones at their capacity. Ties go to the
+  /// earlier.
   [[nodiscard]] virtual std::vector<Tiling> tilings(const Arrangement& arrangement, const Loaders& loaders,
-                                                    const Context& context) const = 0;
+                                                    Breadth breadth, const Context& context) const = 0;
+  /// The kernel laid out, but not yet fitted: see `lay_out` and `fit`.
   [[nodiscard]] virtual std::optional<KernelSpec> spec(const Arrangement& arrangement, const Loaders& loaders,
                                                        const Tiling& tiling, const Context& context) const = 0;
-
-  /// No design of this configuration is faster.
-  [[nodiscard]] virtual double least_seconds(const Arrangement& arrangement, const Tiling& tiling,
-                                             const Gpu& gpu) const = 0;
-  [[nodiscard]] virtual double seconds(const Arrangement& arrangement, const KernelSpec& spec,
-                                       const Gpu& gpu) const = 0;
 
   /// Declares the loaders and the multiplier. Returns the launch's header, entry and threads, and their part of its
   /// description.

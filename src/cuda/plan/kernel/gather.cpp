@@ -115,14 +115,6 @@ std::optional<GatherPlan> plan_gather(const KernelSpec& spec, Side side) {
   return plan;
 }
 
-GatherCost& GatherCost::operator+=(const GatherCost& other) {
-  l2_bytes += other.l2_bytes;
-  port_clocks += other.port_clocks;
-  instructions += other.instructions;
-  waits |= other.waits;
-  return *this;
-}
-
 GatherCost gather_cost(const Problem& problem, const KernelSpec& spec, Side side) {
   const Tensor& operand = spec.operands[side].tensor();
   const StageLayout& stage = spec.operands[side].stage;
@@ -130,7 +122,7 @@ GatherCost gather_cost(const Problem& problem, const KernelSpec& spec, Side side
   Box covered;
   for (const Axis& axis : plan.threads) covered.push_back({.mode = axis.mode, .size = axis.unit * axis.extent});
   const auto run_within = [&](const Box& box) {
-    return static_cast<double>(std::clamp<std::int64_t>(run_bytes(operand, box, problem), plan.copy_bytes,
+    return static_cast<double>(std::clamp<std::int64_t>(run_bytes(operand, box, {}, problem), plan.copy_bytes,
                                                         std::min(kCacheLineBytes, kWarpThreads * plan.copy_bytes)));
   };
   // L1 looks up one cache line in a clock. Threads that run across the stage's lines meet in its banks.

@@ -31,8 +31,6 @@ struct GatherCost {
   double port_clocks = 0;   ///< Of the multiprocessor's path through L1 into shared memory.
   double instructions = 0;  ///< Of each thread.
   bool waits = false;       ///< The threads wait for their loads.
-
-  GatherCost& operator+=(const GatherCost& other);
 };
 
 GatherCost gather_cost(const Problem& problem, const KernelSpec& spec, Side side);

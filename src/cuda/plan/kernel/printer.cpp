@@ -15,7 +15,8 @@ constexpr std::array<std::string_view, 3> kReadNames{"kSingles", "kPairs", "kPie
 
 class ProductPrinter {
  public:
-  ProductPrinter(const Choice& choice, DeclareRows declare_rows, const Context& context)
+  ProductPrinter(const Choice& choice, DeclareRows declare_rows, std::optional<Address> segments,
+                 const Context& context)
       : choice_(choice),
         declare_rows_(declare_rows),
         arrangement_(choice.arrangement),
@@ -28,6 +29,7 @@ class ProductPrinter {
         schedule_(spec_.schedule) {
     for (const int mode : arrangement_.modes.batch) batch_.push_back({.mode = mode});
     for (const BoxMode& part : tiling_.rows + tiling_.columns + batch_) output_modes_.push_back(part.mode);
+    printing_.segments = segments;
     printing_.modes = output_modes_;
     for (const BoxMode& part : tiling_.depths) printing_.modes.push_back(part.mode);
   }
@@ -44,14 +46,10 @@ class ProductPrinter {
     add_finisher(members);
     kernel_.declare("Config", members);
 
-    // A process that may not compile reads these option values back from the names of the cached kernels.
-    launch.name = concat("einfuse_product_", tiling_.tile_rows(), "x", widest_.tile_columns(), "_",
-                         spelled(tiling_.teamwork()), "_",
-                         tiling_.elastic()           ? "1x1"
-                         : tiling_.cluster.depth > 1 ? "1x1x2"
-                                                     : spelled(tiling_.cluster),
-                         "_", tiling_.depth, "_", tiling_.blocks_per_multiprocessor);
+    launch.name = concat("einfuse_product_", tiling_.tile_rows(), "x", widest_.tile_columns(), "x", tiling_.depth, "_",
+                         spelled(tiling_.teamwork()));
     launch.description = description(launch.description);
+    launch.may_start_early = tiling_.starts_early;
     launch.threads = spec_.threads();
     launch.blocks = schedule_.clusters * tiling_.cluster.blocks();
     launch.blocks_per_multiprocessor = tiling_.blocks_per_multiprocessor;
@@ -78,7 +76,10 @@ class ProductPrinter {
     members.integer("kSlabs", tiling_.slabs).integer("kColumns", widest_.width).integer("kDepth", tiling_.depth);
     members.integer("kAccumulators", arrangement_.accumulators()).type("Sum", name_of(product_.sum_type));
     members.integer("kGroupRows", tiling_.group_rows).integer("kGroupColumns", tiling_.group_columns);
-    members.flag("kElastic", tiling_.elastic()).type("Width", printing_.size(tiling_.width));
+    members.flag("kElastic", tiling_.elastic());
+    members.type("Width", tiling_.elastic() && !fills_rows(arrangement_, tiling_)
+                              ? kernel_.divisor(tiling_.width)
+                              : concat("Fixed<", tiling_.width, ">"));
     const auto side = [&](int blocks) {
       return tiling_.elastic() ? kernel_.divisor(blocks) : concat("Fixed<", blocks, ">");
     };
@@ -98,8 +99,7 @@ class ProductPrinter {
   }
 
   void add_schedule(Members& members) {
-    const std::int64_t wanted = context_.options.band.value_or(band_of(arrangement_, tiling_, schedule_, context_.gpu));
-    const std::int64_t band = ceil_div(schedule_.rows, ceil_div(schedule_.rows, wanted));
+    const std::int64_t band = schedule_.band;
     members.type("Visits", kernel_.word(schedule_.visits()));
     members.type("Clusters", kernel_.word(schedule_.clusters));
     members.type("VisitsPerBatch", kernel_.divisor(schedule_.rows * schedule_.columns));
@@ -113,8 +113,14 @@ class ProductPrinter {
     members.type("BatchDigits", digits(batch_));
     members.type("DepthDigits", digits(tiling_.depths));
     members.type("Steps", kernel_.word(schedule_.steps));
-    members.flag("kSplitsInCluster", tiling_.can_split_in_cluster());
-    members.type("ClusterDepth", tiling_.can_split_in_cluster() ? kernel_.divisor(tiling_.cluster.depth) : "Fixed<1>");
+    const bool splits_in_cluster = tiling_.sharing == DepthSharing::kCluster;
+    members.flag("kSplitsInCluster", splits_in_cluster);
+    members.type("ClusterDepth", splits_in_cluster ? kernel_.divisor(tiling_.cluster.depth) : "Fixed<1>");
+    const bool streams = tiling_.sharing == DepthSharing::kStream;
+    members.flag("kStreams", streams).type("StreamedVisits", streams ? kernel_.word(schedule_.streamed) : "Fixed<0>");
+    members.type("StreamSteps", streams ? kernel_.word(schedule_.streamed * schedule_.stream_pitch) : "Fixed<0>");
+    members.type("StreamPitch", streams ? kernel_.divisor(schedule_.stream_pitch) : "Fixed<1>");
+    members.type("StreamShare", streams ? kernel_.divisor(schedule_.stream_share) : "Fixed<1>");
     members.type("StepsPerSplit", kernel_.word(schedule_.steps_per_split));
     members.integer("kSplitMode", arrangement_.split_mode < 0 ? -1 : printing_.number_of(arrangement_.split_mode));
   }
@@ -144,7 +150,8 @@ class ProductPrinter {
     } else {
       members.type("Copies", list_of({}));
     }
-    members.type("Tail", output.tma && tiling_.elastic() ? declare_tail(slot) : "void");
+    members.type("Tail",
+                 output.tma && tiling_.elastic() && !fills_rows(arrangement_, tiling_) ? declare_tail(slot) : "void");
     return kernel_.declare(concat("Output", slot), members);
   }
 
@@ -192,8 +199,7 @@ class ProductPrinter {
       members.type("Graph", declare_epilogue(kernel_, problem_, output_modes_)).type("Rows", "void");
     }
     // Only the kernels that reduce, which gain most, are compiled apart for rows of whole tiles.
-    members.flag("kRagged",
-                 !arrangement_.rows || problem_.extents[arrangement_.rows->along] % tiling_.tile_columns() != 0);
+    members.flag("kRagged", !fills_rows(arrangement_, tiling_));
     members.type("InputAccesses", list_of(accesses)).flag("kLoadsAhead", spec_.finish.loads_ahead);
     members.type("OutputLayouts", list_of(layouts)).type("ResultTypes", list_of(result_types));
     members.integer("kChunkSlabs", staging.chunk_slabs).integer("kChunkColumns", staging.chunk_columns);
@@ -208,14 +214,18 @@ class ProductPrinter {
                               describe(tiling_.rows, problem_), " | ", describe(tiling_.columns, problem_), " | ",
                               describe(tiling_.depths, problem_), "), ", spec_.main_loop.stages, " stages, cluster ",
                               spelled(tiling_.cluster));
-    if (tiling_.elastic()) text += concat(", elastic up to ", tiling_.capacity, " columns");
+    if (tiling_.elastic()) text += concat(", elastic up to ", tiling_.capacity(), " columns");
     if (tiling_.leaves_room) text += ", leaves room for the next kernel";
     if (arrangement_.route.swap) text += ", operands swapped";
     text += concat(", ", main_loop);
+    if (!tiling_.starts_early) text += ", no dependent launch";
     if (arrangement_.accumulators() > 1) text += concat(", ", arrangement_.accumulators(), " accumulators");
     if (promotes_sums(problem_)) text += ", promoted sums";
     if (arrangement_.rows) text += concat(", ", rows_description_);
     if (tiling_.cluster.depth > 1) text += ", K split across the cluster";
+    if (schedule_.streamed > 0) {
+      text += concat(", stream-K over ", schedule_.streamed * tiling_.cluster.blocks(), " tiles");
+    }
     if (spec_.finish.loops_over_chunks) text += ", epilogue in a loop";
     if (tiling_.splits > 1) text += concat(", K split ", tiling_.splits, " ways");
     const bool by_tma = outputs_by_tma() == std::ssize(problem_.outputs) && !problem_.outputs.empty();
@@ -268,8 +278,20 @@ std::string print_copy(const TmaCopy& copy, int map, int offset, int issuer) {
   return concat("Copy<", map, ", ", offset + copy.offset, ", ", issuer, ", ", ints_of(copy.shifts), ">");
 }
 
-Step print_product(const Choice& choice, DeclareRows declare_rows, const Context& context) {
-  return ProductPrinter(choice, declare_rows, context).print();
+int segment_bytes_of(const Choice& choice) {
+  constexpr int kCounterBytes = 128;
+  const Tiling& tiling = choice.spec.tiling;
+  return kCounterBytes + 4 * tiling.slabs * kSlabRows * tiling.capacity() * choice.arrangement.accumulators();
+}
+
+Step print_product(const Choice& choice, DeclareRows declare_rows, Context& context) {
+  const KernelSpec& spec = choice.spec;
+  std::optional<Address> segments;
+  if (spec.schedule.streamed > 0) {
+    const std::int64_t warpgroups = spec.schedule.clusters * spec.tiling.cluster.blocks() * spec.tiling.team_groups();
+    segments = {.buffer = context.plan.buffers.add_temporary(2 * warpgroups * segment_bytes_of(choice))};
+  }
+  return ProductPrinter(choice, declare_rows, segments, context).print();
 }
 
 }  // namespace einfuse::cuda

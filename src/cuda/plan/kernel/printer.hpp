@@ -11,7 +11,11 @@ namespace einfuse::cuda {
 /// strides are listed along `modes`.
 using DeclareRows = std::string (*)(const Choice& choice, Printing& printing, std::span<const int> modes);
 
-Step print_product(const Choice& choice, DeclareRows declare_rows, const Context& context);
+/// Adds what the kernel needs of workspace to the plan's buffers.
+Step print_product(const Choice& choice, DeclareRows declare_rows, Context& context);
+
+/// What a warpgroup leaves in the workspace under stream-K. See device/sm90/stream_sum.hpp.
+int segment_bytes_of(const Choice& choice);
 
 // Types of device/tile/shared_layout.hpp.
 std::string print_axes(const Printing& printing, const SharedLayout& layout);

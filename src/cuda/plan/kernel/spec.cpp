@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <utility>
 
 #include "core/integers.hpp"
 
@@ -50,33 +51,29 @@ int reach_of_b(const KernelSpec& spec) {
   const OperandPlan& b = spec.operands[kB];
   if (!tiling.elastic()) return b.stage.bytes;
   const int span = b.stage.plane.line_bytes();
-  if (b.loader.mn_major)
-    return static_cast<int>(ceil_div(tiling.width, b.stage.plane.axes[0].extent)) * b.stage.lines * span;
-  return b.stage.bytes - (b.stage.lines - static_cast<int>(round_up(tiling.width, 8 * b.sharers))) * span;
+  const int columns = b.plane_count() * tiling.width;
+  if (!b.loader.mn_major) return b.stage.bytes - (b.stage.lines - columns) * span;
+  return static_cast<int>(ceil_div(columns, b.stage.plane.axes[0].extent)) * b.stage.lines * span;
 }
 
 /// Room for the sums that the other blocks of a cluster send. See device/sm90/cluster_sum.hpp.
 void add_inbox(const Tiling& tiling, int accumulators, Finish& finish) {
+  finish.message_bytes = finish.inbox_bytes = 0;
+  if (tiling.cluster.depth == 1) return;
   const Staging& staging = finish.staging;
   const int columns = std::min(staging.chunk_columns, tiling.width);
-  const int chunks =
-      tiling.slabs / staging.chunk_slabs * (std::max(tiling.width, tiling.capacity) / staging.chunk_columns);
+  const int chunks = tiling.slabs / staging.chunk_slabs * (tiling.capacity() / staging.chunk_columns);
   const int slots = static_cast<int>(ceil_div(chunks * tiling.team_groups(), tiling.cluster.depth));
   finish.message_bytes = staging.chunk_slabs * kSlabRows * columns * accumulators * 4;
   finish.inbox_bytes = kBarrierPairBytes + slots * (tiling.cluster.depth - 1) * finish.message_bytes;
 }
 
 /// The shared memory of device/rows/exchange.hpp.
-int exchange_bytes(const RowFusion& fusion, const Tiling& tiling) {
+int exchange_bytes(const RowFusion& fusion, const Tiling& tiling, int parts) {
   constexpr int kQuads = 8;
   constexpr int kSetsPerInbox = 2 * 4;  // Two for each warp.
-  const int parts = parts_of(fusion, tiling);
   if (parts == 1) return 0;
-  int summary = 0;
-  for (const int id : fusion.summary) summary += size_of(fusion.graph.nodes[id].type);
-  const std::int64_t row = round_up(summary, size_of(fusion.graph.nodes[fusion.summary.front()].type));
-  const auto message = static_cast<int>(round_up(2 * row * tiling.slabs, 16));
-  return inboxes_of(tiling) * kSetsPerInbox * (parts * kQuads * message + 8);
+  return inboxes_of(tiling) * kSetsPerInbox * (parts * kQuads * message_bytes_of(fusion, tiling) + 8);
 }
 
 /// The registers that the epilogue's arithmetic and stores keep in flight, as the assembler allocates them. More
@@ -111,20 +108,47 @@ bool fit_registers(Finish& finish, const Problem& problem, const Resources& reso
          resources.spare_registers;
 }
 
-bool fit_shared_memory(KernelSpec& spec, const Resources& resources, const Options& options) {
-  const auto stages_with = [&](int buffers) {
-    spec.finish.buffers = buffers;
-    spec.main_loop.stages = 0;
-    const int free_bytes = resources.shared_bytes - spec.shared_memory().end;
-    return std::min(free_bytes / (spec.main_loop.stage_bytes + kBarrierPairBytes), resources.most_stages);
-  };
-  // Memory that no further stage could use goes to TMA stores.
-  const int stages = stages_with(2);
-  int buffers = resources.tma ? 4 : 2;
-  while (stages_with(buffers) < stages) --buffers;
-  const int most = stages_with(std::max(2, options.buffers.value_or(buffers)));
-  spec.main_loop.stages = options.stages.value_or(most);
-  return spec.main_loop.stages >= 2 && spec.main_loop.stages <= most;
+/// How many stages fit beside so many staging buffers.
+int stages_beside(KernelSpec& spec, int buffers) {
+  constexpr int kReservedBytes = 1024;  // The system takes them from each block.
+  const int shared_bytes = spec.limits.shared_bytes;
+  spec.finish.buffers = buffers;
+  spec.main_loop.stages = 0;
+  spec.main_loop.stage_bytes =
+      static_cast<int>(round_up(spec.operands[kB].stage.offset + reach_of_b(spec), kSwizzlePeriod));
+  const int free_bytes =
+      (spec.tiling.leaves_room ? (shared_bytes - kReservedBytes) / 2 : shared_bytes) - spec.shared_memory().end;
+  return std::min(free_bytes / (spec.main_loop.stage_bytes + kBarrierPairBytes), spec.limits.most_stages);
+}
+
+/// Where every tile takes the same few boxes of an operand, a ring of whole tiles finds each where it was left.
+void keep_resident(const Arrangement& arrangement, KernelSpec& spec) {
+  const Tiling& tiling = spec.tiling;
+  const Schedule& schedule = spec.schedule;
+  const auto stages = static_cast<int>(spec.main_loop.stages / schedule.steps * schedule.steps);
+  if (schedule.visits() < 4 * schedule.clusters || tiling.splits > 1 || tiling.cluster.blocks() > 1) return;
+  if (stages < 2 || 3 * stages < 2 * spec.main_loop.stages) return;
+  for (const Side side : kSides) {
+    OperandPlan& operand = spec.operands[side];
+    const auto lacks = [&](int mode) { return operand.tensor().strides[mode] == 0; };
+    operand.resident = count_boxes(tiling.box_on(side), arrangement.problem) == 1 &&
+                       std::ranges::all_of(arrangement.modes.batch, lacks);
+    if (operand.resident) spec.main_loop.stages = stages;
+  }
+}
+
+/// Halves the staging buffers if that wins back a stage that the parts' exchange takes from a long product.
+void make_room_for_exchange(KernelSpec& spec, const Arrangement& arrangement, StagingRequest request) {
+  constexpr int kEnoughStages = 4;
+  const RowFusion& fusion = *arrangement.rows;
+  const Tiling& tiling = spec.tiling;
+  const int parts = tiling.elastic() && fusion.request.whole ? kLargestCluster : parts_of(fusion, tiling);
+  spec.finish.exchange_bytes = exchange_bytes(fusion, tiling, parts);
+  const int stages = stages_beside(spec, 2);
+  if (parts == 1 || stages >= kEnoughStages || count_boxes(tiling.depths, arrangement.problem) <= kEnoughStages) return;
+  request.buffer_bytes /= 2;
+  Staging full = std::exchange(spec.finish.staging, plan_staging(arrangement, request).value());
+  if (stages_beside(spec, 2) == stages) spec.finish.staging = std::move(full);
 }
 
 }  // namespace
@@ -137,6 +161,14 @@ SharedMemory KernelSpec::shared_memory() const {
   // Each stage has a pair of barriers, and so have the teams' turns.
   offsets.end = offsets.barriers + kBarrierPairBytes * (main_loop.stages + 1);
   return offsets;
+}
+
+int message_bytes_of(const RowFusion& fusion, const Tiling& tiling) {
+  int summary = 0;
+  for (const int id : fusion.summary) summary += size_of(fusion.graph.nodes[id].type);
+  if (summary == 0) return 0;
+  const std::int64_t row = round_up(summary, size_of(fusion.graph.nodes[fusion.summary.front()].type));
+  return static_cast<int>(round_up(2 * row * tiling.slabs, 16));
 }
 
 bool promotes_sums(const Problem& problem) {
@@ -169,51 +201,56 @@ std::vector<Tensor> planes_of(const Product& product, Side side) {
 
 std::optional<KernelSpec> lay_out(const Arrangement& arrangement, const Loaders& loaders, const Tiling& tiling,
                                   const Resources& resources, const Context& context) {
-  const Tiling widest = tiling.at_capacity();
-  KernelSpec spec{
-      .tiling = tiling, .main_loop = resources.main_loop, .schedule = schedule_of(arrangement, tiling, context.gpu)};
+  KernelSpec spec{.tiling = tiling.at_capacity(),
+                  .main_loop = resources.main_loop,
+                  .limits = {resources.shared_bytes, resources.most_stages, resources.tma ? 4 : 2}};
+  spec.tiling.leaves_room = false;
+  const Tiling& widest = spec.tiling;
   for (const Side side : kSides) {
     std::optional<OperandPlan> operand = plan_operand(arrangement, side, loaders[side], widest);
     if (!operand) return std::nullopt;
     spec.operands[side] = std::move(*operand);
     spec.operands[side].sharers = tiling.sharers_of(side);
   }
-  const auto rows = leading_part(tiling.rows, tiling.slabs * kSlabRows);
-  const auto columns = leading_part(widest.columns, widest.width);
+  spec.operands[kB].stage.offset = static_cast<int>(round_up(spec.operands[kA].stage.bytes, kSwizzlePeriod));
+  auto rows = leading_part(tiling.rows, tiling.slabs * kSlabRows);
+  auto columns = leading_part(widest.columns, widest.width);
   if (!rows || !columns) return std::nullopt;
-  StagingRequest request{.rows = *rows,
-                         .columns = *columns,
-                         .slabs = tiling.slabs,
-                         .width = widest.width,
-                         .tma = resources.tma && allows(context.options.drain, Drain::kTma),
-                         .matrices = resources.stores_matrices};
+  const StagingRequest request{.rows = std::move(*rows),
+                               .columns = std::move(*columns),
+                               .slabs = tiling.slabs,
+                               .width = widest.width,
+                               .tma = resources.tma && allows(context.options.drain, Drain::kTma),
+                               .matrices = resources.stores_matrices};
   auto staging = plan_staging(arrangement, request);
   if (!staging) return std::nullopt;
-
-  Finish& finish = spec.finish;
-  finish = {.staging = std::move(*staging), .instructions = epilogue_instructions(arrangement.problem)};
-  if (tiling.cluster.depth > 1) add_inbox(tiling, arrangement.accumulators(), finish);
-  int& b_offset = spec.operands[kB].stage.offset;
-  b_offset = static_cast<int>(round_up(spec.operands[kA].stage.bytes, kSwizzlePeriod));
-  spec.main_loop.stage_bytes = static_cast<int>(round_up(b_offset + reach_of_b(spec), kSwizzlePeriod));
-  if (arrangement.rows) finish.exchange_bytes = exchange_bytes(*arrangement.rows, tiling);
-  if (finish.exchange_bytes > 0 && !context.options.stages) {
-    // Smaller buffers may win back a stage that the mailboxes take from a long product.
-    constexpr int kEnoughStages = 4;
-    KernelSpec lean = spec;
-    request.buffer_bytes /= 2;
-    lean.finish.staging = plan_staging(arrangement, request).value();
-    fit_shared_memory(spec, resources, context.options);
-    fit_shared_memory(lean, resources, context.options);
-    const int stages = spec.main_loop.stages;
-    if (spec.schedule.steps > kEnoughStages && stages < kEnoughStages && lean.main_loop.stages > stages)
-      spec = std::move(lean);
-  }
-  if (!fit_registers(spec.finish, arrangement.problem, resources) ||
-      !fit_shared_memory(spec, resources, context.options)) {
-    return std::nullopt;
-  }
+  spec.finish = {.staging = std::move(*staging), .instructions = epilogue_instructions(arrangement.problem)};
+  if (arrangement.rows && !context.options.stages) make_room_for_exchange(spec, arrangement, request);
+  if (!fit_registers(spec.finish, arrangement.problem, resources)) return std::nullopt;
   return spec;
+}
+
+bool fit(KernelSpec& spec, const Arrangement& arrangement, const Tiling& tiling, const Schedule& schedule,
+         const Context& context) {
+  if (tiling.leaves_room && !spec.main_loop.compact) return false;
+  spec.tiling = tiling;
+  spec.schedule = schedule;
+  spec.schedule.band = band_of(arrangement, tiling, schedule, context);
+  for (const Side side : kSides) spec.operands[side].sharers = tiling.sharers_of(side);
+  add_inbox(tiling, arrangement.accumulators(), spec.finish);
+  if (arrangement.rows) {
+    spec.finish.exchange_bytes = exchange_bytes(*arrangement.rows, tiling, parts_of(*arrangement.rows, tiling));
+  }
+
+  // Memory that no further stage could use goes to TMA stores.
+  const int stages = stages_beside(spec, 2);
+  int buffers = spec.limits.most_buffers;
+  while (stages_beside(spec, buffers) < stages) --buffers;
+  const int most = stages_beside(spec, std::max(2, context.options.buffers.value_or(buffers)));
+  spec.main_loop.stages = context.options.stages.value_or(most);
+  if (spec.main_loop.stages < 2 || spec.main_loop.stages > most) return false;
+  if (spec.main_loop.producer_threads > 0 && !tiling.elastic()) keep_resident(arrangement, spec);
+  return true;
 }
 
 }  // namespace einfuse::cuda

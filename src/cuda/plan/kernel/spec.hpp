@@ -80,12 +80,20 @@ struct SharedMemory {
   int end = 0;
 };
 
+/// The shared memory that a kernel may fill.
+struct Limits {
+  int shared_bytes = 0;
+  int most_stages = 0;
+  int most_buffers = 2;
+};
+
 struct KernelSpec {
   Tiling tiling;
   PerSide<OperandPlan> operands;
   MainLoop main_loop;
   Schedule schedule;
   Finish finish;
+  Limits limits;
 
   [[nodiscard]] Loaders loaders() const { return {operands[kA].loader, operands[kB].loader}; }
   [[nodiscard]] int gathering_threads() const {
@@ -106,9 +114,15 @@ struct Resources {
   bool stores_matrices = false;
 };
 
-/// Lays out the stages and the staging buffers. There is no spec if the tiling does not fit.
+/// Lays out a stage and the staging buffers: all that is compiled into an elastic kernel. There is no spec if the
+/// tiling does not fit the registers.
 std::optional<KernelSpec> lay_out(const Arrangement& arrangement, const Loaders& loaders, const Tiling& tiling,
                                   const Resources& resources, const Context& context);
+
+/// Completes a spec for this tiling and schedule, and fills shared memory with stages. False if two do not fit. An
+/// elastic kernel's spec takes any tiling of that kernel, again and again.
+bool fit(KernelSpec& spec, const Arrangement& arrangement, const Tiling& tiling, const Schedule& schedule,
+         const Context& context);
 
 /// The planes that a kernel reads of an operand.
 std::vector<Tensor> planes_of(const Product& product, Side side);
@@ -123,6 +137,20 @@ double epilogue_instructions(const Problem& problem);
 inline int parts_of(const RowFusion& fusion, const Tiling& tiling) {
   return fusion.request.whole ? tiling.group_columns * tiling.cluster.columns : 1;
 }
+
+/// The most blocks that a cluster can have on every GPU.
+constexpr int kLargestCluster = 8;
+/// The most blocks that share a tile's K range. One kernel serves each count.
+constexpr int kMostClusterDepth = 6;
+
+/// Whether the kernel reduces rows that are whole tiles of its capacity, and so needs no masks.
+inline bool fills_rows(const Arrangement& arrangement, const Tiling& tiling) {
+  return arrangement.rows && tiling.width == tiling.capacity() &&
+         arrangement.problem.extents[arrangement.rows->along] % tiling.tile_columns() == 0;
+}
+
+/// The statistics that a thread sends to the other parts of its rows.
+int message_bytes_of(const RowFusion& fusion, const Tiling& tiling);
 
 /// The warpgroups of a block that hold different rows.
 inline int inboxes_of(const Tiling& tiling) { return tiling.teams * tiling.group_rows; }

@@ -67,7 +67,7 @@ OutputStaging plan_output(const Arrangement& arrangement, const Tensor& output, 
   const int line_bytes = line.size * bytes % kLineBytes == 0 ? kLineBytes : line.size * bytes;
   Box across(order.begin() + 1, order.end());
 
-  OutputStaging staging{.run_bytes = run_bytes(output, order, problem)};
+  OutputStaging staging{.run_bytes = run_bytes(output, order, {}, problem)};
   const bool along_columns = line.mode == columns[0].mode;
   if (request.matrices && bytes == 2 && line.size % 8 == 0 && (along_columns || line.mode == rows[0].mode)) {
     staging.write = along_columns ? Write::kMatrices : Write::kTransposedMatrices;
@@ -134,10 +134,9 @@ std::optional<Staging> plan_staging(const Arrangement& arrangement, const Stagin
       for (const Tensor& input : problem.inputs) {
         staging.inputs.push_back(plan_input(arrangement, input, request, slabs, width));
       }
-      const Box chunk = *rows + *columns;
       double score = std::pow(std::min(bytes, request.buffer_bytes), 0.25);
       for (const Tensor& output : problem.outputs) {
-        const std::int64_t run = std::min<std::int64_t>(run_bytes(output, chunk, problem), kLineBytes);
+        const std::int64_t run = std::min<std::int64_t>(run_bytes(output, *rows, *columns, problem), kLineBytes);
         score *= std::pow(static_cast<double>(run), 0.7 / static_cast<double>(problem.outputs.size()));
       }
       score /= std::max(1.0, static_cast<double>(bytes) / request.buffer_bytes);

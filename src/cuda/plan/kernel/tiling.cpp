@@ -8,49 +8,31 @@
 namespace einfuse::cuda {
 namespace {
 
-int resident_clusters(const Tiling& tiling, const Gpu& gpu) {
-  return tiling.cluster.blocks() == 1 ? gpu.multiprocessors * tiling.blocks_per_multiprocessor
-                                      : gpu.resident_clusters.at(tiling.cluster.blocks());
-}
+// Tile numbers and coordinates have 32 bits in the kernel, and may step past the last by a grid or a tile.
+constexpr std::int64_t kMostVisits = (std::int64_t{1} << 30) - (1 << 15);
 
-}  // namespace
-
-Tiling Tiling::at_capacity() const {
-  Tiling widest = *this;
-  if (elastic()) widest.width = widest.columns[0].size = capacity;
-  return widest;
-}
-
-bool fits_small_extents(const Arrangement& arrangement, int width) {
-  const Problem& problem = arrangement.problem;
-  const bool many_modes = problem.rank() - arrangement.modes.batch.size() > 3;
-  return many_modes && std::ranges::any_of(arrangement.modes.n, [&](int mode) {
-           const std::int64_t extent = problem.extents[mode];
-           const std::int64_t tiles = ceil_div(extent, width);
-           return (width % extent == 0 && extent >= 8) || (tiles <= 4 && round_up(ceil_div(extent, tiles), 8) == width);
-         });
-}
-
-Schedule schedule_of(const Arrangement& arrangement, const Tiling& tiling, const Gpu& gpu) {
-  const Problem& problem = arrangement.problem;
-  Schedule schedule{.rows = ceil_div(count_boxes(tiling.rows, problem), tiling.cluster.rows),
-                    .columns = ceil_div(count_boxes(tiling.columns, problem), tiling.cluster.columns),
-                    .steps = count_boxes(tiling.depths, problem)};
-  schedule.steps_per_split = ceil_div(schedule.steps, std::int64_t{tiling.splits} * tiling.cluster.depth);
-  for (const int mode : arrangement.modes.batch) {
-    schedule.batches *= mode == arrangement.split_mode ? tiling.splits : problem.extents[mode];
+/// False if there is nothing to stream, or nothing to gain.
+bool add_stream(Schedule& schedule, Streaming stream, std::int64_t resident) {
+  const std::int64_t rest = schedule.visits() % resident;
+  schedule.streamed = rest + (stream == Streaming::kWave ? resident : 0);
+  if (rest == 0 || schedule.streamed > schedule.visits() || schedule.steps > kMostVisits / (4 * resident)) return false;
+  schedule.stream_pitch = schedule.steps;
+  schedule.stream_share = ceil_div(schedule.streamed * schedule.steps, resident);
+  if (2 * schedule.streamed <= resident) {
+    // Equal segments run in step, and so share operands in L2. Adding one up takes as long as about four steps.
+    constexpr std::int64_t kMostSegments = 16;
+    const std::int64_t worthwhile = std::llround(std::sqrt(static_cast<double>(schedule.steps) / 4));
+    const std::int64_t segments = std::min(resident / rest, std::clamp<std::int64_t>(worthwhile, 2, kMostSegments));
+    schedule.stream_share = ceil_div(schedule.steps, segments);
+    schedule.stream_pitch = round_up(schedule.steps, schedule.stream_share);
   }
-  schedule.clusters = std::min<std::int64_t>(schedule.visits(), resident_clusters(tiling, gpu));
-  return schedule;
+  if (schedule.streamed == schedule.visits()) {
+    schedule.clusters = ceil_div(schedule.streamed * schedule.stream_pitch, schedule.stream_share);
+  }
+  return schedule.stream_share < ceil_div(schedule.streamed, resident) * schedule.steps;
 }
 
-int splits_of(const Arrangement& arrangement, const Tiling& tiling, const Schedule& schedule, const Context& context) {
-  if (!arrangement.route.detour || arrangement.problem.batch_invariant) return 1;
-  const std::int64_t filling = resident_clusters(tiling, context.gpu) / schedule.visits();
-  const std::int64_t wanted = context.options.split.value_or(std::min(filling, schedule.steps / 3));
-  return static_cast<int>(ceil_div(schedule.steps, ceil_div(schedule.steps, std::max<std::int64_t>(wanted, 1))));
-}
-
+/// Whether one batch of the operand outlasts all that streams through the cache beside it.
 bool stays_in_l2(const Arrangement& arrangement, const Tiling& tiling, const Schedule& schedule, Side side,
                  const Gpu& gpu) {
   const std::int64_t line_bytes = schedule.steps_per_split * tiling.depth * size_of(arrangement.product().a.type);
@@ -59,7 +41,7 @@ bool stays_in_l2(const Arrangement& arrangement, const Tiling& tiling, const Sch
   return lines <= gpu.l2_bytes / 6 / line_bytes;
 }
 
-std::int64_t band_of(const Arrangement& arrangement, const Tiling& tiling, const Schedule& schedule, const Gpu& gpu) {
+std::int64_t best_band(const Arrangement& arrangement, const Tiling& tiling, const Schedule& schedule, const Gpu& gpu) {
   if (tiling.elastic() && schedule.visits() == schedule.clusters) {
     // Reads of near clusters merge, so they should share the operand that is not multicast.
     constexpr int kSquarePatchRows = 4;
@@ -78,6 +60,71 @@ std::int64_t band_of(const Arrangement& arrangement, const Tiling& tiling, const
   if (a_stays || b_stays) return a_stays && (!b_stays || rows_fastest) ? schedule.rows : 1;
   const double square = std::sqrt(static_cast<double>(schedule.clusters * width) / static_cast<double>(height));
   return std::clamp<std::int64_t>(std::llround(square), 1, schedule.rows);
+}
+
+}  // namespace
+
+int resident_clusters(const Tiling& tiling, const Gpu& gpu) {
+  return tiling.cluster.blocks() == 1 ? gpu.multiprocessors * tiling.blocks_per_multiprocessor
+                                      : gpu.resident_clusters.at(tiling.cluster.blocks());
+}
+
+Tiling Tiling::at_capacity() const {
+  Tiling widest = *this;
+  if (elastic()) widest.width = widest.columns[0].size = widths.capacity;
+  return widest;
+}
+
+bool fits_small_extents(const Arrangement& arrangement, int width) {
+  const Problem& problem = arrangement.problem;
+  const bool many_modes = problem.rank() - arrangement.modes.batch.size() > 3;
+  return many_modes && std::ranges::any_of(arrangement.modes.n, [&](int mode) {
+           const std::int64_t extent = problem.extents[mode];
+           const std::int64_t tiles = ceil_div(extent, width);
+           return (width % extent == 0 && extent >= 8) || (tiles <= 4 && round_up(ceil_div(extent, tiles), 8) == width);
+         });
+}
+
+std::optional<Schedule> schedule_of(const Arrangement& arrangement, const Tiling& tiling, const Gpu& gpu) {
+  const Problem& problem = arrangement.problem;
+  Schedule schedule{.rows = ceil_div(count_boxes(tiling.rows, problem), tiling.cluster.rows),
+                    .columns = ceil_div(count_boxes(tiling.columns, problem), tiling.cluster.columns),
+                    .steps = count_boxes(tiling.depths, problem)};
+  schedule.steps_per_split = ceil_div(schedule.steps, std::int64_t{tiling.splits} * tiling.cluster.depth);
+  for (const int mode : arrangement.modes.batch) {
+    schedule.batches *= mode == arrangement.split_mode ? tiling.splits : problem.extents[mode];
+  }
+  const std::int64_t resident = resident_clusters(tiling, gpu);
+  schedule.clusters = std::min(schedule.visits(), resident);
+  if (resident == 0 || schedule.visits() >= kMostVisits || schedule.steps >= 2 * kMostVisits) return std::nullopt;
+  if ((tiling.leaves_room || tiling.cluster.depth > 1) && schedule.visits() > resident) return std::nullopt;
+  if (tiling.cluster.depth > 1 || tiling.stream != Streaming::kNone) {
+    const bool leaves_a_block_idle = (tiling.cluster.depth - 1) * schedule.steps_per_split >= schedule.steps;
+    if (arrangement.rows || arrangement.route.detour || problem.batch_invariant || leaves_a_block_idle)
+      return std::nullopt;
+  }
+  if (tiling.stream != Streaming::kNone && !add_stream(schedule, tiling.stream, resident)) return std::nullopt;
+  return schedule;
+}
+
+Share share_of(const Tiling& tiling, const Schedule& schedule, const Gpu& gpu) {
+  const std::int64_t takers = tiling.blocks_per_multiprocessor > 1 ? gpu.multiprocessors : schedule.clusters;
+  const std::int64_t whole = ceil_div(schedule.visits() - schedule.streamed, takers);
+  return {.tiles = whole + ceil_div(schedule.streamed, takers),
+          .steps = whole * schedule.steps_per_split + (schedule.streamed > 0 ? schedule.stream_share : 0)};
+}
+
+int splits_of(const Arrangement& arrangement, const Tiling& tiling, const Schedule& schedule, const Context& context) {
+  if (!arrangement.route.detour || arrangement.problem.batch_invariant) return 1;
+  const std::int64_t filling = resident_clusters(tiling, context.gpu) / schedule.visits();
+  const std::int64_t wanted = context.options.split.value_or(std::min(filling, schedule.steps / 3));
+  return static_cast<int>(ceil_div(schedule.steps, ceil_div(schedule.steps, std::max<std::int64_t>(wanted, 1))));
+}
+
+std::int64_t band_of(const Arrangement& arrangement, const Tiling& tiling, const Schedule& schedule,
+                     const Context& context) {
+  const std::int64_t wanted = context.options.band.value_or(best_band(arrangement, tiling, schedule, context.gpu));
+  return ceil_div(schedule.rows, ceil_div(schedule.rows, wanted));
 }
 
 }  // namespace einfuse::cuda

@@ -10,16 +10,31 @@ namespace einfuse::cuda {
 constexpr int kSlabRows = 64;
 constexpr int kWarpgroupThreads = 128;
 
+/// The widths for which an elastic kernel has a main loop. In any other kernel all are 0.
+struct Widths {
+  int narrowest = 0;
+  int step = 0;
+  int capacity = 0;
+};
+
+/// How a kernel's blocks can share one tile's K range with no second kernel.
+enum class DepthSharing : std::uint8_t {
+  kNone,
+  kCluster,  ///< Through shared memory, which has room for the sums of small tiles.
+  kStream,   ///< By stream-K, through the workspace.
+};
+
 /// The free choices of a product kernel.
 struct Tiling {
   int teams = 1;       ///< Each takes tiles of its own.
   int group_rows = 1;  ///< A team's warpgroups, above one another.
   int group_columns = 1;
-  int slabs = 1;     ///< Of 64 rows, in each warpgroup.
-  int width = 8;     ///< A warpgroup's columns, for each accumulator.
-  int capacity = 0;  ///< In an elastic kernel, the widest that `width` can be. Otherwise 0.
-  int depth = 64;    ///< Elements of K in a stage.
-  int slice = 0;     ///< Those of them that a warp holds in registers at once, where the family does so.
+  int slabs = 1;  ///< Of 64 rows, in each warpgroup.
+  int width = 8;  ///< A warpgroup's columns, for each accumulator.
+  Widths widths{};
+  DepthSharing sharing = DepthSharing::kNone;
+  int depth = 64;  ///< Elements of K in a stage.
+  int slice = 0;   ///< Those of them that a warp holds in registers at once, where the family does so.
   Box rows{};
   Box columns{};
   Box depths{};
@@ -28,8 +43,10 @@ struct Tiling {
   int blocks_per_multiprocessor = 1;
   /// Each block takes one tile, with one team and half a multiprocessor. The next kernel starts in the other half.
   bool leaves_room = false;
+  /// The kernel may start while the one before it runs. Its blocks then take whichever multiprocessors fall idle.
+  bool starts_early = true;
+  Streaming stream = Streaming::kNone;
   int splits = 1;
-  double estimate = 0;  ///< In seconds, where the family knows it before there is a spec.
 
   [[nodiscard]] int team_groups() const { return group_rows * group_columns; }
   [[nodiscard]] int warpgroups() const { return (leaves_room ? 1 : teams) * team_groups(); }
@@ -42,9 +59,9 @@ struct Tiling {
   [[nodiscard]] int length_on(Side side) const { return side == kA ? tile_rows() : tile_columns(); }
   [[nodiscard]] int sharers_of(Side side) const { return side == kA ? cluster.columns : cluster.rows; }
 
-  [[nodiscard]] bool elastic() const { return capacity > 0; }
-  /// Whether the kernel has the code to split K over a cluster. In a larger elastic kernel that would never pay.
-  [[nodiscard]] bool can_split_in_cluster() const { return elastic() ? slabs * capacity <= 128 : cluster.depth > 1; }
+  [[nodiscard]] bool elastic() const { return widths.capacity > 0; }
+  /// The columns that a warpgroup has registers for.
+  [[nodiscard]] int capacity() const { return elastic() ? widths.capacity : width; }
   /// The tile that the kernel is compiled for.
   [[nodiscard]] Tiling at_capacity() const;
   [[nodiscard]] Teamwork teamwork() const {
@@ -76,21 +93,33 @@ struct Schedule {
   std::int64_t steps = 1;
   std::int64_t steps_per_split = 1;
   std::int64_t clusters = 1;
+  std::int64_t band = 1;  ///< The rows that are swept together.
+
+  std::int64_t streamed = 0;      ///< The visits that stream-K takes.
+  std::int64_t stream_pitch = 1;  ///< The steps that each of them counts for,
+  std::int64_t stream_share = 1;  ///< and those that a cluster takes.
 
   [[nodiscard]] std::int64_t visits() const { return rows * columns * batches; }
   [[nodiscard]] std::int64_t count_on(Side side) const { return side == kA ? rows : columns; }
 };
 
-Schedule schedule_of(const Arrangement& arrangement, const Tiling& tiling, const Gpu& gpu);
+/// How many of the tiling's clusters run at once.
+int resident_clusters(const Tiling& tiling, const Gpu& gpu);
+
+/// It has no band yet. There is none if the tiling cannot share or stream K as it says, or cannot leave room.
+std::optional<Schedule> schedule_of(const Arrangement& arrangement, const Tiling& tiling, const Gpu& gpu);
+
+/// What the busiest multiprocessor does.
+struct Share {
+  std::int64_t tiles = 0;
+  std::int64_t steps = 0;
+};
+Share share_of(const Tiling& tiling, const Schedule& schedule, const Gpu& gpu);
 
 /// Enough ranges of K to give each multiprocessor work, and none of them empty. The schedule is that with no splits.
 int splits_of(const Arrangement& arrangement, const Tiling& tiling, const Schedule& schedule, const Context& context);
 
-/// Whether one batch of the operand outlasts all that streams through the cache beside it.
-bool stays_in_l2(const Arrangement& arrangement, const Tiling& tiling, const Schedule& schedule, Side side,
-                 const Gpu& gpu);
-
-/// The rows of clusters that are swept together.
-std::int64_t band_of(const Arrangement& arrangement, const Tiling& tiling, const Schedule& schedule, const Gpu& gpu);
+std::int64_t band_of(const Arrangement& arrangement, const Tiling& tiling, const Schedule& schedule,
+                     const Context& context);
 
 }  // namespace einfuse::cuda

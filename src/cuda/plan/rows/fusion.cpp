@@ -10,8 +10,6 @@
 namespace einfuse::cuda::rows {
 namespace {
 
-constexpr int kLargestCluster = 8;
-
 /// Widest first, so that their struct has no gaps.
 std::vector<int> summary_of(const Problem& problem, const RowFusion& fusion) {
   const Cut cut{.along = fusion.along, .part = problem.rank()};
@@ -85,23 +83,17 @@ bool fuse_rows(Arrangement& arrangement, const RowRequest& request) {
   return true;
 }
 
-std::vector<Tiling> fitted_shapes(const Arrangement& arrangement, const std::vector<Tiling>& shapes) {
+bool span_rows(const Arrangement& arrangement, bool has_clusters, Tiling& tiling) {
   const RowRequest& request = arrangement.rows->request;
+  if (request.width != 0 && tiling.width != request.width) return false;
+  if (!request.whole) return true;
   const std::int64_t length = arrangement.problem.extents[arrangement.rows->along];
-  const bool has_clusters = std::ranges::any_of(shapes, [](const Tiling& shape) { return shape.cluster.blocks() > 1; });
-  std::vector<Tiling> fitted;
-  for (Tiling shape : shapes) {
-    if (request.width != 0 && shape.width != request.width) continue;
-    if (request.whole) {
-      const std::int64_t blocks = ceil_div(length, shape.tile_columns());
-      const bool side_by_side = shape.group_columns > 1;
-      if (shape.cluster.columns > 1 || (side_by_side && (inboxes_of(shape) > 1 || length <= shape.width))) continue;
-      if (blocks > (has_clusters && !side_by_side && shape.cluster.rows == 1 ? kLargestCluster : 1)) continue;
-      shape.cluster.columns = static_cast<int>(blocks);
-    }
-    fitted.push_back(shape);
-  }
-  return fitted;
+  const std::int64_t blocks = ceil_div(length, tiling.tile_columns());
+  const bool side_by_side = tiling.group_columns > 1;
+  if (tiling.cluster.columns > 1 || (side_by_side && (inboxes_of(tiling) > 1 || length <= tiling.width))) return false;
+  if (blocks > (has_clusters && !side_by_side && tiling.cluster.rows == 1 ? kLargestCluster : 1)) return false;
+  tiling.cluster.columns = static_cast<int>(blocks);
+  return true;
 }
 
 Box columns_of(const Arrangement& arrangement, int length) {

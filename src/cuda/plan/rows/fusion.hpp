@@ -10,8 +10,8 @@ namespace einfuse::cuda::rows {
 /// Makes the arrangement's kernel reduce as `request` says. False if the reduced mode is not among its columns.
 bool fuse_rows(Arrangement& arrangement, const RowRequest& request);
 
-/// Those of a family's shapes that can reduce the arrangement's rows, with the clusters that whole rows need.
-std::vector<Tiling> fitted_shapes(const Arrangement& arrangement, const std::vector<Tiling>& shapes);
+/// Gives the tiling the blocks side by side that a whole row needs. False if it cannot reduce the arrangement's rows.
+bool span_rows(const Arrangement& arrangement, bool has_clusters, Tiling& tiling);
 
 /// The one box that the tile's columns may have.
 Box columns_of(const Arrangement& arrangement, int length);

@@ -270,13 +270,16 @@ std::string declare_rows(const Choice& choice, Printing& printing, std::span<con
 
   Members epilogue = declare_tensors(kernel, arrangement.problem, modes);
   epilogue.type("RowOutputs", tensors_of(kernel, fusion.outputs, modes));
-  PhasePrinter(kernel, arrangement, parts_of(fusion, tiling)).print(epilogue);
+  const int parts = parts_of(fusion, tiling);
+  const int most_parts = tiling.elastic() && fusion.request.whole ? kLargestCluster : parts;
+  PhasePrinter(kernel, arrangement, most_parts).print(epilogue);
 
   Members rows;
   rows.integer("kMode", printing.number_of(fusion.along));
-  rows.integer("kParts", parts_of(fusion, tiling)).flag("kStoresParts", !fusion.request.whole);
-  rows.integer("kInboxes", inboxes_of(tiling)).integer("kExchangeOffset", choice.spec.shared_memory().exchange);
-  rows.integer("kExchangeBytes", choice.spec.finish.exchange_bytes);
+  rows.integer("kMostParts", most_parts).type("Parts", most_parts > 1 ? printing.size(parts) : "Fixed<1>");
+  rows.flag("kStoresParts", !fusion.request.whole).integer("kInboxes", inboxes_of(tiling));
+  rows.type("ExchangeOffset", printing.size(choice.spec.shared_memory().exchange));
+  rows.integer("kMessageBytes", message_bytes_of(fusion, tiling));
   printing.config.type("Graph", kernel.declare("Epilogue", epilogue)).type("Rows", kernel.declare("RowLayout", rows));
 
   const std::string& mode = choice.arrangement.problem.mode_names[fusion.along];

@@ -2,19 +2,29 @@
 
 #include <algorithm>
 
+#include "cuda/plan/cost/model.hpp"
 #include "cuda/plan/search/product.hpp"
 #include "problem/cancellation.hpp"
 
 namespace einfuse::cuda {
 
-Steps plan(Program program, const Gpu& gpu, const Options& options) {
+Steps plan(Program program, const Gpu& gpu, const Options& options, Survey* survey) {
   Steps steps{.buffers = std::move(program.buffers), .steps = {}};
   Gpu usable = gpu;
   if (options.shared) usable.shared_bytes_per_block = std::min(*options.shared, gpu.shared_bytes_per_block);
-  Context context{.gpu = usable, .options = options, .plan = steps};
+  Context context{.gpu = usable, .options = options, .plan = steps, .survey = survey};
   for (Problem& problem : program.problems) plan_problem(with_exact_differences(std::move(problem)), "map", context);
   for (Step& step : steps.steps) step.dependent_launch &= allows(options.dependent_launch, true);
+  steps.estimated_seconds = Model(gpu).seconds(steps.work);
   return steps;
+}
+
+std::vector<Candidate> survey(const Program& program, const Gpu& gpu, const Options& options, Breadth breadth,
+                              double slack) {
+  Survey survey{.breadth = breadth, .slack = slack};
+  plan(program, gpu, options, &survey);
+  std::ranges::stable_sort(survey.candidates, {}, &Candidate::seconds);
+  return std::move(survey.candidates);
 }
 
 }  // namespace einfuse::cuda

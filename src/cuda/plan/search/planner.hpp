@@ -5,6 +5,11 @@
 
 namespace einfuse::cuda {
 
-Steps plan(Program program, const Gpu& gpu, const Options& options);
+Steps plan(Program program, const Gpu& gpu, const Options& options, Survey* survey = nullptr);
+
+/// The ways to compute the program's products, the fastest first. It lists at least those that the cost model expects
+/// to take less than `slack` times as long as the best.
+std::vector<Candidate> survey(const Program& program, const Gpu& gpu, const Options& options, Breadth breadth,
+                              double slack);
 
 }  // namespace einfuse::cuda

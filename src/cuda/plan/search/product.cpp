@@ -3,7 +3,8 @@
 #include <algorithm>
 
 #include "core/text.hpp"
-#include "cuda/plan/cost/cost.hpp"
+#include "cuda/plan/cost/count.hpp"
+#include "cuda/plan/cost/model.hpp"
 #include "cuda/plan/kernel/printer.hpp"
 #include "cuda/plan/map/map.hpp"
 #include "cuda/plan/rows/printer.hpp"
@@ -55,29 +56,33 @@ std::pair<std::optional<Choice>, rows::Sequel> choose(const Problem& problem, co
   auto method = rows::best_method(problem, family, context);
   std::optional<Choice> plain;
   const bool may_detour = allows(context.options.detour, true) && allows(context.options.reduce, RowMethod::kDetour);
-  if (!method || (may_detour && !problem.batch_invariant)) plain = search(problem, family, context);
-  // The detour must gain enough to be worth the memory for all its sums.
-  constexpr double kDetourShare = 0.9;
-  if (method && (!plain || kDetourShare * method->first.seconds < plain->seconds)) {
-    return {std::move(method->first), std::move(method->sequel)};
+  if (!method || (may_detour && !problem.batch_invariant)) {
+    // The detour must gain enough to be worth the memory for all its sums.
+    constexpr double kDetourShare = 0.95;
+    plain =
+        search(problem, family, context, {.seconds_to_beat = method ? kDetourShare * method->first.seconds : kNever});
   }
+  if (method && !plain) return {std::move(method->first), std::move(method->sequel)};
   const bool reduces = std::ranges::any_of(problem.graph.nodes, is_reduction, &Node::op);
   return {reduces && !allows(context.options.reduce, RowMethod::kDetour) ? std::nullopt : plain, {}};
 }
 
-void add_passes(const std::vector<Pass>& passes, Context& context) {
-  for (const Pass& pass : passes) plan_problem(pass.problem, pass.purpose, context);
+void add_passes(const std::vector<Pass>& passes, const Context& context) {
+  Context unsurveyed{.gpu = context.gpu, .options = context.options, .plan = context.plan};
+  for (const Pass& pass : passes) plan_problem(pass.problem, pass.purpose, unsurveyed);
 }
 
 void add_steps(const Choice& choice, const rows::Sequel& sequel, Context& context) {
   context.plan.buffers = choice.arrangement.buffers;
   add_passes(choice.arrangement.before, context);
   context.plan.steps.push_back(print_product(choice, rows::declare_rows, context));
+  context.plan.work.emplace_back(work_of(choice.arrangement, choice.spec, context.gpu));
   add_passes(choice.arrangement.after, context);
   add_passes(sequel.passes, context);
   if (!sequel.rescaling) return;
   if (auto step = rows::rescaling_step(*sequel.rescaling, context.gpu)) {
     context.plan.steps.push_back(std::move(*step));
+    context.plan.work.emplace_back(work_of(sequel.rescaling->problem));
   } else {
     add_passes(rows::rescaling_passes(*sequel.rescaling), context);
   }
@@ -99,11 +104,9 @@ bool plan_on_product_kernels(const Problem& problem, Context& context) {
     if (!choice) continue;
     const bool is_free = !context.options.family && !context.options.forces_a_kernel() && !problem.batch_invariant &&
                          !problem.product->in_limbs;
-    if (is_free && is_degenerate(problem) && map_seconds(problem, context.gpu) < choice->seconds) return false;
-    const double earlier_seconds = context.plan.estimated_seconds;
+    if (is_free && is_degenerate(problem) && Model(context.gpu).seconds(work_of(problem)) < choice->seconds)
+      return false;
     add_steps(*choice, sequel, context);
-    // The choice's estimate covers the sequel, and so a second product in it.
-    context.plan.estimated_seconds = earlier_seconds + choice->seconds;
     return true;
   }
   return false;
@@ -113,7 +116,7 @@ bool plan_on_product_kernels(const Problem& problem, Context& context) {
 bool plan_in_limbs(const Problem& problem, Context& context) {
   if (!shares_an_operand(*problem.product)) return false;
   Steps trial = context.plan;
-  Context inner{.gpu = context.gpu, .options = context.options, .plan = trial};
+  Context inner{.gpu = context.gpu, .options = context.options, .plan = trial, .survey = context.survey};
   const sm90::Limbs limbs = sm90::cut_into_limbs(problem, trial.buffers);
   add_passes(limbs.cuts, inner);
   if (!plan_on_product_kernels(limbs.product, inner)) return false;
@@ -124,12 +127,15 @@ bool plan_in_limbs(const Problem& problem, Context& context) {
 }  // namespace
 
 void plan_problem(const Problem& problem, std::string_view purpose, Context& context) {
-  if (!problem.product) return plan_map(problem, purpose, context);
-  if (problem.rank() < kMostModes && sm90::gains_from_limbs(problem, context) && plan_in_limbs(problem, context))
-    return;
-  if (plan_on_product_kernels(problem, context)) return;
-  plan_map(without_product(problem), "product", context);
-  context.plan.estimated_seconds += map_seconds(problem, context.gpu);
+  if (problem.product) {
+    if (problem.rank() < kMostModes && sm90::gains_from_limbs(problem, context) && plan_in_limbs(problem, context))
+      return;
+    if (plan_on_product_kernels(problem, context)) return;
+    plan_map(without_product(problem), "product", context);
+  } else {
+    plan_map(problem, purpose, context);
+  }
+  context.plan.work.emplace_back(work_of(problem));
 }
 
 }  // namespace einfuse::cuda

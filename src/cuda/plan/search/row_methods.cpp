@@ -2,7 +2,8 @@
 
 #include <algorithm>
 
-#include "cuda/plan/cost/cost.hpp"
+#include "cuda/plan/cost/count.hpp"
+#include "cuda/plan/cost/model.hpp"
 #include "cuda/plan/rewrite/rewrite.hpp"
 #include "cuda/plan/rows/split.hpp"
 #include "cuda/plan/search/search.hpp"
@@ -42,9 +43,11 @@ class MethodSearch {
   std::optional<Method> run() {
     for (const int along : candidate_modes(problem_)) {
       if (allows(context_.options.reduce, RowMethod::kWhole)) try_whole(along);
-      if (allows(context_.options.reduce, RowMethod::kParts)) try_parts(along, Completion::kNone);
-      if (allows(context_.options.reduce, RowMethod::kRescale)) try_parts(along, Completion::kRescale);
-      if (allows(context_.options.reduce, RowMethod::kTwice)) try_parts(along, Completion::kTwice);
+      const bool holds_rows = best_.has_value();
+      try_parts(along, RowMethod::kParts, Completion::kNone);
+      try_parts(along, RowMethod::kRescale, Completion::kRescale);
+      // Two products do not beat one that holds its rows whole.
+      if (!holds_rows || context_.breadth() == Breadth::kWide) try_parts(along, RowMethod::kTwice, Completion::kTwice);
     }
     return std::move(best_);
   }
@@ -53,9 +56,7 @@ class MethodSearch {
   /// A row's bits depend on the method and on the width of its parts. Without estimates, only its length chooses them.
   [[nodiscard]] bool is_settled() const { return best_ && problem_.batch_invariant; }
 
-  void consider(Method method) {
-    if (!best_ || method.first.seconds < best_->first.seconds) best_ = std::move(method);
-  }
+  [[nodiscard]] double seconds_to_beat() const { return best_ ? best_->first.seconds : kNever; }
 
   /// The problem with its full outputs first, if all its reductions and outputs agree on what a row is.
   [[nodiscard]] std::optional<std::pair<Problem, std::size_t>> as_whole_rows(int along) const {
@@ -89,8 +90,10 @@ class MethodSearch {
     if (problem_.batch_invariant && !forced_width_) widths = {128, 256, 64};
     for (const int width : widths) {
       if (is_settled()) return;
-      const RowRequest request{.whole = true, .width = width, .row_outputs = whole->second};
-      if (auto choice = search(whole->first, family_, context_, request)) consider({.first = std::move(*choice)});
+      const Goal goal{.rows = RowRequest{.whole = true, .width = width, .row_outputs = whole->second},
+                      .method = RowMethod::kWhole,
+                      .seconds_to_beat = seconds_to_beat()};
+      if (auto choice = search(whole->first, family_, context_, goal)) best_ = {.first = std::move(*choice)};
     }
   }
 
@@ -99,30 +102,31 @@ class MethodSearch {
     return problem_.batch_invariant ? std::vector{128, 64, 32} : std::vector{256, 192, 128, 64, 32};
   }
 
-  void try_parts(int along, Completion completion) {
+  void try_parts(int along, RowMethod method, Completion completion) {
     constexpr int kNarrowestGoodPart = 128;
+    if (!allows(context_.options.reduce, method)) return;
+    const Model model(context_.gpu);
     std::optional<double> second_product;
-    bool found = false;
     for (const int width : part_widths()) {
       // Narrow parts have many statistics; they serve where no wider tile fits.
-      if (is_settled() || (found && width < kNarrowestGoodPart && problem_.extents[along] > width)) return;
+      if (is_settled() || (best_ && width < kNarrowestGoodPart && problem_.extents[along] > width)) return;
       Steps trial{.buffers = context_.plan.buffers, .steps = {}};
-      const Context context{.gpu = context_.gpu, .options = context_.options, .plan = trial};
+      Context context{.gpu = context_.gpu, .options = context_.options, .plan = trial};
       auto cut = cut_rows(problem_, along, width, completion, trial.buffers);
       if (!cut) return;
-      auto choice = search(cut->kernel, family_, context, cut->request);
-      if (!choice) continue;
+      Goal goal{.rows = cut->request, .method = method, .seconds_to_beat = seconds_to_beat()};
       for (const Pass& pass : cut->sequel.passes) {
         if (pass.problem.product && !second_product) {
           const auto second = search(pass.problem, family_, context);
           if (!second) return;
           second_product = second->seconds;
         }
-        choice->seconds += pass.problem.product ? *second_product : map_seconds(pass.problem, context.gpu);
+        goal.later_seconds += pass.problem.product ? *second_product : model.seconds(work_of(pass.problem));
       }
-      if (cut->sequel.rescaling) choice->seconds += map_seconds(cut->sequel.rescaling->problem, context.gpu);
-      consider({.first = std::move(*choice), .sequel = std::move(cut->sequel)});
-      found = true;
+      if (cut->sequel.rescaling) goal.later_seconds += model.seconds(work_of(cut->sequel.rescaling->problem));
+      context.survey = context_.survey;
+      if (auto choice = search(cut->kernel, family_, context, goal))
+        best_ = {std::move(*choice), std::move(cut->sequel)};
     }
   }
 

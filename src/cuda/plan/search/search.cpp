@@ -1,160 +1,16 @@
 #include "cuda/plan/search/search.hpp"
 
 #include <algorithm>
-#include <limits>
 
-#include "core/integers.hpp"
-#include "core/text.hpp"
-#include "cuda/plan/cost/cost.hpp"
+#include "cuda/plan/cost/count.hpp"
+#include "cuda/plan/cost/model.hpp"
 #include "cuda/plan/rows/fusion.hpp"
 
 namespace einfuse::cuda {
 namespace {
 
-// Passes that take this share of the best time so far leave too little for a product kernel.
-constexpr double kHopelessPasses = 0.7;
-constexpr double kNever = std::numeric_limits<double>::infinity();
-// Tile numbers and coordinates have 32 bits in the kernel, and may step past the last by a grid or a tile.
+// Coordinates have 32 bits in the kernel, and may step past the last by a tile.
 constexpr std::int64_t kCountLimit = (std::int64_t{1} << 31) - (1 << 16);
-
-BoxSizes sizes_of(const Box& box) {
-  BoxSizes sizes;
-  for (const auto& [mode, size] : box) {
-    if (size > 1) sizes.push_back(size);
-  }
-  return sizes;
-}
-
-/// Searches the configurations of one arrangement.
-class ConfigSearch {
- public:
-  ConfigSearch(const Family& family, const Arrangement& arrangement, const Loaders& loaders, const Context& context,
-               double to_beat)
-      : family_(family),
-        arrangement_(arrangement),
-        problem_(arrangement.problem),
-        loaders_(loaders),
-        context_(context),
-        seconds_(to_beat) {
-    const Product& product = arrangement.product();
-    row_orders_ = orders(arrangement.modes.m, product.a, loaders[kA].mn_major ? loaders[kA].line_mode : -1);
-    column_orders_ = orders(arrangement.modes.n, product.b, loaders[kB].mn_major ? loaders[kB].line_mode : -1);
-    const bool follow_a =
-        !loaders[kA].mn_major ||
-        (loaders[kB].mn_major && length_of(arrangement.modes.m, problem_) > length_of(arrangement.modes.n, problem_));
-    std::vector<int> depth = fastest_first(arrangement.modes.k, (follow_a ? product.a : product.b).strides);
-    // A line mode leads. A mode along which a gathered operand is contiguous comes next.
-    std::ranges::stable_partition(depth, [&](int mode) {
-      return (loaders[kA].gathers() && product.a.strides[mode] == 1) ||
-             (loaders[kB].gathers() && product.b.strides[mode] == 1);
-    });
-    std::ranges::stable_partition(
-        depth, [&](int mode) { return mode == loaders[kA].line_mode || mode == loaders[kB].line_mode; });
-    depth_orders_ = {depth};
-  }
-
-  std::optional<Choice> run() {
-    std::vector<Tiling> shapes = family_.tilings(arrangement_, loaders_, context_);
-    if (arrangement_.rows) shapes = rows::fitted_shapes(arrangement_, shapes);
-    for (const Tiling& shape : shapes) {
-      if (is_allowed(shape)) try_shape(shape);
-    }
-    if (!best_) return std::nullopt;
-    return Choice{.family = &family_, .arrangement = arrangement_, .spec = std::move(*best_), .seconds = seconds_};
-  }
-
- private:
-  using Orders = std::vector<std::vector<int>>;
-
-  [[nodiscard]] bool is_allowed(const Tiling& shape) const {
-    const Options& options = context_.options;
-    return allows(options.schedule, shape.teamwork()) && allows(options.depth, shape.depth) &&
-           allows(options.tile, shape.tile()) && allows(options.cluster, shape.cluster) &&
-           allows(options.room, shape.leaves_room);
-  }
-
-  /// A side's modes in the output's order, and with the operand's fastest mode second. A line mode must lead.
-  [[nodiscard]] Orders orders(const std::vector<int>& modes, const Tensor& operand, int line_mode) const {
-    std::vector<int> order = fastest_first(modes, arrangement_.first_output().strides);
-    std::ranges::stable_partition(order, [&](int mode) { return mode == line_mode; });
-    Orders result{order};
-    std::vector<int> rest = fastest_first({order.begin() + 1, order.end()}, operand.strides);
-    if (line_mode < 0 && !rest.empty() && rest[0] != order[1]) {
-      rest.insert(rest.begin(), order[0]);
-      result.push_back(rest);
-    }
-    return result;
-  }
-
-  [[nodiscard]] std::vector<Box> boxes(const Orders& orders, int length, const std::optional<BoxSizes>& option) const {
-    std::vector<Box> boxes;
-    for (const auto& order : orders) {
-      for (Box& box : boxes_of(order, length, problem_)) {
-        if (!option || *option == sizes_of(box)) boxes.push_back(std::move(box));
-      }
-    }
-    // Least padding first, then long lines.
-    std::ranges::stable_sort(boxes, {},
-                             [&](const Box& box) { return std::pair(count_boxes(box, problem_), -box[0].size); });
-    return boxes;
-  }
-
-  [[nodiscard]] std::vector<Box> column_boxes(int length) const {
-    if (arrangement_.rows) return {rows::columns_of(arrangement_, length)};
-    return boxes(column_orders_, length, context_.options.columns);
-  }
-
-  void try_shape(Tiling tiling) {
-    const std::array<std::vector<Box>, 3> candidates{boxes(row_orders_, tiling.tile_rows(), context_.options.rows),
-                                                     column_boxes(tiling.tile_columns()),
-                                                     boxes(depth_orders_, tiling.depth, std::nullopt)};
-    if (candidates[0].empty() || candidates[1].empty()) return;
-    const std::array<Box*, 3> sides{&tiling.rows, &tiling.columns, &tiling.depths};
-    for (std::size_t side = 0; side < sides.size(); ++side) *sides.at(side) = candidates.at(side)[0];
-
-    // The sides hardly affect each other, so each is improved in turn.
-    double seconds = try_config(tiling);
-    for (std::size_t side = 0; side < sides.size(); ++side) {
-      Box best = *sides.at(side);
-      for (std::size_t i = 1; i < candidates.at(side).size(); ++i) {
-        *sides.at(side) = candidates.at(side)[i];
-        const double tried = try_config(tiling);
-        if (tried < seconds) best = *sides.at(side);
-        seconds = std::min(seconds, tried);
-      }
-      *sides.at(side) = best;
-    }
-  }
-
-  double try_config(Tiling tiling) {
-    const Schedule schedule = schedule_of(arrangement_, tiling, context_.gpu);
-    if (schedule.clusters == 0 || schedule.visits() >= kCountLimit / 2 || schedule.steps >= kCountLimit) return kNever;
-    tiling.splits = splits_of(arrangement_, tiling, schedule, context_);
-    const double passes = passes_seconds(arrangement_, tiling.splits, context_.gpu);
-    const double least = passes + family_.least_seconds(arrangement_, tiling, context_.gpu);
-    // Configurations that cannot win still point the way to better boxes, behind all that were really estimated.
-    if (least >= seconds_) return 100 * least;
-    auto spec = family_.spec(arrangement_, loaders_, tiling, context_);
-    if (!spec) return kNever;
-    const double seconds = passes + family_.seconds(arrangement_, *spec, context_.gpu);
-    if (seconds < seconds_) {
-      seconds_ = seconds;
-      best_ = std::move(spec);
-    }
-    return seconds;
-  }
-
-  const Family& family_;
-  const Arrangement& arrangement_;
-  const Problem& problem_;
-  Loaders loaders_;
-  const Context& context_;
-  Orders row_orders_;
-  Orders column_orders_;
-  Orders depth_orders_;
-  double seconds_;
-  std::optional<KernelSpec> best_;
-};
 
 /// Whether the product kernel can run the epilogue itself.
 bool fuses(const Problem& problem) {
@@ -197,32 +53,78 @@ std::vector<Route> routes_of(const Problem& problem, bool fuses_rows, const Cont
 }
 
 /// A later route must gain enough to be worth its passes, which are more kernels to compile. A swap adds none.
-double seconds_to_beat(const std::optional<Choice>& best, const Route& route) {
-  if (!best) return kNever;
-  const Route& held = best->arrangement.route;
+double seconds_to_beat(const Choice& best, const Route& route) {
+  const Route& held = best.arrangement.route;
   const bool same_passes = held.pack == route.pack && held.detour == route.detour;
-  return (same_passes ? 0.995 : 0.98) * best->seconds;
+  return (same_passes ? 0.995 : 0.98) * best.seconds;
+}
+
+/// Whether a pack could do the operand no good: it is a matrix of the type to multiply, in aligned lines.
+bool is_as_good_as_packed(const Problem& problem, const ModeLists& modes, Side side, const Buffers& buffers) {
+  constexpr int kCacheLineBytes = 128;
+  const Tensor& operand = operand_of(*problem.product, side);
+  if (modes.k.size() != 1 || modes.m.size() > 1 || modes.n.size() > 1) return false;
+  if (operand.type != problem.product->operand_type || (size_of(operand.type) != 2 && operand.strides[modes.k[0]] != 1))
+    return false;
+  const auto is_aligned = [&](const Tensor& plane) { return buffers.alignment_of(plane) >= kVectorBytes; };
+  const auto keeps_lines = [&](std::int64_t stride) {
+    return stride == 1 || (stride >= 0 && stride * size_of(operand.type) % kCacheLineBytes == 0);
+  };
+  const auto is_contiguous = [&](int mode) { return operand.strides[mode] == 1; };
+  const auto is_missing = [&](int mode) { return operand.strides[mode] == 0; };
+  return std::ranges::all_of(planes_of(*problem.product, side), is_aligned) &&
+         std::ranges::all_of(operand.strides, keeps_lines) && std::ranges::count(operand.strides, 1) == 1 &&
+         std::ranges::none_of(modes.batch, is_contiguous) && !is_missing(modes.k[0]) &&
+         std::ranges::none_of(modes_on(modes, side), is_missing);
+}
+
+/// What a route's kernels must take, whatever they are. It needs no arrangement.
+double least_seconds(const Problem& problem, const Route& route, const Family& family, const Gpu& gpu) {
+  const Product& product = *problem.product;
+  const Model model(gpu);
+  double terms = static_cast<double>(product.accumulators.size()) / gpu.multiprocessors;
+  for (const std::int64_t extent : problem.extents) terms *= static_cast<double>(extent);
+  double seconds = model.least_seconds(terms / terms_per_clock(family.unit(problem, gpu), product.operand_type, gpu),
+                                       bytes_of(problem, product.a) + bytes_of(problem, product.b));
+  for (const Side side : kSides) {
+    const double bytes = bytes_of(problem, operand_of(product, side));
+    if (route.packs(side)) seconds += model.seconds(PassWork{.read_bytes = bytes, .written_bytes = bytes});
+  }
+  const double sums = size_of(product.sum_type) *
+                      static_cast<double>(elements_in(problem, (mode_bit(problem.rank()) - 1) & ~product.contracted));
+  return seconds + (route.detour ? model.seconds(PassWork{.read_bytes = sums}) : 0);
 }
 
 }  // namespace
 
-std::optional<Choice> search(const Problem& problem, const Family& family, const Context& context,
-                             const std::optional<RowRequest>& rows) {
+std::optional<Choice> search(const Problem& problem, const Family& family, const Context& context, Goal goal) {
+  const Buffers& buffers = context.plan.buffers;
+  const ModeLists modes = sort_modes(problem);
+  const auto packs_in_vain = [&](Side side) {
+    return !context.options.pack && is_as_good_as_packed(problem, modes, side, buffers);
+  };
+  const PerSide<bool> in_vain{packs_in_vain(kA), packs_in_vain(kB)};
+  const double slack = context.survey != nullptr ? context.survey->slack : 1;
   std::optional<Choice> best;
-  for (const Route& route : routes_of(problem, rows.has_value(), context)) {
-    Arrangement arrangement = arrange(problem, route, context.plan.buffers);
-    if (!suits_a_kernel(arrangement, problem) || (rows && !rows::fuse_rows(arrangement, *rows))) continue;
-    if (best && passes_seconds(arrangement, 1, context.gpu) >= kHopelessPasses * best->seconds) continue;
+  for (const Route& route : routes_of(problem, goal.rows.has_value(), context)) {
+    if (std::ranges::any_of(kSides, [&](Side side) { return in_vain[side] && route.packs(side); })) continue;
+    if (best) goal.seconds_to_beat = seconds_to_beat(*best, route);
+    if (goal.later_seconds + least_seconds(problem, route, family, context.gpu) >= slack * goal.seconds_to_beat)
+      continue;
+    Arrangement arrangement = arrange(problem, route, buffers);
+    if (!suits_a_kernel(arrangement, problem) || (goal.rows && !rows::fuse_rows(arrangement, *goal.rows))) continue;
     for (const Loaders& loaders : family.loaders(arrangement, context)) {
-      auto choice = ConfigSearch(family, arrangement, loaders, context, seconds_to_beat(best, route)).run();
-      if (choice) best = std::move(choice);
+      if (best) goal.seconds_to_beat = seconds_to_beat(*best, route);
+      if (auto choice = search_kernels(family, arrangement, loaders, goal, context)) best = std::move(choice);
     }
   }
   if (best && best->spec.tiling.splits > 1) {
     Route route = best->arrangement.route;
     route.splits = best->spec.tiling.splits;
-    best->arrangement = arrange(problem, route, context.plan.buffers);
-    best->spec = family.spec(best->arrangement, best->spec.loaders(), best->spec.tiling, context).value();
+    best->arrangement = arrange(problem, route, buffers);
+    KernelSpec spec = family.spec(best->arrangement, best->spec.loaders(), best->spec.tiling, context).value();
+    fit(spec, best->arrangement, best->spec.tiling, best->spec.schedule, context);
+    best->spec = std::move(spec);
   }
   return best;
 }

@@ -1,14 +1,13 @@
-// Finds the arrangement and the design that the cost model expects to be fastest.
+// Finds the arrangement and the kernel that the cost model expects to be fastest.
 #pragma once
 
 #include <optional>
 
-#include "cuda/plan/kernel/family.hpp"
+#include "cuda/plan/search/kernel_search.hpp"
 
 namespace einfuse::cuda {
 
-/// There is none if no design fits the problem and the options.
-std::optional<Choice> search(const Problem& problem, const Family& family, const Context& context,
-                             const std::optional<RowRequest>& rows = std::nullopt);
+/// There is none if no kernel fits the problem and the options, or none reaches the goal.
+std::optional<Choice> search(const Problem& problem, const Family& family, const Context& context, Goal goal = {});
 
 }  // namespace einfuse::cuda

@@ -19,6 +19,13 @@ constexpr int kModeRegisters = 2;
 // The system takes as much of a multiprocessor's shared memory for each block.
 constexpr int kReservedSharedBytes = 1024;
 
+Unit unit_of(const Problem& problem, const Gpu& gpu) {
+  const DType type = problem.product->operand_type;
+  if (type == DType::kF64) return Unit::kDouble;
+  if (type == DType::kF32 && problem.precision == Precision::kHighest) return Unit::kScalar;
+  return is_fp8(type) && gpu.capability < 89 ? Unit::kWidening : Unit::kTensor;
+}
+
 bool promotes(const Problem& problem, Unit unit) {
   return unit == Unit::kWidening || (unit == Unit::kTensor && promotes_sums(problem));
 }
@@ -38,8 +45,8 @@ Resources resources_of(const Arrangement& arrangement, const Tiling& tiling, con
   const Problem& problem = arrangement.problem;
   const Unit unit = unit_of(problem, context.gpu);
   const int blocks = tiling.blocks_per_multiprocessor;
-  const int registers =
-      std::min(kMultiprocessorRegisters / (blocks * threads_of(tiling)) / 8 * 8, kMostThreadRegisters);
+  const int registers = std::min(kMultiprocessorRegisters / (blocks * kWarpgroupThreads * tiling.warpgroups()) / 8 * 8,
+                                 kMostThreadRegisters);
   const int sums = sum_registers(arrangement, tiling);
 
   // A slice is in use while the next arrives. Slow instructions leave time to load it into registers that fall free.
@@ -101,6 +108,9 @@ class Ampere final : public Family {
     return type == DType::kF32 || (size_of(type) <= 2 && type != DType::kBool);
   }
 
+  [[nodiscard]] Unit unit(const Problem& problem, const Gpu& gpu) const override { return unit_of(problem, gpu); }
+  [[nodiscard]] bool has_clusters() const override { return false; }
+
   [[nodiscard]] std::vector<Loaders> loaders(const Arrangement& arrangement, const Context& context) const override {
     const int bytes = size_of(arrangement.product().operand_type);
     std::vector<Loaders> loaders = gather_loaders(arrangement, bytes > 1);
@@ -115,7 +125,7 @@ class Ampere final : public Family {
   }
 
   [[nodiscard]] std::vector<Tiling> tilings(const Arrangement& arrangement, const Loaders& /*loaders*/,
-                                            const Context& context) const override {
+                                            Breadth /*breadth*/, const Context& context) const override {
     std::vector<Tiling> tilings = varied({{.group_rows = 2}, {.group_columns = 2}, {}}, &Tiling::slabs, {4, 2, 1});
     tilings = varied(tilings, &Tiling::width, widths_of(arrangement, context));
     std::erase_if(tilings,
@@ -137,14 +147,6 @@ class Ampere final : public Family {
       if (!spec || !plan_gather(*spec, side)) return std::nullopt;
     }
     return spec;
-  }
-
-  [[nodiscard]] double least_seconds(const Arrangement& arrangement, const Tiling& tiling,
-                                     const Gpu& gpu) const override {
-    return sm80::least_seconds(arrangement, tiling, gpu);
-  }
-  [[nodiscard]] double seconds(const Arrangement& arrangement, const KernelSpec& spec, const Gpu& gpu) const override {
-    return sm80::seconds(arrangement, spec, gpu);
   }
 
   KernelBuilder::Launch print_main_loop(const Choice& choice, Printing& printing) const override {
@@ -175,13 +177,6 @@ class Ampere final : public Family {
 const Family& family() {
   static const Ampere ampere;
   return ampere;
-}
-
-Unit unit_of(const Problem& problem, const Gpu& gpu) {
-  const DType type = problem.product->operand_type;
-  if (type == DType::kF64) return Unit::kDouble;
-  if (type == DType::kF32 && problem.precision == Precision::kHighest) return Unit::kScalar;
-  return is_fp8(type) && gpu.capability < 89 ? Unit::kWidening : Unit::kTensor;
 }
 
 }  // namespace einfuse::cuda::sm80

@@ -6,17 +6,12 @@
 
 namespace einfuse::cuda::sm90 {
 
-/// Whether it is one product of matrices, or a batch of them, with a pointwise epilogue.
+/// Whether it is one product of matrices, or a batch of them.
 bool is_matrix_product(const Arrangement& arrangement);
-/// Whether TMA also reads both.
-bool may_be_elastic(const Arrangement& arrangement, const Loaders& loaders, const Context& context);
 
-/// The widths for which an elastic configuration's kernel has an instruction.
-std::vector<int> elastic_widths(const Tiling& tiling);
-
-/// The best configuration of each kernel, the fastest first.
-std::vector<Tiling> elastic_shapes(const Arrangement& arrangement, const Loaders& loaders, int depth,
-                                   const Context& context);
+/// The elastic kernels for a matrix product whose operands TMA reads, each at its capacity.
+std::vector<Tiling> elastic_kernels(const Arrangement& arrangement, const Loaders& loaders, Breadth breadth,
+                                    const Options& options);
 
 /// How an operand is loaded. See ElasticLoader in device/pipeline/tma_loader.hpp.
 struct Slices {
@@ -25,20 +20,16 @@ struct Slices {
     int bytes = 0;
   };
 
-  int lines = 0;  ///< In each block's slice of a panel.
+  int count = 1;
+  int lines = 0;  ///< In each slice of a panel.
   int piece = 0;  ///< Rows or columns.
+  int plane_bytes = 0;
   Load whole;
   Load edge;
   std::int64_t edge_start = 0;
   int last_piece = 0;
 };
 
-/// There are none if the blocks that share the operand cannot each take whole periods of the swizzle.
-std::optional<Slices> slices_of(const Problem& problem, const KernelSpec& spec, Side side);
-
-/// The same tile from an elastic kernel, if there is one for it.
-Tiling made_elastic(Tiling tiling);
-/// The same tile from a kernel of less capacity, or else from one that is not elastic.
-Tiling with_fewer_registers(Tiling tiling);
+Slices slices_of(const Problem& problem, const KernelSpec& spec, Side side);
 
 }  // namespace einfuse::cuda::sm90

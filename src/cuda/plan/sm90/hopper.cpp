@@ -1,13 +1,11 @@
 #include "cuda/plan/sm90/hopper.hpp"
 
 #include <algorithm>
-#include <limits>
 #include <numeric>
 
 #include "core/integers.hpp"
 #include "cuda/plan/kernel/gather.hpp"
 #include "cuda/plan/sm90/elastic.hpp"
-#include "cuda/plan/sm90/elastic_cost.hpp"
 #include "cuda/plan/sm90/limbs.hpp"
 
 namespace einfuse::cuda::sm90 {
@@ -16,6 +14,7 @@ namespace {
 // What a consumer needs for addresses and loop state.
 constexpr int kBusyRegisters = 30;
 constexpr int kTmaDimensions = 5;
+constexpr int kMostStages = 16;
 
 std::optional<Loader> tma_loader(const Arrangement& arrangement, Side side) {
   const Product& product = arrangement.product();
@@ -67,22 +66,6 @@ std::optional<Loaders> tma_loaders(const Arrangement& arrangement) {
   return Loaders{*a, *b};
 }
 
-/// Where every tile takes the same few boxes of an operand, a ring of whole tiles finds each where it was left.
-void keep_resident(const Arrangement& arrangement, KernelSpec& spec) {
-  const Tiling& tiling = spec.tiling;
-  const Schedule& schedule = spec.schedule;
-  const auto stages = static_cast<int>(spec.main_loop.stages / schedule.steps * schedule.steps);
-  if (schedule.visits() < 4 * schedule.clusters || tiling.splits > 1 || tiling.cluster.blocks() > 1) return;
-  if (stages < 2 || 3 * stages < 2 * spec.main_loop.stages) return;
-  for (const Side side : kSides) {
-    OperandPlan& operand = spec.operands[side];
-    const auto lacks = [&](int mode) { return operand.tensor().strides[mode] == 0; };
-    operand.resident = count_boxes(tiling.box_on(side), arrangement.problem) == 1 &&
-                       std::ranges::all_of(arrangement.modes.batch, lacks);
-    if (operand.resident) spec.main_loop.stages = stages;
-  }
-}
-
 /// Whether each byte of the operand is read once, along rows that start at multiples of 256 bytes. Memory serves those
 /// faster in pairs of lines.
 bool streams_whole_lines(const Problem& problem, const KernelSpec& spec, Side side) {
@@ -93,21 +76,32 @@ bool streams_whole_lines(const Problem& problem, const KernelSpec& spec, Side si
          operand.tensor().strides[tiling.box_on(side)[0].mode] * size_of(operand.type) % 256 == 0;
 }
 
-bool loops_over_chunks(const Arrangement& arrangement, const Tiling& tiling, const Context& context) {
-  if (arrangement.rows) return false;
-  if (context.options.loop) return *context.options.loop;
-  return is_too_long_unrolled(tiling, epilogue_instructions(arrangement.problem));
+/// An epilogue that would outgrow the instruction cache is a loop.
+bool loops_over_chunks(const Arrangement& arrangement, const KernelSpec& spec, const Context& context) {
+  constexpr double kMostInstructions = 2000;
+  const double instructions = spec.tiling.slabs * spec.tiling.capacity() / 2.0 * spec.finish.instructions;
+  return !arrangement.rows && context.options.loop.value_or(instructions > kMostInstructions);
 }
 
-std::optional<KernelSpec> design_with(int registers, const Arrangement& arrangement, const Loaders& loaders,
+/// Threads' stores arrive sooner than TMA's, which counts in the short calls that small tiles serve. They cost more
+/// instructions, though, so only a light epilogue can afford them.
+bool drains_by_threads(const Arrangement& arrangement, const Tiling& tiling) {
+  constexpr int kWidest = 192;
+  constexpr double kHeavyInstructions = 8;
+  return tiling.elastic() && !arrangement.rows && tiling.slabs == 1 &&
+         tiling.capacity() * arrangement.accumulators() <= kWidest &&
+         epilogue_instructions(arrangement.problem) < kHeavyInstructions;
+}
+
+std::optional<KernelSpec> spec_within(int registers, const Arrangement& arrangement, const Loaders& loaders,
                                       const Tiling& tiling, const Context& context) {
-  const int slab = arrangement.accumulators() * tiling.at_capacity().width / 2;
+  const int slab = arrangement.accumulators() * tiling.capacity() / 2;
   const Summation summation = summation_of(arrangement, loaders);
   Resources resources{.main_loop = {.summation = summation, .producer_threads = kProducerThreads},
-                      .shared_bytes = shared_bytes_of(tiling, context.gpu),
+                      .shared_bytes = context.gpu.shared_bytes_per_block,
                       .most_stages = kMostStages,
                       .spare_registers = registers - kBusyRegisters - tiling.slabs * slab,
-                      .tma = context.options.drain || !drains_by_threads(tiling, has_light_epilogue(arrangement)),
+                      .tma = context.options.drain || !drains_by_threads(arrangement, tiling),
                       .stores_matrices = true};
   if (summation == Summation::kPromoted) resources.loop_registers = slab;
   if (summation == Summation::kFromRegisters) resources.loop_registers = tiling.slabs * tiling.depth / 2;
@@ -115,10 +109,10 @@ std::optional<KernelSpec> design_with(int registers, const Arrangement& arrangem
 }
 
 /// There is none where the epilogue would be slower for lack of registers.
-std::optional<KernelSpec> compact_design(const Arrangement& arrangement, const Loaders& loaders, const Tiling& tiling,
-                                         const Context& context) {
-  if (!may_be_compact(tiling)) return std::nullopt;
-  auto spec = design_with(kCompactConsumerRegisters, arrangement, loaders, tiling, context);
+std::optional<KernelSpec> compact_spec(const Arrangement& arrangement, const Loaders& loaders, const Tiling& tiling,
+                                       const Context& context) {
+  if (!tiling.elastic() || tiling.teams == 1 || tiling.sharing != DepthSharing::kCluster) return std::nullopt;
+  auto spec = spec_within(kCompactConsumerRegisters, arrangement, loaders, tiling, context);
   if (!spec || (!spec->finish.loads_ahead && !spec->finish.staging.inputs.empty())) return std::nullopt;
   spec->main_loop.compact = true;
   return spec;
@@ -135,38 +129,31 @@ class Hopper final : public Family {
     return size_of(product.operand_type) <= 2 && product.operand_type != DType::kBool;
   }
 
+  [[nodiscard]] Unit unit(const Problem& /*problem*/, const Gpu& /*gpu*/) const override { return Unit::kWgmma; }
+  [[nodiscard]] bool has_clusters() const override { return true; }
+
   [[nodiscard]] std::vector<Loaders> loaders(const Arrangement& arrangement, const Context& context) const override {
     std::vector<Loaders> loaders;
     const auto by_tma = tma_loaders(arrangement);
     if (by_tma && allows(context.options.load, Load::kTma)) loaders.push_back(*by_tma);
-    if (allows(context.options.load, Load::kGather))
-      add_gathers(arrangement, context.options.load.has_value(), loaders);
+    if (context.options.load != Load::kTma) add_gathers(arrangement, context.options.load == Load::kGather, loaders);
     return loaders;
   }
 
-  [[nodiscard]] std::vector<Tiling> tilings(const Arrangement& arrangement, const Loaders& loaders,
+  [[nodiscard]] std::vector<Tiling> tilings(const Arrangement& arrangement, const Loaders& loaders, Breadth breadth,
                                             const Context& context) const override {
-    return sm90::shapes(arrangement, loaders, context);
+    return sm90::tilings(arrangement, loaders, breadth, context);
   }
 
   [[nodiscard]] std::optional<KernelSpec> spec(const Arrangement& arrangement, const Loaders& loaders,
                                                const Tiling& tiling, const Context& context) const override {
     if (arrangement.product().in_limbs && !keeps_limbs_apart(arrangement, tiling)) return std::nullopt;
-    if (tiling.cluster.depth > 1 || tiling.leaves_room) {
-      const Schedule schedule = schedule_of(arrangement, tiling, context.gpu);
-      if (schedule.visits() > schedule.clusters ||
-          (tiling.cluster.depth > 1 && !may_share_depth(arrangement, tiling, schedule)))
-        return std::nullopt;
-    }
-    auto spec = compact_design(arrangement, loaders, tiling, context);
-    if (!spec && tiling.leaves_room) return std::nullopt;
-    if (!spec) spec = design_with(consumer_registers(loaders), arrangement, loaders, tiling, context);
-    if (!spec && tiling.elastic() && context.options.tile && !context.options.elastic) {
-      return this->spec(arrangement, loaders, with_fewer_registers(tiling), context);
-    }
+    auto spec = compact_spec(arrangement, loaders, tiling, context);
+    if (!spec) spec = spec_within(consumer_registers(loaders), arrangement, loaders, tiling, context);
     if (!spec) return std::nullopt;
-    spec->finish.loops_over_chunks = loops_over_chunks(arrangement, tiling, context);
-    if (!tiling.elastic()) keep_resident(arrangement, *spec);
+    spec->finish.loops_over_chunks = loops_over_chunks(arrangement, *spec, context);
+    // A matrix always fits a tensor map.
+    if (tiling.elastic()) return spec;
     for (const Side side : kSides) {
       const bool loads = loaders[side].gathers() ? plan_gather(*spec, side).has_value()
                                                  : plan_copies(arrangement.problem, *spec, side, 0).has_value();
@@ -175,15 +162,6 @@ class Hopper final : public Family {
     return spec;
   }
 
-  [[nodiscard]] double least_seconds(const Arrangement& arrangement, const Tiling& tiling,
-                                     const Gpu& gpu) const override {
-    return tiling.elastic() ? tiling.estimate : sm90::least_seconds(arrangement, tiling, gpu);
-  }
-  [[nodiscard]] double seconds(const Arrangement& arrangement, const KernelSpec& spec, const Gpu& gpu) const override {
-    if (!spec.tiling.elastic()) return sm90::seconds(arrangement, spec, gpu);
-    if (spec.tiling.estimate > 0) return spec.tiling.estimate;
-    return ElasticCost(arrangement, spec.loaders(), gpu).seconds(spec.tiling, std::numeric_limits<double>::infinity());
-  }
   KernelBuilder::Launch print_main_loop(const Choice& choice, Printing& printing) const override {
     return sm90::print_main_loop(choice, printing);
   }
@@ -196,31 +174,6 @@ const Family& family() {
   return hopper;
 }
 
-bool may_share_depth(const Arrangement& arrangement, const Tiling& tiling, const Schedule& schedule) {
-  return allows_shared_depth(arrangement) && schedule.visits() == schedule.clusters &&
-         (tiling.cluster.depth - 1) * schedule.steps_per_split < schedule.steps;
-}
-
-bool needs_blocks_in_order(const Arrangement& arrangement, const Tiling& tiling, const Schedule& schedule,
-                           const Gpu& gpu) {
-  constexpr std::int64_t kLeastSharers = 4;
-  constexpr double kUnmergedBytesPerClock = 56;  // What L2 can give each multiprocessor, in clocks of the tensor cores.
-  constexpr double kLeastClocks = 20000;
-  if (tiling.cluster.blocks() > 1 || std::min(schedule.rows, schedule.columns) < kLeastSharers) return false;
-  const int columns = tiling.tile_columns() * arrangement.accumulators();
-  const int line_bytes = tiling.depth * size_of(arrangement.product().operand_type);
-  const double step_clocks = tiling.tile_rows() * columns * (line_bytes / 4096.0);
-  const double step_bytes = (tiling.tile_rows() + columns) * static_cast<double>(line_bytes * schedule.clusters);
-  return step_bytes > kUnmergedBytesPerClock * gpu.multiprocessors * step_clocks &&
-         static_cast<double>(ceil_div(schedule.visits(), schedule.clusters) * schedule.steps_per_split) * step_clocks >
-             kLeastClocks;
-}
-
-bool has_light_epilogue(const Arrangement& arrangement) {
-  constexpr double kHeavyInstructions = 8;
-  return epilogue_instructions(arrangement.problem) < kHeavyInstructions;
-}
-
 Summation summation_of(const Arrangement& arrangement, const Loaders& loaders) {
   if (loaders[kA].mn_major && size_of(arrangement.product().operand_type) == 4) return Summation::kFromRegisters;
   return promotes_sums(arrangement.problem) ? Summation::kPromoted : Summation::kDirect;
@@ -231,11 +184,7 @@ std::optional<TmaPlan> plan_copies(const Problem& problem, const KernelSpec& spe
   const int issuers = spec.tiling.elastic() ? 1 : operand.sharers / std::gcd(operand.sharers, operand.plane_count());
   auto plan = plan_tma(operand.planes[plane], operand.stage.plane, problem, issuers);
   if (!plan) return std::nullopt;
-  if (spec.tiling.elastic()) {
-    const auto slices = slices_of(problem, spec, side);
-    if (!slices) return std::nullopt;
-    plan->map.box[1] = slices->lines;
-  }
+  if (spec.tiling.elastic()) plan->map.box[1] = slices_of(problem, spec, side).lines;
   plan->map.round_to_tf32 = operand.type == DType::kF32;
   plan->map.l2_promotion_bytes = streams_whole_lines(problem, spec, side) ? 256 : 128;
   return plan;

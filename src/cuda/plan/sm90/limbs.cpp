@@ -6,7 +6,8 @@
 
 #include "core/integers.hpp"
 #include "core/types.hpp"
-#include "cuda/plan/cost/cost.hpp"
+#include "cuda/plan/cost/count.hpp"
+#include "cuda/plan/cost/model.hpp"
 #include "cuda/plan/rewrite/rewrite.hpp"
 #include "epilogue/builder.hpp"
 
@@ -99,18 +100,20 @@ bool gains_from_limbs(const Problem& problem, const Context& context) {
   }
   if (context.options.family) return context.options.family == FamilyName::kSm90;
 
-  constexpr double kTensorTermsPerClock = 1700;
-  constexpr double kFmaTermsPerClock = 100;
   const ModeLists modes = sort_modes(problem);
   const auto length = [&](const std::vector<int>& list) { return static_cast<double>(length_of(list, problem)); };
   const double lines = length(modes.batch) * length(modes.k);
   const double terms = lines * length(modes.m) * length(modes.n) / context.gpu.multiprocessors;
-  // Each element is read, and its six factors are written and read again.
-  const double cutting =
-      memory_seconds(28 * lines * (length(modes.m) + length(modes.n)), context.gpu) + 3 * kLaunchSeconds;
+  const Model model(context.gpu);
+  double seconds = model.least_seconds(kProducts * terms / terms_per_clock(Unit::kWgmma, DType::kBF16, context.gpu), 0);
+  for (const Side side : kSides) {
+    // Each element is read, and its six factors are written and read again.
+    const double elements = lines * length(modes_on(modes, side));
+    seconds += model.seconds(
+        PassWork{.read_bytes = (4 + 2 * kProducts) * elements, .written_bytes = 2 * kProducts * elements});
+  }
   return length_of(modes.k, problem) >= kShortestSum &&
-         cutting + clock_seconds(kProducts * terms / kTensorTermsPerClock, context.gpu) <
-             clock_seconds(terms / kFmaTermsPerClock, context.gpu);
+         seconds < model.least_seconds(terms / terms_per_clock(Unit::kScalar, DType::kF32, context.gpu), 0);
 }
 
 Limbs cut_into_limbs(const Problem& problem, Buffers& buffers) {

@@ -36,8 +36,13 @@ void define_instructions(KernelBuilder& kernel, const Product& product, const st
 
 void declare_instructions(const Choice& choice, Printing& printing) {
   const Tiling& tiling = choice.spec.tiling;
-  const std::vector<int> widths =
-      tiling.elastic() ? elastic_widths(tiling) : std::vector{choice.arrangement.accumulators() * tiling.width};
+  const bool varies = tiling.elastic() && !fills_rows(choice.arrangement, tiling);
+  std::vector<int> widths;
+  for (int width = varies ? tiling.widths.narrowest : tiling.width; width < tiling.capacity();
+       width += tiling.widths.step) {
+    widths.push_back(choice.arrangement.accumulators() * width);
+  }
+  widths.push_back(choice.arrangement.accumulators() * tiling.capacity());
   define_instructions(printing.kernel, choice.arrangement.product(), widths);
   std::vector<std::string> items;
   items.reserve(widths.size());
@@ -61,17 +66,14 @@ void declare_resources(const KernelSpec& spec, Printing& printing) {
                   spec.main_loop.compact ? kCompactConsumerRegisters : consumer_registers(spec.loaders()));
 }
 
-/// The tensor map for the last piece follows the operand's own.
-void declare_slices(const Choice& choice, Side side, TensorMapSpec map, Printing& printing) {
-  const Slices slices = slices_of(choice.arrangement.problem, choice.spec, side).value();
+void declare_slices(const Slices& slices, Side side, Printing& printing) {
   KernelBuilder& kernel = printing.kernel;
   Members& members = printing.operands[side];
+  members.type("Slices", kernel.word(slices.count)).type("PlaneBytes", kernel.word(slices.plane_bytes));
   members.type("SliceLines", kernel.word(slices.lines)).type("EdgeStart", kernel.word(slices.edge_start));
   members.type("Pieces", kernel.word(slices.whole.pieces)).type("Bytes", kernel.word(slices.whole.bytes));
   members.type("ShortPiece", kernel.word(slices.last_piece < slices.piece ? slices.edge.pieces - 1 : -1));
   members.type("EdgePieces", kernel.word(slices.edge.pieces)).type("EdgeBytes", kernel.word(slices.edge.bytes));
-  map.box[choice.spec.operands[side].loader.mn_major ? 0 : 1] = slices.last_piece;
-  kernel.tensor_map(std::move(map));
 }
 
 void declare_copies(const Choice& choice, Side side, Printing& printing) {
@@ -88,7 +90,14 @@ void declare_copies(const Choice& choice, Side side, Printing& printing) {
     const TmaPlan plan = plan_copies(choice.arrangement.problem, spec, side, plane).value();
     if (plane == 0) members.type("Dimensions", print_dimensions(printing.kernel, plan, printing.modes));
     maps.push_back(printing.kernel.tensor_map(plan.map));
-    if (spec.tiling.elastic()) declare_slices(choice, side, plan.map, printing);
+    if (spec.tiling.elastic()) {
+      const Slices slices = slices_of(choice.arrangement.problem, spec, side);
+      if (plane == 0) declare_slices(slices, side, printing);
+      // The tensor map for the last piece follows the plane's own.
+      TensorMapSpec last = plan.map;
+      last.box[operand.loader.mn_major ? 0 : 1] = slices.last_piece;
+      printing.kernel.tensor_map(std::move(last));
+    }
     for (const TmaCopy& copy : plan.copies) {
       const int issuer = spec.tiling.elastic() ? 0 : static_cast<int>(copies.size()) % operand.sharers;
       copies.push_back(print_copy(copy, maps.back(), plane * operand.stage.plane_pitch, issuer));
@@ -120,12 +129,13 @@ KernelBuilder::Launch print_main_loop(const Choice& choice, Printing& printing) 
                               kSummationNames.at(static_cast<std::size_t>(spec.main_loop.summation)), ";\n"));
   printing.config.flag("kInLimbs", choice.arrangement.product().in_limbs);
 
-  const bool in_order = needs_blocks_in_order(choice.arrangement, spec.tiling, spec.schedule, printing.gpu);
+  const bool streams = spec.tiling.sharing == DepthSharing::kStream;
+  printing.config.type("Segments", streams ? printing.kernel.address(printing.segments) : "Fixed<0>");
+  printing.config.integer("kSegmentBytes", segment_bytes_of(choice));
   return {.header = "sm90/product.hpp",
           .entry = "sm90::Product<Config>::run",
-          .description = concat(describe_loads(spec), in_order ? ", no dependent launch" : ""),
-          .thread_bound = spec.main_loop.compact ? kCompactThreadBound : 0,
-          .may_start_early = !in_order};
+          .description = describe_loads(spec),
+          .thread_bound = spec.main_loop.compact ? kCompactThreadBound : 0};
 }
 
 }  // namespace einfuse::cuda::sm90

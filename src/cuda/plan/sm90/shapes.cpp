@@ -48,12 +48,14 @@ std::vector<int> depths_of(const Arrangement& arrangement, Summation summation, 
   return whole < 2 * line && whole != line ? std::vector{line, line / 2, whole} : std::vector{line, line / 2};
 }
 
-std::vector<Tiling> all_shapes(const Arrangement& arrangement, Summation summation, const Context& context) {
+/// The kernels that are compiled for one tile and one cluster.
+std::vector<Tiling> fixed_kernels(const Arrangement& arrangement, Summation summation, const Context& context) {
   std::vector<Tiling> tilings{{.group_rows = 2}, {.teams = 2}};
   const bool whole_rows = arrangement.rows && arrangement.rows->request.whole;
   if ((context.options.schedule || whole_rows) && arrangement.accumulators() == 1)
     tilings.push_back({.group_columns = 2});
-  const bool tall = arrangement.modes.m.size() > 1 || whole_rows || context.options.tile;
+  const bool tall =
+      arrangement.modes.m.size() > 1 || whole_rows || context.options.tile || context.breadth() == Breadth::kWide;
   tilings = varied(tilings, &Tiling::width, widths_of(arrangement, context));
   tilings = varied(tilings, &Tiling::slabs, tall ? std::vector{1, 2, 3, 4, 8} : std::vector{1, 2});
   std::erase_if(tilings, [&](const Tiling& tiling) {
@@ -80,40 +82,72 @@ std::vector<Tiling> gather_menu(int depth) {
 
 /// Where small tiles are too few to fill the GPU, a cluster can share each one's K range with no second kernel.
 void add_depth_clusters(std::vector<Tiling>& tilings, const Context& context) {
-  std::vector<Tiling> small = tilings;
+  std::vector<Tiling> small = varied(tilings, &Tiling::sharing, {DepthSharing::kCluster});
   std::erase_if(small, [&](const Tiling& tiling) {
-    if (tiling.elastic()) return tiling.cluster.blocks() > 1 || !tiling.can_split_in_cluster();
     return tiling.cluster.blocks() > 1 ||
            (tiling.tile_rows() * tiling.tile_columns() > 64 * 64 && !context.options.cluster);
   });
-  for (int parts = 2; parts <= kMostClusterDepth; ++parts) {
-    std::ranges::copy(varied(small, &Tiling::cluster, {{1, 1, parts}}), std::back_inserter(tilings));
+  for (int blocks = 2; blocks <= kMostClusterDepth; ++blocks) {
+    std::ranges::copy(varied(small, &Tiling::cluster, {{1, 1, blocks}}), std::back_inserter(tilings));
   }
+}
+
+std::vector<int> elastic_depths(const Arrangement& arrangement, const Loaders& loaders, Breadth breadth,
+                                const Context& context) {
+  const Summation summation = summation_of(arrangement, loaders);
+  const int line = line_of(arrangement);
+  std::vector<int> depths = depths_of(arrangement, summation, context);
+  if (context.options.depth || summation == Summation::kPromoted) return depths;
+  if (breadth == Breadth::kWide) return {line, line / 4, line / 2, 3 * line / 4, 2 * line};
+  // Lines past the end of a short K are slow to fill, and MN-major operands can do without them.
+  const auto whole = round_up(arrangement.problem.extents[arrangement.modes.k[0]], line / 4);
+  const bool is_cut = loaders[kA].mn_major && loaders[kB].mn_major && whole < depths[0];
+  return {is_cut ? static_cast<int>(whole) : depths[0]};
+}
+
+bool serves(const Tiling& elastic, const Tiling& fixed) {
+  return elastic.teamwork() == fixed.teamwork() && elastic.slabs == fixed.slabs &&
+         fixed.width >= elastic.widths.narrowest && fixed.width <= elastic.capacity() &&
+         fixed.width % elastic.widths.step == 0;
+}
+
+/// Two warpgroups side by side hold a row with no cluster. Such a kernel is not elastic, so the row must fill it.
+void add_side_by_side(const Arrangement& arrangement, int depth, std::vector<Tiling>& tilings) {
+  if (!arrangement.rows || !arrangement.rows->request.whole || arrangement.accumulators() > 1) return;
+  const std::int64_t length = arrangement.problem.extents[arrangement.rows->along];
+  if (length != 2 * kWidestInstruction) return;
+  tilings.push_back({.group_columns = 2, .width = kWidestInstruction, .depth = depth});
+  tilings.emplace_back(tilings.back()).cluster.rows = 2;
 }
 
 }  // namespace
 
-std::vector<Tiling> shapes(const Arrangement& arrangement, const Loaders& loaders, const Context& context) {
+std::vector<Tiling> tilings(const Arrangement& arrangement, const Loaders& loaders, Breadth breadth,
+                            const Context& context) {
   const Summation summation = summation_of(arrangement, loaders);
-  const bool elastic = may_be_elastic(arrangement, loaders, context);
   const Options& options = context.options;
-  const bool is_forced = options.schedule || options.tile || options.cluster || options.depth || options.stages;
-  const int depth = depths_of(arrangement, summation, context)[0];
-  if (elastic && !is_forced) {
-    // Lines past the end of a short K are slow to fill, and MN-major operands can do without them.
-    const auto whole = round_up(arrangement.problem.extents[arrangement.modes.k[0]], line_of(arrangement) / 4);
-    const bool is_cut = loaders[kA].mn_major && loaders[kB].mn_major && whole < depth;
-    return elastic_shapes(arrangement, loaders, is_cut ? static_cast<int>(whole) : depth, context);
+  const bool is_matrix = is_matrix_product(arrangement);
+  std::vector<Tiling> elastic;
+  if (is_matrix && !gathers(loaders) && allows(options.elastic, true)) {
+    const std::vector<int> depths = elastic_depths(arrangement, loaders, breadth, context);
+    elastic = varied(elastic_kernels(arrangement, loaders, breadth, options), &Tiling::depth, depths);
+    if (breadth == Breadth::kMenu) {
+      add_side_by_side(arrangement, depths[0], elastic);
+      return elastic;
+    }
   }
-  const bool gathers_matrix = gathers(loaders) && is_matrix_product(arrangement) && !is_forced;
-  std::vector<Tiling> tilings = gathers_matrix ? gather_menu(depth) : all_shapes(arrangement, summation, context);
-  if (elastic) std::ranges::transform(tilings, tilings.begin(), made_elastic);
-  if (allows_shared_depth(arrangement)) add_depth_clusters(tilings, context);
-  std::vector<Tiling> compact;
-  std::ranges::copy_if(tilings, std::back_inserter(compact), may_be_compact);
-  for (Tiling& tiling : compact) tiling.leaves_room = true;
-  tilings.insert(tilings.end(), compact.begin(), compact.end());
-  return tilings;
+  const bool is_forced = options.schedule || options.tile || options.cluster || options.depth || options.stages;
+  const bool is_plain = arrangement.accumulators() == 1 && !arrangement.rows;
+  std::vector<Tiling> fixed = gathers(loaders) && is_matrix && is_plain && !is_forced
+                                  ? gather_menu(depths_of(arrangement, summation, context)[0])
+                                  : fixed_kernels(arrangement, summation, context);
+  std::erase_if(fixed, [&](const Tiling& tiling) {
+    return !options.forces_a_kernel() &&
+           std::ranges::any_of(elastic, [&](const Tiling& kernel) { return serves(kernel, tiling); });
+  });
+  if (!arrangement.rows && !arrangement.route.detour) add_depth_clusters(fixed, context);
+  fixed.insert(fixed.begin(), elastic.begin(), elastic.end());
+  return fixed;
 }
 
 }  // namespace einfuse::cuda::sm90

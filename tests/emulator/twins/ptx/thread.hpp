@@ -24,6 +24,10 @@ template <int kThreads>
 void sync_named(int id) {
   machine::named_barrier(id, kThreads, true);
 }
+template <int kThreads>
+bool any_named(int id, bool flag) {
+  return machine::any_at_named_barrier(id, kThreads, flag);
+}
 
 inline u32 shuffle(u32 value, int lane) { return machine::shuffle(value, lane); }
 inline u32 shuffle_xor(u32 value, int mask) { return machine::shuffle(value, machine::thread_index() ^ mask); }

@@ -7,14 +7,13 @@
 
 namespace einfuse::cuda {
 
-struct Candidate {
+struct Contender {
   Options options;
   Steps steps;
-  double estimated_seconds = 0;
 };
 
 /// The planner's own choice, then up to `count - 1` other distinct plans in the order of the cost model's estimates.
 /// It needs no GPU.
-std::vector<Candidate> candidates_of(const Program& program, const Gpu& gpu, int count);
+std::vector<Contender> contenders_of(const Program& program, const Gpu& gpu, int count);
 
 }  // namespace einfuse::cuda

@@ -1,0 +1,29 @@
+// The cost model: the seconds that some work takes at a card's rates.
+#pragma once
+
+#include <vector>
+
+#include "cuda/plan/cost/rates.hpp"
+#include "cuda/types/work.hpp"
+
+namespace einfuse::cuda {
+
+class Model {
+ public:
+  Model(const Gpu& gpu, const Rates& rates) : gpu_(gpu), rates_(rates) {}
+  explicit Model(const Gpu& gpu) : Model(gpu, rates_of(gpu)) {}
+
+  [[nodiscard]] double seconds(const ProductWork& work) const;
+  [[nodiscard]] double seconds(const PassWork& work) const;
+  [[nodiscard]] double seconds(const std::vector<Work>& work) const;
+
+  /// No product kernel is faster whose busiest multiprocessor multiplies for so many clocks at the data sheet's rate,
+  /// and which moves so many bytes of memory.
+  [[nodiscard]] double least_seconds(double multiply_clocks, double memory_bytes) const;
+
+ private:
+  const Gpu& gpu_;
+  const Rates& rates_;
+};
+
+}  // namespace einfuse::cuda

@@ -1,0 +1,21 @@
+// The ways to launch one compiled kernel.
+#pragma once
+
+#include <functional>
+
+#include "cuda/plan/kernel/family.hpp"
+
+namespace einfuse::cuda {
+
+/// Calls `visit` with each width, cluster, split and stream of the kernel that the options allow and that is worth an
+/// estimate. The kernel has its boxes.
+void for_each_variant(const Family& family, const Arrangement& arrangement, Tiling kernel, const Context& context,
+                      const std::function<void(Tiling&, const Schedule&)>& visit);
+
+/// The options that name the choice, on top of those that are already forced.
+Candidate candidate_of(const Family& family, const Arrangement& arrangement, const KernelSpec& spec, Options options);
+
+/// A box as an option spells it.
+BoxSizes sizes_of(const Box& box);
+
+}  // namespace einfuse::cuda
