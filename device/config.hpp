@@ -97,18 +97,19 @@ concept GatheredOperand = StagedOperand<Operand> && Listed<typename Operand::Ext
                             bool{Operand::kCutsVectors};
                           };
 
-/// One that a producer loads, for pipeline/. If it is gathered, its lists are empty.
+/// One for SliceLoader in pipeline/tma_loader.hpp.
 template <class Operand>
-concept PipelinedOperand =
-    StagedOperand<Operand> && (!Operand::kGathered || GatheredOperand<Operand>) && Listed<typename Operand::Maps> &&
-    Listed<typename Operand::Dimensions> && Listed<typename Operand::Copies> && requires { bool{Operand::kResident}; };
-
-/// One of an elastic kernel, for ElasticLoader in pipeline/tma_loader.hpp.
-template <class Operand>
-concept ElasticOperand =
+concept SlicedOperand =
     Size<typename Operand::Slices> && Size<typename Operand::SliceLines> && Size<typename Operand::PlaneBytes> &&
     Size<typename Operand::Pieces> && Size<typename Operand::Bytes> && Size<typename Operand::EdgeStart> &&
     Size<typename Operand::EdgePieces> && Size<typename Operand::EdgeBytes> && Size<typename Operand::ShortPiece>;
+
+/// One that a producer loads, for pipeline/. If it is gathered, its lists are empty.
+template <class Operand>
+concept PipelinedOperand =
+    StagedOperand<Operand> && (!Operand::kGathered || GatheredOperand<Operand>) &&
+    (!Operand::kSliced || SlicedOperand<Operand>) && Listed<typename Operand::Maps> &&
+    Listed<typename Operand::Dimensions> && Listed<typename Operand::Copies> && requires { bool{Operand::kResident}; };
 
 template <class Config>
 concept ProductConfig = TileConfig<Config> && ScheduleConfig<Config> && FinishConfig<Config>;
@@ -125,7 +126,6 @@ concept AmpereConfig =
 template <class Config>
 concept HopperConfig =
     ProductConfig<Config> && PipelinedOperand<typename Config::A> && PipelinedOperand<typename Config::B> &&
-    (!Config::kElastic || (ElasticOperand<typename Config::A> && ElasticOperand<typename Config::B>)) &&
     Listed<typename Config::InstructionWidths> &&  // The values of kAccumulators * Width, rising.
     Divides<typename Config::Stages> && Size<typename Config::StageBytes> && Size<typename Config::BarrierOffset> &&
     Size<typename Config::InboxOffset> && Size<typename Config::MessageBytes> &&  // For sm90/cluster_sum.hpp.

@@ -72,10 +72,10 @@ class StagedOutput {
                                      const Region<Map>& chunk) {
     if constexpr (!kSame<typename Layout::Tail, void>) {
       using Tail = typename Layout::Tail;
-      const int room = chunk.room.at[kElasticMode];
-      if (room < Tail::kColumns && chunk.origin.at[kElasticMode] + room < Tail::Extent::get(words)) {
+      const int room = chunk.room.at[Map::kLeadColumn];
+      if (room < Tail::kColumns && chunk.origin.at[Map::kLeadColumn] + room < Tail::Extent::get(words)) {
         auto origin = chunk.origin;
-        origin.at[kElasticMode] /= Tail::kUnit;
+        origin.at[Map::kLeadColumn] /= Tail::kUnit;
         return copy_out<Tail>(maps, words, buffer, origin.at);
       }
     }

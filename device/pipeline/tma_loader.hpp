@@ -17,12 +17,12 @@ struct Sharers {
   u16 ranks;
 };
 
-/// Each plane of an elastic kernel's operand is so many panels. Their lines are cut into equal slices, one for each of
-/// the first sharers. Those of them that follow each other along the tile's side are its pieces. TMA is slow to fill
-/// what is out of range, so the last tile along the side has fewer pieces, and a second tensor map for the last of
-/// them.
+/// An elastic kernel loads a box of two modes in this way. Each plane is so many panels. Their lines are cut into equal
+/// slices, one for each of the first sharers. Those of them that follow each other along the tile's side are its
+/// pieces. TMA is slow to fill what is out of range, so the last tile along the side has fewer pieces, and a second
+/// tensor map for the last of them.
 template <class Operand>
-class ElasticLoader {
+class SliceLoader {
   using Copy = At<0, typename Operand::Copies>;
   using Layout = Panels<Operand>;
 
@@ -31,7 +31,7 @@ class ElasticLoader {
   static constexpr int kSide = Operand::kMnMajor ? 0 : 1;
 
  public:
-  EF_DEVICE ElasticLoader(const TensorMap* maps, Words words, Sharers sharers)
+  EF_DEVICE SliceLoader(const TensorMap* maps, Words words, Sharers sharers)
       : maps_(maps + Copy::kMap), words_(words), sharers_(sharers) {}
 
   EF_DEVICE void start(const int* corner) {
@@ -84,11 +84,11 @@ class ElasticLoader {
   u32 short_piece_ = 0;
 };
 
-/// Any other kernel's operand is a list of copies.
+/// Any other box is a list of copies.
 template <class Operand>
-class FixedLoader {
+class BoxLoader {
  public:
-  EF_DEVICE FixedLoader(const TensorMap* maps, Words words, Sharers sharers)
+  EF_DEVICE BoxLoader(const TensorMap* maps, Words words, Sharers sharers)
       : maps_(maps), words_(words), sharers_(sharers) {}
 
   EF_DEVICE void start(const int*) {}
@@ -115,7 +115,7 @@ class FixedLoader {
 
 /// `start` takes the corner of a tile's first step, and `load` issues this block's copies for one step. They are
 /// counted on `filled`, in every block that they reach, and all blocks' copies come to `bytes`.
-template <class Operand, bool kElastic>
-using TmaLoader = Select<kElastic, ElasticLoader<Operand>, FixedLoader<Operand>>;
+template <class Operand>
+using TmaLoader = Select<Operand::kSliced, SliceLoader<Operand>, BoxLoader<Operand>>;
 
 }  // namespace einfuse::device

@@ -105,8 +105,8 @@ class Product {
     const u32 rows = Tiles::cluster_rows(words_);
     const auto row_ranks = static_cast<u16>(Config::RowRanks::get(words_) << tiles.row_rank());
     const auto column_ranks = static_cast<u16>(((1 << rows) - 1) << rows * tiles.column_rank());
-    TmaLoader<A, Config::kElastic> tma_a(maps_, words_, {tiles.column_rank(), row_ranks});
-    TmaLoader<B, Config::kElastic> tma_b(maps_, words_, {tiles.row_rank(), column_ranks});
+    TmaLoader<A> tma_a(maps_, words_, {tiles.column_rank(), row_ranks});
+    TmaLoader<B> tma_b(maps_, words_, {tiles.row_rank(), column_ranks});
     GatherA gather_a(words_, this_lane());
     GatherB gather_b(words_, this_lane());
     Stages ring = stages();

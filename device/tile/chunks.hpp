@@ -39,14 +39,15 @@ struct Chunks {
   static EF_DEVICE Region<Map> region_at(Words words, const typename Map::Point& origin) {
     Region<Map> region{origin, Map::room(words, origin)};
     if constexpr (Config::kElastic) {
-      region.room.at[kElasticMode] = lesser(region.room.at[kElasticMode], static_cast<int>(Config::Width::get(words)));
+      region.room.at[Map::kLeadColumn] =
+          lesser(region.room.at[Map::kLeadColumn], static_cast<int>(Config::Width::get(words)));
     }
     return region;
   }
 
   /// False only where work on this column of the region, and on all later ones, can be left out.
   static EF_DEVICE bool has_column([[maybe_unused]] const Region<Map>& region, [[maybe_unused]] int column) {
-    if constexpr (Config::kElastic && Config::kRagged) return column < region.room.at[kElasticMode];
+    if constexpr (Config::kElastic && Config::kRagged) return column < region.room.at[Map::kLeadColumn];
     return true;
   }
 

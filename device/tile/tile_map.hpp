@@ -39,9 +39,6 @@ struct Position {
   }
 };
 
-/// An elastic kernel has one row mode and one column mode, whose box is wider than its tiles may be.
-constexpr int kElasticMode = 1;
-
 template <class Modes>
 struct TileMap;
 
@@ -50,6 +47,8 @@ struct TileMap;
 template <class... Modes>
 struct TileMap<List<Modes...>> {
   static constexpr int kRank = sizeof...(Modes);
+  /// The first of the column modes. An elastic kernel's columns all lie along it, in a box wider than its tiles may be.
+  static constexpr int kLeadColumn = ((Modes::kSide == Side::kRow ? 1 : 0) + ...);
   using Point = Position<kRank>;
 
   static EF_DEVICE Point position(int row, int column) { return {{Modes::coordinate(row, column)...}}; }

@@ -198,6 +198,26 @@ CONFORMANCE(Elastic, SeveralAccumulators, .variants = 5, .emulated = 5, .cpu = f
   }
 }
 
+// The operands are matrices, but the result interleaves their modes. A short mode shares the tile's rows with the next.
+CONFORMANCE(Elastic, HeadsOfAttention, .variants = 4, .emulated = 4, .cpu = false) {
+  const auto [spec, length, options] =
+      std::array<std::tuple<const char*, int, const char*>, 4>{
+          {{"bsk,hdk->bhsd", 150, "swap=1,schedule=cooperative,tile=128x80"},
+           {"bsk,khd->bhsd", 41, "swap=1,schedule=pingpong,tile=128x64"},
+           {"bsk,hdk->bhsd", 5, "swap=0,schedule=pingpong,tile=64x16"},
+           {"bsk,hdk->bhds", 136, "swap=0,schedule=pingpong,tile=64x48"}}}
+          .at(variant);
+  for (const char* cluster : {"1x1", "2x1", "1x2", "1x4"}) {
+    check({.spec = spec,
+           .extents = {{'b', sized(3, 19)}, {'s', length}, {'h', 5}, {'d', 40}, {'k', 136}},
+           .epilogue = "acc + bias[h,d] * c[s,d]",
+           .inputs = {{"bias", "hd"}, {"c", "sd"}},
+           .expected = [](const Terms& t) { return t.acc + t["bias"] * t["c"]; },
+           .options = forced(options, ",cluster=", cluster),
+           .explained = "elastic"});
+  }
+}
+
 // One kernel takes rows of one part and of up to eight, the last of which may be nearly empty.
 CONFORMANCE(Elastic, RowsOfEveryLength, .variants = 3, .emulated = 3, .cpu = false) {
   const auto [spec, options, narrowest] = std::array<std::tuple<const char*, const char*, int>, 3>{

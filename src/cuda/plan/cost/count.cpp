@@ -102,7 +102,7 @@ class Counter {
     for (const Box* box : {&first, &second}) {
       for (const auto& [mode, size] : *box) {
         const std::int64_t extent = problem_.extents[mode];
-        const bool is_cut = tiling_.elastic() && box != &tiling_.depths;
+        const bool is_cut = box != &tiling_.depths && tiling_.slices(box == &tiling_.rows ? kA : kB);
         const std::int64_t length = is_cut ? std::min<std::int64_t>(size, extent) : size;
         const double boxes = is_cut || size == 1 ? 1 : real(ceil_div(extent, size));
         const std::int64_t reach = is_cut || size == 1 ? length : extent;

@@ -64,9 +64,15 @@ std::optional<Box> leading_part(const Box& box, int length) {
   return part;
 }
 
-std::vector<Box> boxes_of(const std::vector<int>& order, int length, const Problem& problem) {
+Box box_along_first(const std::vector<int>& order, int length) {
   Box box;
-  for (const int mode : order) box.push_back({.mode = mode});
+  box.reserve(order.size());
+  for (const int mode : order) box.push_back({.mode = mode, .size = box.empty() ? length : 1});
+  return box;
+}
+
+std::vector<Box> boxes_of(const std::vector<int>& order, int length, const Problem& problem) {
+  Box box = box_along_first(order, 1);
   std::vector<Box> found;
   spread(box, 0, 1, length, problem, found);
   return found;

@@ -36,6 +36,9 @@ std::optional<Box> leading_part(const Box& box, int length);
 /// multiple of 8, so that positions within a group of 8 add to the group's own without a carry.
 std::vector<Box> boxes_of(const std::vector<int>& order, int length, const Problem& problem);
 
+/// The box whose whole length lies along the first mode.
+Box box_along_first(const std::vector<int>& order, int length);
+
 /// The bytes of the tensor that lie side by side within a box of two sides.
 std::int64_t run_bytes(const Tensor& tensor, const Box& first, const Box& second, const Problem& problem);
 

@@ -60,6 +60,8 @@ struct Tiling {
   [[nodiscard]] int sharers_of(Side side) const { return side == kA ? cluster.columns : cluster.rows; }
 
   [[nodiscard]] bool elastic() const { return widths.capacity > 0; }
+  /// Whether the operand's box is cut at run time, to the tile and among its sharers. It must lie along one mode.
+  [[nodiscard]] bool slices(Side side) const { return elastic() && box_on(side)[0].size == length_on(side); }
   /// The columns that a warpgroup has registers for.
   [[nodiscard]] int capacity() const { return elastic() ? widths.capacity : width; }
   /// The tile that the kernel is compiled for.

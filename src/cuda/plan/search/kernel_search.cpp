@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <utility>
 
 #include "cuda/plan/cost/count.hpp"
@@ -65,7 +66,7 @@ class KernelSearch {
           allows(options.capacity, kernel.widths.capacity) &&
           (!options.tile || (options.tile->rows == kernel.tile_rows() &&
                              (kernel.elastic() || options.tile->columns == kernel.tile_columns())))) {
-        try_boxes(std::move(kernel));
+        kernel.elastic() ? try_elastic(std::move(kernel)) : try_boxes(std::move(kernel));
       }
     }
   }
@@ -99,6 +100,21 @@ class KernelSearch {
   [[nodiscard]] std::vector<Box> column_boxes(int length) const {
     if (arrangement_.rows) return {rows::columns_of(arrangement_, length)};
     return boxes(column_orders_, length, context_.options.columns);
+  }
+
+  /// Its rows lie along one mode too, unless that is so short that the next must fill the tile.
+  void try_elastic(Tiling kernel) {
+    kernel.rows = box_along_first(row_orders_[0], kernel.tile_rows());
+    if (kernel.rows.size() > 1) {
+      const auto extent = static_cast<std::uint64_t>(problem_.extents[kernel.rows[0].mode]);
+      kernel.rows[0].size = static_cast<int>(std::min<std::uint64_t>(std::bit_ceil(extent), kernel.tile_rows()));
+      kernel.rows[1].size = kernel.tile_rows() / kernel.rows[0].size;
+    }
+    kernel.columns = arrangement_.rows ? rows::columns_of(arrangement_, kernel.width)
+                                       : box_along_first(column_orders_[0], kernel.width);
+    kernel.depths = box_along_first(depth_orders_[0], kernel.depth);
+    const Options& options = context_.options;
+    if ((!options.rows || *options.rows == sizes_of(kernel.rows)) && !options.columns) try_variants(kernel);
   }
 
   void try_boxes(Tiling kernel) {

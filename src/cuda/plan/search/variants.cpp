@@ -44,9 +44,10 @@ class Variants {
       const bool has_narrower = width > narrowest && ceil_div(length, width - step) == columns;
       if (!is_forced && has_narrower && (width % 64 != 0 || columns == 1)) continue;
       tiling_.width = tiling_.columns[0].size = width;
+      const std::int64_t all_columns = count_boxes(tiling_.columns, arrangement_.problem);
       for (const Cluster& cluster : kClusters) {
         if (cluster.depth > 1 && tiling_.sharing != DepthSharing::kCluster) break;
-        if (options_.cluster || (cluster.rows <= rows && cluster.columns <= columns)) try_cluster(cluster);
+        if (options_.cluster || (cluster.rows <= rows && cluster.columns <= all_columns)) try_cluster(cluster);
       }
     }
   }
@@ -115,8 +116,8 @@ Candidate candidate_of(const Family& family, const Arrangement& arrangement, con
   options.schedule = tiling.teamwork();
   options.tile = tiling.tile();
   options.depth = tiling.depth;
-  if (tiling.rows.size() > 1) options.rows = sizes_of(tiling.rows);
-  if (tiling.columns.size() > 1) options.columns = sizes_of(tiling.columns);
+  if (!tiling.elastic() && tiling.rows.size() > 1) options.rows = sizes_of(tiling.rows);
+  if (!tiling.elastic() && tiling.columns.size() > 1) options.columns = sizes_of(tiling.columns);
   options.early = tiling.starts_early;
   if (spec.main_loop.producer_threads == 0) {
     options.blocks = tiling.blocks_per_multiprocessor;

@@ -11,8 +11,8 @@
 namespace einfuse::cuda::sm90 {
 namespace {
 
-// A store's tensor map needs a dimension for each side, and one for the tail.
-constexpr std::size_t kMostBatchModes = 2;
+// A store's tensor map needs a dimension for each of the result's modes, and one for the tail.
+constexpr int kMostResultModes = 4;
 // Each width adds about a tenth to the time that a kernel takes to compile.
 constexpr int kWidthStep = 16;
 
@@ -57,23 +57,52 @@ constexpr auto kKernels = std::to_array<Kernel>({
     {.teams = 1, .slabs = 2, .narrowest = 144, .capacity = 192, .menus = 0},
 });
 
+/// The side's fastest mode in the result.
+int lead_of(const Arrangement& arrangement, Side side) {
+  const Strides& strides = arrangement.first_output().strides;
+  return std::ranges::min(modes_on(arrangement.modes, side), {}, [&](int mode) { return std::abs(strides[mode]); });
+}
+
 Use use_of(const Arrangement& arrangement, const Loaders& loaders) {
   if (promotes_sums(arrangement.problem)) return kPromoted;
   if (arrangement.rows) return kRows;
   if (arrangement.route.detour && !arrangement.route.needs_detour) return kSplit;
   if (arrangement.accumulators() > 1) return kGated;
   const Strides& strides = arrangement.first_output().strides;
-  const std::int64_t row_stride = std::abs(strides[arrangement.modes.m[0]]);
-  const std::int64_t column_stride = std::abs(strides[arrangement.modes.n[0]]);
+  const std::int64_t row_stride = std::abs(strides[lead_of(arrangement, kA)]);
+  const std::int64_t column_stride = std::abs(strides[lead_of(arrangement, kB)]);
   const bool can_swap = size_of(arrangement.product().operand_type) == 2 || !loaders[kA].mn_major;
-  return can_swap && row_stride != 0 && (column_stride == 0 || row_stride < column_stride) ? kAlongRows : kPlain;
+  return can_swap && is_matrix_product(arrangement) && row_stride != 0 &&
+                 (column_stride == 0 || row_stride < column_stride)
+             ? kAlongRows
+             : kPlain;
 }
 
 }  // namespace
 
 bool is_matrix_product(const Arrangement& arrangement) {
   const ModeLists& modes = arrangement.modes;
-  return modes.m.size() == 1 && modes.n.size() == 1 && modes.k.size() == 1 && modes.batch.size() <= kMostBatchModes;
+  return modes.m.size() == 1 && modes.n.size() == 1 && modes.k.size() == 1 &&
+         arrangement.problem.rank() - 1 <= kMostResultModes;
+}
+
+bool suits_elastic_kernels(const Arrangement& arrangement, const Gpu& gpu) {
+  const Problem& problem = arrangement.problem;
+  if (is_matrix_product(arrangement)) return true;
+  if (arrangement.modes.k.size() > 1 || problem.rank() - 1 > kMostResultModes) return false;
+  std::int64_t longest_lead = 0;
+  for (const Side side : kSides) {
+    const Strides& strides = operand_of(arrangement.product(), side).strides;
+    const std::vector<int> modes = fastest_first(modes_on(arrangement.modes, side), strides);
+    const auto breaks = [&](int inner, int outer) { return strides[outer] != strides[inner] * problem.extents[inner]; };
+    if (std::ranges::adjacent_find(modes, breaks) != modes.end()) return false;
+    if (modes[0] != lead_of(arrangement, side)) return false;
+    longest_lead = std::max(longest_lead, problem.extents[modes[0]]);
+  }
+  // A tile's columns lie along one mode. Where that is short, a large product needs wider tiles.
+  constexpr std::int64_t kWideTile = 128;
+  const std::int64_t results = elements_in(problem, (mode_bit(problem.rank()) - 1) & ~arrangement.product().contracted);
+  return longest_lead >= kWideTile || results <= kWideTile * kWideTile * gpu.multiprocessors;
 }
 
 std::vector<Tiling> elastic_kernels(const Arrangement& arrangement, const Loaders& loaders, Breadth breadth,

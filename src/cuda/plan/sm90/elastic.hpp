@@ -9,11 +9,15 @@ namespace einfuse::cuda::sm90 {
 /// Whether it is one product of matrices, or a batch of them.
 bool is_matrix_product(const Arrangement& arrangement);
 
-/// The elastic kernels for a matrix product whose operands TMA reads, each at its capacity.
+/// Whether elastic kernels serve the product well enough that the menu needs no others. Beside matrix products, they
+/// serve those of two matrices whose result interleaves the modes, as an attention layer's projections do.
+bool suits_elastic_kernels(const Arrangement& arrangement, const Gpu& gpu);
+
+/// Those kernels, each at its capacity. TMA must read both operands.
 std::vector<Tiling> elastic_kernels(const Arrangement& arrangement, const Loaders& loaders, Breadth breadth,
                                     const Options& options);
 
-/// How an operand is loaded. See ElasticLoader in device/pipeline/tma_loader.hpp.
+/// How an operand is loaded. See SliceLoader in device/pipeline/tma_loader.hpp.
 struct Slices {
   struct Load {
     int pieces = 0;

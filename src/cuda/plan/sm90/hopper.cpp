@@ -71,7 +71,7 @@ std::optional<Loaders> tma_loaders(const Arrangement& arrangement) {
 bool streams_whole_lines(const Problem& problem, const KernelSpec& spec, Side side) {
   const Tiling& tiling = spec.tiling;
   const OperandPlan& operand = spec.operands[side];
-  if (!tiling.elastic() || operand.loader.mn_major) return false;
+  if (!tiling.slices(side) || operand.loader.mn_major) return false;
   return count_boxes(tiling.box_on(other(side)), problem) == 1 &&
          operand.tensor().strides[tiling.box_on(side)[0].mode] * size_of(operand.type) % 256 == 0;
 }
@@ -153,7 +153,7 @@ class Hopper final : public Family {
     if (!spec) return std::nullopt;
     spec->finish.loops_over_chunks = loops_over_chunks(arrangement, *spec, context);
     // A matrix always fits a tensor map.
-    if (tiling.elastic()) return spec;
+    if (tiling.slices(kA)) return spec;
     for (const Side side : kSides) {
       const bool loads = loaders[side].gathers() ? plan_gather(*spec, side).has_value()
                                                  : plan_copies(arrangement.problem, *spec, side, 0).has_value();
@@ -181,10 +181,11 @@ Summation summation_of(const Arrangement& arrangement, const Loaders& loaders) {
 
 std::optional<TmaPlan> plan_copies(const Problem& problem, const KernelSpec& spec, Side side, int plane) {
   const OperandPlan& operand = spec.operands[side];
-  const int issuers = spec.tiling.elastic() ? 1 : operand.sharers / std::gcd(operand.sharers, operand.plane_count());
-  auto plan = plan_tma(operand.planes[plane], operand.stage.plane, problem, issuers);
+  const int issuers = issuers_of(spec, side);
+  auto plan =
+      plan_tma(operand.planes[plane], operand.stage.plane, problem, issuers / std::gcd(issuers, operand.plane_count()));
   if (!plan) return std::nullopt;
-  if (spec.tiling.elastic()) plan->map.box[1] = slices_of(problem, spec, side).lines;
+  if (spec.tiling.slices(side)) plan->map.box[1] = slices_of(problem, spec, side).lines;
   plan->map.round_to_tf32 = operand.type == DType::kF32;
   plan->map.l2_promotion_bytes = streams_whole_lines(problem, spec, side) ? 256 : 128;
   return plan;

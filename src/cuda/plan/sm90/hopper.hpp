@@ -19,6 +19,12 @@ constexpr int kCompactConsumerRegisters = 176;
 
 Summation summation_of(const Arrangement& arrangement, const Loaders& loaders);
 
+/// The blocks among which an operand's copies are divided when they share it. Slices are divided at run time.
+inline int issuers_of(const KernelSpec& spec, Side side) {
+  if (spec.tiling.elastic()) return spec.tiling.slices(side) ? 1 : 2;
+  return spec.operands[side].sharers;
+}
+
 /// The copies of one plane of an operand.
 std::optional<TmaPlan> plan_copies(const Problem& problem, const KernelSpec& spec, Side side, int plane);
 

@@ -81,7 +81,7 @@ void declare_copies(const Choice& choice, Side side, Printing& printing) {
   const OperandPlan& operand = spec.operands[side];
   Members& members = printing.operands[side];
   const bool gathered = operand.loader.gathers();
-  members.flag("kGathered", gathered);
+  members.flag("kGathered", gathered).flag("kSliced", spec.tiling.slices(side));
   if (gathered) declare_gather(choice, side, printing);
   if (gathered) members.type("Dimensions", list_of({}));
   std::vector<int> maps;
@@ -90,7 +90,7 @@ void declare_copies(const Choice& choice, Side side, Printing& printing) {
     const TmaPlan plan = plan_copies(choice.arrangement.problem, spec, side, plane).value();
     if (plane == 0) members.type("Dimensions", print_dimensions(printing.kernel, plan, printing.modes));
     maps.push_back(printing.kernel.tensor_map(plan.map));
-    if (spec.tiling.elastic()) {
+    if (spec.tiling.slices(side)) {
       const Slices slices = slices_of(choice.arrangement.problem, spec, side);
       if (plane == 0) declare_slices(slices, side, printing);
       // The tensor map for the last piece follows the plane's own.
@@ -99,7 +99,7 @@ void declare_copies(const Choice& choice, Side side, Printing& printing) {
       printing.kernel.tensor_map(std::move(last));
     }
     for (const TmaCopy& copy : plan.copies) {
-      const int issuer = spec.tiling.elastic() ? 0 : static_cast<int>(copies.size()) % operand.sharers;
+      const int issuer = static_cast<int>(copies.size()) % issuers_of(spec, side);
       copies.push_back(print_copy(copy, maps.back(), plane * operand.stage.plane_pitch, issuer));
     }
   }

@@ -128,7 +128,7 @@ std::vector<Tiling> tilings(const Arrangement& arrangement, const Loaders& loade
   const Options& options = context.options;
   const bool is_matrix = is_matrix_product(arrangement);
   std::vector<Tiling> elastic;
-  if (is_matrix && !gathers(loaders) && allows(options.elastic, true)) {
+  if (!gathers(loaders) && allows(options.elastic, true) && suits_elastic_kernels(arrangement, context.gpu)) {
     const std::vector<int> depths = elastic_depths(arrangement, loaders, breadth, context);
     elastic = varied(elastic_kernels(arrangement, loaders, breadth, options), &Tiling::depth, depths);
     if (breadth == Breadth::kMenu) {
@@ -142,7 +142,7 @@ std::vector<Tiling> tilings(const Arrangement& arrangement, const Loaders& loade
                                   ? gather_menu(depths_of(arrangement, summation, context)[0])
                                   : fixed_kernels(arrangement, summation, context);
   std::erase_if(fixed, [&](const Tiling& tiling) {
-    return !options.forces_a_kernel() &&
+    return is_matrix && !options.forces_a_kernel() &&
            std::ranges::any_of(elastic, [&](const Tiling& kernel) { return serves(kernel, tiling); });
   });
   if (!arrangement.rows && !arrangement.route.detour) add_depth_clusters(fixed, context);
