@@ -3,7 +3,6 @@
 #include "api/analysis.hpp"
 #include "core/quoting.hpp"
 #include "core/text.hpp"
-#include "core/types.hpp"
 
 namespace einfuse::api {
 
@@ -20,11 +19,8 @@ Gradient gradient_of(const Call& forward, const GradientRequest& request) {
                               counted(complete.upstream.size(), "upstream gradient"), "."));
     }
     std::vector<DType> types;
-    for (std::size_t i = 0; i < results.size(); ++i) {
-      complete.upstream[i] = complete.upstream[i] && is_floating(results[i].type);
-      types.push_back(results[i].type);
-    }
-    return differentiate(analysis.fusion(0).expression(), analysis.fusion(0).scope(), complete, types);
+    for (const ResultType& result : results) types.push_back(result.type);
+    return *analysis.fusion(0).gradient(std::move(complete), types);
   });
 }
 

@@ -55,6 +55,7 @@ class WalkSearch {
 Footprint::Footprint(const ConstView& view) {
   if (is_empty(view.extents)) return;
   end_ = size_of(view.type);
+  walks_.reserve(view.extents.size() + 1);
   for (std::size_t dimension = 0; dimension < view.extents.size(); ++dimension) {
     const std::int64_t stride = view.strides[dimension] * size_of(view.type);
     const std::int64_t steps = view.extents[dimension] - 1;

@@ -11,6 +11,8 @@ namespace einfuse {
 /// The bytes that an array covers, wherever it lies.
 class Footprint {
  public:
+  /// It covers nothing.
+  Footprint() = default;
   /// The view is normalised.
   explicit Footprint(const ConstView& view);
 

@@ -196,6 +196,7 @@ class Checker {
   int slice(int whole, const Syntax& item) {
     const int mode = modes_.mode(item);
     const int position = modes_.position(item);
+    expression_.positioned.emplace_back(mode, scope_.extents[mode]);
     if (!contains(term_at(whole).modes, mode)) return whole;
     if (!contains(sliced_, mode)) sliced_positions_ *= scope_.extents[mode];
     sliced_ |= mode_bit(mode);

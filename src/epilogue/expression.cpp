@@ -7,6 +7,7 @@ namespace einfuse::epilogue {
 
 std::vector<int> list_of(ModeSet modes) {
   std::vector<int> list;
+  list.reserve(std::popcount(modes));
   for (; modes != 0; modes &= modes - 1) list.push_back(std::countr_zero(modes));
   return list;
 }
@@ -15,6 +16,19 @@ ModeSet set_of(const std::vector<int>& modes) {
   ModeSet set = 0;
   for (const int mode : modes) set |= mode_bit(mode);
   return set;
+}
+
+bool Expression::holds_in(const Scope& scope) const {
+  for (const auto& [mode, extent] : positioned) {
+    if (scope.extents[mode] != extent) return false;
+  }
+  for (const Term& term : terms) {
+    for (std::size_t dimension = 0; dimension < term.dimensions.size(); ++dimension) {
+      const std::int64_t extent = scope.inputs[term.input].value.array()->extents[dimension];
+      if (extent != 1 && extent != scope.extents[term.dimensions[dimension]]) return false;
+    }
+  }
+  return true;
 }
 
 std::vector<bool> Expression::needed_by(const std::vector<int>& roots) const {

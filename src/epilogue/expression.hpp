@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "einfuse/view.hpp"
@@ -52,7 +53,11 @@ struct Expression {
   std::vector<Term> terms;  ///< A result need not depend on all of them.
   std::vector<int> results;
   std::vector<std::string> warnings;  ///< One line for each named value that reaches no result.
+  /// Each mode along which the text names a position, and the extent that the position was checked against.
+  std::vector<std::pair<int, std::int64_t>> positioned;
 
+  /// Whether the text would read the same in this scope, which differs from its own in extents at most.
+  [[nodiscard]] bool holds_in(const Scope& scope) const;
   /// Per term, whether one of `roots` depends on it.
   [[nodiscard]] std::vector<bool> needed_by(const std::vector<int>& roots) const;
   /// The modes that a result's slices cut.

@@ -82,8 +82,11 @@ constexpr auto kFunctions = std::to_array<Function>({
     {.name = "min", .typing = kNumeric, .op = Op::kReduceMin, .modes = kDrop, .gradients = {kTiedGradient}},
     {.name = "logsumexp", .formula = kLogSumExp, .modes = kDrop,
      .gradients = {"where($y == inf & $0 < inf, 0, $g * softmax($0, $m))"}},
-    {.name = "_sum_exp", .op = Op::kReduceSumExp, .modes = kDrop},
-    {.name = "_variance", .formula = kVariance, .modes = kDrop},
+    {.name = "_sum_exp", .op = Op::kReduceSumExp, .modes = kDrop,
+     .gradients = {"$g * where(abs(max($0, $m)) == inf, exp($0), "
+                   "exp($0 - max($0, $m)) - where($0 == max($0, $m), $y / sum($0 == max($0, $m), $m), 0))"}},
+    {.name = "_variance", .formula = kVariance, .modes = kDrop,
+     .gradients = {"$g * 2 * ($0 - mean($0, $m)) / extent($m)"}},
 
     {.name = "softmax", .formula = kSoftmax, .modes = kKeep, .gradients = {"$y * ($g - sum($g * $y, $m))"}},
     {.name = "softmax", .formula = kSoftmax, .modes = kKeep, .keyword = "empty",

@@ -28,8 +28,14 @@ std::string literal_text(const HostScalar& number) {
 
 class Differentiator {
  public:
-  Differentiator(const Expression& expression, const Scope& scope)
-      : terms_(expression.terms), results_(expression.results), scope_(scope), gradients_(terms_.size(), kZero) {
+  Differentiator(const Expression& expression, const Scope& scope, const GradientRequest& request)
+      : terms_(expression.terms),
+        results_(expression.results),
+        scope_(scope),
+        request_(request),
+        follows_product_(!request.product_modes.empty()),
+        mode_names_(follows_product_ ? request.product_modes : scope.mode_names),
+        gradients_(terms_.size(), kZero) {
     while (std::ranges::any_of(scope.inputs, [&](const Input& input) { return input.name.starts_with(prefix_); })) {
       prefix_ += '_';
     }
@@ -37,17 +43,18 @@ class Differentiator {
     for (const Term& term : terms_) state(forward_text(term), term, kZero, kZero);
   }
 
-  Gradient differentiate(const GradientRequest& request, const std::vector<DType>& stored_types) {
+  Gradient differentiate(const std::vector<DType>& stored_types) {
     std::vector<int> wanted;
-    for (const std::string& name : request.inputs) wanted.push_back(floating_input(name));
-    const std::vector<int> upstream = seed(request.upstream);
-    propagate(active_terms(request.accumulator, wanted));
+    for (const std::string& name : request_.inputs) wanted.push_back(floating_input(name));
+    const std::vector<int> upstream = seed(request_.upstream);
+    propagate(active_terms(request_.accumulator, wanted));
 
-    Gradient gradient;
+    Gradient gradient{.accumulator_name = accumulator_name()};
     const auto accumulator = std::ranges::find(terms_, Form::kAccumulator, &Term::form) - terms_.begin();
-    if (request.accumulator && accumulator < std::ssize(terms_) && gradients_[accumulator] != kZero) {
+    if (request_.accumulator && accumulator < std::ssize(terms_) && gradients_[accumulator] != kZero) {
       const auto source = std::ranges::find(upstream, gradients_[accumulator]) - upstream.begin();
-      if (source < std::ssize(upstream) && is_like_accumulator(terms_[results_[source]], stored_types[source])) {
+      if (request_.may_pass_upstream && source < std::ssize(upstream) &&
+          is_like_accumulator(terms_[results_[source]], stored_types[source])) {
         gradient.accumulator_gradient_is_upstream = static_cast<int>(source);
       } else {
         gradient.has_accumulator_gradient = true;
@@ -67,6 +74,7 @@ class Differentiator {
 
   [[nodiscard]] std::string name_of_statement(int statement) const { return concat(prefix_, 'v', statement); }
   [[nodiscard]] std::string upstream_name(std::size_t result) const { return concat(prefix_, 'g', result); }
+  [[nodiscard]] std::string accumulator_name() const { return follows_product_ ? prefix_ + "acc" : "acc"; }
 
   [[nodiscard]] bool is_like_accumulator(const Term& term, DType stored_type) const {
     const bool complex = is_complex(scope_.accumulator_type);
@@ -76,7 +84,7 @@ class Differentiator {
   [[nodiscard]] std::string names_of(const std::vector<int>& modes) const {
     std::vector<std::string_view> names;
     names.reserve(modes.size());
-    for (const int mode : modes) names.emplace_back(scope_.mode_names[mode]);
+    for (const int mode : modes) names.emplace_back(mode_names_[mode]);
     return join(names, ", ");
   }
 
@@ -111,7 +119,7 @@ class Differentiator {
   [[nodiscard]] std::string forward_text(const Term& term) const {
     switch (term.form) {
       case Form::kAccumulator:
-        return "acc";
+        return concat(accumulator_name(), follows_product_ ? "[...]" : "");
       case Form::kInput:
         return concat(scope_.inputs[term.input].name, '[', names_of(term.dimensions), ']');
       case Form::kLiteral:
@@ -163,7 +171,8 @@ class Differentiator {
     for (std::size_t i = 0; i < results_.size(); ++i) {
       if (!has_upstream[i]) continue;
       const Term& result = terms_[results_[i]];
-      const std::string read = concat(upstream_name(i), '[', names_of(list_of(result.modes)), ']');
+      const std::string read =
+          follows_product_ ? "acc" : concat(upstream_name(i), '[', names_of(list_of(result.modes)), ']');
       upstream[i] = state(is_complex(result.type) ? read : concat("real(", read, ')'), {}, kZero, kZero);
       gradients_[results_[i]] = plus(gradients_[results_[i]], upstream[i]);
     }
@@ -241,13 +250,17 @@ class Differentiator {
       if (reads_input[i]) gradient.forward_inputs.push_back(scope_.inputs[i].name);
     }
     for (std::size_t i = 0; i < upstream.size(); ++i) {
-      gradient.upstream_names.push_back(upstream[i] != kZero && needed[upstream[i]] ? upstream_name(i) : "");
+      const bool is_input = !follows_product_ && upstream[i] != kZero && needed[upstream[i]];
+      gradient.upstream_names.push_back(is_input ? upstream_name(i) : "");
     }
   }
 
   const std::vector<Term>& terms_;
   const std::vector<int>& results_;
   const Scope& scope_;
+  const GradientRequest& request_;
+  bool follows_product_;
+  const std::vector<std::string>& mode_names_;
   std::string prefix_ = "_";  ///< No input's name starts with it.
   std::vector<Statement> statements_;
   std::vector<int> gradients_;  ///< Each term's statement, or kZero.
@@ -258,7 +271,7 @@ class Differentiator {
 
 Gradient differentiate(const Expression& expression, const Scope& scope, const GradientRequest& request,
                        const std::vector<DType>& stored_types) {
-  return Differentiator(expression, scope).differentiate(request, stored_types);
+  return Differentiator(expression, scope, request).differentiate(stored_types);
 }
 
 }  // namespace einfuse::epilogue

@@ -13,6 +13,11 @@ struct GradientRequest {
   std::vector<std::string> inputs{};  ///< The floating arrays among the inputs whose gradients are wanted.
   /// Per forward result, whether it has an upstream gradient. Empty means all. Results that are not floating have none.
   std::vector<bool> upstream{};
+  /// Whether an upstream gradient may serve as d(acc). If not, the text gives a copy.
+  bool may_pass_upstream = true;
+  /// If there are any, the text is the epilogue of a product whose output modes have these names, and whose `acc` is
+  /// the only upstream gradient. It then reads the forward `acc` as the input `accumulator_name`.
+  std::vector<std::string> product_modes{};
 };
 
 /// Run as einsum(spec, operands, epilogue, inputs) with the forward call's spec. Where `needs_accumulator` is false
@@ -26,6 +31,7 @@ struct Gradient {
   /// If not negative, d(acc) is this forward result's upstream gradient, unchanged, and `epilogue` leaves it out.
   int accumulator_gradient_is_upstream = -1;
 
+  std::string accumulator_name;
   /// The forward inputs that the text reads: pass these and no others.
   std::vector<std::string> forward_inputs;
   /// Per forward result, the name under which the text reads its upstream gradient; empty if it does not.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/cache.hpp"
 #include "core/text.hpp"
 #include "core/types.hpp"
 #include "core/views.hpp"
@@ -16,6 +17,8 @@ namespace {
 using epilogue::list_of;
 using epilogue::Positions;
 using epilogue::Term;
+
+constexpr std::size_t kKnownStructures = 1024;
 
 /// Gives an epilogue its values from a Problem under construction.
 class ProblemLeaves final : public epilogue::Leaves {
@@ -59,32 +62,98 @@ class ProblemLeaves final : public epilogue::Leaves {
   std::vector<double> fixed_;
 };
 
+Key structure_key(std::string_view spec, std::span<const Input> operands, const epilogue::Source& source,
+                  std::span<const Input> inputs) {
+  Key key;
+  key.add_all(spec, source.text, source.internal, operands.size());
+  for (const Input& operand : operands) key.add_all(operand.value.array()->type, operand.value.array()->extents.size());
+  for (const Input& input : inputs) {
+    key.add_all(input.name, input.value.array() != nullptr);
+    if (const ConstView* array = input.value.array()) key.add_all(array->type, array->extents.size());
+    if (const HostScalar* scalar = input.value.scalar()) key.add(scalar->kind);
+  }
+  return key;
+}
+
 }  // namespace
 
 Fusion::Fusion(std::string_view spec, std::span<const Input> operands, const epilogue::Source& source,
                std::vector<Input> inputs) {
+  static auto& known = Cache<const Structure>::lasting(kKnownStructures);
   std::vector<OperandShape> shapes;
+  shapes.reserve(operands.size());
   for (const Input& operand : operands) {
     const ConstView& view = *operand.value.array();
     operand_type_ = shapes.empty() ? view.type : promote(operand_type_, view.type);
     shapes.push_back({operand.name, view.extents});
   }
-  contraction_ = read_spec(spec, shapes);
+  const Key key = structure_key(spec, operands, source, inputs);
+  scope_.inputs = std::move(inputs);
+  structure_ = known.find(key);
+  if (structure_) {
+    bind(structure_->spec, shapes);
+    // Where the extents do not fit, reading the text again gives an error that points into it.
+    if (expression().holds_in(scope_)) return;
+  }
+  Structure structure{key, Spec(spec, shapes)};
+  bind(structure.spec, shapes);
+  structure.expression = epilogue::read_expression(source, scope_);
+  structure_ = known.insert(key, std::make_shared<const Structure>(std::move(structure)));
+}
+
+void Fusion::bind(const Spec& spec, std::span<const OperandShape> operands) {
+  contraction_ = spec.with_extents(operands);
   const int rank = contraction_.output_rank;
-  scope_ = {.mode_names = {contraction_.mode_names.begin(), contraction_.mode_names.begin() + rank},
-            .extents = {contraction_.extents.begin(), contraction_.extents.begin() + rank},
-            .ellipsis = contraction_.ellipsis,
-            .accumulator_type = computing_type_of(operand_type_),
-            .inputs = std::move(inputs)};
+  scope_.mode_names.assign(contraction_.mode_names.begin(), contraction_.mode_names.begin() + rank);
+  scope_.extents.assign(contraction_.extents.begin(), contraction_.extents.begin() + rank);
+  scope_.ellipsis = contraction_.ellipsis;
+  scope_.accumulator_type = computing_type_of(operand_type_);
   checked_count(scope_.extents, 1, "the product");
-  expression_ = epilogue::read_expression(source, scope_);
+}
+
+std::string Fusion::output_subscripts() const {
+  const ModeSet ellipsis = scope_.ellipsis.value_or(0);
+  std::string output = ellipsis == 0 ? "..." : "";
+  for (int mode = 0; mode < contraction_.output_rank; ++mode) {
+    if (!contains(ellipsis, mode)) {
+      output += scope_.mode_names[mode];
+    } else if (!output.ends_with('.')) {
+      output += "...";
+    }
+  }
+  return output;
+}
+
+ModeSet Fusion::named_modes() const {
+  ModeSet named = 0;
+  for (const Term& term : expression().terms) named |= term.over;
+  return named;
+}
+
+std::shared_ptr<const epilogue::Gradient> Fusion::gradient(epilogue::GradientRequest request,
+                                                           const std::vector<DType>& stored_types) const {
+  static auto& known = Cache<const epilogue::Gradient>::lasting(kKnownStructures);
+  for (std::size_t i = 0; i < stored_types.size(); ++i) {
+    request.upstream[i] = request.upstream[i] && is_floating(stored_types[i]);
+  }
+  Key key;
+  key.add_all(structure_->key.bytes(), request.accumulator, request.inputs, request.upstream, request.may_pass_upstream,
+              request.product_modes, stored_types);
+  // An input's gradient is summed along the dimensions that it broadcasts.
+  for (const Input& input : scope_.inputs) {
+    if (input.value.array() == nullptr) continue;
+    for (const std::int64_t extent : input.value.array()->extents) key.add(extent == 1);
+  }
+  if (auto found = known.find(key)) return found;
+  return known.insert(
+      key, std::make_shared<const epilogue::Gradient>(differentiate(expression(), scope_, request, stored_types)));
 }
 
 ResultType Fusion::result_type(int result) const {
   const Term& term = term_of(result);
   ResultType found{result_type_of(operand_type_)};
   for (const int mode : list_of(term.modes)) found.extents.push_back(scope_.extents[mode]);
-  if (const Term* cast = expression_.outermost_cast(expression_.results[result])) {
+  if (const Term* cast = expression().outermost_cast(expression().results[result])) {
     found.type = cast->argument_type;
   } else if (term.type == DType::kBool) {
     found.type = DType::kBool;
@@ -108,19 +177,19 @@ bool Fusion::may_replace(int result, const ConstView& output, int input) const {
     return term.form == Term::Form::kInput && term.input == input &&
            array_of(0, *array, term.dimensions, scope_.extents).tensor.strides != strides;
   };
-  return std::ranges::none_of(expression_.terms, reads_elsewhere) && expression_.reads_in_place(input, result);
+  return std::ranges::none_of(expression().terms, reads_elsewhere) && expression().reads_in_place(input, result);
 }
 
 void Fusion::append_to(Program& program, const Memory& memory, const Settings& settings) const {
   std::vector<int> roots;
   for (const auto& [result, place] : memory.stores) {
-    if (!is_empty(place.view.extents)) roots.push_back(expression_.results[result]);
+    if (!is_empty(place.view.extents)) roots.push_back(expression().results[result]);
   }
   if (roots.empty()) return;
-  const std::vector<bool> needed = expression_.needed_by(roots);
+  const std::vector<bool> needed = expression().needed_by(roots);
   bool needs_product = false;
   for (std::size_t i = 0; i < needed.size(); ++i) {
-    needs_product = needs_product || (needed[i] && expression_.terms[i].form == Term::Form::kAccumulator);
+    needs_product = needs_product || (needed[i] && expression().terms[i].form == Term::Form::kAccumulator);
   }
 
   const Problem blank = blank_problem(contraction_, settings.precision, settings.batch_invariant);
@@ -136,10 +205,10 @@ void Fusion::append_to(Program& program, const Memory& memory, const Settings& s
 
   ProblemWriter writer(blank);
   ProblemLeaves leaves(writer, blank, std::move(sum), scope_, memory.inputs);
-  epilogue::Lowering lowering(expression_, scope_, writer.builder(), leaves);
+  epilogue::Lowering lowering(expression(), scope_, writer.builder(), leaves);
   for (const auto& [result, place] : memory.stores) {
     const Array output = array_of(place.buffer, place.view, list_of(term_of(result).modes), blank.extents);
-    for (const auto& [positions, value] : lowering.result(expression_.results[result]))
+    for (const auto& [positions, value] : lowering.result(expression().results[result]))
       writer.store(output, value, positions);
   }
   program.problems.push_back(writer.finish());

@@ -1,13 +1,16 @@
 // One einsum with its epilogue: checked without data, then written into a Program.
 #pragma once
 
+#include <memory>
 #include <span>
 #include <string_view>
 #include <vector>
 
+#include "core/key.hpp"
 #include "einfuse/options.hpp"
 #include "einfuse/plan.hpp"
 #include "epilogue/expression.hpp"
+#include "epilogue/gradient.hpp"
 #include "problem/problem.hpp"
 #include "problem/spec.hpp"
 
@@ -15,17 +18,26 @@ namespace einfuse {
 
 class Fusion {
  public:
-  /// Each operand is an array; views are normalised.
+  /// Each operand is an array; views are normalised. Texts that were read before, for the same types and ranks, are
+  /// only checked against the new extents.
   Fusion(std::string_view spec, std::span<const Input> operands, const epilogue::Source& source,
          std::vector<Input> inputs);
 
+  [[nodiscard]] const Contraction& contraction() const { return contraction_; }
   [[nodiscard]] const epilogue::Scope& scope() const { return scope_; }
-  [[nodiscard]] const epilogue::Expression& expression() const { return expression_; }
-  [[nodiscard]] int results() const { return static_cast<int>(expression_.results.size()); }
+  [[nodiscard]] const epilogue::Expression& expression() const { return structure_->expression; }
+  [[nodiscard]] int results() const { return static_cast<int>(expression().results.size()); }
   /// With the type that it has unless the caller asks for another.
   [[nodiscard]] ResultType result_type(int result) const;
   /// Whether the result may be written over the input, if both have one address.
   [[nodiscard]] bool may_replace(int result, const ConstView& output, int input) const;
+  /// The output's part of a spec with the same modes. It has an ellipsis.
+  [[nodiscard]] std::string output_subscripts() const;
+  /// The modes that a reduction, a slice, `index` or `extent` names.
+  [[nodiscard]] ModeSet named_modes() const;
+  /// As epilogue::differentiate, but worked out once for all extents. Results that are not floating have no upstream.
+  [[nodiscard]] std::shared_ptr<const epilogue::Gradient> gradient(epilogue::GradientRequest request,
+                                                                   const std::vector<DType>& stored_types) const;
 
   struct Placed {
     int buffer = 0;
@@ -39,14 +51,23 @@ class Fusion {
   void append_to(Program& program, const Memory& memory, const Settings& settings) const;
 
  private:
+  /// What the texts mean at any extents.
+  struct Structure {
+    Key key;
+    Spec spec;
+    epilogue::Expression expression{};
+  };
+
+  /// Sets the contraction, and the scope but for its inputs.
+  void bind(const Spec& spec, std::span<const OperandShape> operands);
   [[nodiscard]] const epilogue::Term& term_of(int result) const {
-    return expression_.terms[expression_.results[result]];
+    return expression().terms[expression().results[result]];
   }
 
+  std::shared_ptr<const Structure> structure_;
   Contraction contraction_;
   DType operand_type_ = DType::kF32;
   epilogue::Scope scope_;
-  epilogue::Expression expression_;
 };
 
 }  // namespace einfuse

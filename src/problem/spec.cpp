@@ -1,7 +1,7 @@
 #include "problem/spec.hpp"
 
 #include <algorithm>
-#include <map>
+#include <array>
 
 #include "core/limits.hpp"
 #include "core/quoting.hpp"
@@ -89,16 +89,16 @@ std::size_t ellipsis_rank(const std::string& subscripts, const OperandShape& ope
                           rank > letters ? " Leading dimensions can be written as \"...\"." : ""));
 }
 
-class Binder {
+class Numbering {
  public:
-  Binder(Subscripts subscripts, std::span<const OperandShape> operands)
-      : subscripts_(std::move(subscripts)), operands_(operands) {
+  Numbering(const Subscripts& subscripts, std::span<const OperandShape> operands)
+      : subscripts_(subscripts), operands_(operands) {
     for (std::size_t i = 0; i < operands.size(); ++i) {
       ellipsis_rank_ = std::max(ellipsis_rank_, ellipsis_rank(subscripts_.operands[i], operands[i]));
     }
   }
 
-  Contraction bind() {
+  Contraction number_modes() {
     contraction_.output_rank = static_cast<int>(modes_of(subscripts_.output, ellipsis_rank_).size());
     if (static_cast<std::size_t>(contraction_.output_rank) > limits::kDimensions) {
       throw ValueError(
@@ -110,7 +110,6 @@ class Binder {
     for (std::size_t operand = 0; operand < operands_.size(); ++operand) {
       const std::string& labels = subscripts_.operands[operand];
       contraction_.dimensions.push_back(modes_of(labels, ellipsis_rank(labels, operands_[operand])));
-      take_extents(operand);
     }
     return std::move(contraction_);
   }
@@ -143,6 +142,24 @@ class Binder {
     return modes;
   }
 
+  const Subscripts& subscripts_;
+  std::span<const OperandShape> operands_;
+  std::size_t ellipsis_rank_ = 0;
+  Contraction contraction_;
+};
+
+/// Gives the modes their extents.
+class Binder {
+ public:
+  Binder(Contraction numbered, std::span<const std::string> subscripts, std::span<const OperandShape> operands)
+      : subscripts_(subscripts), operands_(operands), contraction_(std::move(numbered)) {}
+
+  Contraction bind() {
+    for (std::size_t operand = 0; operand < operands_.size(); ++operand) take_extents(operand);
+    return std::move(contraction_);
+  }
+
+ private:
   void take_extents(std::size_t operand) {
     const std::vector<int>& modes = contraction_.dimensions[operand];
     const std::span<const std::int64_t> extents = operands_[operand].extents;
@@ -154,9 +171,11 @@ class Binder {
                                 " in ", described(operand), ". A diagonal needs equal extents."));
       }
       if (extents[dimension] == 1) continue;
-      const auto [setter, is_first] = setters_.try_emplace(mode, operand);
-      if (is_first) contraction_.extents[mode] = extents[dimension];
-      if (contraction_.extents[mode] != extents[dimension]) fail_on_extent(operand, dimension, setter->second);
+      if (contraction_.extents[mode] == 1) {
+        contraction_.extents[mode] = extents[dimension];
+        setters_[mode] = operand;
+      }
+      if (contraction_.extents[mode] != extents[dimension]) fail_on_extent(operand, dimension, setters_[mode]);
     }
   }
 
@@ -169,7 +188,7 @@ class Binder {
     const std::string& name = contraction_.mode_names[mode];
     const std::span<const std::int64_t> extents = operands_[operand].extents;
     std::string advice = "They must be equal, or 1 to broadcast.";
-    std::string swapped = subscripts_.operands[operand];
+    std::string swapped = subscripts_[operand];
     const std::size_t rank = extents.size();
     if (rank >= 2 && dimension >= rank - 2 && swapped.size() >= 2 &&
         !has(swapped.substr(swapped.size() - 2), kEllipsis) &&
@@ -183,23 +202,27 @@ class Binder {
                described(operand), ". ", advice));
   }
 
-  Subscripts subscripts_;
+  std::span<const std::string> subscripts_;
   std::span<const OperandShape> operands_;
-  std::size_t ellipsis_rank_ = 0;
-  std::map<int, std::size_t> setters_;  ///< The operand that gave each mode its extent.
+  std::array<std::uint8_t, limits::kModes> setters_{};  ///< The operand that gave each mode its extent.
   Contraction contraction_;
 };
 
 }  // namespace
 
-Contraction read_spec(std::string_view spec, std::span<const OperandShape> operands) {
-  Subscripts subscripts = split(spec);
+Spec::Spec(std::string_view text, std::span<const OperandShape> operands) {
+  Subscripts subscripts = split(text);
   if (subscripts.operands.size() != operands.size()) {
     throw ValueError(concat("the spec names ", counted(subscripts.operands.size(), "operand"), ", but the call has ",
                             operands.size(), "."));
   }
   check_output(subscripts);
-  return Binder(std::move(subscripts), operands).bind();
+  numbered_ = Numbering(subscripts, operands).number_modes();
+  subscripts_ = std::move(subscripts.operands);
+}
+
+Contraction Spec::with_extents(std::span<const OperandShape> operands) const {
+  return Binder(numbered_, subscripts_, operands).bind();
 }
 
 }  // namespace einfuse

@@ -29,6 +29,21 @@ struct Contraction {
   [[nodiscard]] ModeSet output_modes() const { return mode_bit(output_rank) - 1; }
 };
 
-Contraction read_spec(std::string_view spec, std::span<const OperandShape> operands);
+/// A spec as it reads for operands of certain ranks, whatever their extents.
+class Spec {
+ public:
+  Spec(std::string_view text, std::span<const OperandShape> operands);
+
+  /// The operands have the ranks of those that it was read for.
+  [[nodiscard]] Contraction with_extents(std::span<const OperandShape> operands) const;
+
+ private:
+  std::vector<std::string> subscripts_;  ///< Of each operand, for messages.
+  Contraction numbered_;                 ///< Each extent is 1.
+};
+
+inline Contraction read_spec(std::string_view spec, std::span<const OperandShape> operands) {
+  return Spec(spec, operands).with_extents(operands);
+}
 
 }  // namespace einfuse
