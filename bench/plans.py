@@ -13,7 +13,7 @@ def main() -> None:
             print(group, case.name)
             select_precision(case)
             inputs = [torch.empty(array.shape(case.extents), dtype=array.dtype) for array in case.arrays]
-            with rehearsal(lambda bound: print(bound.call.dump_plans(bound.outputs), end="")):
+            with rehearsal(lambda job: print(job.dump_plans(), end="")):
                 case.ours(*inputs)()
 
 

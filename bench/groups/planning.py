@@ -8,7 +8,7 @@ from functools import partial
 
 import einfuse as ef
 import torch
-from einfuse._request import BoundCall
+from einfuse._execute import rehearsal
 
 from bench.case import Case
 from bench.groups.products import DENSE, LINEAR, SKINNY, product
@@ -47,9 +47,10 @@ def no_dependent_launch() -> Iterator[Case]:
 
 def _candidates_of(case: Case, device: torch.device) -> list[tuple[str, list[str]]]:
     inputs = [torch.empty(array.shape(case.extents), dtype=array.dtype, device=device) for array in case.arrays]
-    call = case.ours(*inputs)
-    request = call.func.request_of(*call.args, **call.keywords)  # type: ignore[attr-defined]
-    return BoundCall(request).call.candidates(CANDIDATES)
+    candidates = []
+    with rehearsal(lambda job: candidates.extend(job.candidates(CANDIDATES))):
+        case.ours(*inputs)()
+    return candidates
 
 
 def within_budget(ranked: Sequence[Sequence[tuple[str, list[str]]]], most_kernels: int) -> list[tuple[str, ...]]:

@@ -1,47 +1,106 @@
-"""The compiled library. It takes arrays as the descriptions that the adapters make."""
+"""The compiled library.
 
+A call is given as a function's name, its `values` (arrays, numbers and None by name, the operands first), its other
+`attributes`, and any `outputs`. Where `host` is None its arrays are PyTorch's tensors, and the answer is None if one of
+them cannot be read as it is. Otherwise they are the descriptions that the adapters make.
+"""
+
+import contextvars
+from collections.abc import Callable
 from typing import Any
 
-from einfuse._adapters.base import Description
+from einfuse._adapters.base import Host
 
 VERSION: str
 #: The name of each element type, by its code.
 TYPE_NAMES: list[str]
+#: While it is not None, it hears each step of each pass, and nothing runs.
+LISTENER: contextvars.ContextVar[Callable[[Job], object] | None]
 
-class Call:
-    def __init__(self, function: str, values: dict[str, Any], attributes: dict[str, Any], stream: int, /) -> None: ...
-    @property
-    def key(self) -> bytes:
-        """Calls with equal keys can share a plan."""
-    def results(self) -> list[tuple[int, tuple[int, ...]]]:
-        """The type code and shape of each result."""
-    def warnings(self) -> list[str]:
-        """What the call does that its author may not have meant."""
+#: For each of the first values: False or 0, True for a gradient of its own type, or the code of another type.
+Wanted = tuple[bool | int, ...]
+Named = dict[str, Any]
+
+def run(
+    function: str,
+    values: Named,
+    attributes: Named,
+    outputs: tuple[Any, ...],
+    host: Host | None,
+    tf32: bool,
+    plan: Plan | None,
+    /,
+) -> Any:
+    """One result, or a tuple. With `tf32`, that is the precision of a call that names none."""
+
+def train(
+    function: str, values: Named, attributes: Named, host: Host | None, tf32: bool, wanted: Wanted, runs: bool, /
+) -> tuple[Any, tuple[Any, ...], Tape] | None:
+    """The results as `run` gives them, the arrays that the backward pass reads, and its tape.
+
+    Unless it `runs`, it gives only the tape.
+    """
+
+class Tape:
+    """It holds no array."""
+
+    def backward(
+        self, saved: list[Any], upstream: tuple[Any, ...], outputs: tuple[Any, ...], host: Host | None, tf32: bool, /
+    ) -> tuple[Any, ...] | None:
+        """A gradient or None for each value. It empties `saved`, so that each array is freed after its last use.
+
+        `outputs` has a dense array for each wanted gradient. It may be empty if the arrays are tensors.
+        """
+    def saved_places(self) -> list[str | int]:
+        """For each saved array, the name of a value or a position among `Outline.outputs`."""
+    def arguments(self) -> Named:
+        """The values that are not None, with a type code and a shape in place of each array."""
+
+class Outline:
+    """What follows from a call's types and shapes. Making one checks the call."""
+
+    def __init__(self, function: str, values: Named, attributes: Named, wanted: Wanted, /) -> None: ...
+    def stages(self) -> list[tuple[Any, ...]]:
+        """The fields of each of einfuse.torch's `Stage`."""
+    def outputs(self) -> list[tuple[int, int, tuple[int, ...]]]:
+        """The type code, stage and modes of each result, and then of each other array that is made and saved."""
+    def results(self) -> int: ...
+    def saved_places(self) -> list[str | int]: ...
+    def forward_operations(self) -> float:
+        """The multiplications and additions of the products."""
+    def backward_operations(self, has_upstream: list[bool], /) -> float: ...
+
+class Plan:
+    def __init__(self, function: str, values: Named, attributes: Named, outputs: tuple[Any, ...], /) -> None: ...
+    def workspace_bytes(self) -> int: ...
+    def explain(self) -> str: ...
+
+class Job:
+    """One call with its outputs, or one step of a pass. It holds no array."""
+
+    def __init__(
+        self, function: str, values: Named, attributes: Named, outputs: tuple[Any, ...], stream: int, /
+    ) -> None: ...
     def tune(
-        self, outputs: list[Description], candidates: int, store: bool, progress: object, /
+        self, candidates: int, store: bool, progress: object, /
     ) -> tuple[list[tuple[str, str, float, str]], int, bytes]:
         """The fields of each `Candidate`, the winner's position, and the file that it went to."""
     def candidates(self, count: int, /) -> list[tuple[str, list[str]]]:
         """The options of each plan that `tune` would time, and a digest of each of its kernels."""
-    def dump_plans(self, outputs: list[Description], /) -> str:
-        """The call's plans on every GPU model."""
-    def anatomy(self) -> tuple[Any, ...]:
-        """For an einsum, the fields of einfuse.torch's `Anatomy`."""
-    def derivative(self, accumulator: bool, inputs: tuple[str, ...], upstream: tuple[bool, ...], /) -> tuple[Any, ...]:
-        """For an einsum, the fields of einfuse.torch's `Derivative`."""
-
-class Plan:
-    def __init__(self, call: Call, outputs: list[Description], /) -> None: ...
-    def workspace_bytes(self) -> int: ...
-    def explain(self) -> str: ...
-    def run(self, call: Call, outputs: list[Description], workspace: int, /) -> None: ...
+    def dump_plans(self) -> str:
+        """Its plans on every GPU model."""
 
 class Precompiler:
     """For one thread at a time."""
 
     def __init__(self, gpu: str, /) -> None: ...
-    def add(self, call: Call, outputs: list[Description], /) -> None: ...
+    def add(self, job: Job, /) -> None: ...
     def compile(self, progress: object, /) -> int: ...
+
+def know_tensors(
+    classes: tuple[type, ...], dtypes: list[Any], codes: dict[tuple[int, int], int], host: Callable[[int], Any], /
+) -> None:
+    """The classes to read, PyTorch's type for each code, the code for each of DLPack's types, and a device's host."""
 
 def allow_compiling(allowed: bool | None, /) -> None: ...
 def cache_counters() -> tuple[int, int, int, float]:

@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from einfuse import _core, _errors, _execute
-from einfuse._request import BoundCall
 
 
 def _backward_on_this_thread() -> contextlib.AbstractContextManager[Any]:
@@ -56,11 +55,11 @@ class Precompiler:
             )
         calls = 0
 
-        def plan(bound: BoundCall) -> None:
+        def plan(job: _core.Job) -> None:
             nonlocal calls
             calls += 1
             with self._idle():
-                self._kernels.add(bound.call, bound.outputs)
+                self._kernels.add(job)
 
         with _execute.rehearsal(plan), _backward_on_this_thread():
             function(*args, **kwargs)

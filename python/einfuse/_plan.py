@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from typing import Any
 
-from einfuse import _errors
-from einfuse._execute import Prepared, execute
-from einfuse._request import BoundCall, Request
+from einfuse import _core, _errors
+from einfuse._execute import execute
+from einfuse._request import Described, Request
 
 
 def detached_request(asker: str, call: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Request:
@@ -23,9 +23,9 @@ class Plan:
     __module__ = "einfuse"
 
     def __init__(self, call: Callable[..., Any], /, *args: Any, **kwargs: Any) -> None:
-        self._prepared = Prepared(BoundCall(detached_request("plan", call, args, kwargs)))
-        for warning in self._prepared.warnings:
-            _errors.warn(warning)
+        request = detached_request("plan", call, args, kwargs)
+        described = Described(request)
+        self._plan = _core.Plan(request.function, described.values, request.attributes, described.outputs)
         self._request_of: Callable[..., Request] = call.request_of  # type: ignore[attr-defined]
         self._spec = args[:1] if args and isinstance(args[0], str) else ()
         arrays = {name for name, value in kwargs.items() if hasattr(value, "__dlpack__")} | {"out"}
@@ -37,7 +37,7 @@ class Plan:
         The spec and the keywords that are not arrays may be left out; numbers may change.
         """
         spec = () if args and isinstance(args[0], str) else self._spec
-        return execute(self._request_of(*spec, *args, **(self._kept | kwargs)), self._prepared)
+        return execute(self._request_of(*spec, *args, **(self._kept | kwargs)), plan=self._plan)
 
     def __deepcopy__(self, memo: object) -> "Plan":
         return self
@@ -45,11 +45,11 @@ class Plan:
     @property
     def workspace_bytes(self) -> int:
         """What each run takes from the framework's allocator besides its results."""
-        return self._prepared.workspace_bytes
+        return self._plan.workspace_bytes()
 
     def explain(self) -> str:
         """The kernels, tiles, copies and workspace, one step per line."""
-        return self._prepared.plan.explain()
+        return self._plan.explain()
 
 
 def plan(call: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Plan:

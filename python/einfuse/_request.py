@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from einfuse import _core, _dtypes, _errors
+from einfuse import _dtypes, _errors
 from einfuse._adapters import adapter_of
-from einfuse._adapters.base import CPU, Adapter, Description, UnknownDeviceError, describe_dlpack
+from einfuse._adapters.base import CPU, Adapter, Description, Host, UnknownDeviceError, describe_dlpack
 
 COMMON_KEYWORDS = frozenset({"out", "out_dtype", "precision", "batch_invariant", "options", "optimize"})
 _PLAIN = frozenset({type(None), bool, int, float, complex})
@@ -40,10 +40,10 @@ class Request:
         return type(error)(f"{self.function}: {name} {error}")
 
 
-class BoundCall:
-    """A request with its arrays described. It keeps them, and any copies, alive."""
+class Described:
+    """A request with its arrays described. It keeps them alive, with any copies and all that the call allocates."""
 
-    __slots__ = ("adapter", "borrowed", "call", "device", "inputs", "out", "outputs", "values")
+    __slots__ = ("adapter", "allocated", "borrowed", "device", "inputs", "out", "outputs", "stream", "values")
 
     def __init__(self, request: Request) -> None:
         self.values: dict[str, Any] = {}
@@ -51,7 +51,8 @@ class BoundCall:
         #: The GPU arrays of other frameworks than the first operand's.
         self.borrowed: tuple[Description, ...] = ()
         self.out = () if request.out is None else as_tuple(request.out)
-        self.outputs: list[Description] = []
+        self.outputs: tuple[Description, ...] = ()
+        self.allocated: list[Any] = []
         items = iter(request.values.items())
         name, first = next(items)
         try:
@@ -61,7 +62,7 @@ class BoundCall:
             self.adapter = adapter
             self.values[name] = described = adapter.describe_first(first)
             self.device = device = described[2]
-            stream = 0 if device == CPU else adapter.stream(device)
+            self.stream = stream = 0 if device == CPU else adapter.stream(device)
             for name, value in items:
                 if type(value) not in _PLAIN:
                     same = type(value) is type(first) or adapter_of(value) is adapter
@@ -74,7 +75,7 @@ class BoundCall:
                 self.values[name] = value
             name = "out"
             for array in self.out:
-                self.outputs.append(_describe_output(array, adapter))
+                self.outputs += (_describe_output(array, adapter),)
             if request.out is not None and not self.out:
                 raise _errors.ValueError("is empty; give one array for each result")
         except UnknownDeviceError as error:
@@ -82,7 +83,14 @@ class BoundCall:
             raise request.about(name, _errors.TypeError(f"{error}{place}")) from None
         except _errors.Error as error:
             raise request.about(name, error) from None
-        self.call = _core.Call(request.function, self.values, request.attributes, stream)
+
+    def _allocate(self, code: int, shape: tuple[int, ...]) -> tuple[Any, int]:
+        array, address = self.adapter.allocate(code, shape, self.device, self.inputs)
+        self.allocated.append(array)  # A framework without streams could reuse its memory before the work is done.
+        return array, address
+
+    def host(self) -> Host:
+        return self.stream, self._allocate, self.adapter.recorder()
 
 
 def _device_name(device: int) -> str:

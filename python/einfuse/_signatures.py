@@ -1,15 +1,12 @@
-"""The public calls. Each body only names its arguments; `_runs` makes it run them, and `plan` prepares them."""
+"""The arguments of the public calls. Each body only names them; `public` makes a call that runs its request."""
 
 from __future__ import annotations
 
 import functools
-import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Literal, ParamSpec, TypedDict
 
 from einfuse import _errors, _operands
-from einfuse._adapters.base import NeedsOperatorError
-from einfuse._execute import execute
 from einfuse._request import COMMON_KEYWORDS, Request
 
 if TYPE_CHECKING:
@@ -47,35 +44,18 @@ _NUMPY_KEYWORDS = {
 }
 
 
-def _is_compiling_tensors(request: Request) -> bool:
-    torch = sys.modules.get("torch")
-    return bool(
-        torch and torch.compiler.is_compiling() and isinstance(next(iter(request.values.values())), torch.Tensor)
-    )
-
-
-def _run(request: Request) -> Any:
-    if not _is_compiling_tensors(request):
-        try:
-            return execute(request)
-        except NeedsOperatorError:
-            pass
-    from einfuse.torch._calls import plainly_through_operator
-
-    return plainly_through_operator(request)
-
-
-def _runs(request_of: Callable[Parameters, Request]) -> Callable[Parameters, Any]:
+def public(
+    request_of: Callable[Parameters, Request], run: Callable[[Request], Any], module: str
+) -> Callable[Parameters, Any]:
     @functools.wraps(request_of)
     def call(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Any:
-        return _run(request_of(*args, **kwargs))
+        return run(request_of(*args, **kwargs))
 
-    call.__module__ = "einfuse"
+    call.__module__ = module
     call.request_of = request_of  # type: ignore[attr-defined]
     return call
 
 
-@_runs
 def einsum(spec: str | Array, /, *operands: Array, epilogue: str | None = None, **inputs: Any) -> Request:
     """NumPy's einsum, then the epilogue over its result, which the epilogue calls `acc`.
 
@@ -108,7 +88,6 @@ def einsum(spec: str | Array, /, *operands: Array, epilogue: str | None = None, 
     return Request("einsum", values, {"spec": spec, "epilogue": epilogue, "operands": len(operands)}, common)
 
 
-@_runs
 def gemm(
     a: Array,
     b: Array,
@@ -127,7 +106,6 @@ def gemm(
     return Request("gemm", values, {"activation": activation}, common)
 
 
-@_runs
 def linear(
     x: Array,
     weight: Array,
@@ -142,7 +120,6 @@ def linear(
     return Request("linear", values, {"activation": activation}, common)
 
 
-@_runs
 def gemm_softmax(
     a: Array,
     b: Array,
@@ -162,7 +139,6 @@ def gemm_softmax(
     return Request("gemm_softmax", values, {"return_logits": return_logits, "return_stats": return_stats}, common)
 
 
-@_runs
 def linear_layernorm(
     x: Array,
     weight: Array,
@@ -186,7 +162,6 @@ def linear_layernorm(
     return Request("linear_layernorm", values, attributes, common)
 
 
-@_runs
 def linear_layernorm_linear(
     x: Array,
     w0: Array,
@@ -230,7 +205,6 @@ def linear_layernorm_linear(
     return Request("linear_layernorm_linear", values, attributes, common)
 
 
-@_runs
 def linear_cross_entropy(
     x: Array,
     weight: Array,

@@ -5,9 +5,9 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from einfuse import _errors, _execute
+from einfuse import _core, _errors
 from einfuse._plan import detached_request
-from einfuse._request import BoundCall
+from einfuse._request import Described
 
 _MOST_CANDIDATES = 1000
 
@@ -60,9 +60,9 @@ def tune(
         raise _errors.TypeError("tune: candidates must be an int, store a bool, and progress a function or None")
     if not 1 <= candidates <= _MOST_CANDIDATES:
         raise _errors.ValueError(f"tune: candidates is {candidates} but must be from 1 to {_MOST_CANDIDATES}")
-    bound = BoundCall(detached_request("tune", call, args, kwargs))
-    timed, winner, file = bound.call.tune(bound.outputs, candidates, store, progress)
-    if store:
-        _execute.forget_plans()
+    request = detached_request("tune", call, args, kwargs)
+    described = Described(request)
+    job = _core.Job(request.function, described.values, request.attributes, described.outputs, described.stream)
+    timed, winner, file = job.tune(candidates, store, progress)
     results = tuple(Candidate(*fields) for fields in timed)
     return Tuning(results, results[winner], os.fsdecode(file) or None)

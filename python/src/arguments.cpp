@@ -1,12 +1,18 @@
 #include "arguments.hpp"
 
+#include <algorithm>
 #include <bit>
 
+#include "core/text.hpp"
 #include "einfuse/error.hpp"
-#include "problem/problem.hpp"
+#include "tensors.hpp"
 
 namespace einfuse::python {
 namespace {
+
+// These attributes reach the kernels at run time, so a plan serves all their values.
+constexpr const char* kRealAttribute = "eps";
+constexpr const char* kIntegerAttribute = "ignore_index";
 
 std::vector<std::int64_t> integers_from(nb::handle tuple) {
   std::vector<std::int64_t> integers;
@@ -16,159 +22,235 @@ std::vector<std::int64_t> integers_from(nb::handle tuple) {
   return integers;
 }
 
-bool is_array(nb::handle object) { return nb::isinstance<nb::tuple>(object); }
+/// It lasts as long as the string.
+std::string_view text_of(nb::handle string) {
+  Py_ssize_t size = 0;
+  const char* characters = PyUnicode_AsUTF8AndSize(string.ptr(), &size);
+  if (characters == nullptr) throw nb::python_error();
+  return {characters, static_cast<std::size_t>(size)};
+}
 
-nb::handle find(const nb::dict& dictionary, const char* name) {
-  PyObject* found = PyDict_GetItemString(dictionary.ptr(), name);
-  return found != nullptr ? found : Py_None;
+std::optional<HostScalar> number_from(nb::handle object) {
+  PyObject* const number = object.ptr();
+  if (PyBool_Check(number)) return object.is(Py_True);
+  if (PyFloat_Check(number)) return PyFloat_AsDouble(number);
+  if (PyComplex_Check(number)) return HostScalar(PyComplex_RealAsDouble(number), PyComplex_ImagAsDouble(number));
+  if (std::int64_t whole = 0; PyLong_Check(number) && nb::try_cast(object, whole)) return whole;
+  return std::nullopt;
+}
+
+/// An attribute of any other kind is refused when the call is described.
+void add_attribute(Key& key, nb::handle object) {
+  key.add(Py_TYPE(object.ptr()));
+  if (PyUnicode_Check(object.ptr())) {
+    key.add(text_of(object));
+  } else if (PyLong_Check(object.ptr())) {
+    int overflow = 0;
+    key.add(PyLong_AsLongLongAndOverflow(object.ptr(), &overflow));
+  } else if (PyTuple_Check(object.ptr())) {
+    key.add(PyTuple_GET_SIZE(object.ptr()));
+    for (const nb::handle item : nb::borrow<nb::tuple>(object)) add_attribute(key, item);
+  }
 }
 
 }  // namespace
 
 void* address_from(nb::handle integer) { return std::bit_cast<void*>(nb::cast<std::uintptr_t>(integer)); }
 
-View view_from(nb::handle description) {
-  const auto fields = nb::cast<nb::tuple>(description);
-  const int device = nb::cast<int>(fields[2]);
-  return {.data = address_from(fields[0]),
-          .type = static_cast<DType>(nb::cast<int>(fields[1])),
-          .device = device < 0 ? Device::cpu() : Device::cuda(device),
-          .extents = integers_from(fields[3]),
-          .strides = integers_from(fields[4])};
-}
-
 nb::tuple tuple_of(const std::vector<std::int64_t>& numbers) {
-  nb::list items;
-  for (const std::int64_t number : numbers) items.append(number);
-  return nb::tuple(items);
+  auto tuple = nb::steal<nb::tuple>(PyTuple_New(std::ssize(numbers)));
+  if (!tuple.is_valid()) throw nb::python_error();
+  for (std::size_t i = 0; i < numbers.size(); ++i)
+    PyTuple_SET_ITEM(tuple.ptr(), i, nb::int_(numbers[i]).release().ptr());
+  return tuple;
 }
 
-Arguments::Arguments(std::string_view function, nb::dict values, nb::dict attributes)
-    : function_(function), values_(std::move(values)), attributes_(std::move(attributes)) {
-  key_.reserve(512);
-  note(function);
+View as_output(ConstView view) {
+  return {const_cast<void*>(view.data), view.type, view.device, std::move(view.extents), std::move(view.strides)};
 }
 
-void Arguments::note(std::int64_t number) { key_.append(reinterpret_cast<const char*>(&number), sizeof number); }
-
-void Arguments::note(std::string_view text) {
-  note(static_cast<std::int64_t>(text.size()));
-  key_.append(text);
+std::optional<Item> array_from(nb::handle object, Arrays arrays) {
+  if (arrays == Arrays::kTensors) {
+    std::optional<ConstView> view = read_tensor(object);
+    if (!view) return std::nullopt;
+    return Item{.owner = object, .value = std::move(*view)};
+  }
+  if (!nb::isinstance<nb::tuple>(object)) return std::nullopt;
+  const auto fields = nb::borrow<nb::tuple>(object);
+  const int device = nb::cast<int>(fields[2]);
+  return Item{.owner = fields[5],
+              .value = ConstView{.data = address_from(fields[0]),
+                                 .type = static_cast<DType>(nb::cast<int>(fields[1])),
+                                 .device = device < 0 ? Device::cpu() : Device::cuda(device),
+                                 .extents = integers_from(fields[3]),
+                                 .strides = integers_from(fields[4])}};
 }
 
-void Arguments::reject(const char* name, std::string_view expected, nb::handle object) const {
-  const std::string given = is_array(object) ? "an array" : nb::repr(object).c_str();
-  throw TypeError(std::string(function_) + ": " + name + " must be " + std::string(expected) + ", not " + given);
+Arguments::Arguments(const nb::str& function, const nb::dict& attributes, bool tf32)
+    : function_(text_of(function)), tf32_(tf32) {
+  attributes_.reserve(attributes.size());
+  for (const auto [name, object] : attributes) attributes_.emplace_back(text_of(name), object);
 }
 
-Value Arguments::value_from(const char* name, nb::handle object) {
-  note(name);
-  if (is_array(object)) {
-    View view = view_from(object);
-    note(std::countr_zero(std::bit_cast<std::uintptr_t>(view.data) | Buffers::kLargestAlignmentClass));
-    note(static_cast<int>(view.type));
-    note(view.device.kind == Device::Kind::kCpu ? -1 : view.device.index);
-    for (const auto* numbers : {&view.extents, &view.strides}) {
-      note(static_cast<std::int64_t>(numbers->size()));
-      for (const std::int64_t number : *numbers) note(number);
+bool Arguments::read(const nb::dict& values, const nb::tuple& outputs, Arrays arrays) {
+  items_.reserve(values.size() + 1);
+  for (const auto [name, object] : values) {
+    std::optional<Item> item = object.is_none() ? Item{.owner = object} : array_from(object, arrays);
+    if (!item) {
+      const std::optional<HostScalar> number = number_from(object);
+      if (!number && arrays == Arrays::kTensors) return false;
+      if (!number) reject(text_of(name), "an array or a number (an integer within 64 bits)", object);
+      item = {.owner = object, .value = *number};
     }
-    return ConstView{view.data, view.type, view.device, std::move(view.extents), std::move(view.strides)};
+    item->name = text_of(name);
+    items_.push_back(std::move(*item));
   }
-
-  HostScalar scalar;
-  if (std::int64_t whole = 0; PyBool_Check(object.ptr())) {
-    scalar = object.is(Py_True);
-  } else if (PyFloat_Check(object.ptr())) {
-    scalar = PyFloat_AsDouble(object.ptr());
-  } else if (PyComplex_Check(object.ptr())) {
-    scalar = {PyComplex_RealAsDouble(object.ptr()), PyComplex_ImagAsDouble(object.ptr())};
-  } else if (nb::try_cast(object, whole)) {
-    scalar = whole;
-  } else {
-    reject(name, "an array or a number (an integer within 64 bits)", object);
+  for (const nb::handle object : outputs) {
+    std::optional<Item> item = array_from(object, arrays);
+    if (!item) return false;
+    outputs_.push_back(std::move(*item));
   }
-  note(-1 - static_cast<int>(scalar.kind));
-  return scalar;
+  if (arrays == Arrays::kTensors) {
+    // A 0-d tensor in host memory may stand for a number, which the adapter reads.
+    const ConstView* first = items_.at(0).value ? items_[0].value->array() : nullptr;
+    const auto lies_elsewhere = [&](const Item& item) {
+      return item.value && item.value->array() != nullptr && item.value->array()->device != first->device;
+    };
+    if (first == nullptr || std::ranges::any_of(items_, lies_elsewhere)) return false;
+  }
+  if (has(kRealAttribute)) items_.push_back({kRealAttribute, attribute(kRealAttribute), real(kRealAttribute)});
+  if (has(kIntegerAttribute))
+    items_.push_back({kIntegerAttribute, attribute(kIntegerAttribute), integer(kIntegerAttribute)});
+  return true;
 }
 
-ConstView Arguments::array(const char* name) {
-  const nb::handle object = find(values_, name);
-  if (!is_array(object)) reject(name, "an array", object);
-  return *value_from(name, object).array();
+void Arguments::want_gradients(nb::handle wanted) {
+  std::size_t position = 0;
+  for (const nb::handle choice : nb::cast<nb::tuple>(wanted)) {
+    Item& item = items_.at(position++);
+    if (!item.value || item.value->array() == nullptr || PyObject_IsTrue(choice.ptr()) != 1) continue;
+    item.gradient_type = choice.is(Py_True) ? item.value->array()->type : static_cast<DType>(nb::cast<int>(choice));
+  }
 }
 
-std::optional<ConstView> Arguments::optional_array(const char* name) {
-  if (find(values_, name).is_none()) return std::nullopt;
-  return array(name);
+void Arguments::add_to(Key& key) const {
+  key.add_all(function_, tf32_, attributes_.size(), items_.size(), outputs_.size());
+  for (const auto& [name, object] : attributes_) {
+    key.add(name);
+    if (name != kRealAttribute && name != kIntegerAttribute) add_attribute(key, object);
+  }
+  for (const Item& item : items_) {
+    key.add_all(item.name, item.value.has_value(), item.gradient_type.value_or(DType::kBool));
+    if (item.value) key.add(*item.value);
+    // Describing a call checks that eps is not negative, and that a beta with no c is zero.
+    const HostScalar* number = item.value && function_ != "einsum" ? item.value->scalar() : nullptr;
+    if (number != nullptr) key.add_all(number->real >= 0, number->real == 0 && number->imag == 0);
+  }
+  for (const Item& output : outputs_) key.add(*output.value);
 }
 
-std::optional<Value> Arguments::optional_value(const char* name) {
-  const nb::handle object = find(values_, name);
-  if (object.is_none()) return std::nullopt;
-  return value_from(name, object);
+std::vector<View> Arguments::output_views() const {
+  std::vector<View> views;
+  views.reserve(outputs_.size());
+  for (const Item& output : outputs_) views.push_back(as_output(*output.value->array()));
+  return views;
 }
 
-std::vector<Input> Arguments::all_values() {
+void Arguments::reject(std::string_view name, std::string_view expected, nb::handle object) const {
+  throw TypeError(concat(function_, ": ", name, " must be ", expected, ", not ", nb::repr(object).c_str()));
+}
+
+std::size_t Arguments::position_of(std::string_view name) const {
+  return std::ranges::find(items_, name, &Item::name) - items_.begin();
+}
+
+std::optional<Value> Arguments::optional_value(std::string_view name) const {
+  const std::size_t position = position_of(name);
+  return position < items_.size() ? items_[position].value : std::nullopt;
+}
+
+std::optional<ConstView> Arguments::optional_array(const char* name) const {
+  const std::size_t position = position_of(name);
+  if (position == items_.size() || !items_[position].value) return std::nullopt;
+  const ConstView* view = items_[position].value->array();
+  if (view == nullptr) reject(name, "an array", items_[position].owner);
+  return *view;
+}
+
+ConstView Arguments::array(const char* name) const {
+  std::optional<ConstView> view = optional_array(name);
+  if (!view) reject(name, "an array", nb::none());
+  return std::move(*view);
+}
+
+std::vector<Input> Arguments::all_values() const {
   std::vector<Input> inputs;
-  for (const auto [key, object] : values_) {
-    const char* name = nb::borrow<nb::str>(key).c_str();
-    inputs.push_back({name, value_from(name, object)});
+  inputs.reserve(items_.size());
+  for (const Item& item : items_) {
+    if (!item.value) reject(item.name, "an array or a number", item.owner);
+    inputs.push_back({std::string(item.name), *item.value});
   }
   return inputs;
 }
 
-nb::handle Arguments::attribute(const char* name) const { return find(attributes_, name); }
-
-bool Arguments::flag(const char* name) {
-  const nb::handle object = attribute(name);
-  if (!object.is_none() && !PyLong_Check(object.ptr())) reject(name, "True or False", object);
-  const bool value = PyObject_IsTrue(object.ptr()) == 1;
-  note(value ? 1 : 0);
-  return value;
+std::optional<DType> Arguments::gradient_type(std::string_view name) const {
+  const std::size_t position = position_of(name);
+  return position < items_.size() ? items_[position].gradient_type : std::nullopt;
 }
 
-double Arguments::real(const char* name) {
+bool Arguments::trains() const {
+  return std::ranges::any_of(items_, [](const Item& item) { return item.gradient_type.has_value(); });
+}
+
+nb::handle Arguments::attribute(std::string_view name) const {
+  const auto found = std::ranges::find(attributes_, name, &std::pair<std::string_view, nb::handle>::first);
+  return found != attributes_.end() ? found->second : Py_None;
+}
+
+bool Arguments::flag(const char* name) const {
+  const nb::handle object = attribute(name);
+  if (!object.is_none() && !PyLong_Check(object.ptr())) reject(name, "True or False", object);
+  return PyObject_IsTrue(object.ptr()) == 1;
+}
+
+double Arguments::real(const char* name) const {
   double value = 0;
   if (!nb::try_cast(attribute(name), value)) reject(name, "a real number", attribute(name));
   return value;
 }
 
-std::int64_t Arguments::integer(const char* name) {
+std::int64_t Arguments::integer(const char* name) const {
   std::int64_t value = 0;
   if (!nb::try_cast(attribute(name), value)) reject(name, "an integer", attribute(name));
   return value;
 }
 
-std::string Arguments::text(const char* name) {
+std::string Arguments::text(const char* name) const {
   const nb::handle object = attribute(name);
-  std::string value;
-  if (!object.is_none()) {
-    if (!nb::isinstance<nb::str>(object)) reject(name, "a string", object);
-    Py_ssize_t size = 0;
-    const char* characters = PyUnicode_AsUTF8AndSize(object.ptr(), &size);
-    if (characters == nullptr) throw nb::python_error();
-    value.assign(characters, size);
-  }
-  note(value);
-  return value;
+  if (object.is_none()) return {};
+  if (!nb::isinstance<nb::str>(object)) reject(name, "a string", object);
+  return std::string(text_of(object));
 }
 
-Settings Arguments::settings() {
+std::vector<std::string> Arguments::texts(const char* name) const {
+  std::vector<std::string> strings;
+  for (const nb::handle item : nb::cast<nb::tuple>(attribute(name))) strings.emplace_back(text_of(item));
+  return strings;
+}
+
+Settings Arguments::settings() const {
   Settings settings{.batch_invariant = flag("batch_invariant"), .options = text("options")};
-  if (const std::string precision = text("precision"); precision == "tf32") {
+  if (const std::string precision = text("precision"); precision == "tf32" || (precision.empty() && tf32_)) {
     settings.precision = Precision::kTf32;
   } else if (precision == "fast") {
     settings.precision = Precision::kFast;
   } else if (!precision.empty() && precision != "highest") {
-    throw ValueError(std::string(function_) + ": precision is '" + precision + "'; use 'highest', 'tf32' or 'fast'");
+    throw ValueError(concat(function_, ": precision is '", precision, "'; use 'highest', 'tf32' or 'fast'"));
   }
-  if (const nb::handle types = attribute("out_dtype"); !types.is_none()) {
-    for (const std::int64_t type : integers_from(types)) {
+  if (has("out_dtype")) {
+    for (const std::int64_t type : integers_from(attribute("out_dtype")))
       settings.out_types.push_back(static_cast<DType>(type));
-      note(type);
-    }
   }
-  note(static_cast<std::int64_t>(settings.out_types.size()));
   return settings;
 }
 

@@ -1,4 +1,4 @@
-// Reads the arguments of a call from the plain Python values that the adapters make.
+// Reads the arguments of a call from Python's values.
 #pragma once
 
 #include <nanobind/nanobind.h>
@@ -7,9 +7,9 @@
 #include <optional>
 #include <string>
 #include <string_view>
-#include <utility>
 #include <vector>
 
+#include "core/key.hpp"
 #include "einfuse/options.hpp"
 
 namespace einfuse::python {
@@ -17,43 +17,70 @@ namespace einfuse::python {
 namespace nb = nanobind;
 
 void* address_from(nb::handle integer);
-/// From (address, type, device, extents, strides, ...), where device -1 is the CPU.
-View view_from(nb::handle description);
 nb::tuple tuple_of(const std::vector<std::int64_t>& numbers);
+View as_output(ConstView view);
 
-/// Everything that is read, apart from addresses and numbers, also goes into a key: calls with equal keys share a plan.
+/// How a call gives its arrays: as PyTorch's tensors, or as the descriptions that the adapters make.
+enum class Arrays : std::uint8_t { kTensors, kDescribed };
+
+/// One value of a call. It borrows from Python's objects.
+struct Item {
+  std::string_view name;
+  nb::handle owner;            ///< What keeps an array's memory alive.
+  std::optional<Value> value;  ///< Empty for None.
+  std::optional<DType> gradient_type{};
+};
+
+/// Empty if the object is no array of that kind.
+std::optional<Item> array_from(nb::handle object, Arrays arrays);
+
 class Arguments {
  public:
-  /// `values` holds descriptions of arrays, numbers and None; `attributes` holds the rest.
-  Arguments(std::string_view function, nb::dict values, nb::dict attributes);
+  /// `attributes` holds all that is no array and no input of an epilogue. With `tf32`, that is the default precision.
+  Arguments(const nb::str& function, const nb::dict& attributes, bool tf32 = false);
 
-  ConstView array(const char* name);
-  std::optional<ConstView> optional_array(const char* name);
-  std::optional<Value> optional_value(const char* name);
-  /// Every value, in order.
-  std::vector<Input> all_values();
+  /// `values` holds arrays, numbers and None. Returns false if they are tensors that must be described first.
+  bool read(const nb::dict& values, const nb::tuple& outputs, Arrays arrays);
+  /// For each of the first values: False, True for a gradient of its own type, or the code of another type.
+  void want_gradients(nb::handle wanted);
 
-  bool flag(const char* name);
-  double real(const char* name);
-  std::int64_t integer(const char* name);
-  /// None counts as empty.
-  std::string text(const char* name);
-  Settings settings();
+  /// Adds all that a plan depends on: not addresses, nor numbers but for what is checked of them.
+  void add_to(Key& key) const;
 
   [[nodiscard]] std::string_view function() const { return function_; }
-  std::string take_key() { return std::move(key_); }
+  /// The values, and then the attributes that are numbers of an epilogue.
+  [[nodiscard]] const std::vector<Item>& items() const { return items_; }
+  [[nodiscard]] const std::vector<Item>& outputs() const { return outputs_; }
+  [[nodiscard]] std::vector<View> output_views() const;
+  /// The position among the items, or their count.
+  [[nodiscard]] std::size_t position_of(std::string_view name) const;
+
+  [[nodiscard]] ConstView array(const char* name) const;
+  [[nodiscard]] std::optional<ConstView> optional_array(const char* name) const;
+  [[nodiscard]] std::optional<Value> optional_value(std::string_view name) const;
+  [[nodiscard]] std::vector<Input> all_values() const;
+  [[nodiscard]] std::optional<DType> gradient_type(std::string_view name) const;
+  [[nodiscard]] bool trains() const;
+
+  /// Whether the attribute is there and is not None.
+  [[nodiscard]] bool has(const char* name) const { return !attribute(name).is_none(); }
+  [[nodiscard]] bool flag(const char* name) const;
+  [[nodiscard]] double real(const char* name) const;
+  [[nodiscard]] std::int64_t integer(const char* name) const;
+  /// None counts as empty.
+  [[nodiscard]] std::string text(const char* name) const;
+  [[nodiscard]] std::vector<std::string> texts(const char* name) const;
+  [[nodiscard]] Settings settings() const;
 
  private:
-  Value value_from(const char* name, nb::handle object);
-  [[nodiscard]] nb::handle attribute(const char* name) const;
-  [[noreturn]] void reject(const char* name, std::string_view expected, nb::handle object) const;
-  void note(std::int64_t number);
-  void note(std::string_view text);
+  [[nodiscard]] nb::handle attribute(std::string_view name) const;
+  [[noreturn]] void reject(std::string_view name, std::string_view expected, nb::handle object) const;
 
   std::string_view function_;
-  nb::dict values_;
-  nb::dict attributes_;
-  std::string key_;
+  std::vector<std::pair<std::string_view, nb::handle>> attributes_;
+  bool tf32_;
+  std::vector<Item> items_;
+  std::vector<Item> outputs_;
 };
 
 }  // namespace einfuse::python

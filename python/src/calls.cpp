@@ -1,12 +1,13 @@
 #include "calls.hpp"
 
 #include "api/calls.hpp"
+#include "api/description.hpp"
 #include "einfuse/error.hpp"
 
 namespace einfuse::python {
 namespace {
 
-Call einsum(Arguments& in, void* stream) {
+Call einsum(const Arguments& in, void* stream) {
   std::vector<Input> inputs = in.all_values();
   std::vector<ConstView> operands;
   const std::int64_t count = in.integer("operands");
@@ -16,22 +17,43 @@ Call einsum(Arguments& in, void* stream) {
     operands.push_back(*operand);
   }
   inputs.erase(inputs.begin(), inputs.begin() + count);
-  return Call::einsum(
+  Call call = Call::einsum(
       in.text("spec"), operands,
       {.epilogue = in.text("epilogue"), .inputs = std::move(inputs), .settings = in.settings(), .stream = stream});
+  if (!in.has("sequel")) return call;
+  // It is one stage of a named call, which runs on one process's shards.
+  api::Description stage = call.description();
+  stage.is_named_call = true;
+  stage.stages[0].sequel = in.texts("sequel");
+  return Call(std::move(stage));
 }
 
-Call gemm(Arguments& in, void* stream) {
-  return Call::gemm(in.array("a"), in.array("b"),
-                    {.c = in.optional_array("c"),
-                     .alpha = in.optional_value("alpha"),
-                     .beta = in.optional_value("beta"),
-                     .activation = in.text("activation"),
-                     .settings = in.settings(),
-                     .stream = stream});
+api::LearntFactors learnt_factors(const Arguments& in) {
+  return {.alpha = in.gradient_type("alpha").has_value(), .beta = in.gradient_type("beta").has_value()};
 }
 
-Call linear(Arguments& in, void* stream) {
+api::NormExtras norm_extras(const Arguments& in) {
+  return {.gamma = in.optional_array("gamma"),
+          .eps = in.has("eps") ? std::nullopt : in.optional_array("eps"),
+          .keep = in.optional_array("keep"),
+          .scale = in.optional_value("scale")};
+}
+
+/// Where eps is an array, the number is not used.
+double eps_of(const Arguments& in) { return in.has("eps") || !in.optional_value("eps") ? in.real("eps") : 0; }
+
+Call gemm(const Arguments& in, void* stream) {
+  return api::gemm(in.array("a"), in.array("b"),
+                   {.c = in.optional_array("c"),
+                    .alpha = in.optional_value("alpha"),
+                    .beta = in.optional_value("beta"),
+                    .activation = in.text("activation"),
+                    .settings = in.settings(),
+                    .stream = stream},
+                   learnt_factors(in));
+}
+
+Call linear(const Arguments& in, void* stream) {
   return Call::linear(in.array("x"), in.array("weight"),
                       {.bias = in.optional_array("bias"),
                        .activation = in.text("activation"),
@@ -40,36 +62,38 @@ Call linear(Arguments& in, void* stream) {
                        .stream = stream});
 }
 
-Call gemm_softmax(Arguments& in, void* stream) {
-  return Call::gemm_softmax(in.array("a"), in.array("b"),
-                            {.c = in.optional_array("c"),
-                             .alpha = in.optional_value("alpha"),
-                             .beta = in.optional_value("beta"),
-                             .return_logits = in.flag("return_logits"),
-                             .return_stats = in.flag("return_stats"),
-                             .settings = in.settings(),
-                             .stream = stream});
+Call gemm_softmax(const Arguments& in, void* stream) {
+  return api::gemm_softmax(in.array("a"), in.array("b"),
+                           {.c = in.optional_array("c"),
+                            .alpha = in.optional_value("alpha"),
+                            .beta = in.optional_value("beta"),
+                            .return_logits = in.flag("return_logits"),
+                            .return_stats = in.flag("return_stats"),
+                            .settings = in.settings(),
+                            .stream = stream},
+                           learnt_factors(in));
 }
 
-Call linear_layernorm(Arguments& in, void* stream) {
-  return api::linear_layernorm(in.array("x"), in.array("weight"), in.optional_array("gamma"),
+Call linear_layernorm(const Arguments& in, void* stream) {
+  return api::linear_layernorm(in.array("x"), in.array("weight"),
                                {.beta = in.optional_array("beta"),
                                 .bias = in.optional_array("bias"),
                                 .residual = in.optional_array("residual"),
-                                .eps = in.real("eps"),
+                                .eps = eps_of(in),
                                 .rms = in.flag("rms"),
                                 .return_prenorm = in.flag("return_prenorm"),
                                 .return_stats = in.flag("return_stats"),
                                 .settings = in.settings(),
-                                .stream = stream});
+                                .stream = stream},
+                               norm_extras(in));
 }
 
-Call linear_layernorm_linear(Arguments& in, void* stream) {
-  return api::linear_layernorm_linear(in.array("x"), in.array("w0"), in.optional_array("gamma"), in.array("w1"),
+Call linear_layernorm_linear(const Arguments& in, void* stream) {
+  return api::linear_layernorm_linear(in.array("x"), in.array("w0"), in.array("w1"),
                                       {.beta = in.optional_array("beta"),
                                        .bias0 = in.optional_array("bias0"),
                                        .residual = in.optional_array("residual"),
-                                       .eps = in.real("eps"),
+                                       .eps = eps_of(in),
                                        .rms = in.flag("rms"),
                                        .bias1 = in.optional_array("bias1"),
                                        .activation = in.text("activation"),
@@ -77,7 +101,18 @@ Call linear_layernorm_linear(Arguments& in, void* stream) {
                                        .return_prenorm = in.flag("return_prenorm"),
                                        .return_stats = in.flag("return_stats"),
                                        .settings = in.settings(),
-                                       .stream = stream});
+                                       .stream = stream},
+                                      norm_extras(in));
+}
+
+Call feed_forward(const Arguments& in, void* stream) {
+  api::FeedForwardOptions options{.activation = in.text("activation"),
+                                  .transposed = in.flag("transposed"),
+                                  .settings = in.settings(),
+                                  .stream = stream};
+  if (in.optional_array("gate_weight")) options.gate = {in.array("gate_weight"), in.optional_array("gate_bias")};
+  return api::feed_forward(in.array("x"), {in.array("up_weight"), in.optional_array("up_bias")},
+                           {in.array("down_weight"), in.optional_array("down_bias")}, options);
 }
 
 Reduction reduction_named(const std::string& name) {
@@ -87,19 +122,23 @@ Reduction reduction_named(const std::string& name) {
   throw ValueError("linear_cross_entropy: reduction is '" + name + "'; use 'mean', 'sum' or 'none'");
 }
 
-Call linear_cross_entropy(Arguments& in, void* stream) {
+Call linear_cross_entropy(const Arguments& in, void* stream) {
+  api::LossExtras extras;
+  if (in.trains()) extras.terms = api::LogSumExpTerms::kKept;
+  if (in.flag("return_logsumexp_terms")) extras.terms = api::LogSumExpTerms::kReturned;
+  if (in.has("slab_elements")) extras.slab_elements = in.integer("slab_elements");
   return api::linear_cross_entropy(in.array("x"), in.array("weight"), in.array("target"),
                                    {.bias = in.optional_array("bias"),
                                     .ignore_index = in.integer("ignore_index"),
                                     .reduction = reduction_named(in.text("reduction")),
                                     .settings = in.settings(),
                                     .stream = stream},
-                                   in.flag("return_logsumexp_terms"));
+                                   extras);
 }
 
 }  // namespace
 
-Call call_from(Arguments& arguments, void* stream) {
+Call call_from(const Arguments& arguments, void* stream) {
   const std::string_view function = arguments.function();
   if (function == "einsum") return einsum(arguments, stream);
   if (function == "linear") return linear(arguments, stream);
@@ -108,6 +147,7 @@ Call call_from(Arguments& arguments, void* stream) {
   if (function == "linear_layernorm") return linear_layernorm(arguments, stream);
   if (function == "linear_layernorm_linear") return linear_layernorm_linear(arguments, stream);
   if (function == "linear_cross_entropy") return linear_cross_entropy(arguments, stream);
+  if (function == "feed_forward") return feed_forward(arguments, stream);
   throw ValueError("einfuse has no call named '" + std::string(function) + "'");
 }
 

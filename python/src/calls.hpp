@@ -7,6 +7,6 @@
 namespace einfuse::python {
 
 /// The call that `arguments.function()` names.
-Call call_from(Arguments& arguments, void* stream);
+Call call_from(const Arguments& arguments, void* stream);
 
 }  // namespace einfuse::python

@@ -8,7 +8,8 @@
 namespace einfuse::python {
 
 /// Python ends a thread that asks for the lock during shutdown by unwinding its stack, which a destructor or a
-/// `catch (...)` turns into an abort. Such a thread sleeps here until the process ends.
+/// `catch (...)` turns into an abort. Such a thread sleeps here until the process ends. Any Python code
+/// may give up the lock and ask for it again.
 template <class Take>
 auto take_lock(Take take) {
   try {

@@ -1,4 +1,4 @@
-// einfuse._core: calls and plans over described arrays. _core.pyi documents it.
+// einfuse._core: calls and plans over tensors and described arrays. _core.pyi documents it.
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/optional.h>
@@ -8,25 +8,21 @@
 #include <bit>
 #include <cstring>
 
-#include <nanobind/stl/vector.h>
 #include "api/prepared.hpp"
 #include "arguments.hpp"
 #include "calls.hpp"
 #include "core/fork_guard.hpp"
-#include "cpu/threads.hpp"
 #include "cuda/driver/stream.hpp"
 #include "einfuse/einfuse.hpp"
+#include "entries.hpp"
 #include "interpreter.hpp"
+#include "pass.hpp"
 #include "structure.hpp"
+#include "tensors.hpp"
 #include "tuning.hpp"
 
 namespace einfuse::python {
 namespace {
-
-struct KeyedCall {
-  Call call;
-  nb::bytes key;
-};
 
 void raise_as(const char* name, const Error& error) {
   // A message may quote the user's text cut in the middle of a character.
@@ -49,47 +45,16 @@ void translate(const std::exception_ptr& exception, void* /*payload*/) {
   }
 }
 
-std::vector<View> views_from(const nb::list& descriptions) {
-  std::vector<View> views;
-  views.reserve(descriptions.size());
-  for (const nb::handle description : descriptions) views.push_back(view_from(description));
-  return views;
+void construct_job(api::Job* self, const nb::str& function, const nb::dict& values, const nb::dict& attributes,
+                   const nb::tuple& outputs, const nb::int_& stream) {
+  Arguments arguments(function, attributes);
+  arguments.read(values, outputs, Arrays::kDescribed);
+  new (self) api::Job{call_from(arguments, address_from(stream)), arguments.output_views()};
 }
 
-void construct_call(KeyedCall* self, std::string_view function, const nb::dict& values, const nb::dict& attributes,
-                    const nb::int_& stream) {
-  Arguments arguments(function, values, attributes);
-  Call call = call_from(arguments, address_from(stream));
-  const std::string key = arguments.take_key();
-  new (self) KeyedCall{std::move(call), nb::bytes(key.data(), key.size())};
-}
-
-nb::list results_of(const KeyedCall& self) {
-  nb::list results;
-  for (const ResultType& result : self.call.results()) {
-    results.append(nb::make_tuple(static_cast<int>(result.type), tuple_of(result.extents)));
-  }
-  return results;
-}
-
-void construct_plan(Plan* self, const KeyedCall& call, const nb::list& outputs) {
-  const std::vector<View> views = views_from(outputs);
+void add_job(Precompiler& self, const api::Job& job) {
   const Unlocked unlocked;
-  new (self) Plan(call.call, views);
-}
-
-void run_plan(const Plan& self, const KeyedCall& call, const nb::list& outputs, const nb::int_& workspace) {
-  const std::vector<View> views = views_from(outputs);
-  void* const address = address_from(workspace);
-  const Unlocked unlocked;
-  const cpu::InterruptScope interrupts(check_signals);
-  self.run(call.call, views, address);
-}
-
-void add_call(Precompiler& self, const KeyedCall& call, const nb::list& outputs) {
-  const std::vector<View> views = views_from(outputs);
-  const Unlocked unlocked;
-  self.add(call.call, views);
+  self.add(job.call, job.outputs);
 }
 
 int compile_kernels(const Precompiler& self, nb::handle progress) {
@@ -128,42 +93,27 @@ NB_MODULE(_core, module) {
   // Daemon threads may still be inside calls then.
   Py_AtExit(stop_other_threads);
 
-  nb::class_<KeyedCall>(module, "Call")
-      .def("__init__", construct_call)
-      .def_ro("key", &KeyedCall::key)
-      .def("results", results_of)
-      .def("warnings", [](const KeyedCall& self) { return api::warnings_of(self.call); })
-      .def(
-          "tune",
-          [](const KeyedCall& self, const nb::list& outputs, int candidates, bool store, nb::handle progress) {
-            return tuning_of(self.call, views_from(outputs), candidates, store, progress);
-          },
-          nb::arg(), nb::arg(), nb::arg(), nb::arg().none())
-      .def("candidates", [](const KeyedCall& self, int count) { return candidates_of(self.call, count); })
-      .def("dump_plans", [](const KeyedCall& self,
-                            const nb::list& outputs) { return api::dump_plans(self.call, views_from(outputs)); })
-      .def("anatomy", [](const KeyedCall& self) { return anatomy_of(self.call); })
-      .def("derivative",
-           [](const KeyedCall& self, bool accumulator, const nb::tuple& inputs, const nb::tuple& upstream) {
-             return derivative_of(self.call, accumulator, inputs, upstream);
-           });
-  nb::class_<Plan>(module, "Plan")
-      .def("__init__", construct_plan)
-      .def("workspace_bytes", &Plan::workspace_bytes)
-      .def("explain", &Plan::explain)
-      .def("run", run_plan);
+  define_entries(module);
+  define_outline(module);
+  nb::class_<api::Job>(module, "Job")
+      .def("__init__", construct_job)
+      .def("tune", tuning_of, nb::arg(), nb::arg(), nb::arg().none())
+      .def("candidates", candidates_of)
+      .def("dump_plans", [](const api::Job& self) { return api::dump_plans(self.call, self.outputs); });
   nb::class_<Precompiler>(module, "Precompiler")
       .def(nb::init<std::string_view>(), nb::call_guard<Unlocked>())
-      .def("add", add_call)
+      .def("add", add_job)
       .def("compile", compile_kernels, nb::arg().none());
 
   module.def("allow_compiling", allow_compiling, nb::arg().none());
   module.def("cache_counters", counters);
+  module.def("know_tensors", know_tensors);
   module.def("read_dlpack", read_dlpack);
   module.def("synchronize", [](int device) {
     const Unlocked unlocked;
     cuda::synchronize(device, nullptr);
   });
+  module.attr("LISTENER") = listener_variable();
   module.attr("TYPE_NAMES") = type_names();
   module.attr("VERSION") = kVersion;
 }

@@ -1,10 +1,11 @@
 #include "structure.hpp"
 
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
 
-#include "api/analysis.hpp"
-#include "api/gradient.hpp"
-#include "arguments.hpp"
+#include <algorithm>
+
+#include "bound.hpp"
 
 namespace einfuse::python {
 namespace {
@@ -14,69 +15,83 @@ using epilogue::Term;
 
 nb::tuple modes_of(const std::vector<int>& modes) { return tuple_of({modes.begin(), modes.end()}); }
 
-nb::list list_from(const std::vector<std::string>& texts) {
-  nb::list items;
-  for (const std::string& text : texts) items.append(text);
-  return items;
+void construct(Checked* self, const nb::str& function, const nb::dict& values, const nb::dict& attributes,
+               const nb::tuple& wanted) {
+  Arguments arguments(function, attributes);
+  arguments.read(values, nb::tuple(), Arrays::kDescribed);
+  arguments.want_gradients(wanted);
+  new (self) Checked(arguments);
 }
 
-std::string output_of(const epilogue::Scope& scope) {
-  const ModeSet ellipsis = scope.ellipsis.value_or(0);
-  std::string output = ellipsis == 0 ? "..." : "";
-  for (const int mode : list_of(scope.all_modes())) {
-    if (!contains(ellipsis, mode)) {
-      output += scope.mode_names[mode];
-    } else if (!output.ends_with('.')) {
-      output += "...";
-    }
+nb::tuple stage_of(const Checked& checked, std::size_t number) {
+  const api::Description& call = checked.call.description();
+  const api::Stage& stage = call.stages[number];
+  const Fusion& fusion = checked.analysis.fusion(number);
+  const epilogue::Expression& expression = fusion.expression();
+  const auto name_of = [&](int position) {
+    return position < 0 ? call.stages[api::Stage::handed_by(position)].handed_as : call.arguments[position].name;
+  };
+
+  nb::list operands;
+  for (std::size_t i = 0; i < stage.operands.size(); ++i) {
+    operands.append(nb::make_tuple(name_of(stage.operands[i]), modes_of(fusion.contraction().dimensions[i])));
   }
-  return output;
+  nb::dict inputs;
+  for (const int input : stage.inputs) inputs[name_of(input).c_str()] = nb::list();
+  for (const Term& term : expression.terms) {
+    if (term.form != Term::Form::kInput) continue;
+    inputs[name_of(stage.inputs[term.input]).c_str()].attr("append")(modes_of(term.dimensions));
+  }
+  nb::list results;
+  for (const ResultType& type : checked.analysis.results_of(number)) {
+    const Term& term = expression.terms[expression.results[results.size()]];
+    results.append(nb::make_tuple(static_cast<int>(type.type), modes_of(list_of(term.modes))));
+  }
+  return nb::make_tuple(stage.spec, stage.epilogue, nb::tuple(nb::cast(stage.sequel)), stage.handed_as,
+                        fusion.output_subscripts(), fusion.contraction().output_rank, operands, inputs, results,
+                        modes_of(list_of(fusion.named_modes())));
 }
 
-Contraction contraction_of(const api::Description& call) {
-  const api::Stage& stage = call.stages.front();
-  std::vector<OperandShape> shapes;
-  for (const int operand : stage.operands) {
-    shapes.push_back({call.arguments[operand].name, call.arguments[operand].value.array()->extents});
+nb::list stages_of(const Checked& checked) {
+  nb::list stages;
+  while (stages.size() < checked.call.description().stages.size()) stages.append(stage_of(checked, stages.size()));
+  return stages;
+}
+
+nb::list outputs_of(const Checked& checked) {
+  const api::Training& training = checked.training();
+  std::vector<int> slots(training.tape().results.begin(), training.tape().results.begin() + training.results());
+  for (const int slot : training.saved()) {
+    if (training.tape().values[slot].stage >= 0 && std::ranges::count(slots, slot) == 0) slots.push_back(slot);
   }
-  return read_spec(stage.spec, shapes);
+  nb::list outputs;
+  for (const int slot : slots) {
+    const api::Tape::Entry& entry = training.tape().values[slot];
+    outputs.append(
+        nb::make_tuple(static_cast<int>(entry.value.array()->type), entry.stage, modes_of(list_of(entry.modes))));
+  }
+  return outputs;
+}
+
+double backward_operations(const Checked& checked, const std::vector<bool>& has_upstream) {
+  api::Training::Given given = checked.training().usual(checked.training().results());
+  for (std::size_t i = 0; i < given.upstream.size(); ++i) {
+    if (!has_upstream.at(i)) given.upstream[i].reset();
+  }
+  return api::product_operations(checked.training().backward(given));
 }
 
 }  // namespace
 
-nb::tuple anatomy_of(const Call& einsum) {
-  const api::Analysis analysis(einsum.description());
-  const epilogue::Scope& scope = analysis.fusion(0).scope();
-  const epilogue::Expression& expression = analysis.fusion(0).expression();
-
-  nb::list operands;
-  for (const std::vector<int>& modes : contraction_of(einsum.description()).dimensions)
-    operands.append(modes_of(modes));
-  nb::list results;
-  for (const int result : expression.results) results.append(modes_of(list_of(expression.terms[result].modes)));
-
-  nb::dict inputs;
-  ModeSet named = 0;
-  for (const Term& term : expression.terms) {
-    named |= term.over;
-    if (term.form != Term::Form::kInput || scope.inputs[term.input].value.array() == nullptr) continue;
-    const nb::object readings = inputs.attr("setdefault")(scope.inputs[term.input].name, nb::list());
-    readings.attr("append")(modes_of(term.dimensions));
-  }
-  return nb::make_tuple(output_of(scope), scope.extents.size(), operands, inputs, results, modes_of(list_of(named)));
-}
-
-nb::tuple derivative_of(const Call& einsum, bool accumulator, const nb::tuple& inputs, const nb::tuple& upstream) {
-  api::GradientRequest request{.accumulator = accumulator};
-  for (const nb::handle name : inputs) request.inputs.push_back(nb::cast<std::string>(name));
-  for (const nb::handle flag : upstream) request.upstream.push_back(nb::cast<bool>(flag));
-
-  const api::Gradient gradient = api::gradient_of(einsum, request);
-  nb::list of_inputs;
-  for (const auto& input : gradient.inputs) of_inputs.append(nb::make_tuple(input.name, modes_of(input.axes)));
-  return nb::make_tuple(gradient.epilogue, gradient.needs_accumulator, gradient.has_accumulator_gradient,
-                        gradient.accumulator_gradient_is_upstream, list_from(gradient.forward_inputs),
-                        list_from(gradient.upstream_names), of_inputs);
+void define_outline(nb::module_& module) {
+  nb::class_<Checked>(module, "Outline")
+      .def("__init__", construct)
+      .def("stages", stages_of)
+      .def("outputs", outputs_of)
+      .def("results", [](const Checked& self) { return self.training().results(); })
+      .def("saved_places", &Checked::saved_places)
+      .def("forward_operations", [](const Checked& self) { return api::product_operations(self.forward({})); })
+      .def("backward_operations", backward_operations);
 }
 
 }  // namespace einfuse::python

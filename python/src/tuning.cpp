@@ -14,12 +14,11 @@
 
 namespace einfuse::python {
 
-nb::tuple tuning_of(const Call& call, const std::vector<View>& outputs, int candidates, bool store,
-                    nb::handle progress) {
+nb::tuple tuning_of(const api::Job& job, int candidates, bool store, nb::handle progress) {
   Tuning tuning;
   {
     const Unlocked unlocked;
-    tuning = tune(call, outputs, {.candidates = candidates, .store = store, .progress = reporter(progress)});
+    tuning = tune(job.call, job.outputs, {.candidates = candidates, .store = store, .progress = reporter(progress)});
   }
   nb::list timed;
   for (const Tuning::Candidate& candidate : tuning.candidates) {
@@ -28,7 +27,8 @@ nb::tuple tuning_of(const Call& call, const std::vector<View>& outputs, int cand
   return nb::make_tuple(timed, tuning.winner, nb::bytes(tuning.file.data(), tuning.file.size()));
 }
 
-nb::list candidates_of(const Call& call, int count) {
+nb::list candidates_of(const api::Job& job, int count) {
+  const Call& call = job.call;
   std::vector<cuda::Candidate> candidates;
   {
     const Unlocked unlocked;

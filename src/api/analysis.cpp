@@ -21,26 +21,44 @@ std::vector<ConstView> normalized_outputs(const std::vector<View>& outputs) {
   return views;
 }
 
+std::string Stage::text() const {
+  if (sequel.empty()) return epilogue;
+  // Equal results are one value, so that an output can serve as what the stage hands on.
+  std::string statements = concat("z = ", epilogue);
+  std::string returned = "; return ";
+  for (std::size_t i = 0; i < sequel.size(); ++i) {
+    const auto first = std::ranges::find(sequel, sequel[i]) - sequel.begin();
+    if (first == i) statements += concat("; result", i, " = ", sequel[i]);
+    returned += concat("result", first, ", ");
+  }
+  return statements + returned;
+}
+
+std::vector<Input> Analysis::values_of(const std::vector<int>& positions) const {
+  std::vector<Input> values;
+  values.reserve(positions.size());
+  for (const int position : positions) {
+    if (position >= 0) {
+      values.push_back(call_.arguments[position]);
+      continue;
+    }
+    const int stage = Stage::handed_by(position);
+    const ResultType handed = fusions_[stage].result_type(fusions_[stage].results() - 1);
+    values.push_back({call_.stages[stage].handed_as, ConstView{.type = handed.type, .extents = handed.extents}});
+  }
+  return values;
+}
+
 Analysis::Analysis(const Description& call) : call_(call) {
+  fusions_.reserve(call.stages.size());
   for (const Stage& stage : call.stages) {
-    const auto values_of = [&](const std::vector<int>& arguments) {
-      std::vector<Input> values;
-      for (const int argument : arguments) {
-        if (argument != Stage::kHandedOn) {
-          values.push_back(call.arguments[argument]);
-          continue;
-        }
-        const ResultType handed = fusions_.back().result_type(fusions_.back().results() - 1);
-        values.push_back({"the first product", ConstView{.type = handed.type, .extents = handed.extents}});
-      }
-      return values;
-    };
-    fusions_.emplace_back(stage.spec, values_of(stage.operands), epilogue::Source{stage.epilogue, call.is_named_call},
+    const std::string text = stage.text();
+    fusions_.emplace_back(stage.spec, values_of(stage.operands), epilogue::Source{text, call.is_named_call},
                           values_of(stage.inputs));
   }
   for (std::size_t stage = fusions_.size(); stage-- > 0;) {
     const Fusion& fusion = fusions_[stage];
-    for (int position = 0; position < fusion.results() - (call.stages[stage].hands_on ? 1 : 0); ++position) {
+    for (int position = 0; position < fusion.results() - (call.stages[stage].hands_on() ? 1 : 0); ++position) {
       const bool is_cast = fusion.expression().outermost_cast(fusion.expression().results[position]) != nullptr;
       results_.push_back({stage, position, fusion.result_type(position), is_cast ? "its cast" : ""});
     }
@@ -84,6 +102,15 @@ std::vector<ResultType> Analysis::result_types() const {
   std::vector<ResultType> types;
   types.reserve(results_.size());
   for (const Result& result : results_) types.push_back(result.type);
+  return types;
+}
+
+std::vector<ResultType> Analysis::results_of(std::size_t stage) const {
+  std::vector<ResultType> types;
+  for (const Result& result : results_) {
+    if (result.stage == stage) types.push_back(result.type);
+  }
+  if (call_.stages[stage].hands_on()) types.push_back(fusions_[stage].result_type(fusions_[stage].results() - 1));
   return types;
 }
 
@@ -149,17 +176,17 @@ Program Analysis::lowered(const std::vector<ConstView>& outputs) const {
     memories[results_[i].stage].stores.push_back({results_[i].position, {buffer, outputs[i]}});
   }
 
-  Fusion::Placed handed;
+  std::vector<Fusion::Placed> handed(fusions_.size());
+  const auto placed = [&](int position) {
+    return position < 0 ? handed[Stage::handed_by(position)]
+                        : Fusion::Placed{slots[position], *call_.arguments[position].value.array()};
+  };
   for (std::size_t i = 0; i < fusions_.size(); ++i) {
     const Stage& stage = call_.stages[i];
     Fusion::Memory& memory = memories[i];
-    for (const int operand : stage.operands) {
-      const bool is_argument = operand != Stage::kHandedOn;
-      memory.operands.push_back(is_argument ? Fusion::Placed{slots[operand], *call_.arguments[operand].value.array()}
-                                            : handed);
-    }
-    for (const int input : stage.inputs) memory.inputs.push_back(slots[input]);
-    if (stage.hands_on) handed = hand_on(i, program, memory);
+    for (const int operand : stage.operands) memory.operands.push_back(placed(operand));
+    for (const int input : stage.inputs) memory.inputs.push_back(slots.at(input));
+    if (stage.hands_on()) handed[i] = hand_on(i, program, memory);
     fusions_[i].append_to(program, memory, call_.settings);
   }
   return program;

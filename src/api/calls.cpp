@@ -3,6 +3,7 @@
 
 #include "api/calls.hpp"
 #include "api/description.hpp"
+#include "api/loss_backward.hpp"
 #include "core/limits.hpp"
 #include "core/quoting.hpp"
 #include "core/text.hpp"
@@ -16,6 +17,8 @@ namespace einfuse {
 namespace {
 
 using api::Description;
+using api::LearntFactors;
+using api::NormExtras;
 using api::Stage;
 
 constexpr const char* kGemmSpec = "...mk,...kn->...mn";
@@ -28,6 +31,7 @@ class Recipe {
   static Description describe(const std::string& name, const Options& options, Function write) {
     Recipe recipe;
     recipe.description_.name = name;
+    recipe.description_.arguments.reserve(kUsualArguments);
     recipe.description_.settings = options.settings;
     recipe.description_.stream = options.stream;
     api::in_call(name, [&] { write(recipe); });
@@ -57,12 +61,17 @@ class Recipe {
     return use;
   }
 
-  void finish(std::vector<Stage> stages, bool is_named_call = true) {
-    description_.stages = std::move(stages);
-    description_.is_named_call = is_named_call;
+  /// Returns the position by which later stages take what this one hands on.
+  int add_stage(Stage stage) {
+    description_.stages.push_back(std::move(stage));
+    return Stage::handed_by(static_cast<int>(description_.stages.size()) - 1);
   }
 
+  Description& description() { return description_; }
+
  private:
+  static constexpr std::size_t kUsualArguments = 8;
+
   Description description_;
 };
 
@@ -76,17 +85,27 @@ void check_input_name(const std::vector<Input>& inputs, const std::string& name)
     throw ValueError(concat("two inputs are named ", in_quotes(name), "."));
 }
 
-std::string activated(const std::string& activation, const std::string& value) {
-  if (activation.empty()) return value;
+bool is_activation(const epilogue::Function& function) {
+  return function.arity == 1 && function.modes == epilogue::Modes::kNone && epilogue::is_name(function.name);
+}
+
+std::string activated(const std::string& activation, std::string_view value) {
+  const epilogue::Function* named = epilogue::find_function(activation, 1);
+  if (named != nullptr && is_activation(*named)) return concat(activation, "(", value, ")");
   std::vector<std::string_view> names;
   for (const epilogue::Function& function : epilogue::functions()) {
-    const bool is_pointwise = function.arity == 1 && function.modes == epilogue::Modes::kNone;
-    if (is_pointwise && epilogue::is_name(function.name)) names.push_back(function.name);
+    if (is_activation(function)) names.push_back(function.name);
   }
-  if (std::ranges::find(names, activation) == names.end()) {
-    throw ValueError(concat("unknown activation ", in_quotes(activation), ". Choose from ", join(names, ", "), "."));
+  throw ValueError(concat("unknown activation ", in_quotes(activation), ". Choose from ", join(names, ", "), "."));
+}
+
+/// Applies the activation, if there is one, and then appends `rest`.
+void activate(Stage& stage, const std::string& activation, const std::string& rest = {}) {
+  if (activation.empty()) {
+    stage.epilogue += rest;
+  } else {
+    stage.sequel = {activated(activation, "z") + rest};
   }
-  return concat(activation, "(", value, ")");
 }
 
 /// Unlike einsum, the named calls do not broadcast the summed dimension.
@@ -104,30 +123,47 @@ void check_rank(std::string_view name, const ConstView& view, bool holds, std::s
                           "; it must be ", rule, "."));
 }
 
-Stage linear_stage(Recipe& recipe, const ConstView& x, const std::string& weight_name, const ConstView& weight) {
-  Stage stage{kLinearSpec, {recipe.add("x", x), recipe.add(weight_name, weight)}};
-  check_rank("x", x, !x.extents.empty(), "(..., in)");
-  check_rank(weight_name, weight, weight.extents.size() == 2, "(out, in)");
-  check_inner_extents("x", x, x.extents.back(), weight_name, weight, weight.extents[1], "A weight is (out, in).");
+/// A product of the operand at `position` with a weight. The summed dimension is `extent` in `source`.
+Stage weighted_stage(Recipe& recipe, int position, std::string_view source_name, const ConstView& source,
+                     std::int64_t extent, const std::string& weight_name, const ConstView& weight,
+                     bool transposed = false) {
+  Stage stage{transposed ? "...k,kn->...n" : kLinearSpec, {position, recipe.add(weight_name, weight)}, "acc"};
+  check_rank(weight_name, weight, weight.extents.size() == 2, transposed ? "(in, out)" : "(out, in)");
+  check_inner_extents(source_name, source, extent, weight_name, weight, weight.extents[transposed ? 0 : 1],
+                      transposed ? "A weight is (in, out)." : "A weight is (out, in).");
   return stage;
 }
 
-/// The epilogue of the stage is alpha * acc + beta * c, where a zero factor ignores what it multiplies, as in BLAS.
+Stage linear_stage(Recipe& recipe, const ConstView& x, const std::string& weight_name, const ConstView& weight,
+                   bool transposed = false) {
+  const int position = recipe.add("x", x);
+  check_rank("x", x, !x.extents.empty(), "(..., in)");
+  return weighted_stage(recipe, position, "x", x, x.extents.back(), weight_name, weight, transposed);
+}
+
+void add_bias(Recipe& recipe, Stage& stage, const std::string& name, const std::optional<ConstView>& bias) {
+  if (bias) stage.epilogue += recipe.input(stage, name, bias, concat(" + ", name, "[n]"));
+}
+
+/// The epilogue of the stage is alpha * acc + beta * c.
 template <class Options>
-Stage gemm_stage(Recipe& recipe, const ConstView& a, const ConstView& b, const Options& options) {
+Stage gemm_stage(Recipe& recipe, const ConstView& a, const ConstView& b, const Options& options, LearntFactors learnt) {
   Stage stage{kGemmSpec, {recipe.add("a", a), recipe.add("b", b)}};
   check_rank("a", a, a.extents.size() >= 2, "(..., M, K); give a vector a dimension of 1");
   check_rank("b", b, b.extents.size() >= 2, "(..., K, N); give a vector a dimension of 1");
   check_inner_extents("a", a, a.extents.back(), "b", b, b.extents[b.extents.size() - 2],
                       "They must be (M, K) and (K, N).");
   recipe.input(stage, "c", options.c);
-  const auto scaled = [&](const std::string& name, const std::optional<Value>& factor, const std::string& value) {
+  const auto scaled = [&](const std::string& name, const std::optional<Value>& factor, bool is_learnt,
+                          const std::string& value) {
     if (!factor) return value;
     if (const ConstView* array = factor->array()) check_rank(name, *array, array->extents.empty(), "a number or 0-d");
-    return recipe.input(stage, name, factor, concat("where(", name, " == 0.0, 0, ", name, " * ", value, ")"));
+    const std::string product = concat(name, " * ", value);
+    return recipe.input(stage, name, factor,
+                        is_learnt ? product : concat("where(", name, " == 0.0, 0, ", product, ")"));
   };
-  stage.epilogue = scaled("alpha", options.alpha, "acc");
-  const std::string addend = scaled("beta", options.beta, "c[...]");
+  stage.epilogue = scaled("alpha", options.alpha, learnt.alpha, "acc");
+  const std::string addend = scaled("beta", options.beta, learnt.beta, "c[...]");
   if (options.c) {
     stage.epilogue += " + " + addend;
   } else if (options.beta) {
@@ -137,25 +173,35 @@ Stage gemm_stage(Recipe& recipe, const ConstView& a, const ConstView& b, const O
   return stage;
 }
 
-/// Ends the stage with the norm. Its results so far are the normalised `y`, if wanted, and those that the flags ask
-/// for.
+/// Ends the stage with the norm, and returns the normalised value. The stage's results so far are that, if it is
+/// wanted, and those that the flags ask for. `scale` is the text that applies gamma.
 template <class Options>
-void add_norm(Recipe& recipe, Stage& stage, const Options& options, const std::string& scale,
-              const std::string& bias_name, const std::optional<ConstView>& bias, bool return_normalized) {
+std::string add_norm(Recipe& recipe, Stage& stage, const Options& options, const NormExtras& extras,
+                     const std::string& scale, const std::string& bias_name, const std::optional<ConstView>& bias,
+                     bool return_normalized) {
   const std::string shift = recipe.input(stage, "beta", options.beta, " + beta[n]");
-  std::string prenorm = "acc" + recipe.input(stage, bias_name, bias, concat(" + ", bias_name, "[n]"));
-  prenorm += recipe.input(stage, "residual", options.residual, " + residual[...]");
+  add_bias(recipe, stage, bias_name, bias);
+  const std::string residual = recipe.input(stage, "residual", options.residual, " + residual[...]");
   if (!(options.eps >= 0)) throw ValueError(concat("eps is ", options.eps, "; it must be at least 0."));
-  recipe.input(stage, "eps", options.eps);
-  stage.epilogue = concat("z = ", prenorm, "; y = ", options.rms ? "rms_norm" : "layer_norm", "(z, n, eps=eps)", scale,
-                          shift, "; spread = ", options.rms ? "mean(z * z, n)" : "_variance(z, n)", "; return ");
-  if (return_normalized) stage.epilogue += "y, ";
-  if (options.return_prenorm) stage.epilogue += "z, ";
+  recipe.input(stage, "eps", extras.eps ? Value(*extras.eps) : Value(options.eps));
+  if (extras.keep) {
+    recipe.input(stage, "scale", extras.scale);
+    stage.epilogue =
+        recipe.input(stage, "keep", extras.keep, concat("where(keep[...], scale * (", stage.epilogue, "), 0)"));
+  }
+  stage.epilogue += residual;
+
+  std::string normalized = concat(options.rms ? "rms_norm" : "layer_norm", "(z, n, eps=eps)", scale, shift);
+  if (return_normalized) stage.sequel.push_back(normalized);
+  if (options.return_prenorm) stage.sequel.emplace_back("z");
   if (options.return_stats) {
+    const std::string_view spread = options.rms ? "mean(z * z, n)" : "_variance(z, n)";
     // The first form is a zero with the shape and type of a statistic.
-    stage.epilogue += concat(options.rms ? "where(spread < 0, spread, 0)" : "mean(z, n)", ", rsqrt(spread + eps), ");
+    stage.sequel.push_back(options.rms ? concat("where(", spread, " < 0, ", spread, ", 0)") : "mean(z, n)");
+    stage.sequel.push_back(concat("rsqrt(", spread, " + eps)"));
     stage.statistics = 2;
   }
+  return normalized;
 }
 
 void check_target(const ConstView& x, const ConstView& target) {
@@ -187,103 +233,149 @@ Call Call::einsum(std::string_view spec, const std::vector<ConstView>& operands,
       check_input_name(options.inputs, input.name);
       recipe.input(stage, input.name, input.value);
     }
-    recipe.finish({std::move(stage)}, false);
+    recipe.add_stage(std::move(stage));
+    recipe.description().is_named_call = false;
   }));
 }
 
 Call Call::gemm(const ConstView& a, const ConstView& b, const GemmOptions& options) {
+  return api::gemm(a, b, options, {});
+}
+
+Call api::gemm(const ConstView& a, const ConstView& b, const GemmOptions& options, LearntFactors learnt) {
   return Call(Recipe::describe("gemm", options, [&](Recipe& recipe) {
-    Stage stage = gemm_stage(recipe, a, b, options);
-    stage.epilogue = activated(options.activation, stage.epilogue);
-    recipe.finish({std::move(stage)});
+    Stage stage = gemm_stage(recipe, a, b, options, learnt);
+    activate(stage, options.activation);
+    recipe.add_stage(std::move(stage));
   }));
 }
 
 Call Call::linear(const ConstView& x, const ConstView& weight, const LinearOptions& options) {
   return Call(Recipe::describe("linear", options, [&](Recipe& recipe) {
     Stage stage = linear_stage(recipe, x, "weight", weight);
-    stage.epilogue = activated(options.activation, "acc" + recipe.input(stage, "bias", options.bias, " + bias[n]"));
-    stage.epilogue += recipe.input(stage, "residual", options.residual, " + residual[...]");
-    recipe.finish({std::move(stage)});
+    add_bias(recipe, stage, "bias", options.bias);
+    activate(stage, options.activation, recipe.input(stage, "residual", options.residual, " + residual[...]"));
+    recipe.add_stage(std::move(stage));
   }));
 }
 
 Call Call::gemm_softmax(const ConstView& a, const ConstView& b, const GemmSoftmaxOptions& options) {
+  return api::gemm_softmax(a, b, options, {});
+}
+
+Call api::gemm_softmax(const ConstView& a, const ConstView& b, const GemmSoftmaxOptions& options,
+                       LearntFactors learnt) {
   return Call(Recipe::describe("gemm_softmax", options, [&](Recipe& recipe) {
-    Stage stage = gemm_stage(recipe, a, b, options);
-    // Statistics are floating, also where the logits are integers.
-    const std::string_view maximum = is_floating(a.type) || is_floating(b.type) ? "max(z, n)" : "max(z * 1.0, n)";
-    stage.epilogue = concat("z = ", stage.epilogue, "; return softmax(z, n)", options.return_logits ? ", z" : "",
-                            options.return_stats ? concat(", ", maximum, ", _sum_exp(z, n)") : "");
-    stage.statistics = options.return_stats ? 2 : 0;
-    recipe.finish({std::move(stage)});
+    Stage stage = gemm_stage(recipe, a, b, options, learnt);
+    stage.sequel = {"softmax(z, n)"};
+    if (options.return_logits) stage.sequel.emplace_back("z");
+    if (options.return_stats) {
+      // Statistics are floating, also where the logits are integers.
+      stage.sequel.emplace_back(is_floating(a.type) || is_floating(b.type) ? "max(z, n)" : "max(z * 1.0, n)");
+      stage.sequel.emplace_back("_sum_exp(z, n)");
+      stage.statistics = 2;
+    }
+    recipe.add_stage(std::move(stage));
   }));
 }
 
 Call Call::linear_layernorm(const ConstView& x, const ConstView& weight, const ConstView& gamma,
                             const LinearLayerNormOptions& options) {
-  return api::linear_layernorm(x, weight, gamma, options);
+  return api::linear_layernorm(x, weight, options, {.gamma = gamma});
 }
 
-Call api::linear_layernorm(const ConstView& x, const ConstView& weight, const std::optional<ConstView>& gamma,
-                           const LinearLayerNormOptions& options) {
+Call api::linear_layernorm(const ConstView& x, const ConstView& weight, const LinearLayerNormOptions& options,
+                           const NormExtras& extras) {
   return Call(Recipe::describe("linear_layernorm", options, [&](Recipe& recipe) {
     Stage stage = linear_stage(recipe, x, "weight", weight);
-    const std::string scale = recipe.input(stage, "gamma", gamma, " * gamma[n]");
-    add_norm(recipe, stage, options, scale, "bias", options.bias, true);
-    recipe.finish({std::move(stage)});
+    const std::string scale = recipe.input(stage, "gamma", extras.gamma, " * gamma[n]");
+    add_norm(recipe, stage, options, extras, scale, "bias", options.bias, true);
+    recipe.add_stage(std::move(stage));
   }));
 }
 
 Call Call::linear_layernorm_linear(const ConstView& x, const ConstView& w0, const ConstView& gamma, const ConstView& w1,
                                    const LinearLayerNormLinearOptions& options) {
-  return api::linear_layernorm_linear(x, w0, gamma, w1, options);
+  return api::linear_layernorm_linear(x, w0, w1, options, {.gamma = gamma});
 }
 
-Call api::linear_layernorm_linear(const ConstView& x, const ConstView& w0, const std::optional<ConstView>& gamma,
-                                  const ConstView& w1, const LinearLayerNormLinearOptions& options) {
+Call api::linear_layernorm_linear(const ConstView& x, const ConstView& w0, const ConstView& w1,
+                                  const LinearLayerNormLinearOptions& options, const NormExtras& extras) {
   return Call(Recipe::describe("linear_layernorm_linear", options, [&](Recipe& recipe) {
     Stage first = linear_stage(recipe, x, "w0", w0);
-    const std::string scale = recipe.input(first, "gamma", gamma, " * gamma[n]");
-    Stage second{kLinearSpec, {Stage::kHandedOn, recipe.add("w1", w1)}};
-    check_rank("w1", w1, w1.extents.size() == 2, "(out, in)");
-    check_inner_extents("the result of w0", w0, w0.extents[0], "w1", w1, w1.extents[1], "A weight is (out, in).");
-    add_norm(recipe, first, options, scale, "bias0", options.bias0, options.return_normalized);
-    first.epilogue += 'y';
-    first.hands_on = true;
-    second.epilogue =
-        activated(options.activation, "acc" + recipe.input(second, "bias1", options.bias1, " + bias1[n]"));
-    recipe.finish({std::move(first), std::move(second)});
+    const std::string scale = recipe.input(first, "gamma", extras.gamma, " * gamma[n]");
+    Stage second = weighted_stage(recipe, Stage::handed_by(0), "the result of w0", w0, w0.extents[0], "w1", w1);
+    std::string normalized =
+        add_norm(recipe, first, options, extras, scale, "bias0", options.bias0, options.return_normalized);
+    first.sequel.push_back(std::move(normalized));
+    first.handed_as = "the first product";
+    add_bias(recipe, second, "bias1", options.bias1);
+    activate(second, options.activation);
+    recipe.add_stage(std::move(first));
+    recipe.add_stage(std::move(second));
+  }));
+}
+
+Call api::feed_forward(const ConstView& x, const Projection& up, const Projection& down,
+                       const FeedForwardOptions& options) {
+  return Call(Recipe::describe("feed_forward", options, [&](Recipe& recipe) {
+    Stage hidden = linear_stage(recipe, x, "up_weight", up.weight, options.transposed);
+    add_bias(recipe, hidden, "up_bias", up.bias);
+    hidden.handed_as = "hidden";
+    hidden.sequel = {options.gate ? activated(options.activation, "gate[...]") + " * z"
+                                  : activated(options.activation, "z")};
+    if (options.gate) {
+      Stage gate = weighted_stage(recipe, hidden.operands[0], "x", x, x.extents.back(), "gate_weight",
+                                  options.gate->weight, options.transposed);
+      add_bias(recipe, gate, "gate_bias", options.gate->bias);
+      gate.handed_as = "gate";
+      hidden.inputs.push_back(recipe.add_stage(std::move(gate)));
+    }
+    Stage last =
+        weighted_stage(recipe, recipe.add_stage(std::move(hidden)), "the result of up_weight", up.weight,
+                       up.weight.extents[options.transposed ? 1 : 0], "down_weight", down.weight, options.transposed);
+    add_bias(recipe, last, "down_bias", down.bias);
+    recipe.add_stage(std::move(last));
+    recipe.description().runs_apart = true;
   }));
 }
 
 Call Call::linear_cross_entropy(const ConstView& x, const ConstView& weight, const ConstView& target,
                                 const LinearCrossEntropyOptions& options) {
-  return api::linear_cross_entropy(x, weight, target, options, false);
+  return api::linear_cross_entropy(x, weight, target, options, {});
 }
 
 Call api::linear_cross_entropy(const ConstView& x, const ConstView& weight, const ConstView& target,
-                               const LinearCrossEntropyOptions& options, bool in_terms) {
+                               const LinearCrossEntropyOptions& options, const LossExtras& extras) {
   return Call(Recipe::describe("linear_cross_entropy", options, [&](Recipe& recipe) {
     Stage rows = linear_stage(recipe, x, "weight", weight);
     recipe.input(rows, "target", target);
     check_target(x, target);
-    const std::string bias = recipe.input(rows, "bias", options.bias, " + bias[n]");
+    add_bias(recipe, rows, "bias", options.bias);
     recipe.input(rows, "ignore_index", options.ignore_index);
     std::vector<std::string> row_modes;
     for (std::size_t mode = 0; mode < target.extents.size(); ++mode) row_modes.push_back(concat('_', mode));
-    rows.epilogue = concat("z = acc", bias, "; t = target[", join(row_modes, ", "), "]; total = logsumexp(z, n)\n",
-                           "picked = where(t >= 0 & t < extent(n), sum(where(index(n) == t, z, 0.0), n), inf - inf)\n",
-                           "shift = where(abs(max(z, n)) == inf, 0, max(z, n))\n",
-                           "loss = where(t == ignore_index, 0, total - picked); return ");
+    rows.epilogue =
+        concat("z = ", rows.epilogue, "; t = target[", join(row_modes, ", "), "]; total = logsumexp(z, n)\n",
+               "picked = where(t >= 0 & t < extent(n), sum(where(index(n) == t, z, 0.0), n), inf - inf)\n",
+               "shift = where(abs(max(z, n)) == inf, 0, max(z, n))\n",
+               "loss = where(t == ignore_index, 0, total - picked); return ");
+    const bool in_terms = extras.terms != LogSumExpTerms::kNone;
     const std::string_view statistic = in_terms ? "total - shift, shift, " : options.return_logsumexp ? "total, " : "";
     rows.statistics = static_cast<int>(std::ranges::count(statistic, ','));
-    rows.hands_on = options.reduction != Reduction::kNone;
-    rows.epilogue += rows.hands_on ? concat(statistic, "loss") : concat("loss, ", statistic);
-    if (!rows.hands_on) return recipe.finish({std::move(rows)});
-    Stage all{"...->...", {Stage::kHandedOn}, "sum(acc)", {rows.inputs.front(), rows.inputs.back()}};
+    if (in_terms) recipe.description().backward = LossBackward{options.reduction, extras.slab_elements};
+    if (extras.terms == LogSumExpTerms::kKept) recipe.description().kept_results = rows.statistics;
+    if (options.reduction == Reduction::kNone) {
+      rows.epilogue += concat("loss, ", statistic);
+      recipe.add_stage(std::move(rows));
+      return;
+    }
+    rows.epilogue += concat(statistic, "loss");
+    rows.handed_as = "the rows' losses";
+    Stage all{"...->...", {Stage::handed_by(0)}, "sum(acc)", {rows.inputs.front(), rows.inputs.back()}};
     if (options.reduction == Reduction::kMean) all.epilogue += " / sum(target[...] != ignore_index)";
-    recipe.finish({std::move(rows), std::move(all)});
+    recipe.add_stage(std::move(rows));
+    recipe.add_stage(std::move(all));
   }));
 }
 

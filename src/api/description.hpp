@@ -1,6 +1,7 @@
 // What a Call holds: its arguments, and the einsums that it stands for.
 #pragma once
 
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -12,17 +13,27 @@ namespace einfuse::api {
 
 /// One einsum. A call's results are those of its stages, from the last stage to the first.
 struct Stage {
-  static constexpr int kHandedOn = -1;
+  /// In place of a position among the call's arguments, what an earlier stage hands on. It is its own inverse.
+  static constexpr int handed_by(int stage) { return -1 - stage; }
 
   std::string spec;
-  std::vector<int> operands;  ///< Positions among the call's arguments, or kHandedOn.
+  std::vector<int> operands;
   std::string epilogue{};
   std::vector<int> inputs{};
-  bool hands_on = false;  ///< Its last result is not the call's, but an operand of the next stage.
-  int statistics = 0;     ///< So many of its results, the last ones, keep their type when one is asked of all.
+  /// If there are any, these are the stage's results, as expressions in `z`, the epilogue's value. Training keeps `z`,
+  /// so that the backward pass need not repeat the product to differentiate them.
+  std::vector<std::string> sequel{};
+  /// If it is not empty, the last result is not the call's, and later stages take it under this name.
+  std::string handed_as{};
+  int statistics = 0;  ///< So many of its results, the last ones, keep their type when one is asked of all.
 
+  [[nodiscard]] bool hands_on() const { return !handed_as.empty(); }
+  /// The epilogue and its sequel as one epilogue.
+  [[nodiscard]] std::string text() const;
   bool operator==(const Stage&) const = default;
 };
+
+struct BackwardPass;
 
 struct Description {
   std::string name;              ///< Begins each error message.
@@ -32,6 +43,13 @@ struct Description {
   Device device;
   Settings settings;
   void* stream = nullptr;
+
+  /// Each stage is a Program of its own, and so finds the tuning of a call that is only that stage. Only then may a
+  /// stage take what another hands on as an input.
+  bool runs_apart = false;
+  /// If it is set, it writes the backward pass, which is otherwise derived from the stages.
+  std::function<void(const BackwardPass&)> backward{};
+  int kept_results = 0;  ///< So many of the results, the last ones, serve only `backward`.
 };
 
 /// Runs the function, and puts the call's name before the message of any error in the arguments.

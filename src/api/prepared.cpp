@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <new>
+#include <unordered_map>
 
 #include "api/analysis.hpp"
 #include "api/guard.hpp"
+#include "core/fork_guard.hpp"
 #include "core/quoting.hpp"
 #include "core/text.hpp"
 #include "cpu/backend.hpp"
@@ -31,13 +33,33 @@ class HostWorkspace {
   void* data_;
 };
 
-/// Null where there is nothing to do.
-std::unique_ptr<Executable> prepare(Program program, const Description& call) {
+std::vector<std::unique_ptr<Executable>> executables_of(std::vector<Program> programs, const Description& call,
+                                                        const std::function<std::vector<Job>()>& likely_next) {
   // The CPU ignores the options' meaning, and checks only their form.
   cuda::option_pairs(call.settings.options);
-  if (program.problems.empty()) return nullptr;
-  if (call.device.kind == Device::Kind::kCpu) return cpu::prepare(std::move(program));
-  return cuda::prepare(std::move(program), call.device.index, cuda::Options::parse(call.settings.options));
+  if (programs.empty() || call.device.kind == Device::Kind::kCpu) {
+    std::vector<std::unique_ptr<Executable>> executables;
+    for (Program& program : programs) executables.push_back(cpu::prepare(std::move(program)));
+    return executables;
+  }
+  const auto forecast = [&] {
+    std::vector<Program> next;
+    if (!likely_next) return next;
+    for (const Job& job : likely_next()) next.push_back(program_of(job.call, job.outputs));
+    return next;
+  };
+  return cuda::prepare(std::move(programs), call.device.index, cuda::Options::parse(call.settings.options), forecast);
+}
+
+/// For each job, the first that has the same plan. The slabs of a backward pass repeat a few plans many times.
+std::vector<std::size_t> first_alike(std::span<const Job> jobs) {
+  if (jobs.size() == 1) return {0};
+  std::unordered_map<std::string, std::size_t> known;
+  std::vector<std::size_t> firsts;
+  for (const Job& job : jobs) {
+    firsts.push_back(known.try_emplace(plan_key(job.call, job.outputs).bytes(), firsts.size()).first->second);
+  }
+  return firsts;
 }
 
 std::string layout_text(const Value& value) {
@@ -67,35 +89,57 @@ bool same_operation(const Description& first, const Description& second) {
 }  // namespace
 
 struct Prepared::State {
-  State(const Description& description, const Analysis& analysis, std::vector<ConstView> views, Program program)
-      : call(description),
-        outputs(std::move(views)),
-        warnings(analysis.warnings()),
-        guard(call, analysis, outputs, program),
-        executable(prepare(std::move(program), call)),
-        workspace_bytes(executable ? executable->workspace_bytes() : 0),
-        workspace({.type = DType::kU8, .extents = {workspace_bytes}, .strides = {1}}) {}
-
-  Description call;  ///< Its addresses are never followed.
+  Call call;  ///< Its addresses are never followed.
   std::vector<ConstView> outputs;
   std::vector<std::string> warnings;
   Guard guard;
-  std::unique_ptr<Executable> executable;
-  std::int64_t workspace_bytes;
-  Footprint workspace;
+  std::unique_ptr<Executable> executable{};  ///< Null where there is nothing to do.
+  std::int64_t workspace_bytes = 0;
+  Footprint workspace{};
+
+  void take(std::unique_ptr<Executable> prepared) {
+    executable = std::move(prepared);
+    workspace_bytes = executable->workspace_bytes();
+    workspace = Footprint({.type = DType::kU8, .extents = {workspace_bytes}, .strides = {1}});
+  }
 };
 
-Prepared::Prepared(const Call& call, const std::vector<View>& outputs) {
-  in_call(call.description().name, [&] {
-    const Analysis analysis(call.description());
-    const std::vector<ConstView> views = normalized_outputs(outputs);
-    state_ = std::make_unique<State>(call.description(), analysis, views, analysis.program(views));
+std::vector<std::shared_ptr<const Prepared>> Prepared::together(std::span<const Job> jobs,
+                                                                const std::function<std::vector<Job>()>& likely_next) {
+  if (jobs.empty()) return {};
+  const ForkGuard fork_guard;
+  const std::vector<std::size_t> firsts = first_alike(jobs);
+  std::vector<std::shared_ptr<const Prepared>> plans;
+  std::vector<Program> programs;
+  std::vector<State*> waiting;  // Each takes the executable of its program.
+  in_call(jobs[0].call.description().name, [&] {
+    for (const auto& [call, outputs] : jobs) {
+      if (const std::size_t first = firsts[plans.size()]; first < plans.size()) {
+        plans.push_back(plans[first]);
+        continue;
+      }
+      const Analysis analysis(call.description());
+      std::vector<ConstView> views = normalized_outputs(outputs);
+      Program program = analysis.program(views);
+      Guard guard(call.description(), analysis, views, program);
+      auto state = std::make_unique<State>(State{call, std::move(views), analysis.warnings(), std::move(guard)});
+      if (!program.problems.empty()) {
+        programs.push_back(std::move(program));
+        waiting.push_back(state.get());
+      }
+      plans.emplace_back(new Prepared(std::move(state)));
+    }
+    auto executables = executables_of(std::move(programs), jobs[0].call.description(), likely_next);
+    for (std::size_t i = 0; i < waiting.size(); ++i) waiting[i]->take(std::move(executables[i]));
   });
+  return plans;
 }
+
+Prepared::Prepared(std::unique_ptr<const State> state) : state_(std::move(state)) {}
 
 Prepared::~Prepared() = default;
 
-Device Prepared::device() const { return state_->call.device; }
+Device Prepared::device() const { return state_->call.description().device; }
 std::int64_t Prepared::workspace_bytes() const { return state_->workspace_bytes; }
 
 const std::vector<std::string>& Prepared::warnings() const { return state_->warnings; }
@@ -103,12 +147,12 @@ const std::vector<std::string>& Prepared::warnings() const { return state_->warn
 std::string Prepared::explain() const {
   std::string steps = state_->executable ? state_->executable->explain() : "nothing to do: every result is empty";
   if (!steps.ends_with('\n')) steps += '\n';
-  return concat(state_->call.name, " on ", device_text(device()), ", workspace ", workspace_bytes(), " bytes\n",
-                warning_lines(warnings()), steps);
+  return concat(state_->call.description().name, " on ", device_text(device()), ", workspace ", workspace_bytes(),
+                " bytes\n", warning_lines(warnings()), steps);
 }
 
 void Prepared::check_matches(const Call& call, const std::vector<View>& outputs) const {
-  const Description& planned = state_->call;
+  const Description& planned = state_->call.description();
   const Description& given = call.description();
   in_call(given.name, [&] {
     if (!same_operation(planned, given) || outputs.size() != state_->outputs.size()) {
@@ -126,7 +170,7 @@ void Prepared::check_matches(const Call& call, const std::vector<View>& outputs)
 
 void Prepared::run(std::span<void* const> pointers, std::span<const HostScalar> scalars, void* workspace,
                    void* stream) const {
-  const std::vector<Number> numbers = in_call(state_->call.name, [&] {
+  const std::vector<Number> numbers = in_call(state_->call.description().name, [&] {
     state_->guard.check_pointers(pointers);
     state_->guard.check_workspace(pointers, workspace, state_->workspace);
     return state_->guard.numbers(scalars);

@@ -6,22 +6,34 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "core/key.hpp"
 #include "cuda/plan/search/planner.hpp"
 #include "einfuse/plan.hpp"
 #include "problem/executable.hpp"
 
 namespace einfuse::api {
 
+/// A call, and the outputs to prepare it for.
+struct Job {
+  Call call;
+  std::vector<View> outputs;
+};
+
 class Prepared {
  public:
-  /// As Plan's constructor, but never cached.
-  Prepared(const Call& call, const std::vector<View>& outputs);
+  /// A plan for each job, never from the cache. The jobs have one device and the same options. Their kernels compile
+  /// side by side, and beside those of the jobs that `likely_next` gives, which is called only if something must be
+  /// compiled.
+  static std::vector<std::shared_ptr<const Prepared>> together(
+      std::span<const Job> jobs, const std::function<std::vector<Job>()>& likely_next = {});
+
   Prepared(const Prepared&) = delete;
   Prepared& operator=(const Prepared&) = delete;
   ~Prepared();
@@ -42,8 +54,13 @@ class Prepared {
 
  private:
   struct State;
+  explicit Prepared(std::unique_ptr<const State> state);
+
   std::unique_ptr<const State> state_;
 };
+
+/// Everything that a plan fixes.
+Key plan_key(const Call& call, const std::vector<View>& outputs);
 
 /// From the bounded cache of plans, or made and added to it.
 std::shared_ptr<const Prepared> cached_plan(const Call& call, const std::vector<View>& outputs);

@@ -1,3 +1,5 @@
+#include <utility>
+
 #include "core/text.hpp"
 #include "cuda/backend.hpp"
 #include "cuda/driver/context.hpp"
@@ -9,17 +11,19 @@ namespace {
 
 class LoadedSteps final : public Executable {
  public:
-  LoadedSteps(Steps steps, const PrimaryContext& context)
-      : context_(context), explanation_(cuda::explain(steps)), buffers_(std::move(steps.buffers)) {
-    const std::vector<abi::Function> functions = load_kernels(context, steps.steps);
+  LoadedSteps(Steps steps, const PrimaryContext& context) : context_(context), steps_(std::move(steps)) {
+    const std::vector<abi::Function> functions = load_kernels(context, steps_.steps);
     launches_.reserve(functions.size());
     for (std::size_t index = 0; index < functions.size(); ++index) {
-      launches_.emplace_back(steps.steps[index], buffers_, functions[index]);
+      Step& step = steps_.steps[index];
+      launches_.emplace_back(step, steps_.buffers, functions[index]);
+      // Thousands of plans may be cached, and a kernel's source is most of a step.
+      const Step spent = std::exchange(step, {.description = std::move(step.description)});
     }
   }
 
-  [[nodiscard]] std::int64_t workspace_bytes() const override { return buffers_.workspace_bytes(); }
-  [[nodiscard]] std::string explain() const override { return explanation_; }
+  [[nodiscard]] std::int64_t workspace_bytes() const override { return steps_.buffers.workspace_bytes(); }
+  [[nodiscard]] std::string explain() const override { return cuda::explain(steps_); }
 
   void run(const Arguments& arguments) const override {
     const ContextScope scope(context_);
@@ -28,8 +32,7 @@ class LoadedSteps final : public Executable {
 
  private:
   const PrimaryContext& context_;
-  std::string explanation_;
-  Buffers buffers_;
+  Steps steps_;  ///< Of each step, only its description.
   std::vector<Launch> launches_;
 };
 

@@ -1,18 +1,25 @@
 #include "cuda/kernels.hpp"
 
+#include <algorithm>
 #include <mutex>
-#include <set>
-#include <utility>
+#include <tuple>
 
 #include "core/text.hpp"
 #include "cuda/driver/once_map.hpp"
 #include "cuda/jit/jit.hpp"
 #include "cuda/jit/parallel.hpp"
+#include "einfuse/error.hpp"
 
 namespace einfuse::cuda {
 namespace {
 
-using KernelKey = std::pair<DeviceKey, KernelSource>;
+/// A GPU, and a kernel's name, architecture and source.
+using KernelKey = std::tuple<DeviceKey, std::string, std::string, std::string>;
+
+/// It compares as a KernelKey does, and copies no source.
+auto key_of(const PrimaryContext& context, const Step& step) {
+  return std::tie(context.key, step.name, step.architecture, step.source);
+}
 
 struct Kernel {
   abi::Function function = nullptr;
@@ -38,7 +45,18 @@ abi::Function load_function(const PrimaryContext& context, const Step& step) {
 }
 
 Kernel& kernel_of(const PrimaryContext& context, const Step& step) {
-  return loaded_kernels().get({context.key, source_of(step)}, [&] { return Kernel{load_function(context, step)}; });
+  if (Kernel* loaded = loaded_kernels().find(key_of(context, step))) return *loaded;
+  return loaded_kernels().get(key_of(context, step), [&] { return Kernel{load_function(context, step)}; });
+}
+
+/// Adds one step for each kernel that is neither loaded nor listed.
+void add_missing(const PrimaryContext& context, std::span<const Step> steps, std::vector<const Step*>& missing) {
+  for (const Step& step : steps) {
+    const auto key = key_of(context, step);
+    const auto has_same_kernel = [&](const Step* other) { return key_of(context, *other) == key; };
+    if (loaded_kernels().find(key) == nullptr && std::ranges::none_of(missing, has_same_kernel))
+      missing.push_back(&step);
+  }
 }
 
 void allow_shared_memory(const PrimaryContext& context, Kernel& kernel, const Step& step) {
@@ -55,12 +73,8 @@ void allow_shared_memory(const PrimaryContext& context, Kernel& kernel, const St
 }  // namespace
 
 std::vector<abi::Function> load_kernels(const PrimaryContext& context, std::span<const Step> steps) {
-  std::set<KernelKey> seen;
   std::vector<const Step*> missing;
-  for (const Step& step : steps) {
-    KernelKey key{context.key, source_of(step)};
-    if (!loaded_kernels().contains(key) && seen.insert(std::move(key)).second) missing.push_back(&step);
-  }
+  add_missing(context, steps, missing);
   for_each_in_parallel(missing.size(), [&](std::size_t index) { kernel_of(context, *missing[index]); });
 
   std::vector<abi::Function> functions;
@@ -70,6 +84,23 @@ std::vector<abi::Function> load_kernels(const PrimaryContext& context, std::span
     functions.push_back(kernel.function);
   }
   return functions;
+}
+
+void load_together(const PrimaryContext& context, std::span<const Steps> plans,
+                   const std::function<std::vector<Steps>()>& likely_next) {
+  std::vector<const Step*> missing;
+  for (const Steps& plan : plans) add_missing(context, plan.steps, missing);
+  const std::size_t needed = missing.size();
+  const bool compiles = std::ranges::any_of(missing, [](const Step* step) { return !is_cached(source_of(*step)); });
+  const std::vector<Steps> next = compiles ? likely_next() : std::vector<Steps>();
+  for (const Steps& plan : next) add_missing(context, plan.steps, missing);
+  for_each_in_parallel(missing.size(), [&](std::size_t index) {
+    try {
+      kernel_of(context, *missing[index]);
+    } catch (const Error&) {
+      if (index < needed) throw;
+    }
+  });
 }
 
 }  // namespace einfuse::cuda

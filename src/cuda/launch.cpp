@@ -73,7 +73,11 @@ Launch::Launch(const Step& step, const Buffers& buffers, abi::Function function)
   using Id = abi::LaunchAttribute::Id;
   if (step.cluster > 1) attributes_.push_back({Id::kClusterDimension, {static_cast<unsigned>(step.cluster), 1, 1}});
   if (step.dependent_launch) attributes_.push_back({Id::kProgrammaticStreamSerialization, {1}});
+  tensor_maps_.reserve(step.tensor_maps.size());
   for (const TensorMapSpec& spec : step.tensor_maps) tensor_maps_.push_back(translated(spec, buffers));
+  remembered_->addresses.resize(tensor_maps_.size());
+  remembered_->encoded.resize(tensor_maps_.size());
+  pointers_.reserve(step.pointers.size());
   for (const auto& [word, address] : step.pointers) {
     pointers_.push_back({word, {buffers[address.buffer], address.byte_offset}});
   }
@@ -96,11 +100,10 @@ Launch::TensorMap Launch::translated(const TensorMapSpec& spec, const Buffers& b
   return map;
 }
 
-void Launch::encode(const Driver& calls, const TensorMap& map, const Arguments& arguments,
-                    abi::TensorMap* encoded) const {
+void Launch::encode(const Driver& calls, const TensorMap& map, void* address, abi::TensorMap* encoded) const {
   static constexpr std::array<std::uint32_t, kLargestTensorMapRank> kEveryElement{1, 1, 1, 1, 1};
   const abi::Result result = calls.tensor_map_encode(
-      encoded, map.type, map.rank, map.place.in(arguments), map.extents.data(), map.byte_strides.data(), map.box.data(),
+      encoded, map.type, map.rank, address, map.extents.data(), map.byte_strides.data(), map.box.data(),
       kEveryElement.data(), abi::Interleave::kNone, map.swizzle, map.promotion, abi::OutOfBoundsFill::kZero);
   if (result == abi::kSuccess) return;
   const auto listed = [](const auto& values, std::size_t count) { return join(std::span(values).first(count), ", "); };
@@ -109,12 +112,27 @@ void Launch::encode(const Driver& calls, const TensorMap& map, const Arguments& 
                                     listed(map.byte_strides, map.rank - 1), "; box ", listed(map.box, map.rank), ")"));
 }
 
+void Launch::write_tensor_maps(const Driver& calls, const Arguments& arguments, abi::TensorMap* parameter) const {
+  // A thread that finds another one here does not wait, and encodes every map itself.
+  const std::unique_lock lock(remembered_->mutex, std::try_to_lock);
+  for (std::size_t i = 0; i < tensor_maps_.size(); ++i) {
+    void* const address = tensor_maps_[i].place.in(arguments);
+    if (lock && remembered_->addresses[i] == address) {
+      parameter[i] = remembered_->encoded[i];
+      continue;
+    }
+    encode(calls, tensor_maps_[i], address, parameter + i);
+    if (!lock) continue;
+    remembered_->addresses[i] = address;
+    remembered_->encoded[i] = parameter[i];
+  }
+}
+
 void Launch::run(const Driver& calls, const Arguments& arguments) const {
   std::array<abi::TensorMap, kParameterSlots> parameter;  // The driver copies it before the launch returns.
-  abi::TensorMap* next = parameter.data();
-  for (const TensorMap& map : tensor_maps_) encode(calls, map, arguments, next++);
+  write_tensor_maps(calls, arguments, parameter.data());
 
-  auto* words = reinterpret_cast<std::byte*>(next);
+  auto* words = reinterpret_cast<std::byte*>(parameter.data() + tensor_maps_.size());
   const auto set_word = [&](int word, auto value) { std::memcpy(words + word * kWordBytes, &value, kWordBytes); };
   std::ranges::copy(std::as_bytes(std::span(words_)), words);
   for (const auto& [word, place] : pointers_) set_word(word, reinterpret_cast<std::uintptr_t>(place.in(arguments)));

@@ -3,6 +3,9 @@
 
 #include <array>
 #include <cstdint>
+#include <memory>
+#include <mutex>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -12,7 +15,8 @@
 
 namespace einfuse::cuda {
 
-/// A step in the driver's terms, so that a run only fills in addresses and scalars. Running allocates nothing.
+/// A step in the driver's terms, so that a run only fills in addresses and scalars. Running allocates nothing, and
+/// threads may do it side by side.
 class Launch {
  public:
   Launch(const Step& step, const Buffers& buffers, abi::Function function);
@@ -44,14 +48,23 @@ class Launch {
     Place place;
   };
 
+  /// The tensor maps of an earlier run, each with the address that it was encoded for.
+  struct Remembered {
+    std::mutex mutex;
+    std::vector<std::optional<void*>> addresses;
+    std::vector<abi::TensorMap> encoded;
+  };
+
   static TensorMap translated(const TensorMapSpec& spec, const Buffers& buffers);
-  void encode(const Driver& calls, const TensorMap& map, const Arguments& arguments, abi::TensorMap* encoded) const;
+  void encode(const Driver& calls, const TensorMap& map, void* address, abi::TensorMap* encoded) const;
+  void write_tensor_maps(const Driver& calls, const Arguments& arguments, abi::TensorMap* parameter) const;
 
   std::string name_;
   abi::Function function_;
   abi::LaunchConfig config_;
   std::vector<abi::LaunchAttribute> attributes_;
   std::vector<TensorMap> tensor_maps_;
+  std::unique_ptr<Remembered> remembered_ = std::make_unique<Remembered>();
   std::vector<std::int64_t> words_;
   std::vector<PointerWord> pointers_;
   std::vector<Step::ScalarWord> scalars_;

@@ -1,7 +1,6 @@
 """Another framework's GPU array lives until the kernel has read it, and no call waits for that."""
 
 import gc
-import types
 import weakref
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -68,12 +67,10 @@ class Framework(Adapter):
 
 @pytest.fixture
 def framework(monkeypatch: pytest.MonkeyPatch) -> Framework:
-    """That of the first operand. Plans do nothing, so no GPU is needed."""
+    """That of the first operand. Calls do nothing, so no GPU is needed."""
     own = Framework(stream=7)
-    plan = types.SimpleNamespace(workspace_bytes=lambda: 0, run=lambda *_: None)
     monkeypatch.setitem(_adapters._by_class, Array, own)
-    monkeypatch.setattr(ef._core, "Plan", lambda *_: plan)
-    monkeypatch.setattr(_execute, "_plans", type(_execute._plans)())
+    monkeypatch.setattr(ef._core, "run", lambda *_: Array())
     monkeypatch.setattr(_execute, "LOANS", Loans())
     return own
 

@@ -9,7 +9,7 @@ torch = pytest.importorskip("torch")
 
 import einfuse.torch as eft
 import torch.nn.functional as F
-from einfuse.torch import _cross_entropy, _total_loss
+from einfuse.torch import _operators, _perform, _total_loss
 from torch_cases import CASES, DEVICES, SMALL, assert_as_accurate, plain_einsum, values_and_gradients
 
 #: With the `slabs_of_rows` fixture, two halves, and then several slabs of which one is short.
@@ -21,14 +21,19 @@ def slabs_of_rows(monkeypatch: pytest.MonkeyPatch) -> None:
     monkeypatch.setattr(_total_loss, "SLAB_ROWS", 128)
     monkeypatch.setattr(_total_loss, "LEAST_FEATURES", 1)
     monkeypatch.setattr(_total_loss, "TYPES", (torch.bfloat16, torch.float64))
-    monkeypatch.delattr(_cross_entropy.RowLosses, "forward")
+    monkeypatch.delattr(_perform, "train")
 
 
 @pytest.mark.parametrize("device", DEVICES)
-def test_slabs_of_classes(device: str, monkeypatch: pytest.MonkeyPatch) -> None:
-    monkeypatch.setattr(_cross_entropy, "SLAB_ELEMENTS", 1)
-    case = CASES["loss per token"]
-    inputs = case.tensors({"b": 2, "m": 60, "n": 3 * _cross_entropy.SLAB_GRANULE + 15, "k": 16}, torch.float32, device)
+@pytest.mark.parametrize("name", ["loss per token", "mean loss"])
+def test_slabs_of_classes(name: str, device: str, monkeypatch: pytest.MonkeyPatch) -> None:
+    def perform(request: Any) -> Any:
+        request.attributes["slab_elements"] = 1
+        return _perform.perform(request)
+
+    monkeypatch.setattr(_operators, "perform", perform)
+    case = CASES[name]
+    inputs = case.tensors({"b": 2, "m": 60, "n": 3 * 256 + 15, "k": 16}, torch.float32, device)
     torch.testing.assert_close(values_and_gradients(case.ours, inputs), values_and_gradients(case.plain, inputs))
 
 

@@ -12,6 +12,8 @@ torch = pytest.importorskip("torch")
 
 import einfuse.torch as eft
 import torch.nn.functional as F
+from einfuse._execute import rehearsal
+from einfuse.torch import _operators
 from torch_cases import CASES, DEVICES, LAYERS, SMALL, as_tuple, needs_gpu, values_and_gradients
 
 
@@ -47,20 +49,19 @@ def test_meta_tensors_give_shapes(name: str) -> None:
 def test_opcheck(name: str, monkeypatch: pytest.MonkeyPatch) -> None:
     calls = []
 
-    def record(operator: str, *arguments: Any) -> None:
-        calls.append((getattr(torch.ops.einfuse, operator).default, arguments))
+    def record(request: Any) -> None:
+        calls.append((getattr(torch.ops.einfuse, request.function).default, _operators.operator_arguments(request)))
 
     inputs = LAYERS[name].tensors(SMALL, torch.float32)
     if "mlp" in name:
-        record(
-            "feed_forward", inputs[0], [x for x in inputs[1:] if x.ndim == 2], [None] * (2 + ("gated" in name)), "silu"
-        )
+        weights = [x for x in inputs[1:] if x.ndim == 2]
+        record(_operators.feed_forward_request(inputs[0], weights, [None] * len(weights), "silu"))
     else:
         with monkeypatch.context() as patch:
-            patch.setattr(eft._calls, "invoke", record)
+            patch.setattr(_operators, "perform", record)
             LAYERS[name].ours(*inputs)
     ((operator, arguments),) = calls
-    assert set(torch.library.opcheck(operator, arguments).values()) == {"SUCCESS"}
+    assert set(torch.library.opcheck(operator, tuple(arguments)).values()) == {"SUCCESS"}
 
 
 @pytest.mark.parametrize("name", [*LAYERS, "reductions", "mmk,k->m", "norm extras", "transposed mlp"])
@@ -146,19 +147,18 @@ def test_autocast(device: str) -> None:
 
 
 @pytest.mark.parametrize("requires_grad", [False, True])
-def test_pytorch_s_precision_setting_is_followed(requires_grad: bool, monkeypatch: pytest.MonkeyPatch) -> None:
-    asked, call = [], ef._core.Call
-
-    def record(function: str, values: Any, attributes: Any, stream: int) -> Any:
-        asked.append(attributes.get("precision") or "highest")
-        return call(function, values, attributes, stream)
-
-    monkeypatch.setattr(ef._core, "Call", record)
-    x = torch.ones(4, 4, requires_grad=requires_grad)
+def test_pytorch_s_precision_setting_is_followed(requires_grad: bool) -> None:
+    x = torch.ones(256, 256, requires_grad=requires_grad)
 
     def precision_of(function: Any, **keywords: Any) -> str:
-        function(x, x, **keywords)
-        return asked[-1]
+        """That of every product, forward and backward."""
+        plans: list[str] = []
+        with rehearsal(lambda job: plans.append(job.dump_plans())):
+            y = function(x, x, **keywords)
+            if requires_grad:
+                torch.autograd.grad(y, x, torch.ones_like(y))
+        (precision,) = {"tf32" if "tf32" in plan else "highest" for plan in plans}
+        return precision
 
     assert precision_of(eft.linear) == "highest"
     torch.set_float32_matmul_precision("high")

@@ -8,7 +8,7 @@ from typing import Any
 import einfuse.torch as eft
 import pytest
 import torch
-from einfuse import _execute
+from einfuse import _core
 
 ARCHITECTURES = ["bert", "gpt2", "llama"]
 TOKENS = torch.randint(99, (2, 9), generator=torch.Generator().manual_seed(0))
@@ -53,13 +53,18 @@ def assert_same_training_step(ours: Any, stock: Any) -> None:
 
 @contextlib.contextmanager
 def recorded_runs() -> Iterator[list[Any]]:
-    """The plans that einfuse runs meanwhile. A layer that calls its children runs none."""
-    runs, run = [], _execute.Prepared.run
+    """The calls that einfuse runs meanwhile, by name. A layer that calls its children runs none."""
+    runs = []
 
-    def record(prepared: Any, bound: Any) -> Any:
-        runs.append(prepared)
-        return run(prepared, bound)
+    def recording(entry: Any) -> Any:
+        def record(function: str, *arguments: Any) -> Any:
+            results = entry(function, *arguments)
+            runs.extend([] if results is None else [function])
+            return results
+
+        return record
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(_execute.Prepared, "run", record)
+        patch.setattr(_core, "run", recording(_core.run))
+        patch.setattr(_core, "train", recording(_core.train))
         yield runs

@@ -2,13 +2,20 @@
 
 import abc
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from einfuse import _core, _dtypes, _errors
+
+if TYPE_CHECKING:
+    from einfuse._request import Request
 
 #: The address, type code, device (CPU, or a GPU's index), shape, and strides in elements (empty: dense and row-major);
 #: then whatever keeps that memory alive.
 Description = tuple[int, int, int, tuple[int, ...], tuple[int, ...], object]
+#: Makes a context manager that marks a span of a given name in the framework's profiler.
+Recorder = Callable[[str], Any]
+#: The stream; what makes a dense array of a type code and a shape, and gives it with its address; and any recorder.
+Host = tuple[int, Callable[[int, tuple[int, ...]], tuple[Any, int]], Recorder | None]
 CPU = -1
 
 _DLPACK_CPUS = (1, 3)  # Plain and page-locked memory.
@@ -27,6 +34,10 @@ class UnknownDeviceError(_errors.TypeError):
 
 class Adapter(abc.ABC):
     """An error's text continues a sentence whose subject is the argument."""
+
+    def run_directly(self, request: "Request", tf32: bool, plan: _core.Plan | None) -> Any:
+        """The results, or None unless the compiled library can read all the arrays without descriptions."""
+        return None
 
     @abc.abstractmethod
     def describe(self, array: Any) -> Description:
@@ -50,6 +61,10 @@ class Adapter(abc.ABC):
     def stream(self, device: int) -> int:
         """The stream on which work for a GPU is queued."""
         return 0
+
+    def recorder(self) -> Recorder | None:
+        """None unless the framework's profiler is on."""
+        return None
 
     def finish(self, device: int, overwritten: tuple[Any, ...]) -> None:  # noqa: B027
         """Called once the work is queued, with the arrays given as `out`."""

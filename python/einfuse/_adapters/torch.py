@@ -1,15 +1,20 @@
-"""PyTorch tensors, read directly: DLPack refuses Parameters, conjugate views and a GPU that is not the current one."""
+"""PyTorch tensors. The compiled library reads ordinary ones by itself; the others are described here.
+
+`__dlpack__` would refuse Parameters, conjugate views and a GPU that is not the current one.
+"""
 
 import functools
-import math
 from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
-from torch.autograd import forward_ad
+from torch._C._dynamo import guards
+from torch.autograd import forward_ad, profiler
 
-from einfuse import _dtypes, _errors
-from einfuse._adapters.base import CPU, Adapter, Description, NeedsOperatorError, UnknownDeviceError
+from einfuse import _core, _dtypes, _errors
+from einfuse._adapters.base import CPU, Adapter, Description, NeedsOperatorError, Recorder, UnknownDeviceError
+from einfuse._adapters.loans import LOANS
+from einfuse._request import Request, as_tuple
 
 DTYPES: list[torch.dtype] = [getattr(torch, name) for name in _dtypes.NAMES]
 CODES = {dtype: code for code, dtype in enumerate(DTYPES)}
@@ -20,11 +25,6 @@ IS_NESTED = "is a nested tensor, whose sequences differ in length; pass their ro
 @functools.cache
 def _device(index: int) -> torch.device:
     return torch.device("cpu") if index == CPU else torch.device("cuda", index)
-
-
-@functools.lru_cache(maxsize=4096)
-def _dense_strides(shape: tuple[int, ...]) -> tuple[int, ...]:
-    return tuple(math.prod(max(extent, 1) for extent in shape[axis + 1 :]) for axis in range(len(shape)))
 
 
 def check_device(tensor: torch.Tensor) -> None:
@@ -54,7 +54,40 @@ def changing_number(number: Any, dtype: torch.dtype, device: torch.device) -> to
     return (torch.ones((), dtype=torch.float64, device=device) * number).to(dtype)
 
 
+def _recorder() -> Recorder | None:
+    return torch._C._profiler._RecordFunctionFast if profiler._is_profiler_enabled else None
+
+
+def _host(device: int) -> tuple[int, Callable[..., torch.Tensor], Recorder | None]:
+    """The stream, an allocator of a shape, strides and a type, and the recorder.
+
+    Inductor's allocators skip the dispatcher, and use the current GPU. torch.cuda.current_stream() alone would take as
+    long as the rest of a call.
+    """
+    if device == CPU:
+        return 0, guards._empty_strided_cpu, _recorder()
+    is_current = torch._C._cuda_getDevice() == device
+    allocate = guards._empty_strided_cuda if is_current else functools.partial(_empty, device)
+    return torch._C._cuda_getCurrentRawStream(device), allocate, _recorder()
+
+
+def _empty(device: int, shape: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
+    return torch.empty_strided(shape, strides, dtype=dtype, device=_device(device))
+
+
 class TorchAdapter(Adapter):
+    def run_directly(self, request: Request, tf32: bool, plan: _core.Plan | None) -> Any:
+        values, out = request.values, () if request.out is None else as_tuple(request.out)
+        # The long way names what is wrong with such a call, and lets go of other frameworks' arrays.
+        if is_traced() or tracks_tangents() or LOANS.pending or not (out or request.out is None):
+            return None
+        if torch.is_grad_enabled() and torch._C._any_requires_grad(*values.values(), *out):
+            return None
+        results = _core.run(request.function, values, request.attributes, out, None, tf32, plan)
+        if out and results is not None:
+            self.finish(CPU, out)
+        return results
+
     def describe_first(self, array: torch.Tensor) -> Description:
         if is_traced() or array.is_meta:
             raise NeedsOperatorError("is being traced, and a plan cannot be")
@@ -88,8 +121,7 @@ class TorchAdapter(Adapter):
         return self.describe(array)
 
     def allocate(self, code: int, shape: tuple[int, ...], device: int, inputs: Iterable[Any]) -> tuple[Any, int]:
-        # torch.empty(shape) takes three times as long.
-        array = torch.empty_strided(shape, _dense_strides(shape), dtype=DTYPES[code], device=_device(device))
+        array = torch.empty(shape, dtype=DTYPES[code], device=_device(device))
         return array, array.data_ptr()
 
     def scalar(self, number: complex, code: int, beside: Any) -> Any:
@@ -98,8 +130,10 @@ class TorchAdapter(Adapter):
         return torch.full((), number, dtype=DTYPES[code], device=beside.device)
 
     def stream(self, device: int) -> int:
-        # torch.cuda.current_stream() takes as long as the rest of a call.
-        return torch._C._cuda_getCurrentRawStream(device)
+        return _host(device)[0]
+
+    def recorder(self) -> Recorder | None:
+        return _recorder()
 
     def finish(self, device: int, overwritten: tuple[Any, ...]) -> None:
         if overwritten:  # Autograd must notice if it saved one of them.
@@ -114,3 +148,4 @@ class TorchAdapter(Adapter):
 
 
 ADAPTER = TorchAdapter()
+_core.know_tensors(PLAIN_CLASSES, DTYPES, _dtypes.DLPACK_CODES, _host)

@@ -1,37 +1,18 @@
-"""Einsums as autograd sees them."""
+"""Any call as one step of autograd. The compiled library says what it saves, and has its backward pass."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from einfuse import _errors
-from einfuse._adapters.torch import tracks_tangents
-from einfuse.torch._backward import Backward, product_type
-from einfuse.torch._einsum import Einsum
-
-
-class Sequel(NamedTuple):
-    """Work on `h`, the value of an einsum's epilogue, in the same kernel.
-
-    Training keeps `h`, so that the backward pass need not repeat the product to differentiate this work.
-    """
-
-    results: Sequence[str]
-    inputs: Mapping[str, Any] = {}
-
-    def joined_to(self, einsum: Einsum) -> Einsum:
-        epilogue = f"h = {einsum.epilogue or 'acc'}; return {', '.join(self.results)}"
-        return Einsum(einsum.spec, einsum.operands, epilogue, {**einsum.inputs, **self.inputs}, einsum.settings)
-
-    def keeping(self) -> "Sequel":
-        """With `h` as a further result."""
-        return Sequel([*self.results, "h"], self.inputs)
-
-
-def needs_autograd(tensors: Sequence[Tensor | None]) -> bool:
-    return tracks_tangents() or (torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in tensors))
+from einfuse import _core, _errors
+from einfuse._adapters.torch import ADAPTER, CODES, DTYPES, is_traced
+from einfuse._request import Request
+from einfuse.torch import _autocast
+from einfuse.torch._outline import outline_of
+from einfuse.torch._primitives import BACKWARD, FORWARD, Flat, one_or_several
+from einfuse.torch._tensors import check_tensors, tensors_and_numbers, uses_tf32
 
 
 def refuse_second_derivatives() -> None:
@@ -39,63 +20,113 @@ def refuse_second_derivatives() -> None:
         raise _errors.Error("einfuse has no second derivatives: call backward without create_graph=True")
 
 
-class _Recomputing(torch.autograd.Function):
-    """Keeps nothing but its arguments. A derivative that needs `acc` is fused into a second run of the product."""
+def _checked_outline(request: Request, wanted: Sequence[bool | int] = ()) -> _core.Outline:
+    request.values = tensors_and_numbers(request)
+    check_tensors(request)
+    return outline_of(request, wanted)
+
+
+def forward(request: Request) -> Any:
+    """On any tensors, unseen by autograd. The dispatcher takes longer than a call, so it is the last resort."""
+    if (results := ADAPTER.run_directly(request, uses_tf32(), None)) is not None:
+        return results
+    _checked_outline(request)
+    return one_or_several(FORWARD(*Flat.of(request, {})))
+
+
+class _TracedTape(NamedTuple):
+    """What a `_core.Tape` tells of its forward pass, with shapes that may be symbolic."""
+
+    places: list[str | int]
+    values: dict[str, Any]
+
+    def saved_places(self) -> list[str | int]:
+        return self.places
+
+    def arguments(self) -> dict[str, Any]:
+        return self.values
+
+
+def _traced_forward(request: Request, wanted: Sequence[bool | int]) -> tuple[Any, list[Tensor], _TracedTape]:
+    outline, values = _checked_outline(request, wanted), request.values
+    codes = {
+        name: CODES[x.dtype] if choice is True else choice
+        for (name, x), choice in zip(values.items(), wanted, strict=True)
+    }
+    outputs, places = (
+        FORWARD(*Flat.of(request, {name: int(code) for name, code in codes.items()})),
+        outline.saved_places(),
+    )
+    saved = [values[place] if isinstance(place, str) else outputs[place] for place in places]
+    arguments = {name: (CODES[x.dtype], x.shape) if isinstance(x, Tensor) else x for name, x in values.items()}
+    return one_or_several(outputs[: outline.results()]), saved, _TracedTape(places, arguments)
+
+
+def _traced_backward(ctx: Any, saved: Sequence[Tensor], upstream: Sequence[Tensor | None]) -> list[Tensor | None]:
+    function, names, attributes, wanted = ctx.call
+    held, arguments = dict(zip(ctx.tape.saved_places(), saved, strict=True)), ctx.tape.arguments()
+    like = next(gradient for gradient in upstream if gradient is not None)
+    values, codes = {}, {}
+    for name, choice in zip(names, wanted, strict=True):
+        values[name] = argument = arguments.get(name)
+        if isinstance(argument, tuple):
+            code, shape = argument
+            codes[name] = code if choice is True else int(choice)
+            # A tensor that is not read is only described, by one with no memory to speak of.
+            values[name] = (
+                held[name] if name in held else like.new_empty_strided(shape, [0] * len(shape), dtype=DTYPES[code])
+            )
+    count = max([place + 1 for place in held if isinstance(place, int)], default=0)
+    outputs = [held.get(place) for place in range(count)]
+    gradients = iter(BACKWARD(outputs, list(upstream), *Flat.of(Request(function, values, attributes, None), codes)))
+    return [next(gradients) if choice else None for choice in wanted]
+
+
+class Einfuse(torch.autograd.Function):
+    """Takes a request, and then its values. Tensors go through save_for_backward, so that checkpointing sees them."""
 
     @staticmethod
-    def forward(ctx: Any, einsum: Einsum, dtypes: Sequence[torch.dtype], *_: Tensor) -> tuple[Tensor, ...]:
-        ctx.whole = Backward(einsum)
-        ctx.save_for_backward(*ctx.whole.to_save(einsum, ctx.needs_input_grad[2:]))
+    def forward(ctx: Any, request: Request, *values: Any) -> Any:
+        wanted = ctx.needs_input_grad[1:]
+        if torch._C._is_any_autocast_enabled():
+            # The backward products give each gradient in the type from before the cast.
+            wanted = tuple([flag and CODES.get(x.dtype, True) for flag, x in zip(wanted, values, strict=True)])
+            _autocast.apply_to(request)
+        function, attributes = request.function, request.attributes
+        ran = (
+            None if is_traced() else _core.train(function, request.values, attributes, None, uses_tf32(), wanted, True)
+        )
+        results, saved, ctx.tape = ran or _traced_forward(request, wanted)
+        ctx.call = function, tuple(request.values), attributes, wanted
+        ctx.save_for_backward(*saved)
         ctx.set_materialize_grads(False)
-        return tuple(einsum.forward(dtypes))
+        return results
 
     @staticmethod
     def backward(ctx: Any, *upstream: Tensor | None) -> tuple[Tensor | None, ...]:
         refuse_second_derivatives()
-        return None, None, *ctx.whole.run(ctx.saved_tensors, upstream, ctx.needs_input_grad[2:])
+        if upstream[0] is None and all(gradient is None for gradient in upstream):
+            return (None,) * len(ctx.needs_input_grad)
+        saved = list(ctx.saved_tensors)
+        # Unless the graph is retained, each saved tensor is then freed after its last use.
+        ctx.maybe_clear_saved_tensors()
+        is_direct = not (torch.compiler.is_compiling() or is_traced() or type(ctx.tape) is _TracedTape)
+        gradients = ctx.tape.backward(saved, upstream, (), None, uses_tf32()) if is_direct else None
+        return None, *(gradients or _traced_backward(ctx, saved, upstream))
 
 
-class _WithSequel(torch.autograd.Function):
-    @staticmethod
-    def forward(
-        ctx: Any, einsum: Einsum, sequel: Sequel, dtypes: Sequence[torch.dtype], *_: Tensor
-    ) -> tuple[Tensor, ...]:
-        # However narrow the results, the derivative needs `h` as precisely as the operands have it.
-        dtype = torch.promote_types(dtypes[0], product_type(einsum.operands))
-        if "h" in sequel.results and dtypes[place := sequel.results.index("h")] == dtype:
-            results = sequel.joined_to(einsum).forward(dtypes)
-            h = results[place]
-        else:
-            *results, h = sequel.keeping().joined_to(einsum).forward([*dtypes, dtype])
-
-        ctx.first = Backward(einsum)
-        rest = sequel.joined_to(Einsum("", (), "", {}, einsum.settings).over(h, ctx.first.analysis.anatomy))
-        ctx.second = Backward(rest)
-        wanted, count = ctx.needs_input_grad[3:], ctx.first.tensor_count
-        ctx.wanted = first, second = wanted[:count], (any(wanted[:count]), *wanted[count:])
-        ctx.save_for_backward(*ctx.first.to_save(einsum, first), *ctx.second.to_save(rest, second))
-        ctx.set_materialize_grads(False)
-        return tuple(results)
-
-    @staticmethod
-    def backward(ctx: Any, *upstream: Tensor | None) -> tuple[Tensor | None, ...]:
-        refuse_second_derivatives()
-        saved, count, (first, second) = ctx.saved_tensors, ctx.first.tensor_count, ctx.wanted
-        if ctx.second.analysis.anatomy.named:
-            # Alone, h's gradient takes one pass over each row; the inputs' column sums would break it into several.
-            of_h, *_ = ctx.second.run(saved[count:], upstream, [second[0]] + [False] * len(second[1:]))
-            _, *of_second = ctx.second.run(saved[count:], upstream, [False, *second[1:]])
-        else:
-            of_h, *of_second = ctx.second.run(saved[count:], upstream, second)
-        return None, None, None, *ctx.first.run(saved[:count], [of_h], first), *of_second
+#: `apply` without its preparations for torch.func, which take as long as a whole forward pass.
+_apply = super(torch.autograd.Function, Einfuse).apply
 
 
-def differentiable(einsum: Einsum, sequel: Sequel | None, dtypes: Sequence[torch.dtype]) -> list[Tensor]:
-    whole = sequel.joined_to(einsum) if sequel else einsum
-    tensors = whole.tensors()
-    if not needs_autograd(tensors):
-        return whole.forward(dtypes)
-    # An integer or FP8 result's type says nothing of the precision that `h` needs.
-    if sequel and dtypes[0].itemsize > 1 and (dtypes[0].is_floating_point or dtypes[0].is_complex):
-        return list(_WithSequel.apply(einsum, sequel, dtypes, *tensors))
-    return list(_Recomputing.apply(whole, dtypes, *tensors))
+def train(request: Request) -> Any:
+    """Some of its tensors require gradients, which are enabled. It follows autocast."""
+    if torch._C._are_functorch_transforms_active():
+        raise _errors.Error(f"{request.function}: einfuse has no rules for the transforms of torch.func")
+    return _apply(request, *request.values.values())
+
+
+def differentiable(request: Request) -> Any:
+    """For tensors that autocast has already seen."""
+    trains = torch.is_grad_enabled() and torch._C._any_requires_grad(*request.values.values())
+    return train(request) if trains else forward(request)

@@ -1,17 +1,20 @@
 """Sharding rules for DTensors. Along each dimension of the mesh one mode is split, or none."""
 
+import functools
 import math
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.distributed.tensor import DTensor, Partial, Placement, Replicate, Shard
 
 from einfuse import _errors
-from einfuse.torch._autograd import Sequel, differentiable
-from einfuse.torch._backward import product_type
-from einfuse.torch._cross_entropy import RowLosses
+from einfuse._adapters.torch import CODES, DTYPES
+from einfuse._request import Request, as_tuple
+from einfuse.torch._autograd import differentiable
 from einfuse.torch._einsum import Einsum, Settings
+from einfuse.torch._outline import Stage, outline_of, stages_of
 
 Modes = Sequence[int]
 _MIXED = "DTensors and plain tensors are mixed; wrap the latter with DTensor.from_local"
@@ -60,37 +63,79 @@ class _Split:
         return whole.redistribute(placements=self.placements(modes, shape, Replicate()))
 
 
-def sharded_einsum(einsum: Einsum, sequel: Sequel | None, dtypes: Sequence[torch.dtype]) -> list[Tensor]:
-    fused = sequel.joined_to(einsum) if sequel else einsum
-    anatomy = fused.analysis().anatomy
-    output = range(anatomy.output_rank)
-    whole = set(anatomy.named) | {mode for modes in anatomy.results for mode in output if mode not in modes}
-    for readings in [*([modes] for modes in anatomy.operands), *anatomy.inputs.values()]:
+def _sum_type(operands: Sequence[Tensor]) -> torch.dtype:
+    if not any(x.is_floating_point() or x.is_complex() for x in operands):
+        return torch.int32
+    return functools.reduce(torch.promote_types, (x.dtype for x in operands if x.itemsize > 1), torch.float32)
+
+
+def _sharded_einsum(einsum: Einsum, codes: Sequence[int]) -> list[Tensor]:
+    (stage,) = stages_of(outline_of(einsum.request(codes)))
+    output = range(stage.output_rank)
+    whole = set(stage.named) | {mode for _, modes in stage.results for mode in output if mode not in modes}
+    for readings in [*([modes] for _, modes in stage.operands), *stage.inputs.values()]:
         for modes in readings:  # A diagonal, or an input read in two ways, cannot be split.
             whole |= {mode for mode in modes if modes.count(mode) > 1 or len(set(readings)) > 1}
-    operands = list(zip(einsum.operands, anatomy.operands, strict=True))
-    split = _Split(operands, fused.extents(anatomy), whole)
+    operands = [(x, modes) for x, (_, modes) in zip(einsum.operands, stage.operands, strict=True)]
+    split = _Split(operands, stage.extents([x.shape for x in einsum.operands]), whole)
     local = einsum._replace(operands=[split.local(*operand) for operand in operands])
 
     if any(mode is not None and mode not in output for mode in split.modes):
         # The epilogue runs once, on the finished sum, which is not rounded on its way.
-        is_integer = not any(x.is_floating_point() or x.is_complex() for x in einsum.operands)
-        sum_type = torch.int32 if is_integer else torch.promote_types(product_type(einsum.operands), torch.float32)
-        (part,) = differentiable(local._replace(epilogue="", inputs={}), None, [sum_type])
-        return sharded_einsum(einsum.over(split.joined(part, output), anatomy), sequel, dtypes)
+        product = local._replace(epilogue="", inputs={}, sequel=None)
+        total = split.joined(differentiable(product.request([CODES[_sum_type(einsum.operands)]])), output)
+        return _sharded_einsum(einsum._replace(spec=f"{stage.output}->{stage.output}", operands=[total]), codes)
 
-    def localised(inputs: Mapping[str, object]) -> dict[str, object]:
-        return {
-            name: split.local(value, anatomy.inputs[name][0]) if isinstance(value, Tensor) else value
-            for name, value in inputs.items()
-        }
-
-    local = local._replace(inputs=localised(einsum.inputs))
-    results = differentiable(local, sequel and Sequel(sequel.results, localised(sequel.inputs)), dtypes)
-    return [split.joined(result, modes) for result, modes in zip(results, anatomy.results, strict=True)]
+    inputs = {
+        name: split.local(value, stage.inputs[name][0]) if isinstance(value, Tensor) else value
+        for name, value in einsum.inputs.items()
+    }
+    results = as_tuple(differentiable(local._replace(inputs=inputs).request(codes)))
+    return [split.joined(result, modes) for result, (_, modes) in zip(results, stage.results, strict=True)]
 
 
-def sharded_losses(
+def _run_stage(stage: Stage, values: Mapping[str, Any], settings: Settings) -> list[Tensor]:
+    operands = [values[name] for name, _ in stage.operands]
+    inputs = {name: values[name] for name, readings in stage.inputs.items() if readings}
+    einsum = Einsum(stage.spec, operands, stage.epilogue, inputs, settings, stage.sequel or None)
+    return _sharded_einsum(einsum, [code for code, _ in stage.results])
+
+
+def sharded(request: Request) -> Any:
+    """The call's stages, one after another."""
+    learnt = tuple(isinstance(x, Tensor) and x.requires_grad for x in request.values.values())
+    outline, settings = outline_of(request, learnt), Settings.of(request)
+    values = {**request.attributes, **request.values}
+    if request.function == "linear_cross_entropy":
+        return _sharded_loss(values, settings).to(DTYPES[outline.outputs()[0][0]])
+    results: list[Tensor] = []
+    for stage in stages_of(outline):
+        own = _run_stage(stage, values, settings)
+        if stage.handed_as:
+            values[stage.handed_as] = own.pop()
+        results = own + results
+    return results[0] if len(results) == 1 else tuple(results)
+
+
+def _sharded_loss(values: Mapping[str, Any], settings: Settings) -> Tensor:
+    target = values["target"].long()  # PyTorch would wrap `ignore_index` and the count of classes into a narrower type.
+    ignore_index, reduction = values["ignore_index"], values["reduction"]
+    losses = _sharded_losses(values["x"], values["weight"], values["bias"], target, ignore_index, settings)
+    if reduction == "none":
+        return losses
+    return losses.sum() if reduction == "sum" else losses.sum() / (target != ignore_index).sum()
+
+
+def _row_losses(
+    x: Tensor, weight: Tensor, bias: Tensor | None, target: Tensor, ignore_index: int, settings: Settings
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Each row's loss, and the logsumexp of its logits as two terms: a small excess, and a shift with no gradient."""
+    attributes = {"ignore_index": ignore_index, "reduction": "none", "return_logsumexp_terms": True}
+    values = {"x": x, "weight": weight, "target": target, "bias": bias}
+    return differentiable(Request("linear_cross_entropy", values, attributes, settings._asdict()))
+
+
+def _sharded_losses(
     x: Tensor, weight: Tensor, bias: Tensor | None, target: Tensor, ignore_index: int, settings: Settings
 ) -> Tensor:
     """Each row's loss. Where the classes are split, the processes exchange three numbers a row and no logits."""
@@ -105,7 +150,7 @@ def sharded_losses(
     )
     target = split.local(target, rows)
     if classes not in split.modes:
-        return split.joined(RowLosses.apply(*arguments, target, ignore_index, settings)[0], rows)
+        return split.joined(_row_losses(*arguments, target, ignore_index, settings)[0], rows)
 
     first, count, extents[parts] = 0, weight.shape[0], 1
     for axis, mode in enumerate(split.modes):
@@ -116,7 +161,7 @@ def sharded_losses(
             extents[parts] *= split.mesh.size(axis)
     kept = target != ignore_index
     here = kept & (target >= first) & (target < first + count)
-    losses, excess, shift = RowLosses.apply(*arguments, torch.where(here, target - first, -1), -1, settings)
+    losses, excess, shift = _row_losses(*arguments, torch.where(here, target - first, -1), -1, settings)
     # How far the target's logit lies under the shift, on the one process that has it.
     gap = torch.where(here, losses - excess, -torch.inf)
 

@@ -12,7 +12,7 @@ from typing import Any
 from torch import Tensor, nn
 from torch.utils.hooks import RemovableHandle
 
-from einfuse.torch._formulas import is_distributed
+from einfuse.torch._tensors import is_distributed
 
 Arguments = tuple[Any, ...]
 Keywords = dict[str, Any]

@@ -6,16 +6,16 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from einfuse.torch._calls import linear, linear_layernorm, run, through_operator
+from einfuse import _signatures
 from einfuse.torch._children import are_calls_observed, can_read, is_plain, parameter_of
-from einfuse.torch._operators import invoke
+from einfuse.torch._operators import feed_forward_request, run
 
 
 def activated_linear(x: Tensor, dense: Any, activation: str) -> Tensor | None:
     if not is_plain(dense, nn.Linear) or are_calls_observed():
         return None
     weight, bias = parameter_of(dense, "weight"), parameter_of(dense, "bias")
-    return linear(x, weight, bias, activation=activation) if can_read((x, weight, bias)) else None
+    return run(_signatures.linear(x, weight, bias, activation=activation)) if can_read((x, weight, bias)) else None
 
 
 def feed_forward(
@@ -30,7 +30,7 @@ def feed_forward(
         biases.append(parameter_of(layer, "bias"))
     if are_calls_observed() or not can_read((x, *weights, *biases)):
         return None
-    return invoke("feed_forward", x, [weight.T for weight in weights] if transposed else weights, biases, activation)
+    return run(feed_forward_request(x, weights, biases, activation, transposed))
 
 
 def _default_rms_eps(*tensors: Tensor | None) -> float:
@@ -53,10 +53,7 @@ def linear_norm(x: Tensor, residual: Tensor | None, dense: Any, dropout: Any, no
     if not can_read((x, residual, weight, bias, gamma, beta)):
         return None
     eps = _default_rms_eps(x, weight) if rms and norm.eps is None else norm.eps
-    request = linear_layernorm.request_of(  # type: ignore[attr-defined]
-        x, weight, gamma, beta, bias=bias, residual=residual, eps=eps, rms=rms
-    )
-    if not (dropout.training and dropout.p):
-        return run(request)
-    request.attributes["dropout"] = dropout.p
-    return through_operator(request)
+    request = _signatures.linear_layernorm(x, weight, gamma, beta, bias=bias, residual=residual, eps=eps, rms=rms)
+    if dropout.training and dropout.p:
+        request.attributes["dropout"] = dropout.p
+    return run(request)

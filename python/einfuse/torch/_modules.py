@@ -12,7 +12,7 @@ from einfuse.torch import _fusions
 from einfuse.torch._calls import einsum, linear, linear_cross_entropy
 from einfuse.torch._children import can_read, parameter_of
 from einfuse.torch._extended_linear import Deferred, ExtendedLinear
-from einfuse.torch._formulas import is_distributed
+from einfuse.torch._tensors import is_distributed
 
 _PYTORCH_ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "gelu": F.gelu,

@@ -1,22 +1,23 @@
-"""The operators `torch.ops.einfuse.*`. Each follows autocast, checks its call, and then is its formula.
+"""The operators `torch.ops.einfuse.*`, and the choice between a request's operator and performing it at once.
 
 They are composite, so fake tensors, functionalisation and the compiler see only the primitives beneath them.
 """
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from einfuse import _errors
-from einfuse._adapters.torch import CODES, changing_number, is_changing
-from einfuse._request import Request
-from einfuse.torch import _formulas
-from einfuse.torch._autograd import needs_autograd
-from einfuse.torch._einsum import EINSUM_SCHEMA, LIBRARY, SETTINGS_SCHEMA, Einsum, Settings, analysis_of, check_tensors
-from einfuse.torch._feed_forward import FeedForward, affine, hidden_value
+from einfuse._adapters.torch import is_changing
+from einfuse._request import Request, as_tuple
+from einfuse.torch import _saved_graphs  # noqa: F401  It defines operators.
+from einfuse.torch._einsum import EINSUM_SCHEMA, SETTINGS_SCHEMA, Einsum, Settings
+from einfuse.torch._perform import perform, refuse_out
+from einfuse.torch._primitives import LIBRARY, one_or_several
+from einfuse.torch._tensors import tensors_and_numbers
 
 # A schema cannot say "tensor or number", so a factor has an argument for each.
 _GEMM = "Tensor a, Tensor b, Tensor? c, Tensor? alpha, Tensor? beta, Scalar? alpha_number, Scalar? beta_number"
@@ -34,128 +35,104 @@ _SCHEMAS = {
 }
 #: Each named operator's own arguments. `out_dtype` and the settings follow them.
 PARAMETERS = {name: [item.split()[1] for item in schema.split(", ")] for name, schema in _SCHEMAS.items()}
-_OPERANDS = ("a", "b", "x", "weight", "w0", "w1")
-#: What errors call the tensors of `feed_forward`, by its count of layers.
-_LAYER_TENSORS = {
-    len(layers): ["x", *(f"the {layer} projection's {kind}" for kind in ("weight", "bias") for layer in layers)]
-    for layers in (("up", "down"), ("up", "gate", "down"))
+_TENSORS = {
+    name: [item.split()[1] for item in schema.split(", ") if item.startswith("Tensor")]
+    for name, schema in _SCHEMAS.items()
 }
 
 
-def _autocast(operand: Tensor) -> Tensor:
-    if not torch._C._is_any_autocast_enabled():
-        return operand
-    device = operand.device.type
-    is_eligible = operand.dtype in (torch.float32, torch.float16, torch.bfloat16) and device in ("cpu", "cuda")
-    return (
-        operand.to(torch.get_autocast_dtype(device)) if is_eligible and torch.is_autocast_enabled(device) else operand
-    )
-
-
-def _autocast_type(function: str, first: Tensor, residual: Tensor | None) -> tuple[int, ...]:
-    """Autocast keeps softmax, norms and a wider residual stream in f32."""
-    is_narrow = first.dtype in (torch.float16, torch.bfloat16) and not first.is_meta
-    has_wide_residual = function == "linear" and residual is not None and residual.dtype == torch.float32
-    stays_wide = has_wide_residual or function in ("gemm_softmax", "linear_layernorm")
-    return (CODES[torch.float32],) if is_narrow and stays_wide and torch.is_autocast_enabled(first.device.type) else ()
-
-
-def _lift_changing_floats(arguments: Any, first: Tensor) -> None:
-    """The compiler makes a graph for each value of a float that reaches an operator; a 0-d tensor needs only one.
-
-    An epilogue's inputs do not widen its work, so an f64 tensor means the same as the number.
-    """
-    for name, value in arguments.items():
-        if type(value) is torch.SymFloat:
-            arguments[name] = changing_number(value, torch.float64, first.device)
-
-
-def _einsum(out_dtype: Sequence[int], *flattened: Any) -> list[Tensor]:
-    einsum = Einsum.unflattened(*flattened)
-    if len(einsum.operands) > 1:
-        einsum = einsum._replace(operands=list(map(_autocast, einsum.operands)))
-    request = einsum.request(out_dtype)
-    check_tensors("einsum", request.values)
-    dtypes = analysis_of(request).dtypes
-    _lift_changing_floats(einsum.inputs, einsum.operands[0])
-    return _formulas.contract(einsum, None, dtypes)
-
-
-def _named(function: str, *positional: Any) -> list[Tensor]:
-    names = PARAMETERS[function]
-    arguments = dict(zip(names, positional, strict=False))
-    out_dtype, *settings = positional[len(names) :]
-    for factor in ("alpha", "beta"):
-        if (number := arguments.pop(f"{factor}_number", None)) is not None:
-            arguments[factor] = number
-    if torch._C._is_any_autocast_enabled():
-        arguments |= {name: _autocast(arguments[name]) for name in _OPERANDS if name in arguments}
-        out_dtype = out_dtype or _autocast_type(function, arguments[names[0]], arguments.get("residual"))
-
-    values = {name: x for name, x in arguments.items() if isinstance(x, Tensor) or name in ("alpha", "beta")}
-    attributes = {**arguments, **dict.fromkeys(values), "out_dtype": tuple(out_dtype)}
-    check_tensors(function, values)
-    dtypes = analysis_of(Request(function, values, attributes, None)).dtypes
-    _lift_changing_floats(arguments, arguments[names[0]])
-    results: list[Tensor] = getattr(_formulas, function)(dtypes, Settings(*settings), **arguments)
-    return results
-
-
-def _feed_forward(x: Tensor, weights: list[Tensor], biases: list[Tensor | None], activation: str) -> list[Tensor]:
+def feed_forward_request(
+    x: Tensor, weights: Sequence[Tensor], biases: Sequence[Tensor | None], activation: str, transposed: bool = False
+) -> Request:
     """The weights are those of the up projection, the gate if there is one, and the down projection."""
     if not activation or len(weights) not in (2, 3) or len(biases) != len(weights):
         raise _errors.ValueError("feed_forward: give two or three weights, as many biases or None, and an activation")
-    check_tensors("feed_forward", dict(zip(_LAYER_TENSORS[len(weights)], [x, *weights, *biases], strict=True)))
-    x, weights = _autocast(x), list(map(_autocast, weights))
-    up, *gating, down = zip(weights, biases, strict=True)
-    for layer in (*gating, up, down):
-        stand_in = x if layer is not down else torch.empty((1, up[0].shape[0]), dtype=x.dtype, device="meta")
-        values = {"x": stand_in, "weight": layer[0], "bias": layer[1]}
-        dtypes = analysis_of(Request("linear", values, {"activation": activation}, None)).dtypes
-
-    is_uniform = x.is_floating_point() and all(weight.dtype == x.dtype == dtypes[0] for weight in weights)
-    tensors = [x, *weights, *biases]
-    if is_uniform and needs_autograd(tensors) and not _formulas.is_distributed(tensors):
-        return [FeedForward.apply(activation, x, *up, *(gating[0] if gating else (None, None)), *down)]
-    gate = _formulas.contract(affine(x, *gating[0]), None, dtypes)[0] if gating else None
-    (hidden,) = _formulas.contract(affine(x, *up), hidden_value(activation, gate), dtypes)
-    return _formulas.contract(affine(hidden, *down), None, dtypes)
+    values = {
+        "x": x,
+        "up_weight": weights[0],
+        "up_bias": biases[0],
+        "down_weight": weights[-1],
+        "down_bias": biases[-1],
+    }
+    if len(weights) == 3:
+        values["gate_weight"], values["gate_bias"] = weights[1], biases[1]
+    return Request("feed_forward", values, {"activation": activation, "transposed": transposed}, None)
 
 
-KERNELS: dict[str, Any] = {}
+def _einsum_request(out_dtype: Sequence[int], *flattened: Any) -> Request:
+    return Einsum.unflattened(*flattened).request(out_dtype)
 
 
-def _define(name: str, schema: str, kernel: Any) -> None:
+def _named_request(function: str, *positional: Any) -> Request:
+    attributes = dict(zip([*PARAMETERS[function], "out_dtype", *Settings._fields], positional, strict=True))
+    attributes["out_dtype"] = tuple(attributes["out_dtype"])
+    values = {name: attributes.pop(name) for name in _TENSORS[function]}
+    for factor in ("alpha", "beta"):
+        if (number := attributes.pop(f"{factor}_number", None)) is not None:
+            values[factor] = number
+    if not attributes.get("dropout", True):
+        del attributes["dropout"]
+    return Request(function, values, attributes, None)
+
+
+def _define(name: str, schema: str, request_of: Callable[..., Request]) -> None:
     LIBRARY.define(f"{name}({schema}) -> Tensor[]", tags=(torch.Tag.pt2_compliant_tag,))
-    LIBRARY.impl(name, kernel, "CompositeImplicitAutograd")
-    KERNELS[name] = kernel
+    LIBRARY.impl(name, lambda *arguments: list(as_tuple(perform(request_of(*arguments)))), "CompositeImplicitAutograd")
 
 
-_define("einsum", f"int[] out_dtype, {EINSUM_SCHEMA}", _einsum)
-_define("feed_forward", "Tensor x, Tensor[] weights, Tensor?[] biases, str activation", _feed_forward)
-for _name, _schema in _SCHEMAS.items():
-    _define(_name, f"{_schema}, int[] out_dtype, {SETTINGS_SCHEMA}", functools.partial(_named, _name))
+_define("einsum", f"int[] out_dtype, {EINSUM_SCHEMA}", _einsum_request)
+_define("feed_forward", "Tensor x, Tensor[] weights, Tensor?[] biases, str activation", feed_forward_request)
+for _name, _own in _SCHEMAS.items():
+    _schema, _request_of = f"{_own}, int[] out_dtype, {SETTINGS_SCHEMA}", functools.partial(_named_request, _name)
+    _define(_name, _schema, _request_of)
     if "eps" in PARAMETERS[_name]:  # A float in a schema cannot be symbolic.
-        _schema = _schema.replace("float eps", "Scalar eps")
-        _define(f"{_name}.changing_eps", f"{_schema}, int[] out_dtype, {SETTINGS_SCHEMA}", KERNELS[_name])
+        _define(f"{_name}.changing_eps", _schema.replace("float eps", "Scalar eps"), _request_of)
 
 
-def _traced_operator(name: str, arguments: Sequence[Any]) -> Any:
-    operator = getattr(torch.ops.einfuse, name)
-    if "eps" in PARAMETERS.get(name, ()) and is_changing(arguments[PARAMETERS[name].index("eps")]):
-        return operator.changing_eps
-    return operator
+def operator_arguments(request: Request) -> list[Any]:
+    refuse_out(request)
+    function, attributes, values = request.function, request.attributes, tensors_and_numbers(request)
+    if function == "feed_forward":
+        layers = [layer for layer in ("up", "gate", "down") if f"{layer}_weight" in values]
+        weights = [values[f"{layer}_weight"] for layer in layers]
+        weights = [weight.T for weight in weights] if attributes["transposed"] else weights
+        return [values["x"], weights, [values[f"{layer}_bias"] for layer in layers], attributes["activation"]]
+
+    out_dtype, settings = list(attributes.get("out_dtype") or ()), Settings.of(request)
+    if function == "einsum":
+        operands = [values.pop(name) for name in list(values)[: attributes["operands"]]]
+        return [
+            out_dtype,
+            *Einsum(attributes["spec"], operands, attributes["epilogue"] or "", values, settings).flattened(),
+        ]
+    arguments = {"dropout": 0.0, **attributes}
+    for name, value in values.items():
+        is_number = value is not None and not isinstance(value, Tensor)
+        if is_number and f"{name}_number" not in PARAMETERS[function]:
+            raise _errors.TypeError(f"{function}: {name} must be an array, not {value}")
+        arguments[f"{name}_number" if is_number else name] = value
+    return [*[arguments.get(name) for name in PARAMETERS[function]], out_dtype, *settings]
 
 
-def invoke(name: str, *arguments: Any) -> Any:
+def run(request: Request) -> Any:
     """Only a tracer needs to see the operator; elsewhere the dispatcher's time is saved."""
-    if torch.compiler.is_compiling():
-        operator = _traced_operator(name, arguments)
-    elif not torch._C._is_tracing():
-        operator = KERNELS[name]
-    elif name in _SCHEMAS:
-        operator = getattr(torch.ops.einfuse, name)
-    else:
-        raise _errors.Error(f"{name}: torch.jit.trace cannot record its arguments; use torch.export or torch.compile")
-    results = operator(*arguments)
-    return results[0] if len(results) == 1 else tuple(results)
+    function, is_compiling = request.function, torch.compiler.is_compiling()
+    if not (is_compiling or torch._C._is_tracing()):
+        return perform(request)
+    if not (is_compiling or function in _SCHEMAS):
+        raise _errors.Error(
+            f"{function}: torch.jit.trace cannot record its arguments; use torch.export or torch.compile"
+        )
+    operator = getattr(torch.ops.einfuse, function)
+    if is_changing(request.attributes.get("eps")):
+        operator = operator.changing_eps
+    return one_or_several(operator(*operator_arguments(request)))
+
+
+def run_plainly(request: Request) -> Any:
+    """A call of `einfuse` itself means the same with and without gradients."""
+    request.attributes["precision"] = request.attributes.get("precision") or "highest"
+    if not torch._C._is_any_autocast_enabled():
+        return run(request)
+    with torch.autocast("cpu", enabled=False), torch.autocast("cuda", enabled=False):
+        return run(request)

@@ -11,9 +11,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from einfuse._adapters.torch import DTYPES
+from einfuse._request import Request
+from einfuse.torch import _autocast
 from einfuse.torch._autograd import refuse_second_derivatives
-from einfuse.torch._cross_entropy import SLAB_GRANULE, counted
-from einfuse.torch._einsum import SETTINGS_SCHEMA, Einsum, Settings, are_concrete, define_primitive
+from einfuse.torch._einsum import SETTINGS_SCHEMA, Einsum, Settings
+from einfuse.torch._outline import outline_of
+from einfuse.torch._primitives import define_primitive
+from einfuse.torch._tensors import are_concrete, check_tensors
 
 #: Each slab reads and writes the weight's whole gradient, which must cost little beside the slab's products.
 SLAB_ROWS = 4096
@@ -22,6 +27,8 @@ LEAST_FEATURES = 2048
 #: f16 would lose small probabilities that a loss scale is meant to keep, and f32 products copy their whole operands.
 TYPES = (torch.bfloat16,)
 _ROW_GRANULE = 128
+#: A slab is a whole number of the widest tiles.
+_CLASS_GRANULE = 256
 
 
 def _holds(condition: Any) -> bool:
@@ -33,14 +40,26 @@ def _holds(condition: Any) -> bool:
     return guard_or_false(condition)
 
 
-def is_worthwhile(x: Tensor, weight: Tensor, target: Tensor, settings: Settings) -> bool:
+def is_worthwhile(request: Request) -> bool:
+    """For a linear_cross_entropy that trains. Its arguments are not checked yet."""
+    x, weight, target = (request.values[name] for name in ("x", "weight", "target"))
     return (
-        x.dtype == weight.dtype in TYPES
-        and not settings.batch_invariant
+        request.attributes["reduction"] in ("mean", "sum")
+        and not request.attributes.get("batch_invariant")
+        and all(isinstance(tensor, Tensor) and not tensor.is_nested for tensor in (x, weight, target))
+        and weight.ndim == 2
+        and _autocast.type_of(x) == _autocast.type_of(weight) in TYPES
         and _holds(weight.shape[1] >= LEAST_FEATURES)
         and _holds(target.numel() > SLAB_ROWS)
         and _holds(weight.shape[0] > 0)
     )
+
+
+def _counted(values: Tensor, target: Tensor, classes: int, ignore_index: int, settings: Settings) -> Tensor:
+    """Each row's value, but 0 for an ignored row, and NaN where the target is no class."""
+    epilogue = "t = target[...]; where(t == ignore_index, 0, where(t >= 0 & t < classes, acc, inf - inf))"
+    inputs = {"target": target, "classes": classes, "ignore_index": ignore_index}
+    return Einsum("...->...", [values], epilogue, inputs, settings).run(values.dtype)
 
 
 def _empty_results(height: int, halves: bool, wanted: Sequence[bool], x: Tensor, weight: Tensor, *_: Any) -> Any:
@@ -48,7 +67,7 @@ def _empty_results(height: int, halves: bool, wanted: Sequence[bool], x: Tensor,
     (rows, features), classes, wide = x.shape, weight.shape[0], torch.promote_types(x.dtype, torch.float32)
     return (
         x.new_empty(rows, dtype=wide),
-        x.new_empty(height, (classes + SLAB_GRANULE - 1) // SLAB_GRANULE * SLAB_GRANULE),
+        x.new_empty(height, (classes + _CLASS_GRANULE - 1) // _CLASS_GRANULE * _CLASS_GRANULE),
         x.new_empty((rows, features) if wanted[0] else 0, dtype=wide),
         x.new_empty((classes, features) if wanted[1] else 0, dtype=x.dtype if halves else wide),
         x.new_empty(classes if wanted[2] else 0, dtype=wide),
@@ -74,7 +93,7 @@ def _forward(
 
     def add(total: Tensor, is_first: bool, spec: str, *operands: Tensor) -> None:
         earlier = ("", {}) if is_first else ("acc + c[...]", {"c": total})
-        Einsum(spec, operands, *earlier, Settings(*settings)).run(out=total)
+        Einsum(spec, operands, *earlier, Settings(*settings)).write(total)
 
     for first in starts:
         rows = slice(first, first + height)
@@ -82,7 +101,7 @@ def _forward(
         softmax = Einsum(
             "mk,nk->mn", [x[rows], weight], epilogue, {**inputs, "target": target[rows]}, Settings(*settings)
         )
-        softmax.run(out=(slab, losses[rows]))
+        softmax.write(slab, losses[rows])
         # The target's probability less 1 comes from the loss: in the slab's type the difference would cancel.
         slab.scatter_(1, columns[rows, None], torch.expm1(-losses[rows, None]).to(slab.dtype))
         if wanted[0]:
@@ -94,32 +113,40 @@ def _forward(
     return results
 
 
+def _operations(height: int, halves: bool, wanted: Sequence[bool], x: Tensor, weight: Tensor, *_: Any) -> int:
+    """The first slab's product for the weight is the backward pass's."""
+    rows = len(x) * (1 + wanted[0]) + max(len(x) - height, 0) * wanted[1]
+    return 2 * rows * weight.numel()
+
+
 _FORWARD = define_primitive(
     "_total_loss_forward",
     "(SymInt height, bool halves, bool[] wanted, Tensor x, Tensor weight, Tensor? bias, Tensor target, Tensor factors, "
     f"{SETTINGS_SCHEMA}) -> (Tensor, Tensor, Tensor, Tensor, Tensor)",
     _forward,
     _empty_results,
+    _operations,
 )
 
 
-class TotalLoss(torch.autograd.Function):
+class _TotalLoss(torch.autograd.Function):
     """Takes x as a matrix."""
 
     @staticmethod
     def forward(
         ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, target: Tensor, ignore_index: int, settings: Settings
     ) -> Tensor:
+        x, weight = _autocast.cast(x), _autocast.cast(weight)
         (rows, features), wanted = x.shape, list(ctx.needs_input_grad[:3])
         # One half's sum may be rounded to the weight's type; many slabs need one in f32. The smaller memory decides.
         halves = _holds(rows <= 2 * SLAB_ROWS + 4 * features)
         height = (rows + 2 * _ROW_GRANULE - 1) // (2 * _ROW_GRANULE) * _ROW_GRANULE if halves else SLAB_ROWS
-        factors = counted(x.new_ones(rows), target, weight.shape[0], ignore_index, settings)
+        factors = _counted(x.new_ones(rows), target, weight.shape[0], ignore_index, settings)
         losses, slab, *sums = _FORWARD(height, halves, wanted, x, weight, bias, target, factors, *settings)
         last = (slab, x[:height] * factors[:height, None]) if wanted[1] else (None, None)
         ctx.settings, ctx.bias_type = settings, None if bias is None else bias.dtype
         ctx.save_for_backward(factors, *last, *sums)
-        return counted(losses, target, weight.shape[0], ignore_index, settings).sum()
+        return _counted(losses, target, weight.shape[0], ignore_index, settings).sum()
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
@@ -130,13 +157,28 @@ class TotalLoss(torch.autograd.Function):
         if ctx.needs_input_grad[0]:
             inputs = {"factor": factors, "scale": upstream}
             epilogue = "acc * factor[m] * scale"
-            (of_x,) = Einsum("mk->mk", [sums[0]], epilogue, inputs, ctx.settings).forward([factors.dtype])
+            of_x = Einsum("mk->mk", [sums[0]], epilogue, inputs, ctx.settings).run(factors.dtype)
         if ctx.needs_input_grad[1]:
             operands, inputs = [slab[:, : sums[1].shape[0]], last_x], {"earlier": sums[1], "scale": upstream}
             product = Einsum("mn,mk->nk", operands, "scale * (acc + earlier[n,k])", inputs, ctx.settings)
-            is_spare = are_concrete(product.tensors()) and not torch._C._autograd._get_current_graph_task_keep_graph()
+            is_spare = (
+                are_concrete([*operands, *inputs.values()])
+                and not torch._C._autograd._get_current_graph_task_keep_graph()
+            )
             is_reused = is_spare and sums[1].dtype == slab.dtype
-            (of_weight,) = product.run(out=sums[1]) if is_reused else product.forward([slab.dtype])
+            of_weight = product.write(sums[1]) if is_reused else product.run(slab.dtype)
         if ctx.needs_input_grad[2]:
             of_bias = (sums[2] * upstream).to(ctx.bias_type)
         return of_x, of_weight, of_bias, None, None, None
+
+
+def total_loss(request: Request) -> Tensor:
+    check_tensors(request)
+    ((code, _, _),) = outline_of(request).outputs()
+    x, weight, target, bias = (request.values[name] for name in ("x", "weight", "target", "bias"))
+    target = target.long()  # PyTorch would wrap `ignore_index` and the count of classes into a narrower type.
+    ignore_index, settings = request.attributes["ignore_index"], Settings.of(request)
+    loss = _TotalLoss.apply(x.flatten(0, -2), weight, bias, target.flatten(), ignore_index, settings)
+    if request.attributes["reduction"] == "mean":
+        loss = loss / (target != ignore_index).sum()
+    return loss.to(DTYPES[code])

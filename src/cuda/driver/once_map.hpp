@@ -26,13 +26,16 @@ class OnceMap {
     return *slot.value;
   }
 
-  /// Never waits for `make`.
-  bool contains(const Key& key) {
+  /// Null unless the key has its value. Never waits for `make`. The key is anything that compares with keys.
+  template <class Comparable>
+  Value* find(const Comparable& key) {
     const ForkGuard guard;
     const std::scoped_lock lock(mutex_);
     const auto found = slots_.find(key);
-    return found != slots_.end() && found->second.made;
+    return found != slots_.end() && found->second.made ? found->second.value.get() : nullptr;
   }
+
+  bool contains(const Key& key) { return find(key) != nullptr; }
 
   /// Calls `visit` with each key that has its value. It must not use the map.
   template <class Visit>
@@ -57,7 +60,7 @@ class OnceMap {
   }
 
   std::mutex mutex_;
-  std::map<Key, Slot> slots_;
+  std::map<Key, Slot, std::less<>> slots_;
 };
 
 }  // namespace einfuse::cuda

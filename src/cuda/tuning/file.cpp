@@ -8,10 +8,12 @@
 #include <algorithm>
 #include <atomic>
 #include <cerrno>
+#include <ctime>
 #include <filesystem>
+#include <span>
 #include <vector>
 
-#include <span>
+#include "core/cache.hpp"
 #include "core/quoting.hpp"
 #include "core/text.hpp"
 #include "cuda/jit/disk_cache.hpp"
@@ -188,6 +190,21 @@ TuningFile::Contents TuningFile::read() const {
   } catch (const DeviceError& error) {
     return {.entries = {}, .faults = {error.what()}};
   }
+}
+
+std::shared_ptr<const TuningFile::Contents> TuningFile::current() const {
+  // File systems stamp changes in steps of up to two seconds, so a file that is newer may change again unseen.
+  constexpr std::time_t kSettledSeconds = 3;
+  static auto& known = Cache<const Contents>::lasting(4);
+  struct stat status{};
+  const int failure = stat(path_.c_str(), &status) == 0 ? 0 : errno;
+  einfuse::Key key;
+  key.add_all(path_, failure, status.st_dev, status.st_ino, status.st_size, status.st_ctim.tv_sec,
+              status.st_ctim.tv_nsec);
+  if (auto contents = known.find(key)) return contents;
+  const bool is_settled = std::abs(std::time(nullptr) - status.st_ctim.tv_sec) >= kSettledSeconds;
+  const auto contents = std::make_shared<const Contents>(read());
+  return is_settled ? known.insert(key, contents) : contents;
 }
 
 std::string TuningFile::faultless_text() const {

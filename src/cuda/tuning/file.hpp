@@ -3,11 +3,12 @@
 
 #include <cstdint>
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <utility>
-
 #include <vector>
+
 namespace einfuse::cuda {
 
 class TuningFile {
@@ -33,6 +34,8 @@ class TuningFile {
 
   /// A missing file has no entries and no faults.
   [[nodiscard]] Contents read() const;
+  /// The same, from memory unless the file has changed since this process last read it.
+  [[nodiscard]] std::shared_ptr<const Contents> current() const;
   /// Throws what `update` would, as far as can be known without changing the file.
   void require_updatable() const;
   /// Sets or removes one entry and keeps every other line, whatever other threads and processes do meanwhile. A file

@@ -12,7 +12,9 @@ Steps preferred_plan(Program program, const Gpu& gpu, const Options& options) {
     return plan(std::move(program), gpu, options);
   }
   const TuningFile file = TuningFile::from_environment();
-  auto [entries, faults] = file.read();
+  const std::shared_ptr<const TuningFile::Contents> contents = file.current();
+  const TuningFile::Entries& entries = contents->entries;
+  std::vector<std::string> faults = contents->faults;
   const auto found = entries.empty() ? entries.end() : entries.find(tuning_key(program, gpu));
   Steps steps;
   if (found != entries.end()) {

@@ -1,0 +1,105 @@
+"""Autocast: the operands of products are cast, and a weight only once while autocast stays on."""
+
+import weakref
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from einfuse._adapters.torch import CODES, PLAIN_CLASSES, is_traced
+from einfuse._request import Request
+
+_NARROW = (torch.bfloat16, torch.float16)
+_CASTABLE = (torch.float32, *_NARROW)
+_OPERANDS = {
+    "gemm": ("a", "b"),
+    "gemm_softmax": ("a", "b"),
+    "linear": ("x", "weight"),
+    "linear_layernorm": ("x", "weight"),
+    "linear_layernorm_linear": ("x", "w0", "w1"),
+    "linear_cross_entropy": ("x", "weight"),
+    "feed_forward": ("x", "up_weight", "gate_weight", "down_weight"),
+}
+
+
+class _Casts(dict[int, tuple[Tensor, int, Tensor]]):
+    """By a weight's id: the weight, its version, and its cast."""
+
+
+_current_casts: Callable[[], _Casts | None] = weakref.ref(_Casts())
+
+
+def _casts() -> _Casts:
+    """They last exactly as long as PyTorch's own, which Python can neither read nor watch.
+
+    So they hang on an empty tensor whose cast PyTorch caches, and that nothing else refers to.
+    """
+    global _current_casts
+    if (casts := _current_casts()) is not None:
+        return casts
+    witness = torch.empty((0, 0), dtype=torch.float32, device="cpu", requires_grad=True)
+    witness.casts = casts = _Casts()
+    was_enabled = torch.is_autocast_enabled("cpu")
+    torch.set_autocast_enabled("cpu", True)
+    try:
+        torch.mm(witness, witness)
+    finally:
+        torch.set_autocast_enabled("cpu", was_enabled)
+    _current_casts = weakref.ref(casts)
+    return casts
+
+
+def _is_weight(x: Tensor) -> bool:
+    """Whether PyTorch would cache its cast. A cast that autograd records cannot be shared."""
+    return (
+        x.requires_grad
+        and x.is_leaf
+        and x.dtype is torch.float32
+        and type(x) in PLAIN_CLASSES
+        and x._base is None
+        and torch.is_autocast_cache_enabled()
+        and not (torch.is_grad_enabled() or is_traced() or torch.is_inference_mode_enabled() or x.is_inference())
+    )
+
+
+def _cast(x: Tensor, dtype: torch.dtype) -> Tensor:
+    if not _is_weight(x):
+        return x.to(dtype=dtype)
+    casts = _casts()
+    known = casts.get(id(x))
+    if known is None or known[1] != x._version or known[2].dtype is not dtype:
+        known = casts[id(x)] = x, x._version, x.to(dtype=dtype)
+    return known[2]
+
+
+def _type_on_device_of(x: Tensor) -> torch.dtype | None:
+    device = "cuda" if x.is_cuda else "cpu" if x.is_cpu else None
+    return torch.get_autocast_dtype(device) if device and torch.is_autocast_enabled(device) else None
+
+
+def type_of(operand: Tensor) -> torch.dtype:
+    """The type that it has once it is cast."""
+    return (operand.dtype in _CASTABLE and _type_on_device_of(operand)) or operand.dtype
+
+
+def cast(operand: Tensor) -> Tensor:
+    dtype = type_of(operand)
+    return operand if dtype is operand.dtype else _cast(operand, dtype)
+
+
+def apply_to(request: Request) -> None:
+    """Changes the request. Its gradients, if autograd is not recording, are the caller's to see to."""
+    function, values, attributes = request.function, request.values, request.attributes
+    first = next(iter(values.values()))
+    dtype = _type_on_device_of(first) if isinstance(first, Tensor) else None
+    if dtype is None or attributes.get("operands") == 1:
+        return
+    for name in _OPERANDS.get(function) or list(values)[: attributes["operands"]]:
+        x = values.get(name)
+        if isinstance(x, Tensor) and x.dtype is not dtype and x.dtype in _CASTABLE:
+            values[name] = _cast(x, dtype)
+    # Autocast keeps softmax, norms and a wider residual stream in f32.
+    has_wide_residual = function == "linear" and getattr(values["residual"], "dtype", None) is torch.float32
+    stays_wide = has_wide_residual or function in ("gemm_softmax", "linear_layernorm")
+    if stays_wide and dtype in _NARROW and first.dtype in _CASTABLE and not attributes.get("out_dtype"):
+        attributes["out_dtype"] = (CODES[torch.float32],)

@@ -1,0 +1,320 @@
+#include "api/backward.hpp"
+
+#include <algorithm>
+#include <numeric>
+#include <ranges>
+
+#include "core/text.hpp"
+#include "core/types.hpp"
+#include "core/views.hpp"
+
+namespace einfuse::api {
+namespace {
+
+using Link = Tape::Link;
+/// For each axis of a view, the dimensions of an array that it walks. Several are a diagonal.
+using Axes = std::vector<std::vector<int>>;
+
+std::string letters_of(const std::vector<int>& modes) {
+  constexpr std::string_view kLetters = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ";
+  std::string letters;
+  for (const int mode : modes) {
+    if (mode >= std::ssize(kLetters))
+      throw ValueError(concat("gradients need a spec of at most ", kLetters.size(), " modes."));
+    letters += kLetters[mode];
+  }
+  return letters;
+}
+
+Part along(const Part& array, const Axes& axes) {
+  std::vector<std::int64_t> extents;
+  std::vector<std::int64_t> strides;
+  for (const std::vector<int>& dimensions : axes) {
+    extents.push_back(array.view().extents[dimensions.front()]);
+    strides.push_back(0);
+    for (const int dimension : dimensions) strides.back() += array.view().strides[dimension];
+  }
+  return array.viewed(std::move(extents), std::move(strides));
+}
+
+std::int64_t elements_of(const Part& array) {
+  const std::vector<std::int64_t>& extents = array.view().extents;
+  return std::accumulate(extents.begin(), extents.end(), std::int64_t{1}, std::multiplies());
+}
+
+bool is_identity(const Link& link) {
+  const Contraction& contraction = link.fusion.contraction();
+  return contraction.dimensions.size() == 1 &&
+         contraction.dimensions[0] == epilogue::list_of(contraction.output_modes());
+}
+
+/// How the modes of one operand stand to the rest of its contraction.
+struct OperandModes {
+  OperandModes(const Link& link, std::size_t position, const std::vector<Part>& values) {
+    const Contraction& contraction = link.fusion.contraction();
+    ModeSet elsewhere = contraction.output_modes();
+    for (std::size_t operand = 0; operand < link.operands.size(); ++operand) {
+      const std::vector<int>& dimensions = contraction.dimensions[operand];
+      for (int dimension = 0; dimension < std::ssize(dimensions); ++dimension) {
+        const int mode = dimensions[dimension];
+        // A dimension that broadcasts has no part in its mode.
+        if (values[link.operands[operand]].view().extents[dimension] != contraction.extents[mode]) continue;
+        if (operand != position) {
+          elsewhere |= mode_bit(mode);
+          continue;
+        }
+        const auto axis = std::ranges::find(own, mode) - own.begin();
+        if (axis == std::ssize(own)) own.push_back(mode);
+        axes.resize(own.size());
+        axes[axis].push_back(dimension);
+      }
+    }
+    for (const int mode : own) {
+      if (contains(elsewhere, mode)) varying.push_back(mode);
+    }
+  }
+
+  std::vector<int> own;
+  Axes axes;                 ///< For each of those.
+  std::vector<int> varying;  ///< The gradient is constant along the others, which no other array has.
+};
+
+class Deriver {
+ public:
+  explicit Deriver(const BackwardPass& pass)
+      : writer_(pass.writer),
+        tape_(pass.tape),
+        values_(pass.values),
+        gradients_(pass.gradients),
+        begun_(values_.size()) {
+    gradients_.resize(values_.size());
+    for (std::size_t i = 0; i < pass.upstream.size(); ++i) {
+      gradients_[tape_.results[i]] = pass.upstream[i];
+      begun_[tape_.results[i]] = pass.upstream[i].has_value();
+    }
+  }
+
+  void write() {
+    for (const Link& link : std::views::reverse(tape_.links)) pass_through(link);
+    for (std::size_t value = 0; value < values_.size(); ++value) {
+      if (gradients_[value] && !begun_[value]) zero(*gradients_[value]);
+    }
+  }
+
+ private:
+  /// Where a step writes one share of a value's gradient.
+  struct Share {
+    Part array;
+    bool adds = false;  ///< The array holds earlier shares.
+  };
+
+  [[nodiscard]] bool is_wanted(int value) const { return tape_.values[value].gradient_type.has_value(); }
+  [[nodiscard]] DType type_of(int value) const { return values_[value].view().type; }
+
+  [[nodiscard]] DType product_type(const Link& link) const {
+    std::vector<DType> types;
+    for (const int operand : link.operands) types.push_back(type_of(operand));
+    return gradient_product_type(types);
+  }
+
+  [[nodiscard]] std::vector<std::string> wanted_inputs(const Link& link) const {
+    std::vector<std::string> names;
+    for (const int input : link.inputs) {
+      if (is_wanted(input)) names.push_back(tape_.values[input].name);
+    }
+    return names;
+  }
+
+  [[nodiscard]] int input_named(const Link& link, const std::string& name) const {
+    return *std::ranges::find(link.inputs, name,
+                              [&](int input) -> const std::string& { return tape_.values[input].name; });
+  }
+
+  void zero(const Part& dense) {
+    const Part all = dense.viewed({elements_of(dense)}, {1});
+    writer_.add({"n->n", {writer_.blank(DType::kF32, all.view().extents)}, "broadcast(0.0, n)"}, {all});
+  }
+
+  const Part& gradient_of(int value) {
+    std::optional<Part>& gradient = gradients_[value];
+    if (!gradient) gradient = writer_.made(*tape_.values[value].gradient_type, values_[value].view().extents);
+    return *gradient;
+  }
+
+  Share begin_share(int value, const Axes& axes) {
+    const Part& whole = gradient_of(value);
+    Share share{along(whole, axes), begun_[value]};
+    if (!share.adds && elements_of(share.array) < elements_of(whole)) zero(whole);
+    begun_[value] = true;
+    return share;
+  }
+
+  /// Runs an einsum with one result, which has all of its output modes.
+  void write_share(PartEinsum einsum, const Share& share) {
+    if (share.adds) {
+      einsum.epilogue += " + earlier[...]";
+      einsum.inputs.emplace_back("earlier", share.array);
+    }
+    writer_.add(einsum, {share.array});
+  }
+
+  void pass_through(const Link& link) {
+    if (std::ranges::none_of(link.results, [&](int result) { return begun_[result]; })) return;
+    const bool reaches_operands = std::ranges::any_of(link.operands, [&](int value) { return is_wanted(value); });
+    if (link.is_sequel && link.fusion.named_modes() != 0) {
+      // Alone, the gradient of z takes one pass over each row; the inputs' column sums would break it into several.
+      through_epilogue(link, {.accumulator = reaches_operands});
+      through_epilogue(link, {.accumulator = false, .inputs = wanted_inputs(link)});
+      return;
+    }
+    const std::optional<Part> of_accumulator =
+        through_epilogue(link, {.accumulator = reaches_operands, .inputs = wanted_inputs(link)});
+    if (!of_accumulator || is_identity(link)) return;
+    // A weight comes first: its product is the last use of the layer's input, which can then be freed.
+    for (std::size_t position = link.operands.size(); position-- > 0;) {
+      if (is_wanted(link.operands[position])) through_product(link, position, *of_accumulator);
+    }
+  }
+
+  /// Writes the gradients of the link's inputs, and returns that of `acc` unless it is zero or unwanted. If there is a
+  /// `product`, it gives the gradient of the link's only result.
+  std::optional<Part> through_epilogue(const Link& link, epilogue::GradientRequest request,
+                                       std::optional<PartEinsum> product = {}) {
+    const DType type = product_type(link);
+    std::vector<DType> result_types;
+    request.may_pass_upstream = !is_identity(link);
+    for (const int result : link.results) {
+      result_types.push_back(type_of(result));
+      request.upstream.push_back(product || begun_[result]);
+      if (begun_[result] && gradients_[result]->view().type != type) request.may_pass_upstream = false;
+    }
+    const auto derivative = link.fusion.gradient(std::move(request), result_types);
+    std::optional<Part> of_accumulator;
+    if (const int passed = derivative->accumulator_gradient_is_upstream; passed >= 0) {
+      of_accumulator = gradients_[link.results[passed]];
+    }
+    if (derivative->epilogue.empty()) return of_accumulator;
+
+    std::vector<Part> outputs;
+    if (derivative->has_accumulator_gradient) {
+      if (is_identity(link)) begun_[link.operands[0]] = true;
+      of_accumulator =
+          is_identity(link) ? gradient_of(link.operands[0]) : writer_.made(type, link.fusion.scope().extents);
+      outputs.push_back(*of_accumulator);
+    }
+    // An input has a share for each way in which it is read, as in v[m] + v[n].
+    std::vector<std::pair<Part, Share>> later_shares;
+    for (const auto& [name, result_axes] : derivative->inputs) {
+      const int input = input_named(link, name);
+      const Share share = begin_share(input, axes_of(values_[input].view(), result_axes));
+      outputs.push_back(share.adds ? writer_.made(share.array.view().type, share.array.view().extents) : share.array);
+      if (share.adds) later_shares.emplace_back(outputs.back(), share);
+    }
+    writer_.add(einsum_of(link, *derivative, std::move(product)), outputs);
+    for (const auto& [part, share] : later_shares) write_share({"...->...", {part}, "acc"}, share);
+    return of_accumulator;
+  }
+
+  static Axes axes_of(const ConstView& input, const std::vector<int>& result_axes) {
+    Axes axes;
+    auto axis = result_axes.begin();
+    for (int dimension = 0; dimension < std::ssize(input.extents); ++dimension) {
+      if (input.extents[dimension] == 1) continue;
+      axes.resize(std::max<std::size_t>(axes.size(), *axis + 1));
+      axes[*axis++].push_back(dimension);
+    }
+    return axes;
+  }
+
+  [[nodiscard]] PartEinsum einsum_of(const Link& link, const epilogue::Gradient& derivative,
+                                     std::optional<PartEinsum> product) const {
+    PartEinsum einsum;
+    if (product) {
+      einsum = std::move(*product);
+      if (derivative.needs_accumulator)
+        einsum.inputs.emplace_back(derivative.accumulator_name, values_[link.operands[0]]);
+    } else if (derivative.needs_accumulator) {
+      einsum.spec = link.spec;
+      for (const int operand : link.operands) einsum.operands.push_back(values_[operand]);
+    } else {
+      const std::string modes = link.fusion.output_subscripts();
+      einsum = {concat(modes, "->", modes), {writer_.blank(product_type(link), link.fusion.scope().extents)}};
+    }
+    einsum.epilogue = derivative.epilogue;
+    for (const std::string& name : derivative.forward_inputs) {
+      einsum.inputs.emplace_back(name, values_[input_named(link, name)]);
+    }
+    for (std::size_t i = 0; i < link.results.size(); ++i) {
+      const std::string& name = derivative.upstream_names[i];
+      if (!name.empty()) einsum.inputs.emplace_back(name, *gradients_[link.results[i]]);
+    }
+    return einsum;
+  }
+
+  Part conjugate_of(const Part& array) {
+    if (!is_complex(array.view().type)) return array;
+    Part conjugate = writer_.made_like(array.view().type, array.view());
+    writer_.add({"...->...", {array}, "conj(acc)"}, {conjugate});
+    return conjugate;
+  }
+
+  /// The pointwise sequel whose only result is this value, if its derivative can be the epilogue of a product.
+  [[nodiscard]] const Link* pointwise_source(int value, DType type) const {
+    const auto gives_value = [&](const Link& link) { return link.results.size() == 1 && link.results[0] == value; };
+    const auto source = std::ranges::find_if(tape_.links, gives_value);
+    if (source == tape_.links.end() || !source->is_sequel || source->fusion.named_modes() != 0) return nullptr;
+    return !is_complex(type) && type_of(value) == type && type_of(source->operands[0]) == type ? &*source : nullptr;
+  }
+
+  /// One operand's gradient is that of `acc` times the other operands.
+  void through_product(const Link& link, std::size_t position, const Part& of_accumulator) {
+    const Contraction& contraction = link.fusion.contraction();
+    const int value = link.operands[position];
+    const DType type = product_type(link);
+    PartEinsum product{letters_of(epilogue::list_of(contraction.output_modes())), {of_accumulator}};
+    for (std::size_t other = 0; other < link.operands.size(); ++other) {
+      if (other == position) continue;
+      product.spec += concat(',', letters_of(contraction.dimensions[other]));
+      product.operands.push_back(conjugate_of(values_[link.operands[other]]));
+    }
+    product.spec += "->";
+
+    OperandModes modes(link, position, values_);
+    const Link* source = pointwise_source(value, type);
+    if (source != nullptr && modes.varying == contraction.dimensions[position]) {
+      epilogue::GradientRequest request{.accumulator = is_wanted(source->operands[0]),
+                                        .inputs = wanted_inputs(*source)};
+      for (const char letter : letters_of(modes.varying)) request.product_modes.emplace_back(1, letter);
+      product.spec += letters_of(modes.varying);
+      through_epilogue(*source, std::move(request), std::move(product));
+      return;
+    }
+
+    product.epilogue = is_complex(type) && !is_complex(type_of(value)) ? "real(acc)" : "acc";
+    product.spec += letters_of(modes.varying);
+    const Share share = begin_share(value, modes.axes);
+    if (modes.varying == modes.own) return write_share(std::move(product), share);
+    std::vector<std::int64_t> extents;
+    for (const int mode : modes.varying) extents.push_back(contraction.extents[mode]);
+    const Part compact = writer_.made(share.array.view().type, extents);
+    writer_.add(product, {compact});
+    std::vector<std::int64_t> strides;
+    for (const int mode : modes.own) {
+      const auto axis = std::ranges::find(modes.varying, mode) - modes.varying.begin();
+      strides.push_back(axis < std::ssize(modes.varying) ? compact.view().strides[axis] : 0);
+    }
+    write_share({"...->...", {compact.viewed(share.array.view().extents, strides)}, "acc"}, share);
+  }
+
+  RoutineWriter& writer_;
+  const Tape& tape_;
+  const std::vector<Part>& values_;
+  std::vector<std::optional<Part>> gradients_;
+  std::vector<bool> begun_;  ///< Whether each value's gradient has a share so far.
+};
+
+}  // namespace
+
+void write_derived_backward(const BackwardPass& pass) { Deriver(pass).write(); }
+
+}  // namespace einfuse::api

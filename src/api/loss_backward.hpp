@@ -1,0 +1,19 @@
+// The backward pass of linear_cross_entropy, with at most a slab of the logits' gradient in memory.
+#pragma once
+
+#include <cstdint>
+
+#include "api/description.hpp"
+
+namespace einfuse::api {
+
+/// The call's results are the loss, and each row's logsumexp as an excess and a shift. The shift has no gradient.
+struct LossBackward {
+  Reduction reduction = Reduction::kMean;
+  std::int64_t slab_elements = 0;
+
+  /// Slabs run along the classes: each finishes its rows of the weight's gradient, and adds to a wide sum for x's.
+  void operator()(const BackwardPass& pass) const;
+};
+
+}  // namespace einfuse::api

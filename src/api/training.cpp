@@ -1,0 +1,120 @@
+#include "api/training.hpp"
+
+#include <algorithm>
+
+#include "api/backward.hpp"
+#include "core/quoting.hpp"
+#include "core/text.hpp"
+#include "core/types.hpp"
+
+namespace einfuse::api {
+namespace {
+
+void require_like(const ConstView& given, const Value& value, Device device, std::string_view what) {
+  if (given.extents == value.array()->extents && given.device == device) return;
+  throw ValueError(concat(what, " is ", shape_text(given.extents), " on ", device_text(given.device),
+                          ", but the forward pass had ", shape_text(value.array()->extents), " on ",
+                          device_text(device), "."));
+}
+
+}  // namespace
+
+Training::Training(const Call& call, const Analysis& analysis, const GradientTypes& wanted)
+    : call_(call), tape_(call.description(), analysis, wanted) {
+  if (std::ranges::none_of(wanted, [](const std::optional<DType>& type) { return type.has_value(); })) return;
+  // With fewer upstream gradients, a backward pass reads no more.
+  const Routine fullest = backward(usual(results()));
+  for (int slot = 0; slot < std::ssize(tape_.values); ++slot) {
+    if (tape_.values[slot].value.array() != nullptr && fullest.uses(slot)) saved_.push_back(slot);
+  }
+}
+
+Training::Given Training::usual(int results) const {
+  const Description& call = call_.description();
+  const auto view_of = [&](int value) {
+    ConstView view = *tape_.values[value].value.array();
+    view.device = call.device;
+    return view;
+  };
+  Given given{.precision = call.settings.precision};
+  for (const int slot : saved_) given.saved.push_back(view_of(slot));
+  given.upstream.resize(this->results());
+  for (int i = 0; i < results; ++i) given.upstream[i] = view_of(tape_.results[i]);
+  return given;
+}
+
+Routine Training::forward() const {
+  const Description& call = call_.description();
+  RoutineWriter writer(call, call.settings.precision);
+  std::vector<Part> values;
+  for (const Tape::Entry& entry : tape_.values) {
+    const ConstView* array = entry.value.array();
+    values.push_back(entry.stage < 0 ? writer.given(entry.value) : writer.made(array->type, array->extents));
+  }
+  const auto parts_of = [&](const std::vector<int>& numbers) {
+    std::vector<Part> parts;
+    parts.reserve(numbers.size());
+    for (const int number : numbers) parts.push_back(values[tape_.values[number].home]);
+    return parts;
+  };
+
+  if (call.backward) writer.add(call_, parts_of(tape_.results));
+  for (std::size_t number = 0; number < call.stages.size() && !call.backward; ++number) {
+    const Stage& stage = call.stages[number];
+    const Tape::StageValues& own = tape_.stages[number];
+    Stage stored{.epilogue = stage.epilogue};
+    std::vector<int> outputs;
+    for (std::size_t i = 0; i < own.results.size(); ++i) {
+      if (tape_.values[own.results[i]].home != own.results[i]) continue;
+      outputs.push_back(own.results[i]);
+      if (!stage.sequel.empty()) stored.sequel.push_back(stage.sequel[i]);
+    }
+    if (own.z && std::ranges::count(saved_, *own.z) != 0) {
+      outputs.push_back(*own.z);
+      stored.sequel.emplace_back("z");
+    }
+    PartEinsum einsum{stage.spec, parts_of(own.operands), stored.text()};
+    for (const int input : own.inputs)
+      einsum.inputs.emplace_back(tape_.values[input].name, values[tape_.values[input].home]);
+    writer.add(einsum, parts_of(outputs));
+  }
+  std::vector<int> kept(tape_.results.begin(), tape_.results.begin() + results());
+  kept.insert(kept.end(), saved_.begin(), saved_.end());
+  return writer.finish(std::move(kept));
+}
+
+Routine Training::backward(const Given& given) const {
+  const Description& call = call_.description();
+  return in_call(call.name, [&] {
+    RoutineWriter writer(call, given.precision);
+    BackwardPass pass{writer, tape_, {}, {}, {}};
+    pass.values.reserve(tape_.values.size());
+    for (const Tape::Entry& entry : tape_.values) {
+      const auto saved = std::ranges::find(saved_, std::ssize(pass.values)) - saved_.begin();
+      if (saved < std::ssize(saved_)) require_like(given.saved.at(saved), entry.value, call.device, "a saved array");
+      Part part = writer.given(saved < std::ssize(saved_) ? Value(given.saved[saved]) : entry.value);
+      pass.values.push_back(entry.home < std::ssize(pass.values) ? pass.values[entry.home] : std::move(part));
+    }
+    pass.upstream.resize(tape_.results.size());
+    for (int i = 0; i < results(); ++i) {
+      const std::optional<ConstView>& upstream = given.upstream.at(i);
+      if (!upstream) continue;
+      require_like(*upstream, tape_.values[tape_.results[i]].value, call.device, "an upstream gradient");
+      const Part part = writer.given(*upstream);
+      if (tape_.values[tape_.results[i]].gradient_type) pass.upstream[i] = part;
+    }
+    std::vector<int> slots(call.arguments.size(), Routine::kNoSlot);
+    pass.gradients.resize(slots.size());
+    for (std::size_t i = 0, output = 0; i < slots.size(); ++i) {
+      const Tape::Entry& argument = tape_.values[i];
+      if (!argument.gradient_type) continue;
+      pass.gradients[i] = given.outputs.empty() ? writer.made_like(*argument.gradient_type, *argument.value.array())
+                                                : writer.given(given.outputs.at(output++));
+      slots[i] = pass.gradients[i]->place.slot;
+    }
+    call.backward ? call.backward(pass) : write_derived_backward(pass);
+    return writer.finish(std::move(slots));
+  });
+}
+
+}  // namespace einfuse::api
