@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Callable, Iterable
 
 from bench.case import Case
-from bench.groups import contractions, fusions, memory, planning, products, training
+from bench.groups import contractions, fusions, layers, memory, planning, products, training
 
 GROUPS: dict[str, Callable[[], Iterable[Case]]] = {
     "dense": products.dense,
@@ -14,6 +14,8 @@ GROUPS: dict[str, Callable[[], Iterable[Case]]] = {
     "types": products.types,
     "ampere": products.ampere,
     "deepbench": products.deepbench,
+    "layers": layers.layers,
+    "aligned-to-16": products.aligned_to_16,
     "cost-model": planning.cost_model,
     "batch-invariant": planning.batch_invariant,
     "no-dependent-launch": planning.no_dependent_launch,

@@ -86,6 +86,14 @@ def skinny() -> Iterator[Case]:
     return map(product, SKINNY)
 
 
+def aligned_to_16() -> Iterator[Case]:
+    """Rows that start at multiples of 16 bytes, but not of a cache line's 128."""
+    yield product((5136, 5120, 5136), "km,nk->nm")
+    yield product((4232, 1032, 2304), "mk,kn->mn")
+    yield product((3080, 6152, 1544))
+    yield product((2056, 3592, 7000), "km,kn->mn")
+
+
 class _Aligned:
     """Our product on copies of the operands whose extents are rounded up to 16 bytes."""
 

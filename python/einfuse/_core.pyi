@@ -90,6 +90,39 @@ class Job:
     def dump_plans(self) -> str:
         """Its plans on every GPU model."""
 
+class Card:
+    """What the planner knows of a GPU, for fitting the cost model. Its methods need no GPU."""
+
+    name: str
+    capability: int
+    multiprocessors: int
+    shared_bytes_per_block: int
+    l2_bytes: int
+    memory_bytes_per_second: float
+    clock_hertz: float
+    resident_clusters: list[int]
+
+    def __init__(self) -> None: ...
+    @staticmethod
+    def of_device(device: int, /) -> Card: ...
+    @staticmethod
+    def of_model(model: str, /) -> Card: ...
+    def candidates(self, job: Job, options: str, wide: bool, slack: float, /) -> list[tuple[str, float]]:
+        """The options and the estimated seconds of each way that the search weighs, the fastest first."""
+    def kernels(self, job: Job, options: str, /) -> list[str]:
+        """A digest of each kernel of the plan."""
+
+class Ledger:
+    """The work of many plans."""
+
+    def __init__(self) -> None: ...
+    def add(self, card: Card, job: Job, options: str, /) -> None: ...
+    def estimates(self, rates: list[float], /) -> list[float]:
+        """The seconds of each plan at these rates, which are in the order of `Rates`."""
+
+def time_plans(job: Job, options: list[str], rounds: int, turn_seconds: float, /) -> list[list[float]]:
+    """Each plan's seconds in each round, on the job's GPU."""
+
 class Precompiler:
     """For one thread at a time."""
 

@@ -15,6 +15,7 @@
 #include "cuda/driver/stream.hpp"
 #include "einfuse/einfuse.hpp"
 #include "entries.hpp"
+#include "fitting.hpp"
 #include "interpreter.hpp"
 #include "pass.hpp"
 #include "structure.hpp"
@@ -100,6 +101,7 @@ NB_MODULE(_core, module) {
       .def("tune", tuning_of, nb::arg(), nb::arg(), nb::arg().none())
       .def("candidates", candidates_of)
       .def("dump_plans", [](const api::Job& self) { return api::dump_plans(self.call, self.outputs); });
+  define_fitting(module);
   nb::class_<Precompiler>(module, "Precompiler")
       .def(nb::init<std::string_view>(), nb::call_guard<Unlocked>())
       .def("add", add_job)

@@ -82,6 +82,11 @@ Program program_of(const Call& call, const std::vector<View>& outputs);
 /// One Number per scalar, with both fields set for an integer, and two for a complex one.
 std::vector<Number> program_scalars(std::span<const HostScalar> scalars);
 
+/// Times the job's plan under each of these planner options, side by side on its GPU. Returns each plan's seconds in
+/// each round.
+std::vector<std::vector<double>> time_plans(const Job& job, const std::vector<std::string>& options, int rounds,
+                                            double turn_seconds);
+
 /// The call's plans on every GPU model, as text.
 std::string dump_plans(const Call& call, const std::vector<View>& outputs);
 

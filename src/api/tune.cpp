@@ -45,6 +45,15 @@ std::string note_of(const api::Description& call, const Tuning& tuning) {
   return concat(note, ", ", microseconds(tuning.winner), " us against ", microseconds(0));
 }
 
+cuda::TestBed test_bed_for(const Call& call, const std::vector<View>& outputs, std::int64_t workspace_bytes) {
+  std::vector<ConstView> inputs;
+  for (const Input& argument : call.description().arguments) {
+    if (const ConstView* array = argument.value.array()) inputs.push_back(*array);
+  }
+  return {call.description().device.index, inputs, api::normalized_outputs(outputs),
+          api::program_scalars(api::raw_arguments(call, outputs).scalars), workspace_bytes};
+}
+
 class Tuner {
  public:
   Tuner(const Call& call, const std::vector<cuda::Contender>& candidates, const TuneOptions& options)
@@ -105,12 +114,7 @@ class Tuner {
       runners.push_back(index);
       workspace_bytes = std::max(workspace_bytes, executables_[index]->workspace_bytes());
     }
-    std::vector<ConstView> inputs;
-    for (const Input& argument : call_.description().arguments) {
-      if (const ConstView* array = argument.value.array()) inputs.push_back(*array);
-    }
-    cuda::TestBed bed(device_, inputs, api::normalized_outputs(outputs),
-                      api::program_scalars(api::raw_arguments(call_, outputs).scalars), workspace_bytes);
+    cuda::TestBed bed = test_bed_for(call_, outputs, workspace_bytes);
     for (const std::size_t index : runners) bed.enter(*executables_[index]);
     const cuda::RaceResult result = cuda::race(
         runners.size(), [&](std::size_t runner) { return bed.turn(runner); },
@@ -130,6 +134,23 @@ class Tuner {
 };
 
 }  // namespace
+
+std::vector<std::vector<double>> api::time_plans(const Job& job, const std::vector<std::string>& options, int rounds,
+                                                 double turn_seconds) {
+  const int device = job.call.description().device.index;
+  const cuda::Gpu gpu = cuda::describe_device(device);
+  const Program program = program_of(job.call, job.outputs);
+  std::vector<std::unique_ptr<Executable>> executables(options.size());
+  cuda::for_each_in_parallel(options.size(), [&](std::size_t index) {
+    executables[index] = cuda::load(cuda::plan(program, gpu, cuda::Options::parse(options[index])), device);
+  });
+  std::int64_t workspace_bytes = 0;
+  for (const auto& executable : executables) workspace_bytes = std::max(workspace_bytes, executable->workspace_bytes());
+  cuda::synchronize(device, job.call.description().stream);
+  cuda::TestBed bed = test_bed_for(job.call, job.outputs, workspace_bytes);
+  for (const auto& executable : executables) bed.enter(*executable, turn_seconds);
+  return cuda::run_rounds(options.size(), rounds, [&](std::size_t runner) { return bed.turn(runner); });
+}
 
 Tuning tune(const Call& call, const std::vector<View>& outputs, const TuneOptions& options) {
   const api::Description& description = call.description();

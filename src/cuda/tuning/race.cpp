@@ -24,19 +24,30 @@ double median_of(std::vector<double> values) {
 
 }  // namespace
 
+std::vector<std::vector<double>> run_rounds(std::size_t runners, int rounds,
+                                            const std::function<double(std::size_t)>& turn,
+                                            const std::function<void()>& after_round) {
+  std::minstd_rand random;  // NOLINT(bugprone-random-generator-seed): the order need only vary between rounds.
+  std::vector<std::size_t> order(runners);
+  std::iota(order.begin(), order.end(), 0);
+  std::vector<std::vector<double>> times(runners);
+  for (int round = 0; round < rounds; ++round) {
+    std::ranges::shuffle(order, random);
+    for (const std::size_t runner : order) times[runner].push_back(turn(runner));
+    if (after_round) after_round();
+  }
+  return times;
+}
+
 RaceResult race(std::size_t runners, const std::function<double(std::size_t)>& turn,
                 const std::function<void(int, int)>& progress) {
   RaceResult result{.seconds = std::vector<double>(runners)};
-  std::minstd_rand random;  // NOLINT(bugprone-random-generator-seed): the order need only vary between rounds.
   int done = 0;
-  const auto run_rounds = [&](std::vector<std::size_t> field, int rounds) {
-    std::vector<std::vector<double>> times(runners);
-    for (int round = 0; round < rounds; ++round) {
-      std::ranges::shuffle(field, random);
-      for (const std::size_t runner : field) times[runner].push_back(turn(runner));
-      progress(++done, kHeatRounds + kMainRounds + kFinalRounds);
-    }
-    for (const std::size_t runner : field) result.seconds[runner] = median_of(times[runner]);
+  const auto run = [&](const std::vector<std::size_t>& field, int rounds) {
+    auto times = run_rounds(
+        field.size(), rounds, [&](std::size_t place) { return turn(field[place]); },
+        [&] { progress(++done, kHeatRounds + kMainRounds + kFinalRounds); });
+    for (std::size_t place = 0; place < field.size(); ++place) result.seconds[field[place]] = median_of(times[place]);
     return times;
   };
   const auto seconds_of = [&](std::size_t runner) { return result.seconds[runner]; };
@@ -44,20 +55,20 @@ RaceResult race(std::size_t runners, const std::function<double(std::size_t)>& t
   // The heats also let the GPU's clock settle.
   std::vector<std::size_t> field(runners);
   std::iota(field.begin(), field.end(), 0);
-  run_rounds(field, kHeatRounds);
+  run(field, kHeatRounds);
   const double cut_off = kCutOff * std::ranges::min(result.seconds);
   std::erase_if(field, [&](std::size_t runner) { return runner != 0 && seconds_of(runner) > cut_off; });
-  run_rounds(field, kMainRounds);
+  run(field, kMainRounds);
 
   // The best of many owes part of its time to luck, so it meets the first runner afresh.
   const std::size_t challenger = std::ranges::min(field, {}, seconds_of);
   if (challenger == 0) {
-    run_rounds({0}, kFinalRounds);
+    run({0}, kFinalRounds);
     return result;
   }
-  const std::vector<std::vector<double>> times = run_rounds({0, challenger}, kFinalRounds);
+  const std::vector<std::vector<double>> times = run({0, challenger}, kFinalRounds);
   std::vector<double> shares(kFinalRounds);
-  std::ranges::transform(times[challenger], times[0], shares.begin(), std::divides{});
+  std::ranges::transform(times[1], times[0], shares.begin(), std::divides{});
   const auto rounds_won = std::ranges::count_if(shares, [](double share) { return share < 1; });
   if (median_of(shares) <= kWinningShare && rounds_won >= kWinningRounds) result.winner = challenger;
   return result;

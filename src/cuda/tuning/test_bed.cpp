@@ -12,7 +12,6 @@ namespace {
 
 constexpr std::int64_t kAlignment = Buffers::kWorkspaceAlignment;
 constexpr std::int64_t kMostSets = 32;
-constexpr double kTurnSeconds = 1e-3;
 constexpr double kMostRunsInATurn = 256;
 
 /// From an array's lowest byte to its highest.
@@ -111,12 +110,12 @@ double TestBed::time(const Series& series) const {
   return seconds_on(stream_, [&] { series.graph.launch(stream_); });
 }
 
-std::size_t TestBed::enter(const Executable& executable) {
+std::size_t TestBed::enter(const Executable& executable, double turn_seconds) {
   const double pass_seconds = time(series_of(executable, 1));
   const double passes =
-      std::min(kTurnSeconds / pass_seconds, kMostRunsInATurn / static_cast<double>(pointer_sets_.size()));
+      std::min(turn_seconds / pass_seconds, kMostRunsInATurn / static_cast<double>(pointer_sets_.size()));
   entries_.push_back(series_of(executable, static_cast<std::size_t>(std::max(passes, 1.0))));
-  entries_.back().is_short = pass_seconds < 4 * kTurnSeconds;
+  entries_.back().is_short = pass_seconds < 4 * turn_seconds;
   return entries_.size() - 1;
 }
 

@@ -18,8 +18,8 @@ class TestBed {
   TestBed(int device, const std::vector<ConstView>& inputs, const std::vector<ConstView>& outputs,
           std::vector<Number> scalars, std::int64_t workspace_bytes);
 
-  /// Returns the number by which `turn` knows the executable.
-  std::size_t enter(const Executable& executable);
+  /// Returns the number by which `turn` knows the executable. A turn takes about so long, or one run of each copy.
+  std::size_t enter(const Executable& executable, double turn_seconds = 1e-3);
   /// The seconds of one run, from a short series of them.
   [[nodiscard]] double turn(std::size_t entry) const;
 

@@ -1,0 +1,1 @@
+"""Collects timings of many plans on a card, and fits the cost model to them."""
