@@ -20,7 +20,7 @@ SECONDS_PER_CALL = 0.25
 ROUNDS = 4
 TURN_SECONDS = 0.25e-3
 #: Compiling takes longer than timing. A call may add so many kernels from the planner's menu, and so many from beyond.
-NEW_KERNELS = (10, 2)
+NEW_KERNELS = (8, 1)
 VARIANTS_PER_TILE = 4
 
 

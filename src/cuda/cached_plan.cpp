@@ -28,7 +28,7 @@ std::optional<Steps> find_cached(const Program& program, const Gpu& gpu, const O
   // Another tile cuts a row into other parts, and so changes the bits of its reductions.
   if (!problem.product || (problem.batch_invariant && reduces(problem))) return std::nullopt;
   std::set<std::string> tried;
-  for (const Candidate& candidate : survey(program, gpu, options, Breadth::kWide, std::numeric_limits<double>::max())) {
+  for (const Candidate& candidate : survey(program, gpu, options, Breadth::kAll, std::numeric_limits<double>::max())) {
     if (!tried.insert(candidate.kernels.text()).second) continue;
     try {
       if (Steps steps = plan(program, gpu, candidate.options); all_cached(steps)) return steps;

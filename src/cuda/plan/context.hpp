@@ -11,7 +11,8 @@ namespace einfuse::cuda {
 
 enum class Breadth : std::uint8_t {
   kMenu,  ///< The few kernels to which the planner keeps, so that changing sizes compile little.
-  kWide,
+  kWide,  ///< Those that may be faster for some size.
+  kAll,   ///< Also those that the planner takes only for quite other sizes.
 };
 
 /// One way to compute a product.

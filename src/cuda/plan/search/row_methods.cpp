@@ -47,7 +47,7 @@ class MethodSearch {
       try_parts(along, RowMethod::kParts, Completion::kNone);
       try_parts(along, RowMethod::kRescale, Completion::kRescale);
       // Two products do not beat one that holds its rows whole.
-      if (!holds_rows || context_.breadth() == Breadth::kWide) try_parts(along, RowMethod::kTwice, Completion::kTwice);
+      if (!holds_rows || context_.breadth() != Breadth::kMenu) try_parts(along, RowMethod::kTwice, Completion::kTwice);
     }
     return std::move(best_);
   }

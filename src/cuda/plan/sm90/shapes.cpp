@@ -55,7 +55,7 @@ std::vector<Tiling> fixed_kernels(const Arrangement& arrangement, Summation summ
   if ((context.options.schedule || whole_rows) && arrangement.accumulators() == 1)
     tilings.push_back({.group_columns = 2});
   const bool tall =
-      arrangement.modes.m.size() > 1 || whole_rows || context.options.tile || context.breadth() == Breadth::kWide;
+      arrangement.modes.m.size() > 1 || whole_rows || context.options.tile || context.breadth() != Breadth::kMenu;
   tilings = varied(tilings, &Tiling::width, widths_of(arrangement, context));
   tilings = varied(tilings, &Tiling::slabs, tall ? std::vector{1, 2, 3, 4, 8} : std::vector{1, 2});
   std::erase_if(tilings, [&](const Tiling& tiling) {
@@ -98,11 +98,15 @@ std::vector<int> elastic_depths(const Arrangement& arrangement, const Loaders& l
   const int line = line_of(arrangement);
   std::vector<int> depths = depths_of(arrangement, summation, context);
   if (context.options.depth || summation == Summation::kPromoted) return depths;
-  if (breadth == Breadth::kWide) return {line, line / 4, line / 2, 3 * line / 4, 2 * line};
+  if (breadth == Breadth::kAll) return {line, line / 4, line / 2, 3 * line / 4, 2 * line};
   // Lines past the end of a short K are slow to fill, and MN-major operands can do without them.
   const auto whole = round_up(arrangement.problem.extents[arrangement.modes.k[0]], line / 4);
   const bool is_cut = loaders[kA].mn_major && loaders[kB].mn_major && whole < depths[0];
-  return {is_cut ? static_cast<int>(whole) : depths[0]};
+  depths = {is_cut ? static_cast<int>(whole) : depths[0]};
+  for (const int depth : {line / 2, 2 * line}) {
+    if (breadth == Breadth::kWide && depth != depths[0]) depths.push_back(depth);
+  }
+  return depths;
 }
 
 bool serves(const Tiling& elastic, const Tiling& fixed) {
