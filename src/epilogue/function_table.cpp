@@ -42,6 +42,9 @@ constexpr auto kFunctions = std::to_array<Function>({
                    "(1 - sigmoid($0 * (1.5957691216057308 + 0.07135481627260025 * ($0 * $0)))) * "
                    "(1.5957691216057308 + 0.21406444881780073 * ($0 * $0)))"}},
     {.name = "silu", .op = Op::kSilu, .gradients = {"$g * sigmoid($0) * (1 + $0 * (1 - sigmoid($0)))"}},
+    {.name = "quick_gelu", .formula = kQuickGelu,
+     .gradients = {"$g * sigmoid(1.702 * $0) * (1 + 1.702 * $0 * (1 - sigmoid(1.702 * $0)))"}},
+    {.name = "squared_relu", .formula = kSquaredRelu, .gradients = {"where($0 <= 0, 0, 2 * $g * $0)"}},
     {.name = "hardswish", .op = Op::kHardswish,
      .gradients = {"where($0 <= -3, 0, where($0 < 3, $g * ($0 * 0.3333333333333333 + 0.5), $g))"}},
     {.name = "sigmoid", .op = Op::kSigmoid, .takes_complex = true, .gradients = {"$g * conj($y * (1 - $y))"}},

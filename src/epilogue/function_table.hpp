@@ -29,6 +29,8 @@ enum class Modes : std::uint8_t { kNone, kDrop, kKeep };
 enum class Formula : std::uint8_t {
   kOp,
   kSwappedOp,
+  kQuickGelu,
+  kSquaredRelu,
   kLeakyRelu,
   kClamp,
   kConj,

@@ -130,6 +130,10 @@ Parts Lowering::pointwise(const Term& term, const Positions& positions) {
   switch (function.formula) {
     case Formula::kSwappedOp:
       return {apply(function.op, reals[1], x)};
+    case Formula::kQuickGelu:
+      return {x * apply(Op::kSigmoid, x * x.like(1.702))};
+    case Formula::kSquaredRelu:
+      return {apply(Op::kRelu, x) * apply(Op::kRelu, x)};
     case Formula::kLeakyRelu:
       return {where(less(x.like(0), x), x, x * reals[1])};
     case Formula::kClamp:

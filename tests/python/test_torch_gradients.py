@@ -26,6 +26,8 @@ ACTIVATIONS = {
     **{name: getattr(F, name) for name in ("relu", "gelu", "silu", "hardswish", "sigmoid", "tanh", "softplus")},
     **{name: getattr(torch, name) for name in ("erf", "exp", "sin", "cos", "abs")},
     "gelu_tanh": lambda x: F.gelu(x, approximate="tanh"),
+    "quick_gelu": lambda x: x * torch.sigmoid(1.702 * x),
+    "squared_relu": lambda x: F.relu(x).square(),
 }
 
 
