@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -38,7 +39,8 @@ def of_model(name: str, place: str, *children: Any) -> Layer:
         return model.get_submodule(place)
 
     def plain(layer: Any, *inputs: Any) -> Any:
-        stock = next(kind for kind in type(layer).__mro__ if kind.__module__.startswith("transformers."))
+        stock = getattr(sys.modules[type(layer).__module__], type(layer).__name__)
+        assert stock is not type(layer)
         return stock.forward(layer, *inputs)
 
     return Layer(make, plain, *children)

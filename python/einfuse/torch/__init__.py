@@ -9,7 +9,7 @@ from einfuse.torch._calls import (
     linear_layernorm,
     linear_layernorm_linear,
 )
-from einfuse.torch._huggingface import fuse_layers
+from einfuse.torch._models.fusing import fuse_layers, unfuse_layers
 from einfuse.torch._modules import MLP, GatedMLP, Linear, LinearCrossEntropy, LinearNorm
 
 __all__ = [
@@ -26,4 +26,5 @@ __all__ = [
     "linear_cross_entropy",
     "linear_layernorm",
     "linear_layernorm_linear",
+    "unfuse_layers",
 ]

@@ -33,6 +33,19 @@ def feed_forward(
     return invoke("feed_forward", x, [weight.T for weight in weights] if transposed else weights, biases, activation)
 
 
+def joint_feed_forward(x: Tensor, layers: Sequence[Any], activation: str, gate_half: int) -> Tensor | None:
+    """`layers` are one that is both the gate and the up projection, a half each, and the down projection."""
+    if not all(is_plain(layer, nn.Linear) for layer in layers) or are_calls_observed():
+        return None
+    weights, biases = ([parameter_of(layer, name) for layer in layers] for name in ("weight", "bias"))
+    if not can_read((x, *weights, *biases)):
+        return None
+    for tensors in (weights, biases):
+        halves = (None, None) if tensors[0] is None else tensors[0].chunk(2)
+        tensors[:1] = halves[1 - gate_half], halves[gate_half]
+    return invoke("feed_forward", x, weights, biases, activation)
+
+
 def _default_rms_eps(*tensors: Tensor | None) -> float:
     """`nn.RMSNorm` takes the epsilon of the type that it computes in."""
     is_wide = any(x is not None and x.dtype == torch.float64 for x in tensors)
