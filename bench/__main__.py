@@ -7,19 +7,20 @@ import pathlib
 import re
 import sys
 import time
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
+from typing import Any
 
 import torch
 
-from bench import first_call, results, supervise, tables, warm
-from bench.case import Case
+from bench import first_call, models, results, supervise, tables, warm
 from bench.groups import GROUPS, cases_of
+from bench.groups.models import STEPS
 from bench.measure import COMPILE_MODES, Settings
 from bench.results import OURS, Row
 
 
 def parse_arguments() -> argparse.Namespace:
-    groups = [*GROUPS, first_call.GROUP]
+    groups = [*GROUPS, models.GROUP, first_call.GROUP]
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
     add = parser.add_argument
     add("groups", nargs="*", metavar="GROUP", help=f"default: all of {', '.join(groups)}")
@@ -45,16 +46,14 @@ def parse_arguments() -> argparse.Namespace:
 
 
 def rows_of(arguments: argparse.Namespace) -> Generator[Row, None, None]:
-    def sized(case: Case) -> Case:
+    def sized(case: Any) -> Any:
         return case.shrunk() if arguments.tiny else case
 
-    cases = [
-        sized(case)
-        for group in arguments.groups
-        if group in GROUPS
-        for case in cases_of(group)[:: arguments.every]
-        if arguments.match.search(f"{group} {case.name}")
-    ]
+    def chosen(group: str, cases: Sequence[Any]) -> list[Any]:
+        wanted = cases[:: arguments.every] if group in arguments.groups else []
+        return [sized(case) for case in wanted if arguments.match.search(f"{group} {case.name}")]
+
+    cases = [case for group in arguments.groups if group in GROUPS for case in chosen(group, cases_of(group))]
     settings = Settings(arguments.device, arguments.quick, arguments.compile, arguments.sweep)
     if settings.compilers:
         # The parallelism is across cases; a pool of compile workers in each process would only compete with it.
@@ -63,6 +62,7 @@ def rows_of(arguments: argparse.Namespace) -> Generator[Row, None, None]:
         warm.compile_peers(cases, settings, supervise.COMPILE_LIMIT_SECONDS)
         print(f"torch.compile took {time.perf_counter() - start:.1f} s", flush=True)
     yield from supervise.measure_all(cases, settings, arguments.hang_seconds)
+    yield from supervise.measure_all(chosen(models.GROUP, STEPS), settings, arguments.hang_seconds, models.work)
     if first_call.GROUP in arguments.groups:
         yield from first_call.measure_first_call(sized(cases_of("gelu")[0]), arguments.device)
 

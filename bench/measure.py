@@ -65,7 +65,7 @@ def _peers_of(case: Case, settings: Settings) -> dict[str, Function]:
     return peers
 
 
-def _extra_bytes(call: timing.Pass) -> int:
+def extra_bytes_of(call: timing.Pass) -> int:
     torch.cuda.reset_peak_memory_stats()
     results = call()
     extra = torch.cuda.max_memory_allocated() - torch.cuda.memory_allocated()
@@ -128,15 +128,11 @@ class _Measurement:
 
     def _enter(self, name: str, calls: Sequence[timing.Pass]) -> None:
         if self.on_gpu:
-            self.row.extra_bytes[name] = _extra_bytes(calls[0])
+            self.row.extra_bytes[name] = extra_bytes_of(calls[0])
         run = timing.captured(calls, self.pool) if self.replays else timing.in_sequence(calls)
         run()
-        self.synchronize()
+        timing.synchronize()
         self.passes[name] = run
-
-    def synchronize(self) -> None:
-        if self.on_gpu:
-            torch.cuda.synchronize()
 
     def time(self) -> None:
         clock = timing.device_clock if self.replays else timing.host_clock
@@ -145,26 +141,31 @@ class _Measurement:
         self.row.microseconds = {name: round(time / len(self.sets), 2) for name, time in times.items()}
 
 
-def measure(case: Case, settings: Settings, barred: Mapping[str, str], announce: Callable[[str], None]) -> Row:
-    """Leaves out the barred contenders, and announces each other one before it runs.
-
-    Raises only if the device can no longer be used, or the case cannot be set up.
-    """
-    select_precision(case)
-    measurement = _Measurement(case, settings)
-    row = measurement.row
-    ours = [OURS, *row.swept]
-    for name in [*row.peers, *row.references, *ours]:
+def enter_all(
+    row: Row, entries: Mapping[str, Callable[[str], None]], barred: Mapping[str, str], announce: Callable[[str], None]
+) -> None:
+    """Leaves out the barred contenders, and announces each other one before it runs. The row gets the failures."""
+    for name, enter in entries.items():
         if name in barred:
             row.failures[name] = barred[name]
             continue
         announce(name)
         try:
-            (measurement.enter_ours if name in ours else measurement.enter_other)(name)
+            enter(name)
         except Exception as error:
-            measurement.synchronize()
+            timing.synchronize()
             row.failures[name] = describe_error(error)
     announce("")
+
+
+def measure(case: Case, settings: Settings, barred: Mapping[str, str], announce: Callable[[str], None]) -> Row:
+    """Raises only if the device can no longer be used, or the case cannot be set up."""
+    select_precision(case)
+    measurement = _Measurement(case, settings)
+    row = measurement.row
+    ours = [OURS, *row.swept]
+    entries = dict.fromkeys([*row.peers, *row.references], measurement.enter_other)
+    enter_all(row, entries | dict.fromkeys(ours, measurement.enter_ours), barred, announce)
     measurement.time()
     if case.against_tuned and OURS in row.microseconds:
         row.references.append(TUNED)

@@ -77,12 +77,17 @@ def _work(cases: Sequence[Case], settings: Settings, barred: Mapping[str, str], 
         send(measure(case, settings, barred if position == 0 else {}, send))
 
 
-def measure_all(cases: Sequence[Case], settings: Settings, hang_seconds: float) -> Iterator[Row]:
-    """Yields a row for each case. Raises ChildFailedError if no process gets as far as its first case."""
+def measure_all(
+    cases: Sequence[Any], settings: Settings, hang_seconds: float, work: Callable[..., None] = _work
+) -> Iterator[Row]:
+    """Yields a row for each case. Raises ChildFailedError if no process gets as far as its first case.
+
+    `work` sends None once it has compiled, then each contender's name before it runs, and each case's row.
+    """
     remaining = collections.deque(cases)
     barred: dict[str, str] = {}
     while remaining:
-        with child(lambda send: _work(list(remaining), settings, barred, send)) as receive:
+        with child(lambda send: work(list(remaining), settings, barred, send)) as receive:
             start = time.perf_counter()
             receive(COMPILE_LIMIT_SECONDS)
             print(f"started and compiled in {time.perf_counter() - start:.1f} s", flush=True)

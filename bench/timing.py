@@ -28,6 +28,9 @@ FULL = Effort(turn_ms=2, settle_ms=200, budget_ms=600, fewest_rounds=7, most_rou
 QUICK = Effort(turn_ms=1, settle_ms=25, budget_ms=70, fewest_rounds=3, most_rounds=15)
 #: For two dozen contenders.
 CROWD = Effort(turn_ms=0.5, settle_ms=25, budget_ms=100, fewest_rounds=7, most_rounds=15)
+#: For steps of whole models, in full and with `--quick`.
+MODELS = Effort(turn_ms=20, settle_ms=300, budget_ms=2000, fewest_rounds=9, most_rounds=61)
+QUICK_MODELS = Effort(turn_ms=1, settle_ms=25, budget_ms=300, fewest_rounds=3, most_rounds=9)
 
 
 def input_set_count(input_bytes: int, device: torch.device) -> int:
@@ -70,12 +73,18 @@ def device_clock(run: Pass, count: int) -> Callable[[], float]:
     return elapsed_ms
 
 
-def host_clock(run: Pass, count: int) -> Callable[[], float]:
+def synchronize() -> None:
     if torch.cuda.is_initialized():
-        torch.cuda.synchronize()  # A full launch queue would make the host wait for the device.
+        torch.cuda.synchronize()
+
+
+def host_clock(run: Pass, count: int, waits_for_device: bool = False) -> Callable[[], float]:
+    synchronize()  # A full launch queue would make the host wait for the device.
     start = time.perf_counter()
     for _ in range(count):
         run()
+    if waits_for_device:
+        synchronize()
     elapsed_ms = (time.perf_counter() - start) * 1e3
     return lambda: elapsed_ms
 

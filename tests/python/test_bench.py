@@ -20,6 +20,7 @@ torch = pytest.importorskip("torch")
 
 def test_every_group_runs_and_is_published(tmp_path: pathlib.Path) -> None:
     pytest.importorskip("matplotlib")
+    pytest.importorskip("transformers")
     from bench.groups import GROUPS
 
     def run(*arguments: object) -> None:
@@ -27,12 +28,12 @@ def test_every_group_runs_and_is_published(tmp_path: pathlib.Path) -> None:
 
     measured, page = tmp_path / "run.json", tmp_path / "performance.md"
     run("bench", "--device=cpu", "--tiny", "--quick", "--every=8", "--hang-seconds=300", "--json", measured)
-    assert {row.group for row in results.load(measured)} == {*GROUPS, "first-call"}
+    assert {row.group for row in results.load(measured)} == {*GROUPS, "models", "first-call"}
 
     shutil.copy(ROOT / "docs/performance.md", page)
     run("bench.publish", measured, measured, "--store", tmp_path / "store.json", "--page", page)
     assert len(results.load(tmp_path / "store.json")) == len(results.load(measured))
-    assert page.read_text().count("Measured on CPU") == len(GROUPS) + 1
+    assert page.read_text().count("Measured on CPU") == len(GROUPS) + 2
     assert page.with_suffix(".svg").exists()
 
 

@@ -139,7 +139,8 @@ def _fuse(layer: nn.Module, head: str | None) -> str | None:
         return str(refusal)
     except Exception as error:  # The layer's own code has run on stand-ins, and may fail in any way.
         return f"checking it fails with {type(error).__name__}: {error}"
-    layer.__class__ = _fused_class(type(layer), recipe)
+    original: type = type(layer)
+    layer.__class__ = _fused_class(original, recipe)
     return None
 
 

@@ -21,7 +21,7 @@ from einfuse.torch._models.forms import is_suitable
 from einfuse.torch._models.lazy import INPUT, Arguments, Keywords, Lazy, Step, Work, computed
 from einfuse.torch._models.matching import LeftAlone
 from einfuse.torch._models.overlay import Double, double_of, stand_in
-from einfuse.torch._models.recognition import why_not_plain
+from einfuse.torch._models.recognition import randomise, why_not_plain
 
 
 class _Logits(NamedTuple):
@@ -221,16 +221,19 @@ class _BodyOutput:
 
 def loss_recipe_of(model: nn.Module, name: str) -> LossRecipe:
     """Checks it against the model's own loss, with random hidden states and a narrow head. Raises LeftAlone."""
-    head = model._modules[name]
+    head: Any = model._modules[name]
     if not (is_plain(head, nn.Linear) or _is_sharded_alone(head)):
         raise LeftAlone(why_not_plain(name, head))
-    small, hidden = nn.Linear(8, head.out_features), 4 * torch.randn(2, 3, 8)
-    small._parameters.update(weight=torch.randn(small.weight.shape), bias=torch.randn(head.out_features))
+    small, hidden = nn.Linear(8, head.out_features), 4 * torch.randn(2, 3, 8, dtype=torch.float64)
+    randomise(small)
     tokens = torch.randint(head.out_features, (2, 3))
 
-    def outcome(training: bool, logits_of: Callable[..., Any]) -> Any:
+    def outcome(training: bool, logits_of: Callable[[Tensor], Any]) -> Any:
         def call(double: Double, *args: Any, **kwargs: Any) -> Any:
-            return logits_of(*args, **kwargs) if double._place == name else _BodyOutput(hidden)
+            if double._place == name:
+                return logits_of(args[0].double())
+            takes_hidden = args and isinstance(args[0], Tensor) and args[0].is_floating_point()
+            return hidden if takes_hidden else _BodyOutput(hidden)
 
         return type(model).forward(double_of(model, training, call), tokens, labels=tokens)
 

@@ -46,15 +46,13 @@ def _over_inputs(step: Any, sums: list[Step]) -> Any:
     if _is_product(step) or step.function is operator.getitem:
         sums += [step] * (step not in sums)
         return Step(sums.index(step))
-    if not callable(step.function):
-        raise LeftAlone(f"{text_of(step)} lies within the activation")
     return step._replace(arguments=tuple(_over_inputs(argument, sums) for argument in step.arguments))
 
 
 @functools.cache
 def _samples() -> tuple[Tensor, Tensor, dict[str, Tensor]]:
     """Arguments as large as any f32, so that no bound escapes; factors for a gate; and each activation's values."""
-    sizes = torch.cat([torch.arange(0, 12, 1 / 16), torch.logspace(-9, 38.5, 96)]).double()
+    sizes = torch.cat([torch.arange(192, dtype=torch.float64) / 16, torch.logspace(-9, 38.5, 96, dtype=torch.float64)])
     points = torch.cat([-sizes, sizes])[:, None]
     values = {name: einsum("mn->mn", points, epilogue=f"{name}(acc)") for name in _ACTIVATIONS}
     return points, points[::7].T, values
@@ -79,7 +77,8 @@ def _activated(step: Step) -> tuple[str, list[Step]]:
     """The activation, and the sums that it is made from. Of two, the gate comes last."""
     sums: list[Step] = []
     formula = _over_inputs(step, sums)
-    found = _activation(formula, len(sums)) if len(sums) <= 2 else None
+    is_elementwise = all(callable(part.function) or _is_product(part) or part == INPUT for part in steps_in(step))
+    found = _activation(formula, len(sums)) if is_elementwise and len(sums) <= 2 else None
     if found is None:
         raise LeftAlone(f"{text_of(step)} is no activation or gate that einfuse has")
     return found[0], sums if found[1] else sums[::-1]

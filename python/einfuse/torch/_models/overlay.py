@@ -117,4 +117,5 @@ class Double(Overlay):
 
 
 def double_of(module: nn.Module, training: bool, call: Callable[..., Any], place: str = "") -> Double:
-    return class_like(type(module), Double)(module, training, call, place)
+    kind: type = type(module)
+    return class_like(kind, Double)(module, training, call, place)

@@ -7,13 +7,23 @@ from types import MethodType
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from einfuse.torch._children import are_calls_observed, is_plain
 from einfuse.torch._models.forms import Children, Form, is_suitable
 from einfuse.torch._models.hidden import Deferral
 from einfuse.torch._models.lazy import Arguments, Keywords, Step, computed
 from einfuse.torch._models.overlay import Overlay, stand_in
+
+#: With a smaller input than this, a transformer's layer takes an H100 less time than its host, so that only the host's
+#: time counts. BERT-base trains on 3.1 million elements with the GPU idle for more than half of each step.
+LEAST_GPU_ELEMENTS = 1 << 22
+
+
+def waits_for_host(x: Any) -> bool:
+    """Whether a GPU is likely to finish a layer on this input before the host has queued it."""
+    is_eager_on_gpu = isinstance(x, Tensor) and x.is_cuda and not torch.compiler.is_compiling()
+    return is_eager_on_gpu and x.is_floating_point() and x.numel() < LEAST_GPU_ELEMENTS
 
 
 def essence_of(value: Any) -> Any:
@@ -36,7 +46,7 @@ class Shortcut:
     dropouts: tuple[str, ...]
 
     def run(self, children: Children, args: Arguments) -> Any:
-        if len(args) != self.arity or not is_suitable(args[0]) or not is_suitable(args[-1]):
+        if len(args) != self.arity or not all(map(is_suitable, args)):
             return None
         y = self.form.run(children, *(args[::-1] if self.is_reversed else args))
         if y is not None:
@@ -61,8 +71,8 @@ class Recipe:
             if not is_plain(children.get(name), kind):
                 return False
         for name, attribute, essence in self.settings:
-            value = getattr(children[name] if name else layer, attribute, Recipe)
-            if value is not essence and essence_of(value) != essence:
+            value = essence_of(getattr(children[name] if name else layer, attribute, ...))
+            if type(value) is not type(essence) or value != essence:
                 return False
         return True
 
@@ -71,12 +81,18 @@ class Recipe:
     ) -> Any:
         """`forward` is the original one, and `overlay` a class of overlays like the layer's."""
         children = layer._modules
-        if self._holds(layer, children):
-            y = None if self.shortcut is None or kwargs else self.shortcut.run(children, args)
-            if y is not None:
-                return y
-            # The compiler fuses the activation by itself, and could not follow every lazy tensor.
-            if self.roles and not torch.compiler.is_compiling() and (stand_ins := self._stand_ins(children)):
+        if self.shortcut is not None and not kwargs:
+            # A form saves the host time, but with its backward pass it is sure to gain only on the device. The mode
+            # counts too, since a checkpointed layer must draw the same dropout mask with and without gradients.
+            trains = layer.training or torch.is_grad_enabled()
+            if not (trains and any(map(waits_for_host, args))) and self._holds(layer, children):
+                y = self.shortcut.run(children, args)
+                if y is not None:
+                    return y
+        # The compiler fuses the activation by itself, and could not follow every lazy tensor.
+        if self.roles and not torch.compiler.is_compiling():
+            x = args[0] if args else next(iter(kwargs.values()), None)
+            if not waits_for_host(x) and self._holds(layer, children) and (stand_ins := self._stand_ins(children)):
                 return computed(forward(overlay(layer, stand_ins), *args, **kwargs))
         return forward(layer, *args, **kwargs)
 

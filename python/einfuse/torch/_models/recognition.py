@@ -49,7 +49,8 @@ class _Findings:
                 raise LeftAlone(f"{text_of(use.step)} cannot be fused: {use.obstacle}")
             self.forms[use.step] = form_of(use.step, self.children)
         except LeftAlone as refusal:
-            self.refusals = dict.fromkeys(sorted(products_in(use.step)), str(refusal)) | self.refusals
+            for name in sorted(products_in(use.step)):
+                self.refusals.setdefault(name, str(refusal))
         return bool(self.refusals) and len(self.linear - self.refusals.keys()) < 2
 
     def accepted(self) -> dict[Step, Form]:
@@ -187,8 +188,14 @@ def recipe_of(layer: nn.Module) -> Recipe:
     return recipe
 
 
+def randomise(module: nn.Module) -> None:
+    """In f64 on the CPU. Assigning a parameter would go through Accelerate's `init_empty_weights`."""
+    for name, parameter in module._parameters.items():
+        module._parameters[name] = torch.randn(parameter.shape, dtype=torch.float64)
+
+
 def _small_children(step: Step, children: Children, keeps_width: bool) -> dict[str, Any]:
-    """Like those of the step, but narrow, in f64 on the CPU, and with random parameters."""
+    """Like those of the step, but narrow and with random parameters."""
     small: dict[str, Any] = {}
     for name in {part.function for part in steps_in(step) if isinstance(part.function, str)}:
         child = children[name]
@@ -199,8 +206,7 @@ def _small_children(step: Step, children: Children, keeps_width: bool) -> dict[s
             small[name] = type(child)(*(widths if type(child) is nn.Linear else widths[::-1]))
         else:
             small[name] = nn.Dropout(child.p).eval() if type(child) is nn.Dropout else type(child)(_FEATURES, child.eps)
-        for key, parameter in small[name]._parameters.items():
-            small[name]._parameters[key] = torch.randn(parameter.shape, dtype=torch.float64)
+        randomise(small[name])
     return small
 
 
@@ -209,15 +215,16 @@ def _check(layer: nn.Module, recipe: Recipe, whole: Step | None) -> None:
     inputs = list(torch.randn(2, 2, 3, _FEATURES, dtype=torch.float64))
     for step, form in recipe.forms.items():
         small = _small_children(step, layer._modules, isinstance(form, FeedForward))
-        _compare(step, form.run(small, inputs[0]), Work(small, inputs[0]).value_of(step))
+        _compare(step, form.run(small, *inputs[:1]), Work(small, inputs[0]).value_of(step))
     if recipe.shortcut and whole:
         small = _small_children(whole, layer._modules, isinstance(recipe.shortcut.form, FeedForward))
         small |= {name: nn.Dropout().eval() for name in recipe.shortcut.dropouts}
+        kind: Any = type(layer)
         arguments = tuple(inputs[: recipe.shortcut.arity])
         _compare(
             whole,
             recipe.shortcut.run(small, arguments),
-            type(layer).forward(class_like(type(layer))(layer, small), *arguments),
+            kind.forward(class_like(kind)(layer, small), *arguments),
         )
 
 
