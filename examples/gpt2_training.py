@@ -12,11 +12,6 @@ TEXT = "A matrix product is seldom the whole job: a bias, an activation or a los
 STEPS = 3
 
 
-def fused_loss(model: nn.Module, tokens: Tensor) -> Tensor:
-    hidden = model.transformer(tokens).last_hidden_state
-    return eft.linear_cross_entropy(hidden[:, :-1], model.lm_head.weight, tokens[:, 1:])
-
-
 def gradient_of(model: nn.Module) -> Tensor:
     return torch.cat([parameter.grad.flatten() for parameter in model.parameters()])
 
@@ -26,7 +21,7 @@ def main() -> None:
     tokens = transformers.AutoTokenizer.from_pretrained(MODEL)(TEXT, return_tensors="pt").input_ids.to(device)
     stock = transformers.AutoModelForCausalLM.from_pretrained(MODEL).to(device).train()
     fused = copy.deepcopy(stock)
-    print(f"fused {len(eft.fuse_layers(fused))} layers, on {device}")
+    print(f"fused {len(eft.fuse_layers(fused, loss=True))} layers, on {device}")
 
     optimizer = torch.optim.SGD([*stock.parameters(), *fused.parameters()], lr=1e-3)
     for step in range(STEPS):
@@ -34,7 +29,7 @@ def main() -> None:
         torch.manual_seed(step)  # Both models drop the same activations.
         theirs = stock(tokens, labels=tokens).loss
         torch.manual_seed(step)
-        ours = fused_loss(fused, tokens)
+        ours = fused(tokens, labels=tokens).loss
         (ours + theirs).backward()
         expected = gradient_of(stock)
         difference = float((gradient_of(fused) - expected).norm() / expected.norm())

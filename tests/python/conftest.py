@@ -46,3 +46,9 @@ def fresh_compiler() -> Iterator[None]:
     # A cached graph would hide a change in what an operator decomposes into.
     with torch._functorch.config.patch(enable_autograd_cache=False):
         yield
+
+
+@pytest.fixture
+def fused_at_any_size(monkeypatch: pytest.MonkeyPatch) -> None:
+    """On a GPU, a fused layer would otherwise run its original code on inputs as small as the tests'."""
+    monkeypatch.setattr("einfuse.torch._models.recipe.LEAST_GPU_ELEMENTS", 0)

@@ -2,6 +2,7 @@
 
 import copy
 import datetime
+import itertools
 import os
 import pathlib
 from collections.abc import Callable, Sequence
@@ -17,12 +18,12 @@ import einfuse.torch as eft
 import torch.distributed as dist
 import torch.nn.functional as F
 from torch import nn
-from torch.distributed.fsdp import fully_shard
+from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
 from torch.distributed.tensor import DTensor, Replicate, Shard, distribute_module, distribute_tensor
 from torch.distributed.tensor.debug import CommDebugMode
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 from torch_cases import CASES, Case, as_tuple, needs_gpu, targets, values_and_gradients
-from torch_models import ARCHITECTURES, TOKENS, architecture, recorded_runs
+from torch_models import ARCHITECTURES, TOKENS, architecture, language_model, recorded_runs
 
 # Odd extents make the shards uneven.
 EXTENTS = {"b": 2, "m": 5, "n": 7, "k": 9, "h": 3}
@@ -146,6 +147,66 @@ def check_fully_sharded_models(mesh: Any) -> None:
             assert bool(runs) == bool(units)
 
 
+def sharded_language_model(model: Any, mesh: Any, tail: str, **options: Any) -> Any:
+    """Accelerate makes the last norm and the head a group, with the embedding if it is tied."""
+    for layer in model.model.layers:
+        fully_shard(layer, mesh=mesh, **options)
+    if tail == "head":
+        fully_shard(model.lm_head, mesh=mesh, **options)
+    elif tail == "group":
+        tied = [model.model.embed_tokens] * model.config.tie_word_embeddings
+        fully_shard([model.model.norm, *tied, model.lm_head], mesh=mesh, reshard_after_forward=False, **options)
+    return fully_shard(model, mesh=mesh, **options)
+
+
+def check_fully_sharded_losses(mesh: Any) -> None:
+    """Each process has its own sequence, and FSDP2 averages their gradients."""
+    own = TOKENS[mesh.get_local_rank(), None]
+    layouts = [("root", True), ("root", False), ("head", False), ("group", True), ("group", False)]
+    for (tail, is_tied), fused_first in itertools.product(layouts, (True, False)):
+        stock, ours = (language_model("Granite", logits_scaling=3.0, tie_word_embeddings=is_tied) for _ in range(2))
+        if not fused_first:
+            sharded_language_model(ours, mesh, tail)
+        names = eft.fuse_layers(ours, loss=True)
+        if fused_first:
+            sharded_language_model(ours, mesh, tail)
+        for _ in range(2):
+            stock(TOKENS, labels=TOKENS).loss.backward()
+            output = ours(own, labels=own)
+            output.loss.backward()
+        assert output.logits is None
+        torch.testing.assert_close(output.loss, stock(own, labels=own).loss)
+        torch.testing.assert_close([whole(x.grad) for x in ours.parameters()], [x.grad for x in stock.parameters()])
+
+        assert eft.unfuse_layers(ours) == names
+        with recorded_runs() as runs:
+            torch.testing.assert_close(ours(own, labels=own).logits, stock(own).logits)
+        assert not runs
+
+    # The sum of the losses is too large for the type that FSDP2 gives the head's result.
+    policy, tokens = MixedPrecisionPolicy(output_dtype=torch.float16), TOKENS.repeat(1000, 1)
+    stock, ours = (language_model("Llama", num_hidden_layers=0) for _ in range(2))
+    eft.fuse_layers(ours, loss=True)
+    sharded_language_model(ours, mesh, "head", mp_policy=policy)
+    losses = [model(tokens, labels=tokens, num_items_in_batch=16000).loss for model in (ours, stock)]
+    assert 16000 * losses[1] > torch.finfo(torch.float16).max
+    torch.testing.assert_close(losses[0], losses[1].half())
+    (losses[0] + losses[1]).backward()
+    torch.testing.assert_close([whole(x.grad) for x in ours.parameters()], [x.grad for x in stock.parameters()])
+
+
+def check_unfusing_a_sharded_layer(mesh: Any) -> None:
+    """The MLP lies directly in the block that is sharded."""
+    stock, ours = (language_model("OPT", ffn_dim=48, word_embed_proj_dim=32).double().eval() for _ in range(2))
+    names = eft.fuse_layers(ours)
+    for module in [*ours.model.decoder.layers, ours]:
+        fully_shard(module, mesh=mesh)
+    for is_fused in (True, False):
+        with recorded_runs() as runs:
+            assert_same_step(ours, stock, logits)
+        assert bool(runs) == is_fused and eft.unfuse_layers(ours) == names * is_fused
+
+
 def check_tensor_parallel_layers(mesh: Any) -> None:
     x, residual = torch.randn(2, 4, 8, dtype=torch.float64), torch.randn(2, 4, 6, dtype=torch.float64)
     target, gathered = torch.tensor([[0, 6, -100, 3], [5, 1, 2, 4]]), ColwiseParallel(output_layouts=Replicate())
@@ -238,6 +299,11 @@ def test_layers_in_two_processes(tmp_path: pathlib.Path) -> None:
 def test_fused_models_in_two_processes(tmp_path: pathlib.Path) -> None:
     pytest.importorskip("transformers")
     spawn(2, "cpu", tmp_path, check_tensor_parallel_models, check_fully_sharded_models)
+
+
+def test_fused_losses_in_two_processes(tmp_path: pathlib.Path) -> None:
+    pytest.importorskip("transformers")
+    spawn(2, "cpu", tmp_path, check_fully_sharded_losses, check_unfusing_a_sharded_layer)
 
 
 @needs_gpu

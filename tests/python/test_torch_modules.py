@@ -2,7 +2,6 @@
 
 import copy
 import gc
-import io
 import pathlib
 import pickle
 import weakref
@@ -23,6 +22,7 @@ from torch_models import (
     assert_same_training_step,
     logits_and_gradients,
     recorded_runs,
+    saved_and_loaded,
     stock_and_fused,
 )
 
@@ -104,6 +104,7 @@ def test_modules_compile() -> None:
     assert_same_step(model, torch.compile(model, backend="aot_eager", fullgraph=True), X)
 
 
+@pytest.mark.usefixtures("fused_at_any_size")
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize(("name", "fused_per_layer"), [("bert", 3), ("gpt2", 1), ("llama", 1)])
 def test_architectures(name: str, fused_per_layer: int, device: str) -> None:
@@ -157,12 +158,6 @@ def test_a_fused_gpt2_is_initialised_like_the_stock_one() -> None:
         model.apply(model._init_weights)
     torch.testing.assert_close(fused.state_dict(), stock.state_dict(), rtol=0, atol=0)
     assert fused.transformer.h[0].mlp.c_proj.weight.std().item() == pytest.approx(0.01, rel=0.1)
-
-
-def saved_and_loaded(model: Any) -> Any:
-    file = io.BytesIO()
-    torch.save(model, file)
-    return torch.load(io.BytesIO(file.getvalue()), weights_only=False)
 
 
 @pytest.mark.parametrize("duplicate", [copy.deepcopy, saved_and_loaded])

@@ -88,9 +88,11 @@ class Double(Overlay):
             self._read[name] = self._training
             return self._training
         value = getattr(module, name)
-        if isinstance(value, MethodType) and value.__self__ is module:
+        is_method = isinstance(value, MethodType) and value.__self__ is module
+        if not is_method or name in vars(module):
+            self._read[name] = value
+        if is_method:
             return MethodType(value.__func__, self)
-        self._read[name] = value
         if name in ("_modules", "_parameters", "_buffers"):
             return {key: getattr(self, key) for key in value}
         vars(self)[name] = self._harmless(value, f"{self._place}.{name}".lstrip("."))

@@ -57,23 +57,35 @@ class _Findings:
         return {step: form for step, form in self.forms.items() if products_in(step).isdisjoint(self.refusals)}
 
 
-def _has_branch(function: Any, kind: type, seen: frozenset[Any] = frozenset()) -> bool:
-    """In the function, or in a helper or a method of `kind` that it names. PyTorch's own are known by their calls.
+def _is_transparent(value: Any, kind: type, seen: frozenset[Any] = frozenset()) -> bool:
+    """Whether a trace shows all that a function does: it has no branch, and reads no global that may change.
 
-    A trace cannot show that a branch tested a global, the class of a tensor, or whether an argument is None.
+    A trace cannot show that a branch tested the class of a tensor, or whether an argument is None. The same must hold
+    for each helper, and each method of `kind`, that the function names.
     """
-    function = getattr(function, "__func__", getattr(function, "func", function))
-    if not inspect.isfunction(function) or function in seen or function.__module__ == "torch.nn.functional":
+    value = value.func if type(value) is functools.partial else getattr(value, "__func__", value)
+    origin = value.__name__ if inspect.ismodule(value) else getattr(value, "__module__", None)
+    if inspect.isbuiltin(value) or origin in ("math", "torch", "torch.nn", "torch.nn.functional"):
+        return inspect.ismodule(value) or inspect.isroutine(value)
+    if not inspect.isfunction(value):
         return False
-    if any("JUMP" in step.opname and "_IF_" in step.opname for step in dis.get_instructions(function)):
+    if value in seen:
         return True
-    named = [getattr(function, "__wrapped__", None)]
-    for name in function.__code__.co_names:
-        named += [
-            function.__globals__.get(name),
-            *(vars(base).get(name) for base in kind.__mro__ if base is not nn.Module),
-        ]
-    return any(_has_branch(helper, kind, seen | {function}) for helper in named)
+    steps = list(dis.get_instructions(value))
+    if any("_IF_" in step.opname or step.opname == "MAKE_FUNCTION" for step in steps):
+        return False
+    globals_read = {step.argval for step in steps if step.opname == "LOAD_GLOBAL"} & value.__globals__.keys()
+    methods = [getattr(kind, name, None) for name in value.__code__.co_names]
+    named = [
+        *(value.__globals__[name] for name in globals_read),
+        *(cell.cell_contents for cell in value.__closure__ or ()),
+        *filter(inspect.isfunction, methods),
+    ]
+    return all(_is_transparent(helper, kind, seen | {value}) for helper in named)
+
+
+def _is_function(value: Any) -> bool:
+    return callable(value) and not isinstance(value, nn.Module)
 
 
 def _doubles(path: Path) -> dict[str, Double]:
@@ -87,6 +99,8 @@ def _is_setting(double: Double, name: str) -> bool:
         return False
     if name == "_modules":
         return True
+    if inspect.ismethod(value):
+        return value.__self__ is double._overlaid
     parts = [value.func, *value.args, *value.keywords.values()] if type(value) is functools.partial else [value]
     return all(inspect.isroutine(part) or type(part) in (bool, int, float, str, type(None)) for part in parts)
 
@@ -105,8 +119,8 @@ def _shortcut(path: Path, forms: dict[Step, Form]) -> Shortcut | None:
     for double in _doubles(path).values():
         are_known = all(name in double._overlaid._modules or _is_setting(double, name) for name in double._read)
         kind = type(double._overlaid)
-        functions = [kind.forward, *filter(lambda value: not isinstance(value, nn.Module), double._read.values())]
-        if not are_known or double._written or any(_has_branch(function, kind) for function in functions):
+        functions = [kind.forward, *filter(_is_function, double._read.values())]
+        if not are_known or double._written or not all(_is_transparent(function, kind) for function in functions):
             return None
 
     result, dropouts = use.result, []
@@ -147,7 +161,7 @@ def recipe_of(layer: nn.Module) -> Recipe:
         for name, child in children.items()
         if resembles_linear(child) and name not in findings.linear
     ]
-    if not findings.linear or (len(findings.linear) == 1 and _has_branch(type(layer).forward, type(layer))):
+    if not findings.linear or (len(findings.linear) == 1 and not _is_transparent(type(layer).forward, type(layer))):
         raise LeftAlone("; ".join(reasons) or "it has only one linear layer, and other work besides")
 
     paths = paths_of(layer, findings.is_hopeless_after)
@@ -173,7 +187,7 @@ def recipe_of(layer: nn.Module) -> Recipe:
         for path in paths
         for place, double in _doubles(path).items()
         for name, value in double._read.items()
-        if _is_setting(double, name) and (shortcut or callable(value))
+        if _is_setting(double, name) and (shortcut or _is_function(value))
     }
     recipe = Recipe(
         shortcut,
