@@ -61,7 +61,7 @@ class _Origin:
 
 
 def blank_layer(original: type, origin: _Origin | bool = False) -> nn.Module:
-    """Pickles name this function. From one, `origin` says whether the layer is a language model with a fused loss."""
+    """Pickles name this function, and give as `origin` whether the layer is a language model with a fused loss."""
     return object.__new__(origin.kind if isinstance(origin, _Origin) else loading_class(original, origin))
 
 

@@ -48,6 +48,9 @@ class Shortcut:
     def run(self, children: Children, args: Arguments) -> Any:
         if len(args) != self.arity or not all(map(is_suitable, args)):
             return None
+        for name in self.dropouts:
+            if name not in children:
+                return None
         y = self.form.run(children, *(args[::-1] if self.is_reversed else args))
         if y is not None:
             for name in self.dropouts:
