@@ -3,7 +3,9 @@
 import copy
 import dataclasses
 import functools
+import gc
 import random
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -236,6 +238,21 @@ def test_fusing_disturbs_nothing(name: str) -> None:
     assert eft.fuse_layers(model)
     assert state() == before and not heard
     assert torch.is_grad_enabled() and not torch._C._is_any_autocast_enabled()
+
+
+@pytest.mark.parametrize("name", ["Phi3", "OPT"])
+def test_a_fused_model_is_freed_without_the_cycle_collector(name: str) -> None:
+    model = FAMILIES[name].make()
+    parameters = [weakref.ref(parameter) for parameter in model.parameters()]
+    gc.collect()
+    gc.disable()
+    try:
+        assert eft.fuse_layers(model, loss=True)
+        model(TOKENS, labels=TOKENS).loss.backward()
+        del model
+        assert all(parameter() is None for parameter in parameters)
+    finally:
+        gc.enable()
 
 
 def test_the_result_says_why_a_layer_is_left_alone() -> None:

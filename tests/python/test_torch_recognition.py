@@ -82,7 +82,10 @@ def spelt_out_gate(m: Any, x: Any) -> Any:
 
 def block(m: Any, x: Any, mask: Any = None) -> Any:
     x = m.norm(x if mask is None else x * mask)
-    x = x + m.down(F.dropout(m.function(m.gate(x)) * m.up(x), 0.25, m.training))
+    batch, *_ = shape = x.shape
+    _, length, _ = shape
+    hidden = m.function(m.gate(x)) * m.up(x)
+    x = x + m.down(F.dropout(hidden, 0.25, m.training)).view(batch, length, -1)
     return (x.clamp(-1, 1) if x.mean() > 0 else x), x.sum()
 
 

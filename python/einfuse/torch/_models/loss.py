@@ -226,7 +226,11 @@ def loss_recipe_of(model: nn.Module, name: str) -> LossRecipe:
         raise LeftAlone(why_not_plain(name, head))
     small, hidden = nn.Linear(8, head.out_features), 4 * torch.randn(2, 3, 8, dtype=torch.float64)
     randomise(small)
-    tokens = torch.randint(head.out_features, (2, 3))
+    tokens, parameters = (
+        torch.randint(head.out_features, (2, 3)),
+        list(inspect.signature(type(model).forward).parameters),
+    )
+    extras = {key: False for key in parameters if key.startswith("output_")}  # The body's stand-in has none.
 
     def outcome(training: bool, logits_of: Callable[[Tensor], Any]) -> Any:
         def call(double: Double, *args: Any, **kwargs: Any) -> Any:
@@ -235,7 +239,7 @@ def loss_recipe_of(model: nn.Module, name: str) -> LossRecipe:
             takes_hidden = args and isinstance(args[0], Tensor) and args[0].is_floating_point()
             return hidden if takes_hidden else _BodyOutput(hidden)
 
-        return type(model).forward(double_of(model, training, call), tokens, labels=tokens)
+        return type(model).forward(double_of(model, training, call), tokens, labels=tokens, **extras)
 
     for training in (False, True):
         works: list[_LossWork] = []
@@ -250,7 +254,7 @@ def loss_recipe_of(model: nn.Module, name: str) -> LossRecipe:
             raise LeftAlone(f"the logits cannot be left out of a {type(ours).__name__}")
         if not torch.isclose(_loss_in(ours), _loss_in(original), rtol=1e-4).all():
             raise LeftAlone("the fused loss has another value than the model's")
-    return LossRecipe(name, list(inspect.signature(type(model).forward).parameters).index("labels") - 1)
+    return LossRecipe(name, parameters.index("labels") - 1)
 
 
 def _loss_in(output: Any) -> Tensor:

@@ -1,7 +1,9 @@
 """Runs a layer's `forward` on symbols, along each of its branches, and notes what becomes of every product."""
 
 import collections
+import contextlib
 import dataclasses
+import dis
 import inspect
 import itertools
 import operator
@@ -117,8 +119,15 @@ class _Symbol(fx.Proxy):
     def __getattr__(self, name: str) -> Any:
         return _Attribute(self, name)
 
+    def __iter__(self) -> Iterator[Any]:
+        """As many items as the caller unpacks. The base's method would keep the caller's locals alive in a cycle."""
+        caller = sys._getframe(1)
+        current = [step for step in dis.get_instructions(caller.f_code) if step.offset <= caller.f_lasti][-1]
+        return iter([self[index] for index in range(current.argval if current.opname == "UNPACK_SEQUENCE" else 2)])
+
     def __len__(self) -> int:
-        return len(list(self.tracer.iter(self)))
+        """Any length serves, since a layer that asks for one goes on running its own code."""
+        return len([self[0], self[1]])
 
     def __setitem__(self, index: Any, value: Any) -> None:
         self.tracer.create_proxy("call_function", operator.setitem, (self, index, value), {})
@@ -150,10 +159,6 @@ class _Tracer(fx.proxy.GraphAppendingTracer):
             raise RuntimeError("a loop depends on the data")
         self.choices.append(len(self.choices) < len(self._given) and self._given[len(self.choices)])
         return self.choices[-1]
-
-    def iter(self, symbol: fx.Proxy) -> Iterator[fx.Proxy]:
-        """Any length serves, since nothing is made of the results."""
-        return iter([symbol[0], symbol[1]])
 
 
 class _Watched(Lazy):
@@ -273,9 +278,19 @@ def _signatures(layer: nn.Module) -> list[tuple[int, list[str]]]:
     return [(count, required)] + [(count, every)] * (every != required)
 
 
-def paths_of(layer: nn.Module, is_hopeless: Judge) -> list[Path]:
+@contextlib.contextmanager
+def paths_of(layer: nn.Module, is_hopeless: Judge) -> Iterator[list[Path]]:
     """In evaluation and in training."""
     paths: list[Path] = []
+    try:
+        _explore(layer, is_hopeless, paths)
+        yield paths
+    finally:
+        for path in paths:  # Its cycles would keep the layer's weights until the next collection.
+            vars(path).clear()
+
+
+def _explore(layer: nn.Module, is_hopeless: Judge, paths: list[Path]) -> None:
     were_enabled = {device: torch.is_autocast_enabled(device) for device in ("cpu", "cuda")}
     try:
         for device in were_enabled:  # So that code which switches autocast off shows.
@@ -294,4 +309,3 @@ def paths_of(layer: nn.Module, is_hopeless: Judge) -> list[Path]:
     finally:
         for device, was_enabled in were_enabled.items():
             torch.set_autocast_enabled(device, was_enabled)
-    return paths

@@ -164,8 +164,12 @@ def recipe_of(layer: nn.Module) -> Recipe:
     if not findings.linear or (len(findings.linear) == 1 and not _is_transparent(type(layer).forward, type(layer))):
         raise LeftAlone("; ".join(reasons) or "it has only one linear layer, and other work besides")
 
-    paths = paths_of(layer, findings.is_hopeless_after)
-    forms = findings.accepted()
+    with paths_of(layer, findings.is_hopeless_after) as paths:
+        return _recipe_from(layer, paths, findings, reasons)
+
+
+def _recipe_from(layer: nn.Module, paths: list[Path], findings: _Findings, reasons: list[str]) -> Recipe:
+    children, forms = layer._modules, findings.accepted()
     shortcuts = {_shortcut(path, forms) for path in paths}
     shortcut = shortcuts.pop() if len(shortcuts) == 1 else None
     # Lazy tensors cost the host some time, which only a whole MLP on every token wins back.
