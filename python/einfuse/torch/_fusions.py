@@ -43,7 +43,7 @@ def joint_feed_forward(x: Tensor, layers: Sequence[Any], activation: str, gate_h
     for tensors in (weights, biases):
         halves = (None, None) if tensors[0] is None else tensors[0].chunk(2)
         tensors[:1] = halves[1 - gate_half], halves[gate_half]
-    return invoke("feed_forward", x, weights, biases, activation)
+    return run(feed_forward_request(x, weights, biases, activation, False))
 
 
 def _default_rms_eps(*tensors: Tensor | None) -> float:
