@@ -3,12 +3,27 @@
 #include <algorithm>
 
 #include "api/backward.hpp"
+#include "core/cache.hpp"
 #include "core/quoting.hpp"
 #include "core/text.hpp"
-#include "core/types.hpp"
 
 namespace einfuse::api {
 namespace {
+
+constexpr std::size_t kKnownStructures = 1024;
+
+Key structure_of(const Description& call, const Tape& tape) {
+  Key key;
+  key.add_all(call.name, call.kept_results, tape.links.size());
+  for (const Tape::Link& link : tape.links)
+    key.add_all(link.fusion.structure().bytes(), link.operands, link.inputs, link.results);
+  for (const Tape::Entry& entry : tape.values) {
+    const ConstView* array = entry.value.array();
+    key.add_all(entry.name, array != nullptr, array != nullptr ? array->type : DType::kBool,
+                entry.gradient_type.has_value(), entry.home);
+  }
+  return key;
+}
 
 void require_like(const ConstView& given, const Value& value, Device device, std::string_view what) {
   if (given.extents == value.array()->extents && given.device == device) return;
@@ -22,11 +37,18 @@ void require_like(const ConstView& given, const Value& value, Device device, std
 Training::Training(const Call& call, const Analysis& analysis, const GradientTypes& wanted)
     : call_(call), tape_(call.description(), analysis, wanted) {
   if (std::ranges::none_of(wanted, [](const std::optional<DType>& type) { return type.has_value(); })) return;
-  // With fewer upstream gradients, a backward pass reads no more.
+  // What a backward pass reads does not depend on extents, and with fewer upstream gradients it reads no more.
+  static auto& known = Cache<const std::vector<int>>::lasting(kKnownStructures);
+  const Key key = structure_of(call.description(), tape_);
+  if (const auto found = known.find(key)) {
+    saved_ = *found;
+    return;
+  }
   const Routine fullest = backward(usual(results()));
   for (int slot = 0; slot < std::ssize(tape_.values); ++slot) {
     if (tape_.values[slot].value.array() != nullptr && fullest.uses(slot)) saved_.push_back(slot);
   }
+  known.insert(key, std::make_shared<const std::vector<int>>(saved_));
 }
 
 Training::Given Training::usual(int results) const {

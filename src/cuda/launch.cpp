@@ -75,8 +75,7 @@ Launch::Launch(const Step& step, const Buffers& buffers, abi::Function function)
   if (step.dependent_launch) attributes_.push_back({Id::kProgrammaticStreamSerialization, {1}});
   tensor_maps_.reserve(step.tensor_maps.size());
   for (const TensorMapSpec& spec : step.tensor_maps) tensor_maps_.push_back(translated(spec, buffers));
-  remembered_->addresses.resize(tensor_maps_.size());
-  remembered_->encoded.resize(tensor_maps_.size());
+  remembered_->maps.resize(tensor_maps_.size());
   pointers_.reserve(step.pointers.size());
   for (const auto& [word, address] : step.pointers) {
     pointers_.push_back({word, {buffers[address.buffer], address.byte_offset}});
@@ -117,14 +116,12 @@ void Launch::write_tensor_maps(const Driver& calls, const Arguments& arguments, 
   const std::unique_lock lock(remembered_->mutex, std::try_to_lock);
   for (std::size_t i = 0; i < tensor_maps_.size(); ++i) {
     void* const address = tensor_maps_[i].place.in(arguments);
-    if (lock && remembered_->addresses[i] == address) {
-      parameter[i] = remembered_->encoded[i];
+    if (lock && remembered_->maps[i].address == address) {
+      parameter[i].opaque = remembered_->maps[i].words;
       continue;
     }
     encode(calls, tensor_maps_[i], address, parameter + i);
-    if (!lock) continue;
-    remembered_->addresses[i] = address;
-    remembered_->encoded[i] = parameter[i];
+    if (lock) remembered_->maps[i] = {address, parameter[i].opaque};
   }
 }
 

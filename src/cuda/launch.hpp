@@ -48,11 +48,14 @@ class Launch {
     Place place;
   };
 
-  /// The tensor maps of an earlier run, each with the address that it was encoded for.
+  /// A tensor map of an earlier run. It is kept unaligned, since aligned blocks fragment the heap.
+  struct Encoded {
+    std::optional<void*> address;
+    decltype(abi::TensorMap::opaque) words;
+  };
   struct Remembered {
     std::mutex mutex;
-    std::vector<std::optional<void*>> addresses;
-    std::vector<abi::TensorMap> encoded;
+    std::vector<Encoded> maps;
   };
 
   static TensorMap translated(const TensorMapSpec& spec, const Buffers& buffers);

@@ -51,8 +51,10 @@ Wire finite_shift(Wire maximum) {
 
 Wire GraphBuilder::intern(Node node) {
   const auto real_bits = std::bit_cast<std::uint64_t>(node.value.real);
-  Key key{node.op, node.type, node.arguments, node.reduced, node.slot, node.storage, real_bits, node.value.integer};
-  const auto [place, is_new] = known_.try_emplace(std::move(key), 0);
+  std::array arguments{-1, -1, -1};
+  std::ranges::copy(node.arguments, arguments.begin());
+  Key key{node.op, node.type, arguments, node.reduced, node.slot, node.storage, real_bits, node.value.integer};
+  const auto [place, is_new] = known_.try_emplace(key, 0);
   if (is_new) place->second = graph_.add(std::move(node));
   if (graph_.nodes.size() > limits::kGraphNodes) {
     throw ValueError(concat("with its slices and complex values written out, the epilogue has more than ",
@@ -89,6 +91,7 @@ Wire GraphBuilder::fold(Op op, const std::vector<Wire>& arguments) {
 Wire GraphBuilder::pointwise(Op op, const std::vector<Wire>& arguments) {
   if (const Wire folded = fold(op, arguments)) return folded;
   Node node{.op = op, .type = is_predicate(op) ? DType::kBool : arguments.back().type()};
+  node.arguments.reserve(arguments.size());
   for (const Wire argument : arguments) {
     node.arguments.push_back(argument.node);
     node.modes |= (*this)[argument].modes;
@@ -126,6 +129,7 @@ Graph GraphBuilder::finish(const std::vector<Wire>& results) const {
     for (const int argument : graph_.nodes[i].arguments) needed[argument] = true;
   }
   Graph graph;
+  graph.nodes.reserve(needed.size());
   std::vector<int> renumbered(needed.size());
   for (std::size_t i = 0; i < needed.size(); ++i) {
     if (!needed[i]) continue;

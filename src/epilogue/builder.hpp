@@ -1,12 +1,13 @@
 // Builds a Graph in which equal nodes are one node, and arithmetic on integer constants is already done.
 #pragma once
 
+#include <array>
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <tuple>
 #include <vector>
 
-#include <functional>
 #include "epilogue/graph.hpp"
 
 namespace einfuse {
@@ -52,7 +53,7 @@ class GraphBuilder {
   [[nodiscard]] Graph finish(const std::vector<Wire>& results) const;
 
  private:
-  using Key = std::tuple<Op, DType, std::vector<int>, ModeSet, int, DType, std::uint64_t, std::int64_t>;
+  using Key = std::tuple<Op, DType, std::array<int, 3>, ModeSet, int, DType, std::uint64_t, std::int64_t>;
 
   Wire intern(Node node);
   Wire fold(Op op, const std::vector<Wire>& arguments);

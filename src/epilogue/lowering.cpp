@@ -28,7 +28,12 @@ bool rearranges(const Term& term) {
 }  // namespace
 
 Lowering::Lowering(const Expression& expression, const Scope& scope, GraphBuilder& builder, Leaves& leaves)
-    : expression_(expression), scope_(scope), builder_(builder), leaves_(leaves), sliced_(expression.sliced_modes()) {}
+    : expression_(expression),
+      scope_(scope),
+      builder_(builder),
+      leaves_(leaves),
+      sliced_(expression.sliced_modes()),
+      known_(expression.terms.size()) {}
 
 std::vector<std::pair<Positions, Parts>> Lowering::result(int term) {
   const Term& whole = expression_.terms[term];
@@ -54,16 +59,23 @@ std::vector<Positions> Lowering::unroll(const Positions& start, ModeSet modes) c
   return all;
 }
 
-Parts Lowering::value(int term, Positions positions, DType type) {
+Parts Lowering::value(int term, const Positions& given, DType type) {
   const Term& source = expression_.terms[term];
-  for (const int mode : list_of(scope_.all_modes() & ~source.modes)) positions[mode] = kEveryPosition;
+  Positions cleared;
+  if (const ModeSet lacking = sliced_ & ~source.modes; lacking != 0) {
+    cleared = given;
+    for (const int mode : list_of(lacking)) cleared[mode] = kEveryPosition;
+  }
+  const Positions& positions = cleared.empty() ? given : cleared;
   Parts parts;
   if (source.arguments.empty() || rearranges(source)) {
     parts = evaluate(source, positions, type);
+  } else if (const auto known = std::ranges::find(known_[term], positions, &std::pair<Positions, Parts>::first);
+             known != known_[term].end()) {
+    parts = known->second;
   } else {
-    Parts& known = known_[{term, positions}];
-    if (!known.real) known = evaluate(source, positions, real_part_of(source.type));
-    parts = known;
+    parts = evaluate(source, positions, real_part_of(source.type));
+    known_[term].emplace_back(positions, parts);
   }
   return {builder_.convert(parts.real, type), parts.imag ? builder_.convert(parts.imag, type) : Wire{}};
 }
@@ -99,7 +111,7 @@ Parts Lowering::evaluate(const Term& term, const Positions& positions, DType typ
     case Form::kSlice: {
       Positions cut = positions;
       cut[list_of(term.over)[0]] = term.position;
-      return value(term.arguments[0], std::move(cut), type);
+      return value(term.arguments[0], cut, type);
     }
     default:
       if (term.function->modes == Modes::kNone) return pointwise(term, positions);
@@ -121,6 +133,8 @@ Parts Lowering::pointwise(const Term& term, const Positions& positions) {
   const Function& function = *term.function;
   std::vector<Parts> arguments;
   std::vector<Wire> reals;
+  arguments.reserve(term.arguments.size());
+  reals.reserve(term.arguments.size());
   for (const int argument : term.arguments) {
     const bool is_condition = function.typing == Typing::kChoice && arguments.empty();
     arguments.push_back(value(argument, positions, is_condition ? DType::kBool : real_part_of(term.argument_type)));

@@ -1,7 +1,6 @@
 // Writes an Expression out as a Graph: real operations only, with the sliced modes unrolled away.
 #pragma once
 
-#include <map>
 #include <utility>
 #include <vector>
 
@@ -50,7 +49,7 @@ class Lowering {
 
   [[nodiscard]] std::vector<Positions> unroll(const Positions& start, ModeSet modes) const;
   /// The term's value, with parts of the real type `type`.
-  Parts value(int term, Positions positions, DType type);
+  Parts value(int term, const Positions& given, DType type);
   /// The term's value, with an input or literal at its full width.
   Parts exact_value(int term, const Positions& positions);
   Parts evaluate(const Term& term, const Positions& positions, DType type);
@@ -68,7 +67,7 @@ class Lowering {
   GraphBuilder& builder_;
   Leaves& leaves_;
   ModeSet sliced_;
-  std::map<std::pair<int, Positions>, Parts> known_;
+  std::vector<std::vector<std::pair<Positions, Parts>>> known_;  ///< For each term. Positions are few.
 };
 
 }  // namespace einfuse::epilogue

@@ -23,6 +23,8 @@ class Fusion {
   Fusion(std::string_view spec, std::span<const Input> operands, const epilogue::Source& source,
          std::vector<Input> inputs);
 
+  /// Equal for those that differ only in extents.
+  [[nodiscard]] const Key& structure() const { return structure_->key; }
   [[nodiscard]] const Contraction& contraction() const { return contraction_; }
   [[nodiscard]] const epilogue::Scope& scope() const { return scope_; }
   [[nodiscard]] const epilogue::Expression& expression() const { return structure_->expression; }

@@ -50,20 +50,19 @@ def _casts() -> _Casts:
 
 
 def _is_weight(x: Tensor) -> bool:
-    """Whether PyTorch would cache its cast. A cast that autograd records cannot be shared."""
-    return (
-        x.requires_grad
-        and x.is_leaf
-        and x.dtype is torch.float32
-        and type(x) in PLAIN_CLASSES
-        and x._base is None
-        and torch.is_autocast_cache_enabled()
-        and not (torch.is_grad_enabled() or is_traced() or torch.is_inference_mode_enabled() or x.is_inference())
-    )
+    """Whether PyTorch would cache its cast."""
+    is_learnt = x.requires_grad and x.is_leaf and x.dtype is torch.float32
+    return is_learnt and type(x) in PLAIN_CLASSES and x._base is None and not x.is_inference()
 
 
-def _cast(x: Tensor, dtype: torch.dtype) -> Tensor:
-    if not _is_weight(x):
+def _may_cache() -> bool:
+    """A cast that autograd or a tracer records cannot be shared."""
+    is_recorded = torch.is_grad_enabled() or is_traced()
+    return torch.is_autocast_cache_enabled() and not (is_recorded or torch.is_inference_mode_enabled())
+
+
+def _cast(x: Tensor, dtype: torch.dtype, may_cache: bool) -> Tensor:
+    if not (may_cache and _is_weight(x)):
         return x.to(dtype=dtype)
     casts = _casts()
     known = casts.get(id(x))
@@ -84,7 +83,7 @@ def type_of(operand: Tensor) -> torch.dtype:
 
 def cast(operand: Tensor) -> Tensor:
     dtype = type_of(operand)
-    return operand if dtype is operand.dtype else _cast(operand, dtype)
+    return operand if dtype is operand.dtype else _cast(operand, dtype, _may_cache())
 
 
 def apply_to(request: Request) -> None:
@@ -94,10 +93,11 @@ def apply_to(request: Request) -> None:
     dtype = _type_on_device_of(first) if isinstance(first, Tensor) else None
     if dtype is None or attributes.get("operands") == 1:
         return
+    may_cache = _may_cache()
     for name in _OPERANDS.get(function) or list(values)[: attributes["operands"]]:
         x = values.get(name)
         if isinstance(x, Tensor) and x.dtype is not dtype and x.dtype in _CASTABLE:
-            values[name] = _cast(x, dtype)
+            values[name] = _cast(x, dtype, may_cache)
     # Autocast keeps softmax, norms and a wider residual stream in f32.
     has_wide_residual = function == "linear" and getattr(values["residual"], "dtype", None) is torch.float32
     stays_wide = has_wide_residual or function in ("gemm_softmax", "linear_layernorm")
