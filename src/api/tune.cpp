@@ -11,7 +11,7 @@
 #include "cuda/devices.hpp"
 #include "cuda/jit/jit.hpp"
 #include "cuda/jit/parallel.hpp"
-#include "cuda/tuning/candidates.hpp"
+#include "cuda/tuning/contenders.hpp"
 #include "cuda/tuning/lookup.hpp"
 #include "cuda/tuning/race.hpp"
 #include "cuda/tuning/test_bed.hpp"
@@ -45,15 +45,24 @@ std::string note_of(const api::Description& call, const Tuning& tuning) {
   return concat(note, ", ", microseconds(tuning.winner), " us against ", microseconds(0));
 }
 
+cuda::TestBed test_bed_for(const Call& call, const std::vector<View>& outputs, std::int64_t workspace_bytes) {
+  std::vector<ConstView> inputs;
+  for (const Input& argument : call.description().arguments) {
+    if (const ConstView* array = argument.value.array()) inputs.push_back(*array);
+  }
+  return {call.description().device.index, inputs, api::normalized_outputs(outputs),
+          api::program_scalars(api::raw_arguments(call, outputs).scalars), workspace_bytes};
+}
+
 class Tuner {
  public:
-  Tuner(const Call& call, const std::vector<cuda::Candidate>& candidates, const TuneOptions& options)
+  Tuner(const Call& call, const std::vector<cuda::Contender>& candidates, const TuneOptions& options)
       : call_(call),
         device_(call.description().device.index),
         candidates_(candidates),
         options_(options),
         executables_(candidates.size()) {
-    for (const cuda::Candidate& candidate : candidates) {
+    for (const cuda::Contender& candidate : candidates) {
       tuning_.candidates.push_back({candidate.options.text(), cuda::explain(candidate.steps)});
     }
   }
@@ -105,12 +114,7 @@ class Tuner {
       runners.push_back(index);
       workspace_bytes = std::max(workspace_bytes, executables_[index]->workspace_bytes());
     }
-    std::vector<ConstView> inputs;
-    for (const Input& argument : call_.description().arguments) {
-      if (const ConstView* array = argument.value.array()) inputs.push_back(*array);
-    }
-    cuda::TestBed bed(device_, inputs, api::normalized_outputs(outputs),
-                      api::program_scalars(api::raw_arguments(call_, outputs).scalars), workspace_bytes);
+    cuda::TestBed bed = test_bed_for(call_, outputs, workspace_bytes);
     for (const std::size_t index : runners) bed.enter(*executables_[index]);
     const cuda::RaceResult result = cuda::race(
         runners.size(), [&](std::size_t runner) { return bed.turn(runner); },
@@ -123,13 +127,30 @@ class Tuner {
 
   const Call& call_;
   int device_;
-  const std::vector<cuda::Candidate>& candidates_;
+  const std::vector<cuda::Contender>& candidates_;
   const TuneOptions& options_;
   std::vector<std::unique_ptr<Executable>> executables_;  ///< Null where a candidate has failed.
   Tuning tuning_;
 };
 
 }  // namespace
+
+std::vector<std::vector<double>> api::time_plans(const Job& job, const std::vector<std::string>& options, int rounds,
+                                                 double turn_seconds) {
+  const int device = job.call.description().device.index;
+  const cuda::Gpu gpu = cuda::describe_device(device);
+  const Program program = program_of(job.call, job.outputs);
+  std::vector<std::unique_ptr<Executable>> executables(options.size());
+  cuda::for_each_in_parallel(options.size(), [&](std::size_t index) {
+    executables[index] = cuda::load(cuda::plan(program, gpu, cuda::Options::parse(options[index])), device);
+  });
+  std::int64_t workspace_bytes = 0;
+  for (const auto& executable : executables) workspace_bytes = std::max(workspace_bytes, executable->workspace_bytes());
+  cuda::synchronize(device, job.call.description().stream);
+  cuda::TestBed bed = test_bed_for(job.call, job.outputs, workspace_bytes);
+  for (const auto& executable : executables) bed.enter(*executable, turn_seconds);
+  return cuda::run_rounds(options.size(), rounds, [&](std::size_t runner) { return bed.turn(runner); });
+}
 
 Tuning tune(const Call& call, const std::vector<View>& outputs, const TuneOptions& options) {
   const api::Description& description = call.description();
@@ -146,7 +167,7 @@ Tuning tune(const Call& call, const std::vector<View>& outputs, const TuneOption
   cuda::require_supported(gpu);
   cuda::synchronize(description.device.index, description.stream);
 
-  const std::vector<cuda::Candidate> candidates = cuda::candidates_of(program, gpu, options.candidates);
+  const std::vector<cuda::Contender> candidates = cuda::contenders_of(program, gpu, options.candidates);
   Tuning tuning = Tuner(call, candidates, options).run(results);
   if (!options.store) return tuning;
   // When the planner's own choice wins, an earlier winner goes.

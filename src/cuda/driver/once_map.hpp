@@ -37,16 +37,6 @@ class OnceMap {
 
   bool contains(const Key& key) { return find(key) != nullptr; }
 
-  /// Calls `visit` with each key that has its value. It must not use the map.
-  template <class Visit>
-  void for_each_key(Visit visit) {
-    const ForkGuard guard;
-    const std::scoped_lock lock(mutex_);
-    for (const auto& [key, slot] : slots_) {
-      if (slot.made) visit(key);
-    }
-  }
-
  private:
   struct Slot {
     std::mutex mutex;
