@@ -97,8 +97,10 @@ OutputStaging plan_output(const Arrangement& arrangement, const Tensor& output, 
   staging.vector = 16 / bytes;
   while (staging.vector > 1 && !moves_in_vectors(arrangement, output, line, staging.vector)) staging.vector /= 2;
   constexpr int kRoundBytes = 2048;
-  staging.shifts = (bytes == 2 || bytes == 4) && staging.vector * bytes <= 4 && output.strides[line.mode] == 1 &&
-                   line_bytes == kLineBytes && staging.layout.bytes() % kRoundBytes == 0;
+  staging.shifts = (bytes == 2 || bytes == 4) && staging.vector * bytes <= 4 &&
+                   output.strides[line.mode] == 1 && line_bytes == kLineBytes &&
+                   staging.layout.bytes() % kRoundBytes == 0;
+  if (staging.shifts) staging.vector = 1;
   return staging;
 }
 
