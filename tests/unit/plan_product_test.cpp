@@ -32,9 +32,10 @@ std::string explained(std::string_view spec, Extents a, Extents b, std::string_v
 
 TEST(Divisor, IsExactForEveryDividendOf31Bits) {
   for (const std::uint32_t divisor : {1U, 2U, 3U, 7U, 132U, 641U, 65535U, 65537U, 0x40000001U, 0x7FFFFFFFU}) {
-    KernelBuilder kernel;
-    kernel.divisor(divisor);
-    const Step step = kernel.finish({}, {});
+    const Step step = KernelBuilder::build({}, [&](KernelBuilder& kernel) {
+      kernel.divisor(divisor);
+      return KernelBuilder::Launch{};
+    });
     const std::array<device::i64, 2> words{step.words[0], step.words[1]};
     const std::uint32_t last_multiple = 0x7FFFFFFFU / divisor * divisor;
     for (const std::uint32_t dividend : {0U, divisor - 1, divisor, last_multiple - 1, last_multiple, 0x7FFFFFFFU}) {

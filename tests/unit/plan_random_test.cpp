@@ -14,6 +14,7 @@
 #include "cuda/kernels.hpp"
 #include "cuda/plan/search/planner.hpp"
 #include "einfuse/error.hpp"
+#include "cuda/codegen/code.hpp"
 
 namespace einfuse {
 namespace {
@@ -203,6 +204,20 @@ TEST(RandomCalls, HaveLaunchablePlans) {
       EXPECT_THAT(error.what(), testing::HasSubstr("kernel launches"));
       EXPECT_GT(drawn.elements(), 0x1p40);
     }
+  }
+}
+
+// Each call is planned after hundreds of others, whose kernels a careless fingerprint would confuse with its own.
+TEST(RandomCalls, GetTheSourceThatTheyWouldSpell) {
+  const cuda::Gpu gpu = cuda::named_gpu("h100");
+  for (int seed = 0; seed < 400; ++seed) {
+    const RandomCall drawn(seed);
+    if (drawn.elements() > kMostPrintedElements) continue;
+    const Program program = api::program_of(*drawn.call, api::dense_outputs(*drawn.call));
+    const cuda::Steps recalled = cuda::plan(program, gpu, {});
+    const cuda::Spelling spelling;
+    EXPECT_TRUE(std::ranges::equal(recalled.steps, cuda::plan(program, gpu, {}).steps, {}, &cuda::Step::source, &cuda::Step::source))
+        << drawn.text;
   }
 }
 

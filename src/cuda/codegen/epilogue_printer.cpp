@@ -8,15 +8,15 @@
 namespace einfuse::cuda {
 namespace {
 
-std::string constant(const Node& node) {
+Code constant(const Node& node) {
   // Bit patterns state infinities, NaN and signed zeros as exactly as any other value.
   switch (node.type) {
     case DType::kF32:
-      return concat("bit_cast<f32>(", std::bit_cast<std::uint32_t>(static_cast<float>(node.value.real)), "U)");
+      return Code("bit_cast<f32>(", std::bit_cast<std::uint32_t>(static_cast<float>(node.value.real)), "U)");
     case DType::kF64:
-      return concat("bit_cast<f64>(", std::bit_cast<std::uint64_t>(node.value.real), "ULL)");
+      return Code("bit_cast<f64>(", std::bit_cast<std::uint64_t>(node.value.real), "ULL)");
     default:
-      return concat("static_cast<", node.type, ">(", static_cast<std::uint64_t>(node.value.integer), "ULL)");
+      return Code("static_cast<", node.type, ">(", static_cast<std::uint64_t>(node.value.integer), "ULL)");
   }
 }
 
@@ -45,33 +45,33 @@ class Printer {
   }
 
   void print(Members& members) const {
-    std::vector<std::string> phases;
-    std::string body;
+    std::vector<Code> phases;
+    Code body;
     for (int phase = 0; phase <= last_phase_; ++phase) {
       const std::vector<bool> needed = needed_in(phase);
       std::vector<int> inputs;
       std::vector<int> reductions;
-      body += concat("    if constexpr (kPhase == ", phase, ") {\n");
+      body.add("    if constexpr (kPhase == ", phase, ") {\n");
       for (std::size_t id = 0; id < nodes_.size(); ++id) {
         const Node& node = nodes_[id];
         if (!needed[id]) continue;
         if (node.op == Op::kInput && std::ranges::count(inputs, node.slot) == 0) inputs.push_back(node.slot);
         if (is_fed(id, phase)) {
           reductions.push_back(places_[id]);
-          body += concat("      at.template reduce<", places_[id], ">(v", node.arguments[0], ");\n");
+          body.add("      at.template reduce<", places_[id], ">(v", node.arguments[0], ");\n");
         } else {
-          body += concat("      const ", node.type, " v", id, " = ", expression(id), ";\n");
+          body.add("      const ", node.type, " v", id, " = ", expression(id), ";\n");
         }
       }
       for (std::size_t slot = 0; phase == last_phase_ && slot < problem_.graph.results.size(); ++slot) {
-        body += concat("      at.template store<", slot, ">(v", problem_.graph.results[slot], ");\n");
+        body.add("      at.template store<", slot, ">(v", problem_.graph.results[slot], ");\n");
       }
-      body += "    }\n";
-      phases.push_back(concat("Phase<", ints_of(inputs), ", ", ints_of(reductions), ">"));
+      body.add("    }\n");
+      phases.push_back(Code("Phase<", ints_of(inputs), ", ", ints_of(reductions), ">"));
     }
     members.type("Reductions", list_of(reductions_)).type("Phases", list_of(phases));
-    members.text(concat("  template <int kPhase, class Element>\n",
-                        "  static EF_DEVICE void run([[maybe_unused]] Words words, Element& at) {\n", body, "  }\n"));
+    members.text(Code("  template <int kPhase, class Element>\n",
+                      "  static EF_DEVICE void run([[maybe_unused]] Words words, Element& at) {\n", body, "  }\n"));
   }
 
  private:
@@ -90,11 +90,11 @@ class Printer {
     return needed;
   }
 
-  [[nodiscard]] std::string expression(std::size_t id) const {
+  [[nodiscard]] Code expression(std::size_t id) const {
     const Node& node = nodes_[id];
-    if (is_reduction(node.op)) return concat("at.template reduced<", places_[id], ">()");
-    std::vector<std::string> arguments;
-    for (const int argument : node.arguments) arguments.push_back(concat("v", argument));
+    if (is_reduction(node.op)) return Code("at.template reduced<", places_[id], ">()");
+    std::vector<Code> arguments;
+    for (const int argument : node.arguments) arguments.push_back(Code("v", argument));
     return expressions_.of(static_cast<int>(id), arguments, are_narrow(problem_.outputs));
   }
 
@@ -103,7 +103,7 @@ class Printer {
   std::vector<int> phases_;
   Expressions expressions_;
   std::vector<int> places_;  ///< Each reduction's number.
-  std::vector<std::string> reductions_;
+  std::vector<Code> reductions_;
   int last_phase_ = 0;
 };
 
@@ -126,7 +126,7 @@ bool are_narrow(const std::vector<Tensor>& outputs) {
       outputs, [](const Tensor& output) { return output.type == DType::kF16 || output.type == DType::kBF16; });
 }
 
-std::string reduction_of(const Node& node) { return concat("Reduction<", node.type, ", ", merge_of(node.op), ">"); }
+Code reduction_of(const Node& node) { return Code("Reduction<", node.type, ", ", merge_of(node.op), ">"); }
 
 Expressions::Expressions(KernelBuilder& kernel, const Problem& problem, const Graph& graph) : graph_(graph) {
   for (const Node& node : graph.nodes) {
@@ -134,35 +134,35 @@ Expressions::Expressions(KernelBuilder& kernel, const Problem& problem, const Gr
   }
 }
 
-std::string Expressions::of(int id, const std::vector<std::string>& arguments, bool narrow) const {
+Code Expressions::of(int id, const std::vector<Code>& arguments, bool narrow) const {
   const Node& node = graph_.nodes[id];
   switch (node.op) {
     case Op::kAccumulator:
-      return concat("convert<", node.type, ">(at.template accumulator<", node.slot, ">())");
+      return Code("convert<", node.type, ">(at.template accumulator<", node.slot, ">())");
     case Op::kInput:
-      return concat("convert<", node.type, ">(at.template input<", node.slot, ">())");
+      return Code("convert<", node.type, ">(at.template input<", node.slot, ">())");
     case Op::kIndex:
-      return concat("at.template index<", node.slot, ">()");
+      return Code("at.template index<", node.slot, ">()");
     case Op::kScalar:
-      return concat("scalar<", node.type, ", ", words_[id], ">(words)");
+      return Code("scalar<", node.type, ", ", words_[id], ">(words)");
     case Op::kConstant:
       return constant(node);
     case Op::kCast:
-      return concat("convert<", node.type, ">(convert<", node.storage, ">(", arguments[0], "))");
+      return Code("convert<", node.type, ">(convert<", node.storage, ">(", arguments[0], "))");
     default:
-      return concat(narrow ? "narrow::" : "device::", function_of(node.op), "(", join(arguments, ", "), ")");
+      return Code(narrow ? "narrow::" : "device::", function_of(node.op), "(", joined_code(arguments, ", "), ")");
   }
 }
 
-std::string tensors_of(KernelBuilder& kernel, const std::vector<Tensor>& tensors, std::span<const int> modes) {
-  std::vector<std::string> items;
+Code tensors_of(KernelBuilder& kernel, const std::vector<Tensor>& tensors, std::span<const int> modes) {
+  std::vector<Code> items;
   items.reserve(tensors.size());
   for (const Tensor& tensor : tensors) items.push_back(kernel.tensor(tensor, modes));
   return list_of(items);
 }
 
 Members declare_tensors(KernelBuilder& kernel, const Problem& problem, std::span<const int> modes) {
-  std::vector<std::string> indices;
+  std::vector<Code> indices;
   indices.reserve(problem.indices.size());
   for (const Strides& strides : problem.indices) indices.push_back(kernel.strides(strides, modes));
 
@@ -173,7 +173,7 @@ Members declare_tensors(KernelBuilder& kernel, const Problem& problem, std::span
   return members;
 }
 
-std::string declare_epilogue(KernelBuilder& kernel, const Problem& problem, std::span<const int> modes) {
+Code declare_epilogue(KernelBuilder& kernel, const Problem& problem, std::span<const int> modes) {
   Members members = declare_tensors(kernel, problem, modes);
   Printer(kernel, problem).print(members);
   return kernel.declare("Epilogue", members);

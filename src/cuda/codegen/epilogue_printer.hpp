@@ -2,7 +2,6 @@
 #pragma once
 
 #include <span>
-#include <string>
 #include <vector>
 
 #include "cuda/codegen/kernel_builder.hpp"
@@ -18,7 +17,7 @@ std::vector<int> phases_of(const Graph& graph);
 bool are_narrow(const std::vector<Tensor>& outputs);
 
 /// The `Reduction` type of a plain reduction.
-std::string reduction_of(const Node& node);
+Code reduction_of(const Node& node);
 
 /// Prints a graph's leaves and pointwise nodes.
 class Expressions {
@@ -26,20 +25,20 @@ class Expressions {
   /// Gives each scalar that the graph reads its word.
   Expressions(KernelBuilder& kernel, const Problem& problem, const Graph& graph);
 
-  [[nodiscard]] std::string of(int id, const std::vector<std::string>& arguments, bool narrow) const;
+  [[nodiscard]] Code of(int id, const std::vector<Code>& arguments, bool narrow) const;
 
  private:
   const Graph& graph_;
   std::vector<int> words_;
 };
 
-std::string tensors_of(KernelBuilder& kernel, const std::vector<Tensor>& tensors, std::span<const int> modes);
+Code tensors_of(KernelBuilder& kernel, const std::vector<Tensor>& tensors, std::span<const int> modes);
 
 /// An epilogue's Inputs, Outputs and Indices.
 Members declare_tensors(KernelBuilder& kernel, const Problem& problem, std::span<const int> modes);
 
 /// Declares the epilogue and returns its name. Tensors' strides are listed along `modes`. Reductions are numbered in
 /// the graph's order; each is a sum, a maximum or a minimum.
-std::string declare_epilogue(KernelBuilder& kernel, const Problem& problem, std::span<const int> modes);
+Code declare_epilogue(KernelBuilder& kernel, const Problem& problem, std::span<const int> modes);
 
 }  // namespace einfuse::cuda

@@ -1,52 +1,49 @@
 // Assembles one Step: a kernel's declarations, and the run-time values that they name.
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <span>
 #include <string>
-#include <string_view>
 #include <vector>
 
-#include "core/text.hpp"
+#include "cuda/codegen/code.hpp"
 #include "cuda/types/gpu.hpp"
 #include "cuda/types/step.hpp"
 
 namespace einfuse::cuda {
 
 /// `List<a, b, ...>` and `Ints<1, 2, ...>` in device code.
-inline std::string list_of(const std::vector<std::string>& items) { return concat("List<", join(items, ", "), ">"); }
-inline std::string ints_of(const std::vector<int>& values) { return concat("Ints<", join(values, ", "), ">"); }
+inline Code list_of(const std::vector<Code>& items) { return Code("List<", joined_code(items, ", "), ">"); }
+inline Code ints_of(const std::vector<int>& values) { return Code("Ints<", joined_code(values, ", "), ">"); }
 
 /// The members of a generated struct.
 class Members {
  public:
-  Members& type(std::string_view name, std::string_view definition) {
-    return text(concat("  using ", name, " = ", definition, ";\n"));
+  Members& type(const Code& name, const Code& definition) { return text("  using ", name, " = ", definition, ";\n"); }
+  Members& integer(const Code& name, std::int64_t value) {
+    return text("  static constexpr int ", name, " = ", value, ";\n");
   }
-  Members& integer(std::string_view name, std::int64_t value) {
-    return text(concat("  static constexpr int ", name, " = ", value, ";\n"));
-  }
-  Members& flag(std::string_view name, bool value) {
-    return text(concat("  static constexpr bool ", name, " = ", value, ";\n"));
-  }
-  Members& text(std::string_view lines) {
-    body_ += lines;
+  Members& flag(const Code& name, bool value) { return text("  static constexpr bool ", name, " = ", value, ";\n"); }
+  template <class... Pieces>
+  Members& text(const Pieces&... lines) {
+    body_.add(lines...);
     return *this;
   }
-  [[nodiscard]] const std::string& body() const { return body_; }
+  [[nodiscard]] const Code& body() const { return body_; }
 
  private:
-  std::string body_;
+  Code body_;
 };
 
-/// The methods that return text give a type of device/shared/parameters.hpp. Values never enter that text, so problems
+/// The methods that return code give a type of device/shared/parameters.hpp. Values never enter that text, so problems
 /// of one structure share one source, and one kernel.
 class KernelBuilder {
  public:
   struct Launch {
     std::string name;
-    std::string header;  ///< The kernel's file in device/.
-    std::string entry;   ///< A function there, called as `entry(maps, words)`.
+    Code header;  ///< The kernel's file in device/.
+    Code entry;   ///< A function there, called as `entry(maps, words)`.
     std::string description;
     std::int64_t blocks = 1;
     int threads = 0;
@@ -57,34 +54,39 @@ class KernelBuilder {
     bool may_start_early = true;  ///< While the kernel before it runs.
   };
 
-  std::string word(std::int64_t value);
+  /// `describe` declares a kernel and says how to launch it. If the kernel's source is not known yet, it runs again to
+  /// spell that out.
+  static Step build(const Gpu& gpu, const std::function<Launch(KernelBuilder&)>& describe);
+
+  Code word(std::int64_t value);
   /// The divisor lies in [1, 2^31).
-  std::string divisor(std::int64_t value);
+  Code divisor(std::int64_t value);
   /// Fixed for 0 and 1, else a word.
-  std::string stride(std::int64_t value);
+  Code stride(std::int64_t value);
   /// The strides along these modes of the Problem, which are the kernel's modes, in its order. Mode -1 has stride 0.
-  std::string strides(const Strides& strides, std::span<const int> modes);
+  Code strides(const Strides& strides, std::span<const int> modes);
   /// A word that holds the address, or 0.
-  std::string address(std::optional<Address> address);
-  std::string tensor(const Tensor& tensor, std::span<const int> modes);
+  Code address(std::optional<Address> address);
+  Code tensor(const Tensor& tensor, std::span<const int> modes);
 
   /// Each returns a position in the kernel's parameter.
   int scalar(const Scalar& scalar, DType type);
   int tensor_map(TensorMapSpec spec);
 
   /// Adds a macro ahead of the kernel's header.
-  void define(std::string_view name, std::string_view definition);
+  void define(const Code& name, const Code& definition);
   /// Adds a struct in namespace einfuse::device, after the kernel's header, and returns its name.
-  std::string declare(std::string name, const Members& members);
-
-  Step finish(const Launch& launch, const Gpu& gpu);
+  Code declare(const Code& name, const Members& members);
 
  private:
+  KernelBuilder() = default;
+
+  [[nodiscard]] Code source_of(const Launch& launch);
   int add_word(std::int64_t value);
 
   Step step_;
-  std::string macros_;
-  std::string declarations_;
+  Code macros_;
+  Code declarations_;
 };
 
 inline Address address_of(const Tensor& tensor) { return {tensor.buffer, tensor.offset * size_of(tensor.type)}; }

@@ -21,20 +21,18 @@ struct Choice {
 
 /// A kernel while it is printed.
 struct Printing {
-  Printing(const Gpu& target, bool layout_varies) : gpu(target), varies(layout_varies) {}
-
   const Gpu& gpu;
   bool varies;  ///< One kernel serves several clusters, and so several layouts of shared memory.
-  KernelBuilder kernel;
-  Members config;
-  PerSide<Members> operands;        ///< They already say where they lie in a stage.
-  std::optional<Address> segments;  ///< The workspace of stream-K, if this launch streams.
-  std::vector<int> modes;           ///< The problem's, in the kernel's order: rows, columns, batch, depth.
+  KernelBuilder& kernel;
+  Members config{};
+  PerSide<Members> operands{};        ///< They already say where they lie in a stage.
+  std::optional<Address> segments{};  ///< The workspace of stream-K, if this launch streams.
+  std::vector<int> modes{};           ///< The problem's, in the kernel's order: rows, columns, batch, depth.
 
   [[nodiscard]] int number_of(int mode) const;
   /// Each declares a value that only such a kernel takes at run time.
-  std::string size(std::int64_t value);
-  std::string divisor(std::int64_t value);
+  Code size(std::int64_t value);
+  Code divisor(std::int64_t value);
 };
 
 class Family {

@@ -145,13 +145,13 @@ void declare_gather(const Choice& choice, Side side, Printing& printing) {
   const Tensor& source = operand.tensor();
   KernelBuilder& kernel = printing.kernel;
 
-  std::vector<std::string> planes{"Fixed<0>"};
+  std::vector<Code> planes{"Fixed<0>"};
   for (const Tensor& plane : std::span(operand.planes).subspan(1))
     planes.push_back(kernel.word(plane.offset - source.offset));
   // A cluster's last tiles may lie beyond the slowest mode of a side.
   const Box box = box_of(spec.tiling, side);
   const int slowest = spec.tiling.box_on(side).back().mode;
-  std::vector<std::string> extents;
+  std::vector<Code> extents;
   for (const int mode : printing.modes) {
     const bool bounded = size_along(box, mode) > 1 || (mode == slowest && spec.tiling.cluster.blocks() > 1);
     extents.push_back(bounded ? kernel.word(problem.extents[mode]) : "void");

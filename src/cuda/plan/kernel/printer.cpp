@@ -15,9 +15,10 @@ constexpr std::array<std::string_view, 3> kReadNames{"kSingles", "kPairs", "kPie
 
 class ProductPrinter {
  public:
-  ProductPrinter(const Choice& choice, DeclareRows declare_rows, std::optional<Address> segments,
+  ProductPrinter(KernelBuilder& kernel, const Choice& choice, DeclareRows declare_rows, std::optional<Address> segments,
                  const Context& context)
-      : choice_(choice),
+      : kernel_(kernel),
+        choice_(choice),
         declare_rows_(declare_rows),
         arrangement_(choice.arrangement),
         problem_(arrangement_.problem),
@@ -34,7 +35,7 @@ class ProductPrinter {
     for (const BoxMode& part : tiling_.depths) printing_.modes.push_back(part.mode);
   }
 
-  Step print() {
+  KernelBuilder::Launch print() {
     Members& members = printing_.config;
     add_tiling(members);
     add_schedule(members);
@@ -55,17 +56,17 @@ class ProductPrinter {
     launch.blocks_per_multiprocessor = tiling_.blocks_per_multiprocessor;
     launch.cluster = tiling_.cluster.blocks();
     launch.shared_bytes = spec_.shared_memory().end;
-    return kernel_.finish(launch, context_.gpu);
+    return launch;
   }
 
  private:
   void add_tiling(Members& members) {
-    std::vector<std::string> modes;
-    const auto add_side = [&](std::string_view side, const Box& box, int length) {
+    std::vector<Code> modes;
+    const auto add_side = [&](const Code& side, const Box& box, int length) {
       int weight = 1;
       for (const auto& [mode, size] : box) {
-        modes.push_back(concat("Mode<Side::", side, ", ", size, ", ", weight, ", ", weight * size == length, ", ",
-                               kernel_.word(problem_.extents[mode]), ">"));
+        modes.push_back(Code("Mode<Side::", side, ", ", size, ", ", weight, ", ", weight * size == length, ", ",
+                             kernel_.word(problem_.extents[mode]), ">"));
         weight *= size;
       }
     };
@@ -77,23 +78,21 @@ class ProductPrinter {
     members.integer("kAccumulators", arrangement_.accumulators()).type("Sum", name_of(product_.sum_type));
     members.integer("kGroupRows", tiling_.group_rows).integer("kGroupColumns", tiling_.group_columns);
     members.flag("kElastic", tiling_.elastic());
-    members.type("Width", tiling_.elastic() && !fills_rows(arrangement_, tiling_)
-                              ? kernel_.divisor(tiling_.width)
-                              : concat("Fixed<", tiling_.width, ">"));
+    members.type("Width", tiling_.elastic() && !fills_rows(arrangement_, tiling_) ? kernel_.divisor(tiling_.width)
+                                                                                  : Code("Fixed<", tiling_.width, ">"));
     const auto side = [&](int blocks) {
-      return tiling_.elastic() ? kernel_.divisor(blocks) : concat("Fixed<", blocks, ">");
+      return tiling_.elastic() ? kernel_.divisor(blocks) : Code("Fixed<", blocks, ">");
     };
     members.type("ClusterRows", side(tiling_.cluster.rows));
     members.type("ClusterColumns", side(tiling_.cluster.columns));
   }
 
-  std::string digits(const Box& box) {
-    std::vector<std::string> digits;
+  Code digits(const Box& box) {
+    std::vector<Code> digits;
     for (const auto& [mode, size] : box) {
-      const std::string count =
-          mode == box.back().mode ? "void" : kernel_.divisor(ceil_div(problem_.extents[mode], size));
-      const std::string step = &box == &tiling_.columns ? printing_.size(size) : concat("Fixed<", size, ">");
-      digits.push_back(concat("Digit<", printing_.number_of(mode), ", ", step, ", ", count, ">"));
+      const Code count = mode == box.back().mode ? "void" : kernel_.divisor(ceil_div(problem_.extents[mode], size));
+      const Code step = &box == &tiling_.columns ? printing_.size(size) : Code("Fixed<", size, ">");
+      digits.push_back(Code("Digit<", printing_.number_of(mode), ", ", step, ", ", count, ">"));
     }
     return list_of(digits);
   }
@@ -135,7 +134,7 @@ class ProductPrinter {
     members.integer("kOffset", stage.offset).integer("kBytes", stage.bytes);
   }
 
-  std::string declare_output(std::size_t slot) {
+  Code declare_output(std::size_t slot) {
     const OutputStaging& output = spec_.finish.staging.outputs[slot];
     Members members;
     members.type("Axes", print_axes(printing_, output.layout)).integer("kSwizzle", output.layout.swizzle);
@@ -143,7 +142,7 @@ class ProductPrinter {
         .integer("kOffset", output.offset)
         .integer("kVector", output.vector)
         .flag("kShifts", output.shifts);
-    members.text(concat(
+    members.text(Code(
         "  static constexpr auto kWrite = Write::", kWriteNames.at(static_cast<std::size_t>(output.write)), ";\n"));
     if (output.tma) {
       add_stores(*output.tma, members);
@@ -152,18 +151,18 @@ class ProductPrinter {
     }
     members.type("Tail",
                  output.tma && tiling_.elastic() && !fills_rows(arrangement_, tiling_) ? declare_tail(slot) : "void");
-    return kernel_.declare(concat("Output", slot), members);
+    return kernel_.declare(Code("Output", slot), members);
   }
 
   void add_stores(const TmaPlan& plan, Members& members) {
     const int map = kernel_.tensor_map(plan.map);
-    std::vector<std::string> copies;
+    std::vector<Code> copies;
     for (const TmaCopy& copy : plan.copies) copies.push_back(print_copy(copy, map, 0, 0));
     members.type("Dimensions", print_dimensions(kernel_, plan, output_modes_)).type("Copies", list_of(copies));
   }
 
   /// See StagedOutput in device/finish/staged_output.hpp.
-  std::string declare_tail(std::size_t slot) {
+  Code declare_tail(std::size_t slot) {
     const int mode = tiling_.columns[0].mode;
     const int columns = spec_.finish.staging.chunk_columns;
     const TmaTail tail = tail_of(*spec_.finish.staging.outputs[slot].tma, mode, (tiling_.width - 1) % columns + 1);
@@ -172,7 +171,7 @@ class ProductPrinter {
         .integer("kUnit", tail.unit)
         .type("Extent", kernel_.word(problem_.extents[mode]));
     add_stores(tail.plan, members);
-    return kernel_.declare(concat("Tail", slot), members);
+    return kernel_.declare(Code("Tail", slot), members);
   }
 
   [[nodiscard]] std::int64_t outputs_by_tma() const {
@@ -182,13 +181,13 @@ class ProductPrinter {
 
   void add_finisher(Members& members) {
     const Staging& staging = spec_.finish.staging;
-    std::vector<std::string> accesses;
+    std::vector<Code> accesses;
     for (const InputAccess& input : staging.inputs) {
-      accesses.push_back(concat("InputAccess<Read::", kReadNames.at(static_cast<std::size_t>(input.read)), ", ",
-                                input.row_step, ", ", input.column_step, ">"));
+      accesses.push_back(Code("InputAccess<Read::", kReadNames.at(static_cast<std::size_t>(input.read)), ", ",
+                              input.row_step, ", ", input.column_step, ">"));
     }
-    std::vector<std::string> layouts;
-    std::vector<std::string> result_types;
+    std::vector<Code> layouts;
+    std::vector<Code> result_types;
     for (std::size_t slot = 0; slot < staging.outputs.size(); ++slot) {
       layouts.push_back(declare_output(slot));
       result_types.emplace_back(name_of(problem_.graph.nodes[problem_.graph.results[slot]].type));
@@ -234,6 +233,7 @@ class ProductPrinter {
                   std::round(choice_.seconds * 1e7) / 10, " us in all");
   }
 
+  KernelBuilder& kernel_;
   const Choice& choice_;
   DeclareRows declare_rows_;
   const Arrangement& arrangement_;
@@ -247,35 +247,34 @@ class ProductPrinter {
   Box batch_;
   std::string rows_description_;
   std::vector<int> output_modes_;  ///< The kernel's modes: rows, columns, batch.
-  Printing printing_{context_.gpu, tiling_.elastic() || tiling_.cluster.depth > 1};
-  KernelBuilder& kernel_ = printing_.kernel;
+  Printing printing_{context_.gpu, tiling_.elastic() || tiling_.cluster.depth > 1, kernel_};
 };
 
 }  // namespace
 
 int Printing::number_of(int mode) const { return static_cast<int>(std::ranges::find(modes, mode) - modes.begin()); }
 
-std::string Printing::size(std::int64_t value) { return varies ? kernel.word(value) : concat("Fixed<", value, ">"); }
-std::string Printing::divisor(std::int64_t value) { return varies ? kernel.divisor(value) : size(value); }
+Code Printing::size(std::int64_t value) { return varies ? kernel.word(value) : Code("Fixed<", value, ">"); }
+Code Printing::divisor(std::int64_t value) { return varies ? kernel.divisor(value) : size(value); }
 
-std::string print_axes(const Printing& printing, const SharedLayout& layout) {
-  std::vector<std::string> axes;
+Code print_axes(const Printing& printing, const SharedLayout& layout) {
+  std::vector<Code> axes;
   axes.reserve(layout.axes.size());
   for (const auto& [mode, unit, extent, pitch] : layout.axes) {
-    axes.push_back(concat("Axis<", printing.number_of(mode), ", ", unit, ", ", extent, ", ", pitch, ">"));
+    axes.push_back(Code("Axis<", printing.number_of(mode), ", ", unit, ", ", extent, ", ", pitch, ">"));
   }
   return list_of(axes);
 }
 
-std::string print_dimensions(KernelBuilder& kernel, const TmaPlan& plan, std::span<const int> modes) {
-  std::vector<std::string> dimensions;
+Code print_dimensions(KernelBuilder& kernel, const TmaPlan& plan, std::span<const int> modes) {
+  std::vector<Code> dimensions;
   dimensions.reserve(plan.dimensions.size());
   for (const Strides& dimension : plan.dimensions) dimensions.push_back(kernel.strides(dimension, modes));
   return list_of(dimensions);
 }
 
-std::string print_copy(const TmaCopy& copy, int map, int offset, int issuer) {
-  return concat("Copy<", map, ", ", offset + copy.offset, ", ", issuer, ", ", ints_of(copy.shifts), ">");
+Code print_copy(const TmaCopy& copy, int map, int offset, int issuer) {
+  return Code("Copy<", map, ", ", offset + copy.offset, ", ", issuer, ", ", ints_of(copy.shifts), ">");
 }
 
 int segment_bytes_of(const Choice& choice) {
@@ -291,7 +290,9 @@ Step print_product(const Choice& choice, DeclareRows declare_rows, Context& cont
     const std::int64_t warpgroups = spec.schedule.clusters * spec.tiling.cluster.blocks() * spec.tiling.team_groups();
     segments = {.buffer = context.plan.buffers.add_temporary(2 * warpgroups * segment_bytes_of(choice))};
   }
-  return ProductPrinter(choice, declare_rows, segments, context).print();
+  return KernelBuilder::build(context.gpu, [&](KernelBuilder& kernel) {
+    return ProductPrinter(kernel, choice, declare_rows, segments, context).print();
+  });
 }
 
 }  // namespace einfuse::cuda

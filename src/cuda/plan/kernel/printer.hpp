@@ -18,8 +18,8 @@ Step print_product(const Choice& choice, DeclareRows declare_rows, Context& cont
 int segment_bytes_of(const Choice& choice);
 
 // Types of device/tile/shared_layout.hpp.
-std::string print_axes(const Printing& printing, const SharedLayout& layout);
-std::string print_dimensions(KernelBuilder& kernel, const TmaPlan& plan, std::span<const int> modes);
-std::string print_copy(const TmaCopy& copy, int map, int offset, int issuer);
+Code print_axes(const Printing& printing, const SharedLayout& layout);
+Code print_dimensions(KernelBuilder& kernel, const TmaPlan& plan, std::span<const int> modes);
+Code print_copy(const TmaCopy& copy, int map, int offset, int issuer);
 
 }  // namespace einfuse::cuda

@@ -50,23 +50,21 @@ std::int64_t axis_length(const Problem& problem, std::span<const int> modes, int
   return length;
 }
 
-std::string declare_axis(KernelBuilder& kernel, const Problem& problem, std::span<const int> modes, int first,
-                         int chunk) {
+Code declare_axis(KernelBuilder& kernel, const Problem& problem, std::span<const int> modes, int first, int chunk) {
   const std::int64_t extent = extent_of(problem, modes.front());
-  std::string text = concat("map::Axis<", first, ", ", chunk, ", ", kernel.word(axis_length(problem, modes, chunk)));
-  text += concat(", ", extent % chunk == 0 ? "Fixed<0>" : kernel.word(extent));
+  Code text = Code("map::Axis<", first, ", ", chunk, ", ", kernel.word(axis_length(problem, modes, chunk)));
+  text.add(", ", extent % chunk == 0 ? "Fixed<0>" : kernel.word(extent));
   for (std::size_t i = 0; i + 1 < modes.size(); ++i) {
-    text += concat(", ", kernel.divisor(ceil_div(extent_of(problem, modes[i]), i == 0 ? chunk : 1)));
+    text.add(", ", kernel.divisor(ceil_div(extent_of(problem, modes[i]), i == 0 ? chunk : 1)));
   }
-  return text + ">";
+  return text.add(">");
 }
 
-std::string pieces_of(const Buffers& buffers, const Tensor& tensor, int mode, int vector) {
-  return concat("map::Pieces<", aligned_width(buffers, tensor, mode, vector), ">");
+Code pieces_of(const Buffers& buffers, const Tensor& tensor, int mode, int vector) {
+  return Code("map::Pieces<", aligned_width(buffers, tensor, mode, vector), ">");
 }
 
-std::string declare_map_epilogue(KernelBuilder& kernel, Problem problem, const Buffers& buffers,
-                                 std::span<const int> modes) {
+Code declare_map_epilogue(KernelBuilder& kernel, Problem problem, const Buffers& buffers, std::span<const int> modes) {
   Node& node = problem.graph.nodes.front();
   const Tensor& output = problem.outputs.front();
   // A result saturates E5M2's infinities; a packed operand must keep them.

@@ -29,16 +29,14 @@ int aligned_width(const Buffers& buffers, const Tensor& tensor, int mode, int mo
 int affordable_copies(const Graph& graph);
 
 /// An Axis of device/map/place.hpp over these modes, the kernel's from `first` on, in chunks along the first of them.
-std::string declare_axis(KernelBuilder& kernel, const Problem& problem, std::span<const int> modes, int first,
-                         int chunk);
+Code declare_axis(KernelBuilder& kernel, const Problem& problem, std::span<const int> modes, int first, int chunk);
 std::int64_t axis_length(const Problem& problem, std::span<const int> modes, int chunk);
 
 /// The way of device/map/access.hpp in which chunks of `vector` elements along `mode` are read or written.
-std::string pieces_of(const Buffers& buffers, const Tensor& tensor, int mode, int vector);
+Code pieces_of(const Buffers& buffers, const Tensor& tensor, int mode, int vector);
 
 /// The problem's epilogue, in which a plain copy does not pass through a computing type.
-std::string declare_map_epilogue(KernelBuilder& kernel, Problem problem, const Buffers& buffers,
-                                 std::span<const int> modes);
+Code declare_map_epilogue(KernelBuilder& kernel, Problem problem, const Buffers& buffers, std::span<const int> modes);
 
 /// "24x72": the extents, the last mode first.
 std::string shape_of(const Problem& problem, std::span<const int> modes);

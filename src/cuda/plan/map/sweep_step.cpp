@@ -9,8 +9,8 @@
 namespace einfuse::cuda::map {
 namespace {
 
-std::string load_of(KernelBuilder& kernel, const Problem& problem, const Tensor& input, const Sweep& sweep,
-                    const Buffers& buffers) {
+Code load_of(KernelBuilder& kernel, const Problem& problem, const Tensor& input, const Sweep& sweep,
+             const Buffers& buffers) {
   const int size = size_of(input.type);
   const bool misaligned = stride_of(input, sweep.lead()) == 1 && sweep.vector * size == kVectorBytes &&
                           aligned_width(buffers, input, sweep.lead(), sweep.vector) * size < 8;
@@ -23,8 +23,8 @@ std::string load_of(KernelBuilder& kernel, const Problem& problem, const Tensor&
     (reach < 0 ? begin : end) += reach;
   }
   if (!misaligned || has_gaps) return pieces_of(buffers, input, sweep.lead(), sweep.vector);
-  const std::string first = kernel.word(begin);
-  return concat("map::Window<", first, ", ", kernel.word(end), ">");
+  const Code first = kernel.word(begin);
+  return Code("map::Window<", first, ", ", kernel.word(end), ">");
 }
 
 /// Declares the outputs that have the reduced modes, or those that lack them, and the inputs that they need.
@@ -43,7 +43,7 @@ void declare_outputs(Members& config, const Problem& problem, const Sweep& sweep
     if (needed[id] && node.op == Op::kInput && std::ranges::count(inputs, node.slot) == 0) inputs.push_back(node.slot);
   }
   const std::string_view kind = per_element ? "Element" : "Row";
-  config.type(concat(kind, "Outputs"), ints_of(outputs)).type(concat(kind, "Inputs"), ints_of(inputs));
+  config.type(Code(kind, "Outputs"), ints_of(outputs)).type(Code(kind, "Inputs"), ints_of(inputs));
 }
 
 std::string describe(const Problem& problem, const Sweep& sweep, std::string_view purpose) {
@@ -56,10 +56,8 @@ std::string describe(const Problem& problem, const Sweep& sweep, std::string_vie
                 sweep.parts > 1 ? concat(", in ", sweep.parts, " parts") : "");
 }
 
-}  // namespace
-
-Step sweep_step(const Problem& problem, const Sweep& sweep, std::string_view purpose, const Context& context) {
-  const Buffers& buffers = context.plan.buffers;
+KernelBuilder::Launch declare_sweep(KernelBuilder& kernel, const Problem& problem, const Sweep& sweep,
+                                    std::string_view purpose, const Buffers& buffers) {
   const int first_reduced = static_cast<int>(sweep.kept.size());
   const int kept_chunk = sweep.along_reduced ? 1 : sweep.vector;
   const int teams = sweep.threads / sweep.lanes;
@@ -67,7 +65,6 @@ Step sweep_step(const Problem& problem, const Sweep& sweep, std::string_view pur
   std::vector<int> modes = sweep.kept;
   modes.insert(modes.end(), sweep.reduced.begin(), sweep.reduced.end());
 
-  KernelBuilder kernel;
   Members config;
   config.integer("kThreads", sweep.threads).integer("kLanes", sweep.lanes).flag("kAlongReduced", sweep.along_reduced);
   config.integer("kRows", sweep.rows).integer("kSteps", sweep.steps).integer("kVector", sweep.vector);
@@ -84,8 +81,8 @@ Step sweep_step(const Problem& problem, const Sweep& sweep, std::string_view pur
     config.type("SplitLength", kernel.word(sweep.part_length));
     config.type("BlocksPerSplit", kernel.divisor(blocks));
   }
-  std::vector<std::string> loads;
-  std::vector<std::string> stores;
+  std::vector<Code> loads;
+  std::vector<Code> stores;
   loads.reserve(problem.inputs.size());
   stores.reserve(problem.outputs.size());
   for (const Tensor& input : problem.inputs) loads.push_back(load_of(kernel, problem, input, sweep, buffers));
@@ -94,17 +91,24 @@ Step sweep_step(const Problem& problem, const Sweep& sweep, std::string_view pur
   declare_outputs(config, problem, sweep, true);
   declare_outputs(config, problem, sweep, false);
 
-  const std::string epilogue = declare_map_epilogue(kernel, problem, buffers, modes);
+  const Code epilogue = declare_map_epilogue(kernel, problem, buffers, modes);
   // Warps merge through one value, of at most 8 bytes, for each row of the block and warp of its team.
   const int shared_bytes = sweep.lanes == 1 ? 0 : kept_chunk * teams * (sweep.threads / 32) * 8;
-  return kernel.finish({.name = sweep.reduced.empty() ? "einfuse_pointwise" : "einfuse_reduce",
-                        .header = "map/sweep.hpp",
-                        .entry = concat("map::Sweep<", kernel.declare("Config", config), ", ", epilogue, ">::run"),
-                        .description = describe(problem, sweep, purpose),
-                        .blocks = blocks * sweep.parts,
-                        .threads = sweep.threads,
-                        .shared_bytes = shared_bytes},
-                       context.gpu);
+  return {.name = sweep.reduced.empty() ? "einfuse_pointwise" : "einfuse_reduce",
+          .header = "map/sweep.hpp",
+          .entry = Code("map::Sweep<", kernel.declare("Config", config), ", ", epilogue, ">::run"),
+          .description = describe(problem, sweep, purpose),
+          .blocks = blocks * sweep.parts,
+          .threads = sweep.threads,
+          .shared_bytes = shared_bytes};
+}
+
+}  // namespace
+
+Step sweep_step(const Problem& problem, const Sweep& sweep, std::string_view purpose, const Context& context) {
+  return KernelBuilder::build(context.gpu, [&](KernelBuilder& kernel) {
+    return declare_sweep(kernel, problem, sweep, purpose, context.plan.buffers);
+  });
 }
 
 }  // namespace einfuse::cuda::map

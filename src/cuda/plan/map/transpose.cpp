@@ -134,8 +134,8 @@ int declare_accesses(Members& config, const Problem& problem, const Tiling& tili
   const Side& columns = tiling.columns;
   const auto entries = static_cast<int>(problem.inputs.size() + problem.outputs.size() + problem.indices.size());
   int shared_bytes = entries * (columns.tile + tiling.rows.tile) * 8;
-  std::vector<std::string> loads;
-  std::vector<std::string> stages;
+  std::vector<Code> loads;
+  std::vector<Code> stages;
   std::vector<int> direct;
   for (int slot = 0; slot < std::ssize(problem.inputs); ++slot) {
     const Tensor& input = problem.inputs[slot];
@@ -143,13 +143,13 @@ int declare_accesses(Members& config, const Problem& problem, const Tiling& tili
     loads.push_back(pieces_of(buffers, input, columns.modes.front(), is_staged ? 1 : columns.vector));
     if (is_staged) {
       const int pitch = tiling.rows.tile * size_of(input.type) + std::max(4, size_of(input.type));
-      stages.push_back(concat("map::Stage<", slot, ", ", shared_bytes, ", ", pitch, ">"));
+      stages.push_back(Code("map::Stage<", slot, ", ", shared_bytes, ", ", pitch, ">"));
       shared_bytes += columns.tile * pitch;
     } else {
       direct.push_back(slot);
     }
   }
-  std::vector<std::string> stores;
+  std::vector<Code> stores;
   stores.reserve(problem.outputs.size());
   for (const Tensor& output : problem.outputs) {
     stores.push_back(pieces_of(buffers, output, columns.modes.front(), columns.vector));
@@ -159,45 +159,50 @@ int declare_accesses(Members& config, const Problem& problem, const Tiling& tili
   return shared_bytes;
 }
 
-}  // namespace
-
-std::optional<Step> transpose_step(const Problem& problem, std::string_view purpose, const Context& context) {
-  const Buffers& buffers = context.plan.buffers;
-  const std::optional<Tiling> tiling = choose_tiling(problem, buffers);
-  if (!tiling) return std::nullopt;
-  const Side& columns = tiling->columns;
-  const Side& rows = tiling->rows;
+KernelBuilder::Launch declare_transpose(KernelBuilder& kernel, const Problem& problem, const Tiling& tiling,
+                                        std::string_view purpose, const Buffers& buffers) {
+  const Side& columns = tiling.columns;
+  const Side& rows = tiling.rows;
   // The longest vectors leave 256 threads only two loads each.
   const int threads = std::min(columns.vector, rows.vector) == kLongestVector && problem.inputs.size() == 1 ? 128 : 256;
 
-  KernelBuilder kernel;
   Members config;
-  const int shared_bytes = declare_accesses(config, problem, *tiling, buffers);
-  if (shared_bytes > context.gpu.shared_bytes_per_block) return std::nullopt;
+  const int shared_bytes = declare_accesses(config, problem, tiling, buffers);
   config.integer("kThreads", threads).integer("kTileColumns", columns.tile).integer("kTileRows", rows.tile);
   config.integer("kVector", columns.vector).integer("kStagedVector", rows.vector);
   config.integer("kLead", 0).flag("kRagged", false).flag("kUnrolled", can_unroll(problem, threads));
   config.type("Columns", declare_axis(kernel, problem, columns.modes, 0, 1));
   config.type("Rows", declare_axis(kernel, problem, rows.modes, static_cast<int>(columns.modes.size()), 1));
   // Blocks that run together cover the shorter side whole, so that both tensors are touched in long runs.
-  const bool rows_are_fast = rows.tiles() < columns.tiles() && !tiling->staged.empty();
+  const bool rows_are_fast = rows.tiles() < columns.tiles() && !tiling.staged.empty();
   config.type("RowsAreFast", kernel.word(rows_are_fast ? 1 : 0));
   config.type("FastTiles", kernel.divisor((rows_are_fast ? rows : columns).tiles()));
 
   std::vector<int> modes = columns.modes;
   modes.insert(modes.end(), rows.modes.begin(), rows.modes.end());
-  const std::string epilogue = declare_map_epilogue(kernel, problem, buffers, modes);
-  return kernel.finish(
-      {.name = "einfuse_transpose",
-       .header = "map/transpose.hpp",
-       .entry = concat("map::Transpose<", kernel.declare("Config", config), ", ", epilogue, ">::run"),
-       .description = concat(purpose, tiling->staged.empty() ? ": pointwise over " : ": transpose ",
-                             shape_of(problem, rows.modes), " by ", shape_of(problem, columns.modes), ", tiles of ",
-                             rows.tile, "x", columns.tile, ", vectors of ", rows.vector, " and ", columns.vector),
-       .blocks = columns.tiles() * rows.tiles(),
-       .threads = threads,
-       .shared_bytes = shared_bytes},
-      context.gpu);
+  const Code epilogue = declare_map_epilogue(kernel, problem, buffers, modes);
+  return {.name = "einfuse_transpose",
+          .header = "map/transpose.hpp",
+          .entry = Code("map::Transpose<", kernel.declare("Config", config), ", ", epilogue, ">::run"),
+          .description = concat(purpose, tiling.staged.empty() ? ": pointwise over " : ": transpose ",
+                                shape_of(problem, rows.modes), " by ", shape_of(problem, columns.modes), ", tiles of ",
+                                rows.tile, "x", columns.tile, ", vectors of ", rows.vector, " and ", columns.vector),
+          .blocks = columns.tiles() * rows.tiles(),
+          .threads = threads,
+          .shared_bytes = shared_bytes};
+}
+
+}  // namespace
+
+std::optional<Step> transpose_step(const Problem& problem, std::string_view purpose, const Context& context) {
+  const Buffers& buffers = context.plan.buffers;
+  const std::optional<Tiling> tiling = choose_tiling(problem, buffers);
+  if (!tiling) return std::nullopt;
+  Step step = KernelBuilder::build(context.gpu, [&](KernelBuilder& kernel) {
+    return declare_transpose(kernel, problem, *tiling, purpose, buffers);
+  });
+  if (step.shared_bytes > context.gpu.shared_bytes_per_block) return std::nullopt;
+  return step;
 }
 
 }  // namespace einfuse::cuda::map

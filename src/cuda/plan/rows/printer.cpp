@@ -45,26 +45,25 @@ class PhasePrinter {
         print_parts(fed, std::exchange(has_news, false));
       }
       for (const int id : fed) {
-        opening_ +=
-            concat("      row.v", id, " = at.template across_lanes<", reduction_of(nodes_[id]), ">(row.v", id, ");\n");
+        opening_.add("      row.v", id, " = at.template across_lanes<", reduction_of(nodes_[id]), ">(row.v", id,
+                     ");\n");
         in_row_[id] = true;
       }
     }
     print_last();
 
-    std::string summary;
-    std::string row;
-    for (const int id : fusion_.summary) summary += concat(" ", nodes_[id].type, " v", id, ";");
+    Code summary;
+    Code row;
+    for (const int id : fusion_.summary) summary.add(" ", nodes_[id].type, " v", id, ";");
     for (int id = 0; id < std::ssize(nodes_); ++id) {
-      if (in_row_[id] && std::ranges::count(fusion_.summary, id) == 0)
-        row += concat(" ", nodes_[id].type, " v", id, ";");
+      if (in_row_[id] && std::ranges::count(fusion_.summary, id) == 0) row.add(" ", nodes_[id].type, " v", id, ";");
     }
-    members.text(concat("  struct Summary {", summary, " };\n  struct Row : Summary {", row, " };\n"));
+    members.text(Code("  struct Summary {", summary, " };\n  struct Row : Summary {", row, " };\n"));
     members.type("RowInputs", ints_of(row_inputs_)).type("Phases", list_of(phases_));
     for (const auto& [name, body] : {std::pair("open", open_), std::pair("run", run_)}) {
-      members.text(concat("  template <int kPhase, class View>\n  static EF_DEVICE void ", name,
-                          "([[maybe_unused]] Words words, [[maybe_unused]] Row& row, [[maybe_unused]] View& at) {\n",
-                          body, "  }\n"));
+      members.text(Code("  template <int kPhase, class View>\n  static EF_DEVICE void ", name,
+                        "([[maybe_unused]] Words words, [[maybe_unused]] Row& row, [[maybe_unused]] View& at) {\n",
+                        body, "  }\n"));
     }
   }
 
@@ -116,17 +115,17 @@ class PhasePrinter {
     return ready;
   }
 
-  [[nodiscard]] std::string expression(int id, const Test& is_local) const {
+  [[nodiscard]] Code expression(int id, const Test& is_local) const {
     const Node& node = nodes_[id];
-    std::vector<std::string> arguments;
+    std::vector<Code> arguments;
     for (const int argument : node.arguments) arguments.push_back(name_of(argument, is_local));
-    if (counts_columns(fusion_.graph, node)) return concat("convert<", node.type, ">(at.columns())");
+    if (counts_columns(fusion_.graph, node)) return Code("convert<", node.type, ">(at.columns())");
     if (node.op == Op::kIndex && node.type == DType::kI32) return "at.column()";
     if (is_reduction(node.op)) return arguments[0];
     const bool cheap = node.op == Op::kExp && node.slot == kUnderMaximum;
     return expressions_.of(id, arguments, are_narrow(problem_.outputs) && (cheap || are_narrow(fusion_.outputs)));
   }
-  static std::string name_of(int id, const Test& is_local) { return concat(is_local(id) ? "v" : "row.v", id); }
+  static Code name_of(int id, const Test& is_local) { return Code(is_local(id) ? "v" : "row.v", id); }
 
   static void note_input(const Node& node, std::vector<int>& slots) {
     if (node.op == Op::kInput && std::ranges::count(slots, node.slot) == 0) slots.push_back(node.slot);
@@ -136,7 +135,7 @@ class PhasePrinter {
     for (const int id : cone({root}, [&](int given) -> bool { return in_row_[given]; })) {
       if (in_row_[id]) continue;
       note_input(nodes_[id], row_inputs_);
-      opening_ += concat("      row.v", id, " = ", expression(id, [](int) { return false; }), ";\n");
+      opening_.add("      row.v", id, " = ", expression(id, [](int) { return false; }), ";\n");
       in_row_[id] = true;
     }
   }
@@ -152,10 +151,10 @@ class PhasePrinter {
       }
       const DType type = nodes_[id].type;
       note_input(nodes_[id], inputs_);
-      body_ += concat("      const ", type, " v", id, " = ",
-                      place_of(id) < 0 ? expression(id, is_local)
-                                       : concat("bit_cast<", type, ">(at.template accumulator<", place_of(id), ">())"),
-                      ";\n");
+      body_.add("      const ", type, " v", id, " = ",
+                place_of(id) < 0 ? expression(id, is_local)
+                                 : Code("bit_cast<", type, ">(at.template accumulator<", place_of(id), ">())"),
+                ";\n");
       computed.push_back(id);
     }
     return computed;
@@ -178,17 +177,17 @@ class PhasePrinter {
     kept.resize(held_.size(), -1);
     for (std::size_t place = 0; place < kept.size(); ++place) {
       if (kept[place] < 0 || kept[place] == held_[place]) continue;
-      body_ += concat("      at.template keep<", place, ">(v", kept[place], ");\n");
+      body_.add("      at.template keep<", place, ">(v", kept[place], ");\n");
     }
     held_ = kept;
   }
 
   void feed(const std::vector<int>& fed, const Test& is_local) {
     for (const int id : fed) {
-      const std::string reduction = reduction_of(nodes_[id]);
-      opening_ += concat("      row.v", id, " = ", reduction, "::identity();\n");
-      body_ += concat("      at.template reduce<", reduction, ">(row.v", id, ", ",
-                      name_of(nodes_[id].arguments[0], is_local), ");\n");
+      const Code reduction = reduction_of(nodes_[id]);
+      opening_.add("      row.v", id, " = ", reduction, "::identity();\n");
+      body_.add("      at.template reduce<", reduction, ">(row.v", id, ", ", name_of(nodes_[id].arguments[0], is_local),
+                ");\n");
     }
   }
 
@@ -206,8 +205,8 @@ class PhasePrinter {
     const Test is_local = [&](int id) { return contains(nodes_[id].modes, cut_.part); };
     for (const int id : cone(arguments_of(fed), [&](int given) { return !is_local(given) || takes_a_phase(given); })) {
       if (is_local(id)) {
-        body_ += concat("      const ", nodes_[id].type, " v", id, " = ",
-                        takes_a_phase(id) ? concat("at.summary.v", id) : expression(id, is_local), ";\n");
+        body_.add("      const ", nodes_[id].type, " v", id, " = ",
+                  takes_a_phase(id) ? Code("at.summary.v", id) : expression(id, is_local), ";\n");
       } else {
         compute_in_row(id);
       }
@@ -221,22 +220,22 @@ class PhasePrinter {
     const std::vector<int> staged(results.begin(), results.begin() + std::ssize(problem_.outputs));
     compute_elements(staged);
     for (std::size_t slot = 0; slot < staged.size(); ++slot) {
-      const std::string value = name_of(staged[slot], [&](int id) { return is_element(id); });
-      body_ += concat("      at.template store<", slot, ">(", value, ");\n");
+      const Code value = name_of(staged[slot], [&](int id) { return is_element(id); });
+      body_.add("      at.template store<", slot, ">(", value, ");\n");
     }
     for (std::size_t slot = 0; slot < fusion_.outputs.size(); ++slot) {
       const int id = results[staged.size() + slot];
       compute_in_row(id);
-      opening_ += concat("      at.template store<", slot, ">(row.v", id, ");\n");
+      opening_.add("      at.template store<", slot, ">(row.v", id, ");\n");
     }
     end_phase("kColumns");
   }
 
   void end_phase(std::string_view over) {
-    const std::string start = concat("    if constexpr (kPhase == ", phases_.size(), ") {\n");
-    open_ += concat(start, std::exchange(opening_, {}), "    }\n");
-    run_ += concat(start, std::exchange(body_, {}), "    }\n");
-    phases_.push_back(concat("RowPhase<Over::", over, ", ", ints_of(std::exchange(inputs_, {})), ">"));
+    const Code start = Code("    if constexpr (kPhase == ", phases_.size(), ") {\n");
+    open_.add(start, std::exchange(opening_, {}), "    }\n");
+    run_.add(start, std::exchange(body_, {}), "    }\n");
+    phases_.push_back(Code("RowPhase<Over::", over, ", ", ints_of(std::exchange(inputs_, {})), ">"));
   }
 
   const Problem& problem_;
@@ -250,13 +249,13 @@ class PhasePrinter {
   std::vector<bool> in_row_;
   std::vector<int> held_;  ///< The node that has replaced each accumulator, or -1.
   std::vector<int> row_inputs_;
-  std::vector<std::string> phases_;
-  std::string open_;
-  std::string run_;
+  std::vector<Code> phases_;
+  Code open_;
+  Code run_;
 
   // Of the phase being printed.
-  std::string opening_;
-  std::string body_;
+  Code opening_;
+  Code body_;
   std::vector<int> inputs_;
 };
 

@@ -17,7 +17,8 @@ constexpr std::int64_t kCountLimit = std::int64_t{1} << 30;
 }  // namespace
 
 std::optional<Step> rescaling_step(const Rescaling& rescaling, const Gpu& gpu) {
-  const auto& [problem, along, part, width] = rescaling;
+  const Problem& problem = rescaling.problem;
+  const int along = rescaling.along;
   const Node& result = problem.graph.nodes[problem.graph.results[0]];
   const Tensor& values = problem.outputs[0];
   if (result.op != Op::kMultiply || values.strides[along] != 1) return std::nullopt;
@@ -30,24 +31,24 @@ std::optional<Step> rescaling_step(const Rescaling& rescaling, const Gpu& gpu) {
   const std::int64_t segments = ceil_div(length + vector - 1, std::int64_t{kThreads} * kVectors * vector);
   if (length > kCountLimit || rows > kCountLimit / segments) return std::nullopt;
 
-  KernelBuilder kernel;
-  std::vector<int> modes{part};
-  std::vector<std::string> digits{concat("Digit<0, Fixed<1>, ", kernel.divisor(segments), ">")};
-  for (const int mode : in_order_of(values.strides, row_modes)) {
-    digits.push_back(concat("Digit<", modes.size(), ", Fixed<1>, ", kernel.divisor(problem.extents[mode]), ">"));
-    modes.push_back(mode);
-  }
-  Members config;
-  config.type("Values", kernel.tensor(values, modes)).type("Factors", kernel.tensor(factors, modes));
-  config.type("Digits", list_of(digits)).type("Length", kernel.word(length));
-  config.integer("kWidth", width).integer("kThreads", kThreads).integer("kVectors", kVectors);
-  return kernel.finish({.name = "einfuse_rescale",
-                        .header = "rows/rescale.hpp",
-                        .entry = concat("Rescale<", kernel.declare("Config", config), ">::run"),
-                        .description = concat("rescale: ", rows, " rows of ", length, " in place, vectors of ", vector),
-                        .blocks = rows * segments,
-                        .threads = kThreads},
-                       gpu);
+  return KernelBuilder::build(gpu, [&](KernelBuilder& kernel) -> KernelBuilder::Launch {
+    std::vector<int> modes{rescaling.part};
+    std::vector<Code> digits{Code("Digit<0, Fixed<1>, ", kernel.divisor(segments), ">")};
+    for (const int mode : in_order_of(values.strides, row_modes)) {
+      digits.push_back(Code("Digit<", modes.size(), ", Fixed<1>, ", kernel.divisor(problem.extents[mode]), ">"));
+      modes.push_back(mode);
+    }
+    Members config;
+    config.type("Values", kernel.tensor(values, modes)).type("Factors", kernel.tensor(factors, modes));
+    config.type("Digits", list_of(digits)).type("Length", kernel.word(length));
+    config.integer("kWidth", rescaling.width).integer("kThreads", kThreads).integer("kVectors", kVectors);
+    return {.name = "einfuse_rescale",
+            .header = "rows/rescale.hpp",
+            .entry = Code("Rescale<", kernel.declare("Config", config), ">::run"),
+            .description = concat("rescale: ", rows, " rows of ", length, " in place, vectors of ", vector),
+            .blocks = rows * segments,
+            .threads = kThreads};
+  });
 }
 
 std::vector<Pass> rescaling_passes(Rescaling rescaling) {

@@ -154,12 +154,12 @@ class Ampere final : public Family {
     const Gpu& gpu = printing.gpu;
     const Unit unit = choice.spec.main_loop.unit;
     for (const Side side : kSides) declare_gather(choice, side, printing);
-    std::string type = concat("TensorUnit<Self, ", unit == Unit::kWidening, ">");
+    Code type = Code("TensorUnit<Self, ", unit == Unit::kWidening, ">");
     if (unit == Unit::kScalar) type = "ScalarUnit<Self>";
     if (unit == Unit::kDouble) {
-      type = concat("DoubleUnit<Self, ", gpu.capability >= 90 ? 16 : 8, ", ", tiling.slice, ">");
+      type = Code("DoubleUnit<Self, ", gpu.capability >= 90 ? 16 : 8, ", ", tiling.slice, ">");
     }
-    printing.config.text(concat("  template <class Self>\n  using Unit = sm80::", type, ";\n"));
+    printing.config.text(Code("  template <class Self>\n  using Unit = sm80::", type, ";\n"));
     printing.config.flag("kPromotes", choice.spec.main_loop.summation == Summation::kPromoted);
     printing.config.integer("kStages", choice.spec.main_loop.stages)
         .integer("kStageBytes", choice.spec.main_loop.stage_bytes);

@@ -16,20 +16,22 @@ void define_instructions(KernelBuilder& kernel, const Product& product, const st
   const auto ptx_name = [](DType type) -> std::string_view {
     return type == DType::kF32 ? "tf32" : type == DType::kI8 ? "s8" : name_of(type);
   };
-  std::string forms;
+  const Code types(32 / size_of(product.a.type), product.sum_type == DType::kI32 ? ".s32." : ".f32.",
+                   ptx_name(product.a.type), ".", ptx_name(product.b.type));
+  Code forms;
   for (const int width : widths) {
-    std::vector<std::string> numbers;
-    std::vector<std::string> operands;
-    for (int i = 0; i < width / 2; ++i) {
-      numbers.push_back(concat("%", i));
-      operands.push_back(concat("as(sums[", i, "])"));
+    // The width says all that these lists do, so the fingerprint needs neither.
+    std::vector<Code> numbers;
+    std::vector<Code> operands;
+    for (int i = 0; Spelling::is_on() && i < width / 2; ++i) {
+      numbers.emplace_back("%", i);
+      operands.emplace_back("as(sums[", i, "])");
     }
-    kernel.define(concat("EF_WGMMA_BIND_", width, "(as, sums)"), join(operands, ","));
-    forms += concat("\\\n  form(", width, ", \"m64n", width, "k", 32 / size_of(product.a.type),
-                    product.sum_type == DType::kI32 ? ".s32." : ".f32.", ptx_name(product.a.type), ".",
-                    ptx_name(product.b.type), "\", \"", join(numbers, ","), "\", EF_WGMMA_BIND_", width);
-    for (int i = 0; i < 6; ++i) forms += concat(", \"%", width / 2 + i, "\"");
-    forms += ')';
+    kernel.define(Code("EF_WGMMA_BIND_", width, "(as, sums)"), joined_code(operands, ","));
+    forms.add("\\\n  form(", width, ", \"m64n", width, "k", types, "\", \"", joined_code(numbers, ","),
+              "\", EF_WGMMA_BIND_", width);
+    for (int i = 0; i < 6; ++i) forms.add(", \"%", width / 2 + i, "\"");
+    forms.add(")");
   }
   kernel.define("EF_WGMMA_SHAPES(form)", forms);
 }
@@ -44,9 +46,9 @@ void declare_instructions(const Choice& choice, Printing& printing) {
   }
   widths.push_back(choice.arrangement.accumulators() * tiling.capacity());
   define_instructions(printing.kernel, choice.arrangement.product(), widths);
-  std::vector<std::string> items;
+  std::vector<Code> items;
   items.reserve(widths.size());
-  for (const int width : widths) items.push_back(concat("Int<", width, ">"));
+  for (const int width : widths) items.push_back(Code("Int<", width, ">"));
   printing.config.type("InstructionWidths", list_of(items));
 }
 
@@ -85,7 +87,7 @@ void declare_copies(const Choice& choice, Side side, Printing& printing) {
   if (gathered) declare_gather(choice, side, printing);
   if (gathered) members.type("Dimensions", list_of({}));
   std::vector<int> maps;
-  std::vector<std::string> copies;
+  std::vector<Code> copies;
   for (int plane = 0; !gathered && plane < operand.plane_count(); ++plane) {
     const TmaPlan plan = plan_copies(choice.arrangement.problem, spec, side, plane).value();
     if (plane == 0) members.type("Dimensions", print_dimensions(printing.kernel, plan, printing.modes));
@@ -125,8 +127,8 @@ KernelBuilder::Launch print_main_loop(const Choice& choice, Printing& printing) 
   declare_instructions(choice, printing);
   declare_resources(spec, printing);
   for (const Side side : kSides) declare_copies(choice, side, printing);
-  printing.config.text(concat("  static constexpr auto kSummation = sm90::Summation::",
-                              kSummationNames.at(static_cast<std::size_t>(spec.main_loop.summation)), ";\n"));
+  printing.config.text(Code("  static constexpr auto kSummation = sm90::Summation::",
+                            kSummationNames.at(static_cast<std::size_t>(spec.main_loop.summation)), ";\n"));
   printing.config.flag("kInLimbs", choice.arrangement.product().in_limbs);
 
   const bool streams = spec.tiling.sharing == DepthSharing::kStream;
