@@ -68,6 +68,8 @@ class Case:
     tf32: bool = False
     #: Times the host's share of a call instead of the device's.
     host_time: bool = False
+    #: Each timed call takes another count of the first input's rows.
+    new_rows: bool = False
     #: Is also measured against the fastest of tuning's candidates.
     against_tuned: bool = False
     #: Option strings to time beside the planner's own choice.
@@ -76,6 +78,11 @@ class Case:
 
     def random_inputs(self, device: torch.device) -> list[torch.Tensor]:
         return [array.random(self.extents, device) for array in self.arrays]
+
+    def row_counts(self) -> tuple[range, range]:
+        """With `new_rows`: the counts that load every contender's kernels, and those between them, which are timed."""
+        rows = self.arrays[0].shape(self.extents)[0]
+        return range(rows, 0, -2), range(rows - 1, 0, -2)
 
     def input_bytes(self) -> int:
         return sum(array.size_bytes(self.extents) for array in self.arrays)

@@ -1,6 +1,7 @@
 """Checks and times the contenders of one case."""
 
 import dataclasses
+import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -82,6 +83,9 @@ class _Measurement:
         torch.manual_seed(0)
         count = timing.input_set_count(case.input_bytes(), settings.device)
         self.sets = [case.random_inputs(settings.device) for _ in range(count)]
+        if case.new_rows:
+            x, *others = self.sets[0]
+            self.sets = [[x[:rows].detach(), *others] for rows in itertools.chain(*case.row_counts())]
         self.oracle = Oracle(case, self.sets[0])
         # Cached memory, a dead graph's too, cannot be reclaimed during a capture.
         if self.on_gpu and torch.cuda.memory_reserved() > torch.cuda.get_device_properties().total_memory // 4:
@@ -130,6 +134,10 @@ class _Measurement:
         if self.on_gpu:
             self.row.extra_bytes[name] = _extra_bytes(calls[0])
         run = timing.captured(calls, self.pool) if self.replays else timing.in_sequence(calls)
+        if self.case.new_rows:
+            warming = len(self.case.row_counts()[0])
+            timing.in_sequence(calls[:warming])()
+            run = timing.unrepeated(calls[warming:])
         run()
         self.synchronize()
         self.passes[name] = run
@@ -141,8 +149,9 @@ class _Measurement:
     def time(self) -> None:
         clock = timing.device_clock if self.replays else timing.host_clock
         effort = timing.CROWD if self.case.sweep else timing.QUICK if self.settings.quick else timing.FULL
+        effort, calls = (timing.UNREPEATED, timing.UNREPEATED_CALLS) if self.case.new_rows else (effort, len(self.sets))
         times = timing.side_by_side(self.passes, clock, effort) if self.passes else {}
-        self.row.microseconds = {name: round(time / len(self.sets), 2) for name, time in times.items()}
+        self.row.microseconds = {name: round(time / calls, 2) for name, time in times.items()}
 
 
 def measure(case: Case, settings: Settings, barred: Mapping[str, str], announce: Callable[[str], None]) -> Row:

@@ -1,6 +1,7 @@
 """Side-by-side timing: contenders take short turns in shuffled order over rotating inputs, and the median counts."""
 
 import dataclasses
+import itertools
 import math
 import random
 import statistics
@@ -26,6 +27,9 @@ class Effort:
 
 FULL = Effort(turn_ms=2, settle_ms=200, budget_ms=600, fewest_rounds=7, most_rounds=41)
 QUICK = Effort(turn_ms=1, settle_ms=25, budget_ms=70, fewest_rounds=3, most_rounds=15)
+#: One pass a turn, since each pass uses up some of a few hundred calls.
+UNREPEATED = Effort(turn_ms=0, settle_ms=0, budget_ms=0, fewest_rounds=25, most_rounds=25)
+UNREPEATED_CALLS = 16
 #: For two dozen contenders.
 CROWD = Effort(turn_ms=0.5, settle_ms=25, budget_ms=100, fewest_rounds=7, most_rounds=15)
 
@@ -51,6 +55,17 @@ def captured(calls: Sequence[Pass], pool: tuple[int, int]) -> Pass:
 def in_sequence(calls: Sequence[Pass]) -> Pass:
     def run() -> None:
         for call in calls:
+            call()
+
+    return run
+
+
+def unrepeated(calls: Sequence[Pass]) -> Pass:
+    """Each pass makes the next few calls, in shuffled order. Only a shrunk case has so few that they come again."""
+    remaining = itertools.cycle(random.Random(0).sample(calls, len(calls)))
+
+    def run() -> None:
+        for call in itertools.islice(remaining, UNREPEATED_CALLS):
             call()
 
     return run

@@ -2,8 +2,10 @@
 
 import concurrent.futures
 import contextlib
+import dataclasses
 import multiprocessing
 import os
+import random
 from collections.abc import Sequence
 
 import einfuse as ef
@@ -31,6 +33,15 @@ def compile_our_kernels(cases: Sequence[Case], settings: Settings) -> None:
                 # Autograd's own thread would compile one case's backward pass after another.
                 with torch.autograd.set_multithreading_enabled(False):
                     case.ours(*inputs)()
+
+    # The warming counts of rows, in an order that lets the threads meet different kernels.
+    sized = [
+        dataclasses.replace(case, extents={**case.extents, case.arrays[0].modes[0]: rows})
+        for case in cases
+        if case.new_rows
+        for rows in case.row_counts()[0]
+    ]
+    cases = [*cases, *random.Random(0).sample(sized, len(sized))]
 
     # Threads that want one kernel wait for each other, so there are more threads than cores.
     with concurrent.futures.ThreadPoolExecutor(3 * len(os.sched_getaffinity(0))) as pool:

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Callable, Iterable
 
 from bench.case import Case
-from bench.groups import contractions, fusions, layers, memory, planning, products, training
+from bench.groups import contractions, fusions, host, layers, memory, planning, products, training
 
 GROUPS: dict[str, Callable[[], Iterable[Case]]] = {
     "dense": products.dense,
@@ -31,7 +31,7 @@ GROUPS: dict[str, Callable[[], Iterable[Case]]] = {
     "train-mlp": training.mlp,
     "train-products": training.mlp_products,
     "train-loss": training.loss,
-    "host": fusions.host,
+    "host": host.host,
     "tccg": contractions.tccg,
     "tccg-odd": contractions.tccg_odd,
     "tccg-f64": contractions.tccg_f64,

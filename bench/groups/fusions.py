@@ -41,7 +41,7 @@ def _linear_gelu(x: Tensor, w: Tensor, bias: Tensor) -> Tensor:
     return F.gelu(F.linear(x, w, bias))
 
 
-def _gelu(shape: Sequence[int]) -> Case:
+def linear_gelu(shape: Sequence[int]) -> Case:
     return fusion(
         "mnk",
         shape,
@@ -57,18 +57,7 @@ def _gelu(shape: Sequence[int]) -> Case:
 
 
 def gelu() -> Iterator[Case]:
-    return map(_gelu, [(4096, 3072, 768), (16384, 4096, 1024)])
-
-
-def host() -> Iterator[Case]:
-    yield dataclasses.replace(
-        _gelu((64, 64, 64)),
-        name="linear with bias and GELU",
-        peers={"eager": _linear_gelu},
-        references={"F.linear": F.linear},
-        compilable=None,
-        host_time=True,
-    )
+    return map(linear_gelu, [(4096, 3072, 768), (16384, 4096, 1024)])
 
 
 def hardswish() -> Iterator[Case]:

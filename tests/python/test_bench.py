@@ -36,6 +36,13 @@ def test_every_group_runs_and_is_published(tmp_path: pathlib.Path) -> None:
     assert page.with_suffix(".svg").exists()
 
 
+def test_every_host_case_runs(tmp_path: pathlib.Path) -> None:
+    command = ["-m", "bench", "host", "--device=cpu", "--tiny", "--quick", "--json", str(tmp_path / "run.json")]
+    subprocess.run([sys.executable, *command], cwd=ROOT, check=True)
+    rows = results.load(tmp_path / "run.json")
+    assert len(rows) == 7 and all({"einfuse", "eager"} <= row.microseconds.keys() for row in rows)
+
+
 def failing_cases() -> None:
     """Forks, so it needs a process that has no threads yet."""
     from bench.groups.products import product

@@ -9,6 +9,7 @@
 #include <thread>
 
 #include "api/prepared.hpp"
+#include "api/training.hpp"
 #include "cuda/backend.hpp"
 #include "cuda/devices.hpp"
 #include "cuda/driver/driver.hpp"
@@ -168,6 +169,51 @@ TEST_F(Recorded, AStepBecomesOneLaunchWithThatRunsAddressesAndScalars) {
   EXPECT_EQ(seen.parameter[16 + 2], 0xc0000000);
 }
 
+TEST_F(Recorded, OnlyTheTensorMapsWhoseAddressesChangedAreEncoded) {
+  Steps steps = one_step();
+  steps.steps[0].tensor_maps.push_back({{1, 0}, 4, false, {8}, {}, {8}});
+  const auto executable = load(steps, 0);
+  const auto encoded_by_run = [&](std::uintptr_t address) {
+    seen.calls.clear();
+    run(*executable, address);
+    EXPECT_THAT(std::span(seen.parameter).subspan(15, 2), ElementsAre(address + 32, 0x8000));
+    return seen.calls.size() - 1;
+  };
+  EXPECT_EQ(encoded_by_run(0x1000), 2);
+  EXPECT_EQ(encoded_by_run(0x1000), 0);
+  EXPECT_EQ(encoded_by_run(0x2000), 1);
+  seen.result = abi::kInvalidValue;
+  EXPECT_THROW(run(*executable, 0x3000), DeviceError);
+  seen.result = abi::kSuccess;
+  EXPECT_EQ(encoded_by_run(0x3000), 1);
+}
+
+TEST_F(Recorded, ThreadsThatShareAPlanEachLaunchTheirOwnTensorMaps) {
+  static std::atomic<int> strays;
+  strays = 0;
+  const auto executable = load(one_step(), 0);
+  calls.tensor_map_encode = [](abi::TensorMap* map, abi::TensorMapType, std::uint32_t, void* address, auto...) {
+    std::this_thread::yield();
+    return map->opaque.fill(number(address)), abi::kSuccess;
+  };
+  calls.launch = [](const abi::LaunchConfig* config, void*, void** parameters, void**) {
+    const auto& words = static_cast<const abi::TensorMap*>(parameters[0])->opaque;
+    strays += std::ranges::count(words, number(config->stream) + 32) == std::ssize(words) ? 0 : 1;
+    return abi::kSuccess;
+  };
+  {
+    std::vector<std::jthread> threads;
+    for (const std::uintptr_t address : {0x1000, 0x2000, 0x3000}) {
+      threads.emplace_back([&, address] {
+        void* const pointers[] = {pointer(address)};
+        const Number scalars[] = {{}};
+        for (int run = 0; run < 2000; ++run) executable->run({pointers, scalars, pointer(0x8000), pointer(address)});
+      });
+    }
+  }
+  EXPECT_EQ(strays, 0);
+}
+
 TEST_F(Recorded, APlainStepHasNoAttributes) {
   Steps steps = one_step(0);
   Step& step = steps.steps[0];
@@ -200,6 +246,56 @@ TEST_F(Recorded, APlansKernelsCompileSideBySide) {
   steps.steps[2].source = "other text";
   load(steps, 0);
   EXPECT_EQ(seen.loads, 2);
+}
+
+/// A linear layer with an activation, whose every gradient is wanted, on a GPU whose kernels no cache has.
+class RecordedLayer : public Recorded {
+ protected:
+  RecordedLayer() {
+    calls.describe = [](int) { return named_gpu("h100"); };
+    calls.function_set_attribute = [](auto...) { return abi::kSuccess; };
+  }
+
+  void prepare_forward() const {
+    api::Prepared::together(training.forward().jobs, [&] { return backward.jobs; });
+  }
+
+  const Variable cache{"EINFUSE_CACHE_DIR", "/dev/null/absent"};
+  const ConstView x{.type = DType::kBF16, .device = Device::cuda(), .extents = {520, 264}};
+  const Call call = Call::linear(x, x, {.activation = "softplus"});
+  const api::Training training{call, api::Analysis(call.description()), {DType::kBF16, DType::kBF16}};
+  const api::Routine backward = training.backward(training.usual(1));
+};
+
+TEST_F(RecordedLayer, TheKernelsOfBothPassesCompileSideBySide) {
+  if (std::thread::hardware_concurrency() < 2) GTEST_SKIP() << "there is one core";
+  static std::atomic<int> arrived;
+  arrived = 0;
+  calls.compile = [](const Step& step) {
+    if (++arrived == 1) {
+      for (int wait = 0; wait < 60000 && arrived < 2; ++wait) std::this_thread::sleep_for(std::chrono::milliseconds(1));
+      EXPECT_GE(arrived, 2);
+    }
+    return step.source;
+  };
+  prepare_forward();
+  const int loads = seen.loads;
+  EXPECT_GE(loads, 4);
+  EXPECT_EQ(api::Prepared::together(backward.jobs).size(), 3);
+  EXPECT_EQ(seen.loads, loads);
+}
+
+TEST_F(RecordedLayer, AForwardPassNeitherNeedsNorAlwaysPlansItsBackwardPass) {
+  calls.compile = [](const Step& step) {
+    if (step.source.find("softplus") == std::string::npos) throw DeviceError("only the forward kernel compiles");
+    return step.source;
+  };
+  prepare_forward();
+  EXPECT_THROW(api::Prepared::together(backward.jobs), DeviceError);
+  api::Prepared::together(training.forward().jobs, []() -> std::vector<api::Job> {
+    ADD_FAILURE() << "nothing must be compiled, yet the forecast is asked";
+    return {};
+  });
 }
 
 TEST_F(Recorded, ThreadsCompileSideBySideAndALoadedKernelNeverWaits) {
@@ -238,7 +334,7 @@ TEST_F(Recorded, TheCurrentContextIsLeftAsItWas) {
     run(*executable);
     EXPECT_THAT(seen.calls.back(), HasSubstr(" in 2"));
     seen.result = abi::kInvalidValue;
-    EXPECT_THAT(message_of<DeviceError>([&] { run(*executable); }),
+    EXPECT_THAT(message_of<DeviceError>([&] { run(*executable, 0x2000); }),
                 AllOf(HasSubstr("kernel product"), HasSubstr("extents 70, 5000000000")));
     EXPECT_THAT(context_stack, ElementsAre(1));
   }).join();

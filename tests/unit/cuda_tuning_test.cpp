@@ -4,6 +4,7 @@
 #include <fstream>
 #include <random>
 #include <set>
+#include <thread>
 
 #include "api/description.hpp"
 #include "api/prepared.hpp"
@@ -60,6 +61,26 @@ TEST_F(Tuned, EntriesAreAddedReplacedAndRemoved) {
   file.update(key(1), {{"split=2,swap=1", "two\tfields\nand lines"}});
   file.update(key(2), std::nullopt);
   EXPECT_EQ(contents(), "einfuse tuning 1\nMy GPU\t1000000000000001\tsplit=2,swap=1\ttwo fields and lines\n");
+}
+
+TEST_F(Tuned, TheFileIsReadAgainOnlyOnceItHasChanged) {
+  const auto options = [&] { return file.current()->entries.at(key(1)).options; };
+  const auto overwrite = [&](const std::string& swap) {
+    std::ofstream(file.path()) << "einfuse tuning 1\nMy GPU\t1000000000000001\tswap=" << swap << "\n";
+  };
+  EXPECT_EQ(file.current(), file.current());
+  file.update(key(1), {{odd_tile}});
+  // These keep the file's size, and may fall within one step of its clock.
+  for (const std::string swap : {"0", "1", "0"}) {
+    overwrite(swap);
+    EXPECT_EQ(options(), "swap=" + swap);
+  }
+  std::this_thread::sleep_for(std::chrono::milliseconds(3100));
+  EXPECT_EQ(file.current(), file.current());
+  overwrite("1");
+  EXPECT_EQ(options(), "swap=1");
+  fs::remove(file.path());
+  EXPECT_TRUE(file.current()->entries.empty());
 }
 
 TEST_F(Tuned, TheFileMayBeEditedAndJoined) {

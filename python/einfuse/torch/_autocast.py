@@ -50,9 +50,9 @@ def _casts() -> _Casts:
 
 
 def _is_weight(x: Tensor) -> bool:
-    """Whether PyTorch would cache its cast."""
+    """Whether PyTorch would cache its cast, given that it is no view."""
     is_learnt = x.requires_grad and x.is_leaf and x.dtype is torch.float32
-    return is_learnt and type(x) in PLAIN_CLASSES and x._base is None and not x.is_inference()
+    return is_learnt and type(x) in PLAIN_CLASSES and not x.is_inference()
 
 
 def _may_cache() -> bool:
@@ -61,14 +61,25 @@ def _may_cache() -> bool:
     return torch.is_autocast_cache_enabled() and not (is_recorded or torch.is_inference_mode_enabled())
 
 
-def _cast(x: Tensor, dtype: torch.dtype, may_cache: bool) -> Tensor:
-    if not (may_cache and _is_weight(x)):
-        return x.to(dtype=dtype)
+def _cast_weight(weight: Tensor, dtype: torch.dtype) -> Tensor:
     casts = _casts()
-    known = casts.get(id(x))
-    if known is None or known[1] != x._version or known[2].dtype is not dtype:
-        known = casts[id(x)] = x, x._version, x.to(dtype=dtype)
+    known = casts.get(id(weight))
+    if known is None or known[1] != weight._version or known[2].dtype is not dtype:
+        known = casts[id(weight)] = weight, weight._version, weight.to(dtype=dtype)
     return known[2]
+
+
+def _cast(x: Tensor, dtype: torch.dtype, may_cache: bool) -> Tensor:
+    whole = x._base if may_cache else None
+    if may_cache and whole is None and _is_weight(x):
+        return _cast_weight(x, dtype)
+    # A layer may read the halves of a weight that PyTorch's steps would take whole.
+    if whole is not None and _is_weight(whole) and whole.is_contiguous() and 2 * x.numel() >= whole.numel():
+        if x.dtype is whole.dtype and not x.is_neg():
+            return _cast_weight(whole, dtype).as_strided(
+                x.shape, x.stride(), x.storage_offset() - whole.storage_offset()
+            )
+    return x.to(dtype=dtype)
 
 
 def _type_on_device_of(x: Tensor) -> torch.dtype | None:
@@ -87,7 +98,7 @@ def cast(operand: Tensor) -> Tensor:
 
 
 def apply_to(request: Request) -> None:
-    """Changes the request. Its gradients, if autograd is not recording, are the caller's to see to."""
+    """Casts the request's operands in place, and may choose its result's type."""
     function, values, attributes = request.function, request.values, request.attributes
     first = next(iter(values.values()))
     dtype = _type_on_device_of(first) if isinstance(first, Tensor) else None

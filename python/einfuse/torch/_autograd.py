@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from einfuse import _core, _errors
+from einfuse._adapters.loans import LOANS
 from einfuse._adapters.torch import ADAPTER, CODES, DTYPES, is_traced
 from einfuse._request import Request
 from einfuse.torch import _autocast
@@ -62,6 +63,7 @@ def _traced_forward(request: Request, wanted: Sequence[bool | int]) -> tuple[Any
     return one_or_several(outputs[: outline.results()]), saved, _TracedTape(places, arguments)
 
 
+@torch._disable_dynamo  # A compiled function may call `backward`.
 def _traced_backward(ctx: Any, saved: Sequence[Tensor], upstream: Sequence[Tensor | None]) -> list[Tensor | None]:
     function, names, attributes, wanted = ctx.call
     held, arguments = dict(zip(ctx.tape.saved_places(), saved, strict=True)), ctx.tape.arguments()
@@ -123,6 +125,8 @@ def train(request: Request) -> Any:
     """Some of its tensors require gradients, which are enabled. It follows autocast."""
     if torch._C._are_functorch_transforms_active():
         raise _errors.Error(f"{request.function}: einfuse has no rules for the transforms of torch.func")
+    if LOANS.pending and getattr(first := next(iter(request.values.values())), "is_cuda", False):
+        LOANS.settle(ADAPTER, first.get_device(), ())
     return _apply(request, *request.values.values())
 
 

@@ -45,7 +45,7 @@ class Stage(NamedTuple):
         return extents
 
 
-def _example(number: Any) -> Any:
+def example_of(number: Any) -> Any:
     """The value that a symbolic number has while it is traced. Reading it adds no guard."""
     if not isinstance(number, torch.SymInt | torch.SymFloat | torch.SymBool):
         return number
@@ -57,7 +57,7 @@ def outline_of(request: Request, wanted: Sequence[bool | int] = ()) -> _core.Out
     values = {}
     for name, value in request.values.items():
         if not isinstance(value, Tensor):
-            values[name] = _example(value)
+            values[name] = example_of(value)
             continue
         try:
             if value.dtype not in CODES:
@@ -66,8 +66,8 @@ def outline_of(request: Request, wanted: Sequence[bool | int] = ()) -> _core.Out
                 check_device(value)
         except _errors.Error as error:
             raise request.about(name, error) from None
-        values[name] = (0, CODES[value.dtype], CPU, tuple(map(_example, value.shape)), (), None)
-    attributes = {name: _example(value) for name, value in request.attributes.items()}
+        values[name] = (0, CODES[value.dtype], CPU, tuple(map(example_of, value.shape)), (), None)
+    attributes = {name: example_of(value) for name, value in request.attributes.items()}
     return _core.Outline(request.function, values, attributes, tuple(wanted))
 
 

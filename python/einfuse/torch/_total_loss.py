@@ -16,7 +16,7 @@ from einfuse._request import Request
 from einfuse.torch import _autocast
 from einfuse.torch._autograd import refuse_second_derivatives
 from einfuse.torch._einsum import SETTINGS_SCHEMA, Einsum, Settings
-from einfuse.torch._outline import outline_of
+from einfuse.torch._outline import example_of, outline_of
 from einfuse.torch._primitives import define_primitive
 from einfuse.torch._tensors import are_concrete, check_tensors
 
@@ -115,8 +115,8 @@ def _forward(
 
 def _operations(height: int, halves: bool, wanted: Sequence[bool], x: Tensor, weight: Tensor, *_: Any) -> int:
     """The first slab's product for the weight is the backward pass's."""
-    rows = len(x) * (1 + wanted[0]) + max(len(x) - height, 0) * wanted[1]
-    return 2 * rows * weight.numel()
+    rows, height, weights = example_of(x.shape[0]), example_of(height), example_of(weight.numel())
+    return int(2 * weights * (rows * (1 + wanted[0]) + max(rows - height, 0) * wanted[1]))
 
 
 _FORWARD = define_primitive(
