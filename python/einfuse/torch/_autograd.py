@@ -50,14 +50,9 @@ class _TracedTape(NamedTuple):
 
 def _traced_forward(request: Request, wanted: Sequence[bool | int]) -> tuple[Any, list[Tensor], _TracedTape]:
     outline, values = _checked_outline(request, wanted), request.values
-    codes = {
-        name: CODES[x.dtype] if choice is True else choice
-        for (name, x), choice in zip(values.items(), wanted, strict=True)
-    }
-    outputs, places = (
-        FORWARD(*Flat.of(request, {name: int(code) for name, code in codes.items()})),
-        outline.saved_places(),
-    )
+    choices = zip(values.items(), wanted, strict=True)
+    codes = {name: CODES[x.dtype] if choice is True else int(choice) for (name, x), choice in choices}
+    outputs, places = FORWARD(*Flat.of(request, codes)), outline.saved_places()
     saved = [values[place] if isinstance(place, str) else outputs[place] for place in places]
     arguments = {name: (CODES[x.dtype], x.shape) if isinstance(x, Tensor) else x for name, x in values.items()}
     return one_or_several(outputs[: outline.results()]), saved, _TracedTape(places, arguments)
@@ -70,14 +65,12 @@ def _traced_backward(ctx: Any, saved: Sequence[Tensor], upstream: Sequence[Tenso
     like = next(gradient for gradient in upstream if gradient is not None)
     values, codes = {}, {}
     for name, choice in zip(names, wanted, strict=True):
-        values[name] = argument = arguments.get(name)
+        values[name] = held.get(name, argument := arguments.get(name))
         if isinstance(argument, tuple):
             code, shape = argument
             codes[name] = code if choice is True else int(choice)
-            # A tensor that is not read is only described, by one with no memory to speak of.
-            values[name] = (
-                held[name] if name in held else like.new_empty_strided(shape, [0] * len(shape), dtype=DTYPES[code])
-            )
+            if name not in held:  # It is only described, so it needs no memory to speak of.
+                values[name] = like.new_empty_strided(shape, [0] * len(shape), dtype=DTYPES[code])
     count = max([place + 1 for place in held if isinstance(place, int)], default=0)
     outputs = [held.get(place) for place in range(count)]
     gradients = iter(BACKWARD(outputs, list(upstream), *Flat.of(Request(function, values, attributes, None), codes)))
@@ -94,10 +87,9 @@ class Einfuse(torch.autograd.Function):
             # The backward products give each gradient in the type from before the cast.
             wanted = tuple([flag and CODES.get(x.dtype, True) for flag, x in zip(wanted, values, strict=True)])
             _autocast.apply_to(request)
-        function, attributes = request.function, request.attributes
-        ran = (
-            None if is_traced() else _core.train(function, request.values, attributes, None, uses_tf32(), wanted, True)
-        )
+        function, attributes, ran = request.function, request.attributes, None
+        if not is_traced():
+            ran = _core.train(function, request.values, attributes, None, uses_tf32(), wanted, True)
         results, saved, ctx.tape = ran or _traced_forward(request, wanted)
         ctx.call = function, tuple(request.values), attributes, wanted
         ctx.save_for_backward(*saved)
