@@ -38,16 +38,12 @@ class Call:
     def bound(self, make: Callable[[list[int], torch.dtype], torch.Tensor]) -> partial[Any]:
         """The call on arrays that `make` gives."""
         dtype = getattr(torch, self.dtype)
-        operands = [
-            make([self.extents[mode] for mode in modes], dtype) for modes in self.spec.split("->")[0].split(",")
-        ]
+        operands = [make([self.extents[mode] for mode in modes], dtype) for modes in self.spec.split("->")[0].split(",")]
         inputs = {
             name: make([self.extents[mode] for mode in modes.split(",")], dtype)
             for name, modes in dict(re.findall(r"(\w+)\[([a-z,]+)\]", self.epilogue)).items()
         }
-        return partial(
-            ef.einsum, self.spec, *operands, epilogue=self.epilogue or None, precision=self.precision, **inputs
-        )
+        return partial(ef.einsum, self.spec, *operands, epilogue=self.epilogue or None, precision=self.precision, **inputs)
 
     def __str__(self) -> str:
         extents = " ".join(f"{mode}={extent}" for mode, extent in self.extents.items())
@@ -104,12 +100,7 @@ def _batched(draw: _Draw) -> Call:
 
 
 def _pointwise(draw: _Draw) -> Call:
-    epilogues = [
-        "gelu(acc + b[n])",
-        "acc + b[n] + c[m,n]",
-        "h = acc + b[n]; return gelu(h), h",
-        "acc * sigmoid(c[m,n])",
-    ]
+    epilogues = ["gelu(acc + b[n])", "acc + b[n] + c[m,n]", "h = acc + b[n]; return gelu(h), h", "acc * sigmoid(c[m,n])"]
     return Call(MATRICES[0], draw.layer(), epilogue=draw.choice(epilogues))
 
 
@@ -119,10 +110,7 @@ def _gated(draw: _Draw) -> Call:
 
 
 def _norm(draw: _Draw) -> Call:
-    epilogues = [
-        "layer_norm(acc + b[n] + c[m,n], n) * g[n] + h[n]",
-        "h = acc + c[m,n]; return rms_norm(h, n) * g[n], h",
-    ]
+    epilogues = ["layer_norm(acc + b[n] + c[m,n], n) * g[n] + h[n]", "h = acc + c[m,n]; return rms_norm(h, n) * g[n], h"]
     return Call(MATRICES[0], {**draw.layer(), "n": draw.size(256, 6000, 64)}, epilogue=draw.choice(epilogues))
 
 
@@ -153,12 +141,7 @@ def _contraction(draw: _Draw) -> Call:
 
 
 def _heads(draw: _Draw) -> Call:
-    extents = {
-        "b": draw.size(2, 32, 1),
-        "s": draw.size(8, 4096, 1),
-        "h": draw.randint(8, 32),
-        "d": draw.choice([64, 128]),
-    }
+    extents = {"b": draw.size(2, 32, 1), "s": draw.size(8, 4096, 1), "h": draw.randint(8, 32), "d": draw.choice([64, 128])}
     return Call("bsk,hdk->bhsd", {**extents, "k": draw.size(512, 4096, 64)})
 
 
