@@ -18,7 +18,7 @@ class Key {
   template <class Part>
     requires std::is_scalar_v<Part>
   void add(Part part) {
-    bytes_.append(reinterpret_cast<const char*>(&part), sizeof(part));
+    bytes_.append(reinterpret_cast<const char*>(&part), sizeof(Part));
   }
 
   template <std::ranges::sized_range List>
