@@ -31,7 +31,7 @@ class Oracle:
         spread = torch.linspace(0, extent - 1, min(extent, SAMPLES), dtype=torch.float64)
         self._positions = spread.round().long().to(inputs[0].device)
         wide = [self._sample(x, array.modes) for x, array in zip(inputs, case.arrays, strict=True)]
-        self._expected = as_tuple(case.exact(*wide))
+        self._expected = [result.detach() for result in as_tuple(case.exact(*wide))]
 
     def _sample(self, x: Tensor, modes: str) -> Tensor:
         x = x.detach()
