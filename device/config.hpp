@@ -102,7 +102,8 @@ template <class Operand>
 concept SlicedOperand =
     Size<typename Operand::Slices> && Size<typename Operand::SliceLines> && Size<typename Operand::PlaneBytes> &&
     Size<typename Operand::Pieces> && Size<typename Operand::Bytes> && Size<typename Operand::EdgeStart> &&
-    Size<typename Operand::EdgePieces> && Size<typename Operand::EdgeBytes> && Size<typename Operand::ShortPiece>;
+    Size<typename Operand::EdgePieces> && Size<typename Operand::EdgeBytes> && Size<typename Operand::LastMap> &&
+    Size<typename Operand::EdgeLastMap> && requires { int{Operand::kPlaneMaps}; };
 
 /// One that a producer loads, for pipeline/. If it is gathered, its lists are empty.
 template <class Operand>

@@ -19,8 +19,8 @@ struct Sharers {
 
 /// An elastic kernel loads a box of two modes in this way. Each plane is so many panels. Their lines are cut into equal
 /// slices, one for each of the first sharers. Those of them that follow each other along the tile's side are its
-/// pieces. TMA is slow to fill what is out of range, so the last tile along the side has fewer pieces, and a second
-/// tensor map for the last of them.
+/// pieces. A piece that the tile cuts short has a tensor map with a smaller box. So has one that the problem's edge
+/// cuts, since TMA is slow to fill what is out of range. A plane's kPlaneMaps maps follow each other.
 template <class Operand>
 class SliceLoader {
   using Copy = At<0, typename Operand::Copies>;
@@ -38,10 +38,11 @@ class SliceLoader {
     const bool at_edge = box_of(corner).at[kSide] >= static_cast<int>(Operand::EdgeStart::get(words_));
     bytes_ = static_cast<u32>(at_edge ? Operand::EdgeBytes::get(words_) : Operand::Bytes::get(words_));
     pieces_ = static_cast<u32>(at_edge ? Operand::EdgePieces::get(words_) : Operand::Pieces::get(words_));
-    short_piece_ = at_edge ? static_cast<u32>(Operand::ShortPiece::get(words_)) : pieces_;
+    last_map_ = static_cast<u32>(at_edge ? Operand::EdgeLastMap::get(words_) : Operand::LastMap::get(words_));
     EF_UNROLL
-    for (int plane = 0; plane < kPlanes && short_piece_ < pieces_; ++plane)
-      ptx::tma_prefetch_map(maps_ + 2 * plane + 1);
+    for (int plane = 0; plane < kPlanes && last_map_ > 0; ++plane) {
+      ptx::tma_prefetch_map(maps_ + Operand::kPlaneMaps * plane + last_map_);
+    }
   }
 
   [[nodiscard]] EF_DEVICE u32 bytes() const { return bytes_; }
@@ -57,15 +58,15 @@ class SliceLoader {
     for (u32 panel = 0; panel < kPanels; ++panel, box.at[0] += Operand::kSpan / Layout::kElementBytes) {
       const u32 piece = Operand::kMnMajor ? panel : mine;
       if (piece > 0 && piece >= pieces_) break;
-      const TensorMap* map = piece == short_piece_ ? maps_ + 1 : maps_;
+      const TensorMap* map = piece + 1 == pieces_ ? maps_ + last_map_ : maps_;
       const SharedAddress to = stage + Operand::kOffset + panel * Layout::kPanelBytes + first_line * Operand::kSpan;
       EF_UNROLL
       for (int plane = 0; plane < kPlanes; ++plane) {
         const u32 offset = plane * static_cast<u32>(Operand::PlaneBytes::get(words_));
         if constexpr (kMulticasts) {
-          ptx::tma_multicast(to + offset, map + 2 * plane, box.at, filled, sharers_.ranks);
+          ptx::tma_multicast(to + offset, map + Operand::kPlaneMaps * plane, box.at, filled, sharers_.ranks);
         } else {
-          ptx::tma_load(to + offset, map + 2 * plane, box.at, filled);
+          ptx::tma_load(to + offset, map + Operand::kPlaneMaps * plane, box.at, filled);
         }
       }
     }
@@ -81,7 +82,7 @@ class SliceLoader {
   Sharers sharers_;
   u32 bytes_ = 0;
   u32 pieces_ = 0;
-  u32 short_piece_ = 0;
+  u32 last_map_ = 0;
 };
 
 /// Any other box is a list of copies.

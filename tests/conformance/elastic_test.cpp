@@ -54,8 +54,9 @@ void check_tile(const Kernel& kernel, int width, std::string_view cluster, const
 CONFORMANCE(Elastic, EveryWidth, .variants = kKernels.size(), .emulated = 8, .cpu = false) {
   constexpr std::array kClusters{"2x1", "1x1", "2x2", "1x2"};
   const Kernel& kernel = kKernels.at(variant);
-  for (int width = kernel.narrowest; width <= kernel.widest; width += 16) {
-    const char* cluster = kClusters.at((width / 16 + variant) % kClusters.size());
+  const int step = kernel.widest == 256 && kernel.type == kBF16 ? 8 : 16;
+  for (int width = kernel.narrowest; width <= kernel.widest; width += step) {
+    const char* cluster = kClusters.at((width / step + variant) % kClusters.size());
     const int length = sized(width + 80, 2 * width + 304);
     check_tile(kernel, width, cluster, {{'b', 2}, {'m', length}, {'n', length + 16}, {'k', sized(272, 1040)}});
   }

@@ -16,43 +16,36 @@ struct Transfer {
   double copies = 0;        ///< TMA instructions.
 };
 
-/// What threads do to gather a stage.
-struct GatherWork {
-  double port_clocks = 0;   ///< Of the multiprocessor's path through L1 into shared memory.
-  double instructions = 0;  ///< Of each thread.
-  bool waits = false;       ///< The threads wait for their loads.
-};
-
-/// Bytes that cross the memory bus, and the separate runs in which they lie.
-struct Traffic {
-  double bytes = 0;
-  double runs = 0;
-};
-
 struct OperandWork {
-  Transfer step;  ///< Of one block.
-  GatherWork gather;
-  double sharers = 1;       ///< The blocks that one multicast serves.
-  double readers = 1;       ///< The clusters that read the same box at the same time.
-  double near_readers = 1;  ///< Those of them that lie side by side, if the blocks start in order.
-  Traffic memory;           ///< Of the whole operand.
-  bool mn_major = false;
+  Transfer step;             ///< Of one block.
+  double gather_clocks = 0;  ///< Where threads copy it, those of their path through L1 into shared memory.
+  double sharers = 1;        ///< The blocks that one multicast serves.
+  double readers = 1;        ///< The clusters that read the same box at the same time.
+  double near_readers = 1;   ///< Those of them that lie side by side, if the blocks start in order.
+  double bytes = 0;          ///< Of the whole operand.
 };
 
 /// One warpgroup's share of a tile.
 struct EpilogueWork {
   double elements = 0;       ///< Of each thread.
   double instructions = 0;   ///< Of arithmetic, for each element.
-  double single_writes = 0;  ///< The outputs whose elements are staged one by one.
   double thread_stores = 0;  ///< For each element, where TMA does not store it.
   double chunks = 0;
   double input_loads = 0;      ///< For each chunk.
   double input_bytes = 0;      ///< For each element.
   double exchanged_parts = 0;  ///< The parts of a row that share their statistics.
   bool loads_ahead = false;
-  bool loops = false;
+  bool masks_rows = false;    ///< It reduces rows that may end within a tile.
+  bool skips_chunks = false;  ///< A branch stands before each chunk, so that none overlaps the next.
   bool stores_by_tma = false;
   Transfer stores;  ///< Of the whole tile.
+};
+
+/// The arithmetic of one step of a tile.
+struct StepWork {
+  double clocks = 0;   ///< At the data sheet's rate.
+  double wgmmas = 0;   ///< 0 in a kernel whose warps copy and multiply in turn.
+  double columns = 0;  ///< Of each.
 };
 
 struct ProductWork {
@@ -69,11 +62,8 @@ struct ProductWork {
   bool starts_early = true;
   bool crowds_next = false;  ///< The next kernel finds no room to start early.
 
-  bool has_producer = true;
+  StepWork step;
   bool waits_each_step = false;  ///< For the tensor cores.
-  double instructions = 0;       ///< With a producer, a step's wgmma.
-  double columns = 0;            ///< Of one of them.
-  double multiply_clocks = 0;    ///< A step's, at the data sheet's rate.
   double fragment_bytes = 0;     ///< What a step's warps read from shared memory into registers.
   double stages = 0;
   std::array<OperandWork, 2> operands;
@@ -82,20 +72,22 @@ struct ProductWork {
   double inbox_bytes = 0;  ///< The sums that a block receives from its cluster.
   double segments = 1;     ///< Of a tile under stream-K.
   double segment_bytes = 0;
+  double segment_share = 0;  ///< Of the blocks, those that store a segment and those that read one.
+  bool streams_a_wave = false;
 
   EpilogueWork epilogue;
-  Traffic inputs;
-  Traffic outputs;
+  double input_bytes = 0;
+  double output_bytes = 0;
+  double output_runs = 0;  ///< The separate stretches of memory in which they lie.
 };
 
 /// A problem that the memory-source kernels run.
 struct PassWork {
-  double read_bytes = 0;
-  double written_bytes = 0;
+  double bytes = 0;
+  double loads = 0;         ///< Each as wide as its alignment allows.
   double instructions = 0;  ///< Of all threads.
-  double sweeps = 1;        ///< Over a row, each of which waits for the one before it.
+  double sweeps = 0;        ///< The reductions along a row, each of which the next sweep waits for.
   double row_length = 0;
-  double addends = 0;  ///< Of a sum across rows, such as that of a split product.
   bool transposes = false;
 };
 

@@ -18,16 +18,6 @@ constexpr double kNearBlocks = 8;
 
 double real(std::int64_t count) { return static_cast<double>(count); }
 
-Traffic traffic_of(const Tensor& tensor, const Box& first, const Box& second, const Problem& problem) {
-  const double bytes = bytes_of(problem, tensor);
-  return {bytes, bytes / real(std::min(run_bytes(tensor, first, second, problem), kLongRunBytes))};
-}
-
-void add(Traffic& total, const Traffic& more, double times = 1) {
-  total.bytes += times * more.bytes;
-  total.runs += times * more.runs;
-}
-
 class Counter {
  public:
   Counter(const Arrangement& arrangement, const KernelSpec& spec, const Gpu& gpu)
@@ -47,6 +37,9 @@ class Counter {
   }
 
  private:
+  /// The search arranges a detour once, with no splits, for all its tilings.
+  [[nodiscard]] double arranged_splits() const { return arrangement_.route.splits; }
+
   void count_schedule() {
     const int cluster_blocks = tiling_.cluster.blocks();
     const Share share = share_of(tiling_, schedule_, gpu_);
@@ -61,6 +54,9 @@ class Counter {
     } else {
       work_.segments = std::max(2.0, std::ceil(real(schedule_.stream_pitch) / real(schedule_.stream_share)));
       work_.segment_bytes = 4.0 * tiling_.tile_rows() * tiling_.tile_columns() * arrangement_.accumulators();
+      work_.segment_share =
+          std::min(1.0, real(schedule_.streamed * cluster_blocks) * work_.segments / (2 * gpu_.multiprocessors));
+      work_.streams_a_wave = tiling_.stream == Streaming::kWave;
     }
     work_.teams = std::min<double>(work_.tiles, tiling_.teams * tiling_.blocks_per_multiprocessor);
     work_.warpgroups = tiling_.team_groups();
@@ -72,19 +68,13 @@ class Counter {
 
   void count_main_loop() {
     const DType type = arrangement_.product().operand_type;
-    const double depth_bytes = tiling_.depth * size_of(type);
-    const double rows = tiling_.slabs * kSlabRows;
-    work_.has_producer = spec_.main_loop.producer_threads > 0;
-    work_.waits_each_step = work_.has_producer && spec_.main_loop.summation != Summation::kDirect;
-    work_.columns = tiling_.width * arrangement_.accumulators();
-    work_.multiply_clocks =
-        work_.warpgroups * rows * work_.columns * tiling_.depth / terms_per_clock(spec_.main_loop.unit, type, gpu_);
-    work_.instructions = work_.warpgroups * tiling_.slabs * depth_bytes / 32;
+    work_.step = step_of(arrangement_, tiling_, spec_.main_loop.unit, gpu_);
+    work_.waits_each_step = spec_.main_loop.summation != Summation::kDirect;
     // Each of a warpgroup's four warps reads all of its columns.
-    work_.fragment_bytes = work_.warpgroups * (rows + 4 * work_.columns) * depth_bytes;
+    work_.fragment_bytes =
+        work_.warpgroups * (tiling_.slabs * kSlabRows + 4 * work_.step.columns) * tiling_.depth * size_of(type);
     work_.stages = spec_.main_loop.stages;
-    work_.operations = size_of(type) * arrangement_.accumulators();
-    for (const std::int64_t extent : problem_.extents) work_.operations *= real(extent);
+    work_.operations = operations_of(problem_) / arranged_splits();
   }
 
   /// The average box of a tensor, in lines of `line.extent` elements. An elastic kernel cuts its sides to fit.
@@ -134,13 +124,12 @@ class Counter {
     const Box& box = tiling_.box_on(side);
     OperandWork& work = work_.operands[side];
     const double planes = operand.plane_count();
-    add(work.memory, traffic_of(operand.tensor(), box, tiling_.depths, problem_), planes);
-    work.mn_major = operand.loader.mn_major;
+    work.bytes = planes * bytes_of(problem_, operand.tensor());
     if (operand.resident) return;
     if (operand.loader.gathers()) {
       const GatherCost cost = gather_cost(problem_, spec_, side);
       work.step.bytes = cost.l2_bytes;
-      work.gather = {cost.port_clocks, cost.instructions, cost.waits};
+      work.gather_clocks = cost.port_clocks;
     } else {
       work.step = transfer_of(operand.tensor(), operand.stage.plane.axes[0], box, tiling_.depths);
       for (double* count : {&work.step.bytes, &work.step.lines, &work.step.straddles, &work.step.split_lines,
@@ -169,18 +158,21 @@ class Counter {
     const std::int64_t width = tiling_.elastic()
                                    ? std::min<std::int64_t>(tiling_.width, problem_.extents[tiling_.columns[0].mode])
                                    : tiling_.width;
-    work.elements = tiling_.slabs * real(width) / 2;
+    // A chunk is computed whole, unless it is a small kernel's only one.
+    const bool is_short = tiling_.sharing == DepthSharing::kCluster && width < staging.chunk_columns;
+    work.elements = tiling_.slabs * real(round_up(width, is_short ? 16 : staging.chunk_columns)) / 2;
     work.instructions = finish.instructions;
     work.chunks = real(tiling_.slabs / staging.chunk_slabs * ceil_div(width, staging.chunk_columns));
     work.loads_ahead = finish.loads_ahead;
-    work.loops = finish.loops_over_chunks;
+    work.masks_rows = arrangement_.rows && !fills_rows(arrangement_, tiling_);
+    work.skips_chunks = tiling_.elastic() && !fills_rows(arrangement_, tiling_);
     work.stores_by_tma = !staging.outputs.empty() && staging.drains_by_tma();
     if (finish.exchange_bytes > 0) work.exchanged_parts = parts_of(*arrangement_.rows, tiling_);
 
     for (std::size_t slot = 0; slot < staging.inputs.size(); ++slot) {
       const Tensor& input = problem_.inputs[slot];
       const InputAccess& access = staging.inputs[slot];
-      add(work_.inputs, traffic_of(input, tiling_.rows, tiling_.columns, problem_));
+      work_.input_bytes += bytes_of(problem_, input);
       work.input_loads += access.registers / (access.read == Read::kPieces ? 4.0 : 1.0);
       if (input.strides[tiling_.rows[0].mode] == 0 || input.strides[tiling_.columns[0].mode] == 0) continue;
       work.input_bytes += access.row_step > 0 ? size_of(input.type) : kSectorBytes;
@@ -188,8 +180,10 @@ class Counter {
     for (std::size_t slot = 0; slot < staging.outputs.size(); ++slot) {
       const Tensor& output = problem_.outputs[slot];
       const OutputStaging& staged = staging.outputs[slot];
-      add(work_.outputs, traffic_of(output, tiling_.rows, tiling_.columns, problem_), tiling_.splits);
-      if (staged.write == Write::kSingles) ++work.single_writes;
+      const double bytes = bytes_of(problem_, output) * tiling_.splits / arranged_splits();
+      work_.output_bytes += bytes;
+      work_.output_runs +=
+          bytes / real(std::min(run_bytes(output, tiling_.rows, tiling_.columns, problem_), kLongRunBytes));
       if (!staged.tma) work.thread_stores += 1.0 / (staged.shifts ? 3 : staged.vector);
       // A store's line is as long as its elements lie side by side.
       Axis line = staged.layout.axes[0];
@@ -224,40 +218,78 @@ ProductWork work_of(const Arrangement& arrangement, const KernelSpec& spec, cons
   return Counter(arrangement, spec, gpu).count();
 }
 
+StepWork step_of(const Arrangement& arrangement, const Tiling& tiling, Unit unit, const Gpu& gpu) {
+  constexpr int kWgmmaDepthBytes = 32;
+  const DType type = arrangement.product().operand_type;
+  const double slabs = tiling.team_groups() * tiling.slabs;
+  const double columns = tiling.width * arrangement.accumulators();
+  return {.clocks = slabs * kSlabRows * columns * tiling.depth / terms_per_clock(unit, type, gpu),
+          .wgmmas = unit == Unit::kWgmma ? slabs * tiling.depth * size_of(type) / kWgmmaDepthBytes : 0,
+          .columns = columns};
+}
+
+StepWork even_share_of(double operations, Unit unit, DType operand_type, const Gpu& gpu) {
+  constexpr double kWidest = 256;
+  const double clocks =
+      operations / size_of(operand_type) / (terms_per_clock(unit, operand_type, gpu) * gpu.multiprocessors);
+  return {.clocks = clocks, .wgmmas = unit == Unit::kWgmma ? clocks / (kWidest / 2) : 0, .columns = kWidest};
+}
+
+double operations_of(const Problem& problem) {
+  double operations = size_of(problem.product->operand_type) * real(std::ssize(problem.product->accumulators));
+  for (const std::int64_t extent : problem.extents) operations *= real(extent);
+  return operations;
+}
+
 PassWork work_of(const Problem& problem) {
   constexpr double kTermInstructions = 10;
   PassWork work;
-  for (const Tensor& output : problem.outputs) work.written_bytes += bytes_of(problem, output);
-  work.read_bytes = traffic_bytes(problem) - work.written_bytes;
-  ModeSet modes = problem.product ? mode_bit(problem.rank()) - 1 : 0;
+  double elements = problem.product ? real(elements_in(problem, mode_bit(problem.rank()) - 1)) : 0;
+  const auto count = [&](const Tensor& tensor) {
+    const double bytes = bytes_of(problem, tensor);
+    elements = std::max(elements, bytes / size_of(tensor.type));
+    work.bytes += bytes;
+    return bytes;
+  };
+  const auto read = [&](const Tensor& input) {
+    std::int64_t starts = fastest_mode(input) < 0 ? size_of(input.type) : kVectorBytes;
+    for (const std::int64_t stride : input.strides) starts |= stride == 1 ? 0 : stride * size_of(input.type);
+    work.loads += count(input) / real(starts & -starts);
+  };
+  for (const Side side : kSides) {
+    if (problem.product) read(operand_of(*problem.product, side));
+  }
+  std::ranges::for_each(problem.inputs, read);
+  const double read_bytes = work.bytes;
+  std::ranges::for_each(problem.outputs, count);
+
   for (const Node& node : problem.graph.nodes) {
-    modes |= node.modes;
     if (!is_reduction(node.op)) continue;
     const Node& term = problem.graph.nodes[node.arguments[0]];
     const double length = real(elements_in(problem, node.reduced));
     const int line = term.op == Op::kInput ? fastest_mode(problem.inputs[term.slot]) : -1;
     if (line >= 0 && !contains(node.reduced, line)) {
-      work.addends = std::max(work.addends, length);
+      // A sum across rows, such as that of a split product, comes before the rest of the arithmetic.
+      elements = std::min(elements, real(elements_in(problem, node.modes)));
     } else {
       ++work.sweeps;
       work.row_length = std::max(work.row_length, length);
     }
   }
-  work.instructions = real(elements_in(problem, modes)) / std::max(work.addends, 1.0) *
-                      (problem.product ? kTermInstructions : epilogue_instructions(problem));
+  work.instructions = elements * (problem.product ? kTermInstructions : epilogue_instructions(problem));
   const int line = fastest_mode(problem.outputs.front());
   work.transposes = line >= 0 && std::ranges::any_of(problem.inputs, [&](const Tensor& input) {
-                      return std::abs(input.strides[line]) > 1 && 2 * bytes_of(problem, input) > work.read_bytes;
+                      return std::abs(input.strides[line]) > 1 && 2 * bytes_of(problem, input) > read_bytes;
                     });
   return work;
 }
 
 PassWork with_splits(PassWork whole, const Arrangement& arrangement, int splits) {
-  if (splits == 1) return whole;
   for (const Tensor& sums : arrangement.problem.outputs) {
-    whole.read_bytes += bytes_of(arrangement.problem, sums) * (splits - 1);
+    const double bytes = bytes_of(arrangement.problem, sums) * (splits - 1);
+    whole.bytes += bytes;
+    whole.loads += bytes / kVectorBytes;
   }
-  whole.addends = std::max<double>(whole.addends, splits);
   return whole;
 }
 
@@ -268,13 +300,6 @@ double terms_per_clock(Unit unit, DType operand_type, const Gpu& gpu) {
   // On Hopper, only wgmma reaches the data sheet's rate.
   const double halves = unit == Unit::kWgmma ? 2048 : gpu.capability == 90 ? 1400 : for_data_centres ? 1024 : 512;
   return unit == Unit::kWidening ? 0.6 * halves : 2 * halves / size_of(operand_type);
-}
-
-double traffic_bytes(const Problem& problem) {
-  double bytes = problem.product ? bytes_of(problem, problem.product->a) + bytes_of(problem, problem.product->b) : 0;
-  for (const Tensor& input : problem.inputs) bytes += bytes_of(problem, input);
-  for (const Tensor& output : problem.outputs) bytes += bytes_of(problem, output);
-  return bytes;
 }
 
 }  // namespace einfuse::cuda

@@ -17,7 +17,12 @@ PassWork with_splits(PassWork whole, const Arrangement& arrangement, int splits)
 /// The multiply-adds that one multiprocessor can do in a clock, by the data sheet.
 double terms_per_clock(Unit unit, DType operand_type, const Gpu& gpu);
 
-/// Every element of every tensor, once.
-double traffic_bytes(const Problem& problem);
+StepWork step_of(const Arrangement& arrangement, const Tiling& tiling, Unit unit, const Gpu& gpu);
+
+/// All the arithmetic of a multiprocessor as one step, if the product were spread evenly in the widest tiles.
+StepWork even_share_of(double operations, Unit unit, DType operand_type, const Gpu& gpu);
+
+/// See ProductWork.
+double operations_of(const Problem& problem);
 
 }  // namespace einfuse::cuda

@@ -17,9 +17,9 @@ class Model {
   [[nodiscard]] double seconds(const PassWork& work) const;
   [[nodiscard]] double seconds(const std::vector<Work>& work) const;
 
-  /// No product kernel is faster whose busiest multiprocessor multiplies for so many clocks at the data sheet's rate,
-  /// and which moves so many bytes of memory.
-  [[nodiscard]] double least_seconds(double multiply_clocks, double memory_bytes) const;
+  /// No kernel of a product with these operations and operands is faster whose busiest multiprocessor has this share.
+  [[nodiscard]] double least_seconds(double operations, double operand_bytes, const StepWork& step, double steps,
+                                     double tiles) const;
 
  private:
   const Gpu& gpu_;

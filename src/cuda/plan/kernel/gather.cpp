@@ -130,9 +130,7 @@ GatherCost gather_cost(const Problem& problem, const KernelSpec& spec, Side side
   const double per_clock = std::min(run_within(covered), crosses_lines ? 8.0 * plan.copy_bytes : kCacheLineBytes);
   const double bytes = stage.bytes;
   return {.l2_bytes = bytes * std::max(1.0, kSectorBytes / run_within(box_of(spec.tiling, side))),
-          .port_clocks = bytes / per_clock + bytes / plan.copy_bytes / kWarpThreads,
-          .instructions = 8 + plan.copies * (plan.is_asynchronous() ? 5.0 : 7.0),
-          .waits = !plan.is_asynchronous()};
+          .port_clocks = bytes / per_clock + bytes / plan.copy_bytes / kWarpThreads};
 }
 
 void declare_gather(const Choice& choice, Side side, Printing& printing) {

@@ -18,8 +18,6 @@ struct GatherPlan {
   int round_count = 1;
   int copies = 0;  ///< Of each thread in each step, for all accumulators.
   int copy_bytes = 0;
-
-  [[nodiscard]] bool is_asynchronous() const { return copy_bytes >= 4; }
 };
 
 /// Spreads an operand's stage over the gathering threads. There is no plan if each would have too many copies.
@@ -27,10 +25,8 @@ std::optional<GatherPlan> plan_gather(const KernelSpec& spec, Side side);
 
 /// What gathering one stage takes.
 struct GatherCost {
-  double l2_bytes = 0;      ///< In whole sectors.
-  double port_clocks = 0;   ///< Of the multiprocessor's path through L1 into shared memory.
-  double instructions = 0;  ///< Of each thread.
-  bool waits = false;       ///< The threads wait for their loads.
+  double l2_bytes = 0;     ///< In whole sectors.
+  double port_clocks = 0;  ///< Of the multiprocessor's path through L1 into shared memory.
 };
 
 GatherCost gather_cost(const Problem& problem, const KernelSpec& spec, Side side);

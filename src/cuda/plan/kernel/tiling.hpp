@@ -33,8 +33,9 @@ struct Tiling {
   int width = 8;  ///< A warpgroup's columns, for each accumulator.
   Widths widths{};
   DepthSharing sharing = DepthSharing::kNone;
-  int depth = 64;  ///< Elements of K in a stage.
-  int slice = 0;   ///< Those of them that a warp holds in registers at once, where the family does so.
+  bool stands_in = false;  ///< It is tried only if the kernel before it on the menu does not fit.
+  int depth = 64;          ///< Elements of K in a stage.
+  int slice = 0;           ///< Those of them that a warp holds in registers at once, where the family does so.
   Box rows{};
   Box columns{};
   Box depths{};

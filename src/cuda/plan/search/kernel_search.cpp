@@ -24,9 +24,10 @@ class KernelSearch {
         goal_(goal),
         context_(context),
         model_(context.gpu),
-        terms_per_clock_(
-            terms_per_clock(family.unit(problem_, context.gpu), problem_.product->operand_type, context.gpu)),
-        memory_bytes_(traffic_bytes(problem_)),
+        unit_(family.unit(problem_, context.gpu)),
+        operations_(operations_of(problem_)),
+        operand_bytes_(bytes_of(problem_, problem_.product->a) +
+                       bytes_of(problem_, problem_.product->b) * arrangement.accumulators()),
         other_seconds_(goal.later_seconds),
         seconds_(goal.seconds_to_beat) {
     for (const Pass& pass : arrangement.before) other_seconds_ += model_.seconds(work_of(pass.problem));
@@ -62,6 +63,7 @@ class KernelSearch {
   void try_kernels(Breadth breadth) {
     const Options& options = context_.options;
     for (Tiling& kernel : family_.tilings(arrangement_, loaders_, breadth, context_)) {
+      if (!std::exchange(lacks_registers_, false) && kernel.stands_in) continue;
       if (allows(options.schedule, kernel.teamwork()) && allows(options.depth, kernel.depth) &&
           allows(options.capacity, kernel.widths.capacity) &&
           (!options.tile || (options.tile->rows == kernel.tile_rows() &&
@@ -158,13 +160,14 @@ class KernelSearch {
       if (spec && fit(*spec, arrangement_, tiling, schedule, context_))
         fastest = std::min(fastest, estimate(*spec, others));
     });
+    lacks_registers_ = is_laid_out && !spec;
     return fastest;
   }
 
   [[nodiscard]] double least_seconds(const Tiling& tiling, const Schedule& schedule) const {
-    const double terms = static_cast<double>(share_of(tiling, schedule, context_.gpu).steps) * tiling.tile_rows() *
-                         tiling.tile_columns() * tiling.depth * arrangement_.accumulators();
-    return model_.least_seconds(terms / terms_per_clock_, memory_bytes_);
+    const Share share = share_of(tiling, schedule, context_.gpu);
+    return model_.least_seconds(operations_, operand_bytes_, step_of(arrangement_, tiling, unit_, context_.gpu),
+                                static_cast<double>(share.steps), static_cast<double>(share.tiles - 1));
   }
 
   /// What a kernel must beat to be worth an estimate.
@@ -177,8 +180,9 @@ class KernelSearch {
     const bool may_start_early = context_.gpu.capability >= 90 && allows(options.dependent_launch, true);
     double fastest = kNever;
     for (const bool early : {true, false}) {
-      // Only blocks with no multicast gain enough from a late start, which lays them in order.
-      const bool is_offered = early ? may_start_early : !may_start_early || spec.tiling.cluster.blocks() == 1;
+      // A late start lays the blocks in order. Only those with no multicast and many tiles can gain from that.
+      const bool is_offered =
+          early ? may_start_early : !may_start_early || (work.cluster_blocks == 1 && work.tiles > 1);
       if (options.early ? *options.early != early : !is_offered) continue;
       spec.tiling.starts_early = work.starts_early = early;
       const double seconds = others + model_.seconds(work);
@@ -206,14 +210,16 @@ class KernelSearch {
   const Goal& goal_;
   const Context& context_;
   Model model_;
-  double terms_per_clock_;
-  double memory_bytes_;
+  Unit unit_;
+  double operations_;
+  double operand_bytes_;
   double other_seconds_;               ///< Of the packs, and of what follows a row method's kernel.
   std::optional<PassWork> finishing_;  ///< The pass that ends a detour.
   Orders row_orders_;
   Orders column_orders_;
   Orders depth_orders_;
-  bool is_served_ = false;  ///< Some kernel fits, or would lose even if it did.
+  bool lacks_registers_ = false;  ///< The last kernel tried could not be laid out.
+  bool is_served_ = false;        ///< Some kernel fits, or would lose even if it did.
   double seconds_;
   std::optional<KernelSpec> best_;
 };

@@ -82,17 +82,17 @@ bool is_as_good_as_packed(const Problem& problem, const ModeLists& modes, Side s
 double least_seconds(const Problem& problem, const Route& route, const Family& family, const Gpu& gpu) {
   const Product& product = *problem.product;
   const Model model(gpu);
-  double terms = static_cast<double>(product.accumulators.size()) / gpu.multiprocessors;
-  for (const std::int64_t extent : problem.extents) terms *= static_cast<double>(extent);
-  double seconds = model.least_seconds(terms / terms_per_clock(family.unit(problem, gpu), product.operand_type, gpu),
-                                       bytes_of(problem, product.a) + bytes_of(problem, product.b));
+  const double operations = operations_of(problem);
+  const StepWork share = even_share_of(operations, family.unit(problem, gpu), product.operand_type, gpu);
+  double seconds =
+      model.least_seconds(operations, bytes_of(problem, product.a) + bytes_of(problem, product.b), share, 1, 1);
   for (const Side side : kSides) {
     const double bytes = bytes_of(problem, operand_of(product, side));
-    if (route.packs(side)) seconds += model.seconds(PassWork{.read_bytes = bytes, .written_bytes = bytes});
+    if (route.packs(side)) seconds += model.seconds(PassWork{.bytes = 2 * bytes});
   }
   const double sums = size_of(product.sum_type) *
                       static_cast<double>(elements_in(problem, (mode_bit(problem.rank()) - 1) & ~product.contracted));
-  return seconds + (route.detour ? model.seconds(PassWork{.read_bytes = sums}) : 0);
+  return seconds + (route.detour ? model.seconds(PassWork{.bytes = sums}) : 0);
 }
 
 }  // namespace

@@ -15,6 +15,7 @@ namespace {
 constexpr int kMostResultModes = 4;
 // Each width adds about a tenth to the time that a kernel takes to compile.
 constexpr int kWidthStep = 16;
+constexpr std::int64_t kShortDepth = 128;
 
 /// The kinds of product that have a menu of their own. Each is a bit.
 enum Use : std::uint8_t {
@@ -24,6 +25,8 @@ enum Use : std::uint8_t {
   kPromoted = 8,   ///< Promoted sums leave no registers for the wide kernels.
   kRows = 16,      ///< The epilogue reduces.
   kGated = 32,     ///< There are several accumulators.
+  kShort = 64,     ///< K is so short that a long epilogue takes most of the time, as in attention.
+  kShortRows = 128,
 };
 
 struct Kernel {
@@ -32,30 +35,27 @@ struct Kernel {
   int narrowest;  ///< In columns, for all accumulators together.
   int capacity;
   int menus;
+  bool stands_in = false;
+  int step = kWidthStep;
 };
 
 /// A server calls one product with every count of rows, so each menu is short. Tuning tries all that fit.
+// clang-format off
 constexpr auto kKernels = std::to_array<Kernel>({
-    {.teams = 2,
-     .slabs = 1,
-     .narrowest = 16,
-     .capacity = 128,
-     .menus = kPlain | kAlongRows | kSplit | kPromoted | kRows | kGated},
-    {.teams = 2, .slabs = 1, .narrowest = 144, .capacity = 192, .menus = kPlain | kPromoted},
-    {.teams = 2, .slabs = 1, .narrowest = 144, .capacity = 256, .menus = kRows},
-    {.teams = 1, .slabs = 1, .narrowest = 16, .capacity = 128, .menus = kPlain | kSplit | kPromoted | kRows | kGated},
-    {.teams = 1, .slabs = 1, .narrowest = 144, .capacity = 192, .menus = kPromoted},
-    {.teams = 1, .slabs = 1, .narrowest = 144, .capacity = 256, .menus = kPlain | kAlongRows | kRows | kGated},
-    {.teams = 2, .slabs = 2, .narrowest = 144, .capacity = 192, .menus = kPlain | kAlongRows | kGated},
-    {.teams = 2, .slabs = 2, .narrowest = 144, .capacity = 160, .menus = 0},
-    {.teams = 2,
-     .slabs = 2,
-     .narrowest = 64,
-     .capacity = 128,
-     .menus = kPlain | kAlongRows | kPromoted | kRows | kGated},
-    {.teams = 1, .slabs = 2, .narrowest = 64, .capacity = 128, .menus = kPromoted},
-    {.teams = 1, .slabs = 2, .narrowest = 144, .capacity = 192, .menus = 0},
+    // Teams, slabs, narrowest, capacity, menus.
+    {1, 1, 144, 256, kPlain | kAlongRows | kRows | kGated, false, 8},
+    {2, 2, 144, 192, kPlain | kAlongRows | kRows | kGated},
+    {2, 2, 144, 160, kPlain | kAlongRows, true},
+    {2, 2,  64, 128, kPlain | kAlongRows | kPromoted | kRows | kGated},
+    {1, 1,  16, 128, kPlain | kSplit | kPromoted | kRows | kGated},
+    {2, 1,  16, 128, kPlain | kAlongRows | kSplit | kPromoted | kRows | kGated | kShort | kShortRows},
+    {2, 1, 144, 192, kPromoted | kRows},
+    {2, 1, 144, 256, kRows | kShortRows},
+    {1, 1, 144, 192, kPromoted},
+    {1, 2,  64, 128, kPromoted},
+    {1, 2, 144, 192, 0},
 });
+// clang-format on
 
 /// The side's fastest mode in the result.
 int lead_of(const Arrangement& arrangement, Side side) {
@@ -63,9 +63,18 @@ int lead_of(const Arrangement& arrangement, Side side) {
   return std::ranges::min(modes_on(arrangement.modes, side), {}, [&](int mode) { return std::abs(strides[mode]); });
 }
 
+/// Whether widths of 8 columns suit the instruction and the results, whose tiles must start at multiples of 16 bytes.
+bool takes_fine_widths(const Arrangement& arrangement) {
+  return arrangement.accumulators() == 1 && !arrangement.rows && size_of(arrangement.product().operand_type) == 2 &&
+         std::ranges::all_of(arrangement.problem.outputs,
+                             [](const Tensor& output) { return size_of(output.type) > 1; });
+}
+
 Use use_of(const Arrangement& arrangement, const Loaders& loaders) {
   if (promotes_sums(arrangement.problem)) return kPromoted;
-  if (arrangement.rows) return kRows;
+  const bool is_short = arrangement.problem.extents[arrangement.modes.k[0]] <= kShortDepth;
+  if (arrangement.rows) return is_short ? kShortRows : kRows;
+  if (is_short && !has_light_epilogue(arrangement.problem)) return kShort;
   if (arrangement.route.detour && !arrangement.route.needs_detour) return kSplit;
   if (arrangement.accumulators() > 1) return kGated;
   const Strides& strides = arrangement.first_output().strides;
@@ -89,7 +98,8 @@ bool is_matrix_product(const Arrangement& arrangement) {
 bool suits_elastic_kernels(const Arrangement& arrangement, const Gpu& gpu) {
   const Problem& problem = arrangement.problem;
   if (is_matrix_product(arrangement)) return true;
-  if (arrangement.modes.k.size() > 1 || problem.rank() - 1 > kMostResultModes) return false;
+  if (arrangement.route.pack != Pack::kNone || arrangement.modes.k.size() > 1 || problem.rank() - 1 > kMostResultModes)
+    return false;
   std::int64_t longest_lead = 0;
   for (const Side side : kSides) {
     const Strides& strides = operand_of(arrangement.product(), side).strides;
@@ -115,7 +125,8 @@ std::vector<Tiling> elastic_kernels(const Arrangement& arrangement, const Loader
     // Narrower chunks than 32 columns would store parts of sectors.
     const int capacity = kernel.capacity / accumulators / 32 * 32;
     // The planes lie side by side, so where they are MN-major each takes whole panels.
-    const int step = accumulators > 1 && loaders[kB].mn_major ? std::gcd(capacity, 64) : kWidthStep;
+    int step = accumulators > 1 && loaders[kB].mn_major ? std::gcd(capacity, 64) : kWidthStep;
+    if (takes_fine_widths(arrangement)) step = kernel.step;
     const auto narrowest = static_cast<int>(round_up(ceil_div(kernel.narrowest, accumulators), step));
     if (narrowest > capacity) continue;
     tilings.push_back(
@@ -125,6 +136,7 @@ std::vector<Tiling> elastic_kernels(const Arrangement& arrangement, const Loader
          .width = capacity,
          .widths = {.narrowest = narrowest, .step = step, .capacity = capacity},
          .sharing = kernel.slabs * kernel.capacity <= 128 ? DepthSharing::kCluster : DepthSharing::kStream});
+    tilings.back().stands_in = kernel.stands_in && breadth == Breadth::kMenu && !options.tile;
     if (arrangement.rows) tilings.back().sharing = DepthSharing::kNone;
   }
   return tilings;
@@ -146,14 +158,14 @@ Slices slices_of(const Problem& problem, const KernelSpec& spec, Side side) {
   slices.plane_bytes = mn_major ? operand.bytes_of(length * tiling.depth) : length * operand.stage.plane.line_bytes();
   const auto load_of = [&](int reach) {
     return Slices::Load{.pieces = static_cast<int>(ceil_div(reach, slices.piece)),
+                        .last_piece = (reach - 1) % slices.piece + 1,
                         .bytes = operand.bytes_of(operand.plane_count() * reach * tiling.depth)};
   };
-  slices.whole = load_of(static_cast<int>(round_up(length, slices.piece)));
+  slices.whole = load_of(length);
   slices.edge_start = (problem.extents[mode] - 1) / length * length;
   const auto rest = static_cast<int>(
       round_up(problem.extents[mode] - slices.edge_start, mn_major ? 8 * kVectorBytes / operand.bits : 1));
   slices.edge = load_of(rest);
-  slices.last_piece = (rest - 1) % slices.piece + 1;
   return slices;
 }
 

@@ -21,6 +21,7 @@ std::vector<Tiling> elastic_kernels(const Arrangement& arrangement, const Loader
 struct Slices {
   struct Load {
     int pieces = 0;
+    int last_piece = 0;  ///< Its rows or columns.
     int bytes = 0;
   };
 
@@ -31,7 +32,6 @@ struct Slices {
   Load whole;
   Load edge;
   std::int64_t edge_start = 0;
-  int last_piece = 0;
 };
 
 Slices slices_of(const Problem& problem, const KernelSpec& spec, Side side);

@@ -87,10 +87,8 @@ bool loops_over_chunks(const Arrangement& arrangement, const KernelSpec& spec, c
 /// instructions, though, so only a light epilogue can afford them.
 bool drains_by_threads(const Arrangement& arrangement, const Tiling& tiling) {
   constexpr int kWidest = 192;
-  constexpr double kHeavyInstructions = 8;
   return tiling.elastic() && !arrangement.rows && tiling.slabs == 1 &&
-         tiling.capacity() * arrangement.accumulators() <= kWidest &&
-         epilogue_instructions(arrangement.problem) < kHeavyInstructions;
+         tiling.capacity() * arrangement.accumulators() <= kWidest && has_light_epilogue(arrangement.problem);
 }
 
 std::optional<KernelSpec> spec_within(int registers, const Arrangement& arrangement, const Loaders& loaders,

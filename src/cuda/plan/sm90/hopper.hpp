@@ -17,6 +17,11 @@ inline int consumer_registers(const Loaders& loaders) { return (504 - producer_r
 constexpr int kCompactThreadBound = 512;
 constexpr int kCompactConsumerRegisters = 176;
 
+inline bool has_light_epilogue(const Problem& problem) {
+  constexpr double kHeavyInstructions = 8;
+  return epilogue_instructions(problem) < kHeavyInstructions;
+}
+
 Summation summation_of(const Arrangement& arrangement, const Loaders& loaders);
 
 /// The blocks among which an operand's copies are divided when they share it. Slices are divided at run time.

@@ -103,17 +103,18 @@ bool gains_from_limbs(const Problem& problem, const Context& context) {
   const ModeLists modes = sort_modes(problem);
   const auto length = [&](const std::vector<int>& list) { return static_cast<double>(length_of(list, problem)); };
   const double lines = length(modes.batch) * length(modes.k);
-  const double terms = lines * length(modes.m) * length(modes.n) / context.gpu.multiprocessors;
   const Model model(context.gpu);
-  double seconds = model.least_seconds(kProducts * terms / terms_per_clock(Unit::kWgmma, DType::kBF16, context.gpu), 0);
+  const auto product_seconds = [&](double operations, Unit unit, DType type) {
+    return model.least_seconds(operations, 0, even_share_of(operations, unit, type, context.gpu), 1, 1);
+  };
+  // A limb has half the bytes of an f32.
+  double seconds = product_seconds(operations_of(problem) * kProducts / 2, Unit::kWgmma, DType::kBF16);
   for (const Side side : kSides) {
     // Each element is read, and its six factors are written and read again.
-    const double elements = lines * length(modes_on(modes, side));
-    seconds += model.seconds(
-        PassWork{.read_bytes = (4 + 2 * kProducts) * elements, .written_bytes = 2 * kProducts * elements});
+    seconds += model.seconds(PassWork{.bytes = (4 + 4 * kProducts) * lines * length(modes_on(modes, side))});
   }
   return length_of(modes.k, problem) >= kShortestSum &&
-         seconds < model.least_seconds(terms / terms_per_clock(Unit::kScalar, DType::kF32, context.gpu), 0);
+         seconds < product_seconds(operations_of(problem), Unit::kScalar, DType::kF32);
 }
 
 Limbs cut_into_limbs(const Problem& problem, Buffers& buffers) {

@@ -74,7 +74,8 @@ void declare_slices(const Slices& slices, Side side, Printing& printing) {
   members.type("Slices", kernel.word(slices.count)).type("PlaneBytes", kernel.word(slices.plane_bytes));
   members.type("SliceLines", kernel.word(slices.lines)).type("EdgeStart", kernel.word(slices.edge_start));
   members.type("Pieces", kernel.word(slices.whole.pieces)).type("Bytes", kernel.word(slices.whole.bytes));
-  members.type("ShortPiece", kernel.word(slices.last_piece < slices.piece ? slices.edge.pieces - 1 : -1));
+  members.type("LastMap", kernel.word(slices.whole.last_piece < slices.piece ? 2 : 0));
+  members.type("EdgeLastMap", kernel.word(slices.edge.last_piece < slices.piece ? 1 : 0));
   members.type("EdgePieces", kernel.word(slices.edge.pieces)).type("EdgeBytes", kernel.word(slices.edge.bytes));
 }
 
@@ -95,10 +96,15 @@ void declare_copies(const Choice& choice, Side side, Printing& printing) {
     if (spec.tiling.slices(side)) {
       const Slices slices = slices_of(choice.arrangement.problem, spec, side);
       if (plane == 0) declare_slices(slices, side, printing);
-      // The tensor map for the last piece follows the plane's own.
-      TensorMapSpec last = plan.map;
-      last.box[operand.loader.mn_major ? 0 : 1] = slices.last_piece;
-      printing.kernel.tensor_map(std::move(last));
+      // Only B's width varies, and slices of lines always divide it.
+      std::vector<Slices::Load> loads{slices.edge};
+      if (side == kB && operand.loader.mn_major) loads.push_back(slices.whole);
+      if (plane == 0) members.integer("kPlaneMaps", 1 + std::ssize(loads));
+      for (const Slices::Load& load : loads) {
+        TensorMapSpec last = plan.map;
+        last.box[operand.loader.mn_major ? 0 : 1] = load.last_piece;
+        printing.kernel.tensor_map(std::move(last));
+      }
     }
     for (const TmaCopy& copy : plan.copies) {
       const int issuer = static_cast<int>(copies.size()) % issuers_of(spec, side);

@@ -115,15 +115,6 @@ bool serves(const Tiling& elastic, const Tiling& fixed) {
          fixed.width % elastic.widths.step == 0;
 }
 
-/// Two warpgroups side by side hold a row with no cluster. Such a kernel is not elastic, so the row must fill it.
-void add_side_by_side(const Arrangement& arrangement, int depth, std::vector<Tiling>& tilings) {
-  if (!arrangement.rows || !arrangement.rows->request.whole || arrangement.accumulators() > 1) return;
-  const std::int64_t length = arrangement.problem.extents[arrangement.rows->along];
-  if (length != 2 * kWidestInstruction) return;
-  tilings.push_back({.group_columns = 2, .width = kWidestInstruction, .depth = depth});
-  tilings.emplace_back(tilings.back()).cluster.rows = 2;
-}
-
 }  // namespace
 
 std::vector<Tiling> tilings(const Arrangement& arrangement, const Loaders& loaders, Breadth breadth,
@@ -135,10 +126,7 @@ std::vector<Tiling> tilings(const Arrangement& arrangement, const Loaders& loade
   if (!gathers(loaders) && allows(options.elastic, true) && suits_elastic_kernels(arrangement, context.gpu)) {
     const std::vector<int> depths = elastic_depths(arrangement, loaders, breadth, context);
     elastic = varied(elastic_kernels(arrangement, loaders, breadth, options), &Tiling::depth, depths);
-    if (breadth == Breadth::kMenu) {
-      add_side_by_side(arrangement, depths[0], elastic);
-      return elastic;
-    }
+    if (breadth == Breadth::kMenu) return elastic;
   }
   const bool is_forced = options.schedule || options.tile || options.cluster || options.depth || options.stages;
   const bool is_plain = arrangement.accumulators() == 1 && !arrangement.rows;
