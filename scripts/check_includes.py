@@ -41,6 +41,7 @@ LAYERS = {
     "src/api": ["src/cpu", "src/cuda"],
 }
 SEARCH_PATH = ["include", "src", "device"]
+SUFFIXES = (".cpp", ".hpp", ".inc")
 INCLUDE = re.compile(r'^#\s*include\s*(["<])([^">]+)', re.MULTILINE)
 FOREIGN_HEADER = re.compile(r"cuda|nvrtc|cublas|cutlass|Python|nanobind|torch")
 
@@ -84,7 +85,7 @@ def faults(sources: dict[str, str]) -> Iterator[str]:
 
 def main() -> int:
     root = pathlib.Path(__file__).resolve().parent.parent
-    paths = sorted(path for directory in SEARCH_PATH for path in (root / directory).rglob("*.[ch]pp"))
+    paths = sorted(path for directory in SEARCH_PATH for path in (root / directory).rglob("*.*") if path.suffix in SUFFIXES)
     found = list(faults({path.relative_to(root).as_posix(): path.read_text() for path in paths}))
     print(*found, f"{len(paths)} files, {len(found)} includes against the rules", sep="\n")
     return 1 if found else 0

@@ -65,7 +65,7 @@ class StreamSum {
     return ptx::any_named<Lane::kWarpgroupThreads>(barrier_, news);
   }
 
-  /// A cluster has two slots: one for the tile that its steps begin within, and one for the tile that it begins.
+  /// A cluster has two slots: one for a segment that continues another cluster's tile, and one for a first segment.
   [[nodiscard]] EF_DEVICE GlobalAddress message_of(u32 index) const {
     static_assert(kCounterBytes + kPieces * kRoundBytes == Config::kSegmentBytes);
     const u32 slot = 2 * (segment_.first_cluster + index) + (index == 0 ? 1 : 0);

@@ -18,7 +18,7 @@ EF_DEVICE void finish_copies() {
 /// box in kRounds rounds (RoundAxes); so a copy's position is the thread's plus one that is known at compile time.
 ///
 /// Besides those and what Panels needs, Operand declares
-///   Source, Shares     the tensor, and the offset of each accumulator's share; they lie kPlaneBytes apart in a stage
+///   Source, Planes     the tensor, and the offset of each accumulator's plane; they lie kPlaneBytes apart in a stage
 ///   Axes               one share's layout in the stage
 ///   Extents            for each mode its extent, or void where no position lies beyond it
 ///   kVector            the elements in one copy, which are neighbours along kLineMode

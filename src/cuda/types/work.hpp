@@ -2,9 +2,12 @@
 #pragma once
 
 #include <array>
+#include <cstdint>
 #include <variant>
 
 namespace einfuse::cuda {
+
+inline double real(std::int64_t count) { return static_cast<double>(count); }
 
 /// A box that moves between a block and L2. TMA works a line at a time, with a request for each cache line it touches.
 struct Transfer {

@@ -1,4 +1,4 @@
-// Counts the work of a kernel or a pass.
+// Counts the work of a product kernel.
 #pragma once
 
 #include "cuda/plan/kernel/spec.hpp"
@@ -6,16 +6,32 @@
 
 namespace einfuse::cuda {
 
-ProductWork work_of(const Arrangement& arrangement, const KernelSpec& spec, const Gpu& gpu);
+/// It follows a spec that is fitted to one tiling after another, and counts again only what has changed.
+class Counter {
+ public:
+  Counter(const Arrangement& arrangement, const KernelSpec& spec, const Gpu& gpu);
 
-/// Of the memory-source kernels, which can compute a product too.
-PassWork work_of(const Problem& problem);
+  /// Of the spec as it is now.
+  const ProductWork& count();
 
-/// The pass that ends a detour, when K is split so many ways. `whole` is its work with no split.
-PassWork with_splits(PassWork whole, const Arrangement& arrangement, int splits);
+ private:
+  [[nodiscard]] Transfer transfer_of(const Tensor& tensor, const Axis& line, const Box& first, const Box& second) const;
+  void count_box(Side side);
+  void count_tile();
+  void count_schedule();
+  void count_readers(Side side);
 
-/// The multiply-adds that one multiprocessor can do in a clock, by the data sheet.
-double terms_per_clock(Unit unit, DType operand_type, const Gpu& gpu);
+  const Arrangement& arrangement_;
+  const Problem& problem_;
+  const KernelSpec& spec_;
+  const Tiling& tiling_;
+  const Schedule& schedule_;
+  const Gpu& gpu_;
+  ProductWork work_;
+  int width_ = 0;            ///< Of the tile that was last counted.
+  double output_bytes_ = 0;  ///< With no split.
+  double runs_per_byte_ = 0;
+};
 
 StepWork step_of(const Arrangement& arrangement, const Tiling& tiling, Unit unit, const Gpu& gpu);
 

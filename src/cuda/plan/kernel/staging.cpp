@@ -97,9 +97,8 @@ OutputStaging plan_output(const Arrangement& arrangement, const Tensor& output, 
   staging.vector = 16 / bytes;
   while (staging.vector > 1 && !moves_in_vectors(arrangement, output, line, staging.vector)) staging.vector /= 2;
   constexpr int kRoundBytes = 2048;
-  staging.shifts = (bytes == 2 || bytes == 4) && staging.vector * bytes <= 4 &&
-                   output.strides[line.mode] == 1 && line_bytes == kLineBytes &&
-                   staging.layout.bytes() % kRoundBytes == 0;
+  staging.shifts = (bytes == 2 || bytes == 4) && staging.vector * bytes <= 4 && output.strides[line.mode] == 1 &&
+                   line_bytes == kLineBytes && staging.layout.bytes() % kRoundBytes == 0;
   if (staging.shifts) staging.vector = 1;
   return staging;
 }
@@ -133,10 +132,11 @@ std::optional<Staging> plan_staging(const Arrangement& arrangement, const Stagin
       const auto columns = request.width % width == 0 ? leading_part(request.columns, width) : std::nullopt;
       if (!columns) continue;
       Staging staging{.chunk_slabs = slabs, .chunk_columns = width};
+      staging.inputs.reserve(problem.inputs.size());
       for (const Tensor& input : problem.inputs) {
         staging.inputs.push_back(plan_input(arrangement, input, request, slabs, width));
       }
-      double score = std::pow(std::min(bytes, request.buffer_bytes), 0.25);
+      double score = std::sqrt(std::sqrt(std::min(bytes, request.buffer_bytes)));
       for (const Tensor& output : problem.outputs) {
         const std::int64_t run = std::min<std::int64_t>(run_bytes(output, *rows, *columns, problem), kLineBytes);
         score *= std::pow(static_cast<double>(run), 0.7 / static_cast<double>(problem.outputs.size()));

@@ -5,6 +5,7 @@
 
 #include "core/integers.hpp"
 #include "core/types.hpp"
+#include "cuda/codegen/epilogue_printer.hpp"
 #include "cuda/plan/rewrite/rewrite.hpp"
 #include "cuda/plan/rows/fusion.hpp"
 #include "cuda/plan/rows/split.hpp"
@@ -116,9 +117,7 @@ class Cutter {
       if (!is_softmax(original_.graph, original_.graph.results[slot], cut_.along)) return false;
       if (!is_floating(output.type) || size_of(output.type) == 1) return false;
     }
-    if (completion_ == Completion::kRescale) {
-      return late_.nodes.size() == 1 && problem_.extents[cut_.along] > kLongestExactRow;
-    }
+    if (completion_ == Completion::kRescale) return late_.nodes.size() == 1;
     return late_.nodes.empty() == (completion_ == Completion::kNone);
   }
 
@@ -224,6 +223,12 @@ ModeSet full_modes(const Problem& problem) { return (mode_bit(problem.rank()) - 
 
 std::optional<LongRows> cut_rows(const Problem& problem, int along, int width, Completion completion,
                                  Buffers& buffers) {
+  if (completion == Completion::kRescale && problem.extents[along] <= kLongestExactRow) return std::nullopt;
+  // Cutting is slow, and most epilogues have a full result that waits for a reduction.
+  const std::vector<int> phases = phases_of(problem.graph);
+  const std::vector<bool> needs = needs_sums(problem.graph);
+  const auto is_late = [&](int result) { return needs[result] && phases[result] > 0; };
+  if (completion == Completion::kNone && std::ranges::any_of(problem.graph.results, is_late)) return std::nullopt;
   return Cutter(problem, along, width, completion, buffers).rewrite();
 }
 

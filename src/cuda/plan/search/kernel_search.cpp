@@ -6,12 +6,16 @@
 #include <utility>
 
 #include "cuda/plan/cost/count.hpp"
+#include "cuda/plan/cost/count_pass.hpp"
 #include "cuda/plan/cost/model.hpp"
 #include "cuda/plan/rows/fusion.hpp"
 #include "cuda/plan/search/variants.hpp"
 
 namespace einfuse::cuda {
 namespace {
+
+// A late start costs about a microsecond, which a shorter call cannot win back.
+constexpr double kLongSeconds = 15e-6;
 
 class KernelSearch {
  public:
@@ -144,45 +148,52 @@ class KernelSearch {
   /// The least of their estimates. The kernel is laid out once, and only if some variant could win.
   double try_variants(const Tiling& kernel) {
     std::optional<KernelSpec> spec;
+    std::optional<Counter> counter;
     bool is_laid_out = false;
     double fastest = kNever;
-    for_each_variant(family_, arrangement_, kernel, context_, [&](Tiling& tiling, const Schedule& schedule) {
-      if (is_laid_out && !spec) return;
-      const double others =
-          other_seconds_ + (finishing_ ? model_.seconds(with_splits(*finishing_, arrangement_, tiling.splits)) : 0);
+    for_each_variant(family_, arrangement_, kernel, context_, [&](const Tiling& tiling, const Schedule& schedule) {
+      if (is_laid_out && !spec) return kNever;
+      const double others = other_seconds_ + finishing_seconds(tiling.splits);
       if (const double least = others + least_seconds(tiling, schedule); least >= bar()) {
         // It still points the way to better boxes, behind all that were really estimated.
         fastest = std::min(fastest, 100 * least);
         is_served_ = true;
-        return;
+        return least / bar();
       }
       if (!std::exchange(is_laid_out, true)) spec = family_.spec(arrangement_, loaders_, tiling, context_);
-      if (spec && fit(*spec, arrangement_, tiling, schedule, context_))
-        fastest = std::min(fastest, estimate(*spec, others));
+      if (!spec || !fit(*spec, arrangement_, tiling, schedule, context_)) return 1.0;
+      if (!counter) counter.emplace(arrangement_, *spec, context_.gpu);
+      const double seconds = estimate(*spec, counter->count(), others);
+      fastest = std::min(fastest, seconds);
+      return seconds / bar();
     });
     lacks_registers_ = is_laid_out && !spec;
     return fastest;
   }
 
+  [[nodiscard]] double finishing_seconds(int splits) const {
+    return finishing_ ? model_.seconds(with_splits(*finishing_, arrangement_, splits)) : 0;
+  }
+
   [[nodiscard]] double least_seconds(const Tiling& tiling, const Schedule& schedule) const {
     const Share share = share_of(tiling, schedule, context_.gpu);
     return model_.least_seconds(operations_, operand_bytes_, step_of(arrangement_, tiling, unit_, context_.gpu),
-                                static_cast<double>(share.steps), static_cast<double>(share.tiles - 1));
+                                static_cast<double>(share.steps), static_cast<double>(share.tiles));
   }
 
   /// What a kernel must beat to be worth an estimate.
   [[nodiscard]] double bar() const { return seconds_ * (context_.survey != nullptr ? context_.survey->slack : 1); }
 
-  double estimate(KernelSpec& spec, double others) {
+  double estimate(KernelSpec& spec, ProductWork work, double others) {
     is_served_ = true;
-    ProductWork work = work_of(arrangement_, spec, context_.gpu);
     const Options& options = context_.options;
     const bool may_start_early = context_.gpu.capability >= 90 && allows(options.dependent_launch, true);
     double fastest = kNever;
     for (const bool early : {true, false}) {
       // A late start lays the blocks in order. Only those with no multicast and many tiles can gain from that.
       const bool is_offered =
-          early ? may_start_early : !may_start_early || (work.cluster_blocks == 1 && work.tiles > 1);
+          early ? may_start_early
+                : !may_start_early || (work.cluster_blocks == 1 && work.tiles > 1 && fastest > kLongSeconds);
       if (options.early ? *options.early != early : !is_offered) continue;
       spec.tiling.starts_early = work.starts_early = early;
       const double seconds = others + model_.seconds(work);

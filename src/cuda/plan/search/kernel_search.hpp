@@ -1,14 +1,11 @@
 // Searches the kernels, boxes and tiles of one arrangement.
 #pragma once
 
-#include <limits>
 #include <optional>
 
-#include "cuda/plan/kernel/family.hpp"
+#include "cuda/plan/search/variants.hpp"
 
 namespace einfuse::cuda {
-
-constexpr double kNever = std::numeric_limits<double>::infinity();
 
 struct Goal {
   std::optional<RowRequest> rows{};

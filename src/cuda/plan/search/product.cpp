@@ -4,6 +4,7 @@
 
 #include "core/text.hpp"
 #include "cuda/plan/cost/count.hpp"
+#include "cuda/plan/cost/count_pass.hpp"
 #include "cuda/plan/cost/model.hpp"
 #include "cuda/plan/kernel/printer.hpp"
 #include "cuda/plan/map/map.hpp"
@@ -76,7 +77,7 @@ void add_steps(const Choice& choice, const rows::Sequel& sequel, Context& contex
   context.plan.buffers = choice.arrangement.buffers;
   add_passes(choice.arrangement.before, context);
   context.plan.steps.push_back(print_product(choice, rows::declare_rows, context));
-  context.plan.work.emplace_back(work_of(choice.arrangement, choice.spec, context.gpu));
+  context.plan.work.emplace_back(Counter(choice.arrangement, choice.spec, context.gpu).count());
   add_passes(choice.arrangement.after, context);
   add_passes(sequel.passes, context);
   if (!sequel.rescaling) return;

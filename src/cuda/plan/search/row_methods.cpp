@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "cuda/plan/cost/count.hpp"
+#include "cuda/plan/cost/count_pass.hpp"
 #include "cuda/plan/cost/model.hpp"
 #include "cuda/plan/rewrite/rewrite.hpp"
 #include "cuda/plan/rows/split.hpp"

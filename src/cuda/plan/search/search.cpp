@@ -63,7 +63,7 @@ double seconds_to_beat(const Choice& best, const Route& route) {
 bool is_as_good_as_packed(const Problem& problem, const ModeLists& modes, Side side, const Buffers& buffers) {
   constexpr int kCacheLineBytes = 128;
   const Tensor& operand = operand_of(*problem.product, side);
-  if (modes.k.size() != 1 || modes.m.size() > 1 || modes.n.size() > 1) return false;
+  if (modes.k.size() != 1 || modes.m.size() > 2 || modes.n.size() > 2) return false;
   if (operand.type != problem.product->operand_type || (size_of(operand.type) != 2 && operand.strides[modes.k[0]] != 1))
     return false;
   const auto is_aligned = [&](const Tensor& plane) { return buffers.alignment_of(plane) >= kVectorBytes; };

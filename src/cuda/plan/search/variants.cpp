@@ -9,22 +9,17 @@
 namespace einfuse::cuda {
 namespace {
 
-constexpr auto kClusters = std::to_array<Cluster>({{1, 1},
-                                                   {2, 1},
-                                                   {1, 2},
-                                                   {2, 2},
-                                                   {4, 1},
-                                                   {1, 4},
-                                                   {1, 1, 2},
-                                                   {1, 1, 3},
-                                                   {1, 1, 4},
-                                                   {1, 1, 5},
-                                                   {1, 1, kMostClusterDepth}});
+constexpr double kUnknown = 0;
+
+// A variant that takes more than these times the time to beat is too far behind for a small change to help it.
+constexpr double kMostForPairs = 1.35;  ///< Multicast between two blocks.
+constexpr double kMostForQuads = 1.08;  ///< Among four.
+constexpr double kMostForRoom = 1.18;
 
 class Variants {
  public:
   Variants(const Family& family, const Arrangement& arrangement, Tiling kernel, const Context& context,
-           const std::function<void(Tiling&, const Schedule&)>& visit)
+           const Visit& visit)
       : family_(family),
         arrangement_(arrangement),
         tiling_(std::move(kernel)),
@@ -33,8 +28,10 @@ class Variants {
         visit_(visit) {}
 
   void run() {
-    if (!tiling_.elastic()) return try_cluster(tiling_.cluster);
-    const std::int64_t rows = count_boxes(tiling_.rows, arrangement_.problem);
+    if (!tiling_.elastic()) {
+      try_cluster(tiling_.cluster);
+      return;
+    }
     const std::int64_t length = arrangement_.problem.extents[tiling_.columns[0].mode];
     const auto [narrowest, step, capacity] = tiling_.widths;
     const bool is_forced = options_.tile || (arrangement_.rows && arrangement_.rows->request.width != 0);
@@ -44,42 +41,62 @@ class Variants {
       const bool has_narrower = width > narrowest && ceil_div(length, width - step) == columns;
       if (!is_forced && has_narrower && (width % 64 != 0 || columns == 1)) continue;
       tiling_.width = tiling_.columns[0].size = width;
-      const std::int64_t all_columns = count_boxes(tiling_.columns, arrangement_.problem);
-      for (const Cluster& cluster : kClusters) {
-        if (cluster.depth > 1 && tiling_.sharing != DepthSharing::kCluster) break;
-        if (options_.cluster || (cluster.rows <= rows && cluster.columns <= all_columns)) try_cluster(cluster);
-      }
+      if (allows(options_.tile, tiling_.tile())) try_clusters();
     }
   }
 
  private:
-  void try_cluster(Cluster cluster) {
+  void try_clusters() {
+    const bool is_free = !options_.cluster;
+    const std::int64_t rows = count_boxes(tiling_.rows, arrangement_.problem);
+    const std::int64_t columns = count_boxes(tiling_.columns, arrangement_.problem);
+    const auto try_multicast = [&](int down, int across, double lag, double most) {
+      const bool may_pay = down <= rows && across <= columns && lag < most;
+      return may_pay || !is_free ? try_cluster({down, across}) : kNever;
+    };
+    const double alone = try_cluster({});
+    const double above = try_multicast(2, 1, alone, kMostForPairs);
+    const double beside = try_multicast(1, 2, alone, kMostForPairs);
+    try_multicast(2, 2, std::max(above, beside), kMostForQuads);
+    try_multicast(4, 1, above, kMostForQuads);
+    try_multicast(1, 4, beside, kMostForQuads);
+    if (tiling_.sharing != DepthSharing::kCluster) return;
+    for (int depth = 2; depth <= kMostClusterDepth && depth * rows * columns <= context_.gpu.multiprocessors; ++depth) {
+      try_cluster({1, 1, depth});
+    }
+  }
+
+  /// The best variant's time over the time to beat.
+  double try_cluster(Cluster cluster) {
     tiling_.cluster = cluster;
-    if (arrangement_.rows && !rows::span_rows(arrangement_, family_.has_clusters(), tiling_)) return;
-    if (!allows(options_.tile, tiling_.tile()) || !allows(options_.cluster, tiling_.cluster)) return;
+    if (arrangement_.rows && !rows::span_rows(arrangement_, family_.has_clusters(), tiling_)) return kNever;
+    if (!allows(options_.cluster, tiling_.cluster)) return kUnknown;
     tiling_.splits = 1;
     tiling_.leaves_room = false;
     tiling_.stream = Streaming::kNone;
     std::optional<Schedule> schedule = schedule_of(arrangement_, tiling_, context_.gpu);
-    if (!schedule) return;
+    if (!schedule) return kNever;
     tiling_.splits = splits_of(arrangement_, tiling_, *schedule, context_);
     if (tiling_.splits > 1) schedule = schedule_of(arrangement_, tiling_, context_.gpu);
-    offer(schedule);
+    if (!schedule) return kNever;
+    double lag = offer(*schedule);
     if (tiling_.sharing == DepthSharing::kStream) {
       for (const Streaming stream : {Streaming::kTail, Streaming::kWave}) {
         tiling_.stream = stream;
-        offer(schedule_of(arrangement_, tiling_, context_.gpu));
+        if (const auto streamed = schedule_of(arrangement_, tiling_, context_.gpu))
+          lag = std::min(lag, offer(*streamed));
       }
-    } else if (tiling_.elastic() && tiling_.teams > 1 && schedule && schedule->visits() == schedule->clusters) {
+    } else if (tiling_.elastic() && tiling_.teams > 1 && schedule->visits() == schedule->clusters &&
+               lag < kMostForRoom) {
       tiling_.leaves_room = true;
-      offer(schedule);
+      lag = std::min(lag, offer(*schedule));
     }
+    return lag;
   }
 
-  void offer(const std::optional<Schedule>& schedule) {
-    if (schedule && allows(options_.stream, tiling_.stream) && allows(options_.room, tiling_.leaves_room)) {
-      visit_(tiling_, *schedule);
-    }
+  double offer(const Schedule& schedule) {
+    const bool is_allowed = allows(options_.stream, tiling_.stream) && allows(options_.room, tiling_.leaves_room);
+    return is_allowed ? visit_(tiling_, schedule) : kUnknown;
   }
 
   const Family& family_;
@@ -87,13 +104,13 @@ class Variants {
   Tiling tiling_;
   const Context& context_;
   const Options& options_;
-  const std::function<void(Tiling&, const Schedule&)>& visit_;
+  const Visit& visit_;
 };
 
 }  // namespace
 
 void for_each_variant(const Family& family, const Arrangement& arrangement, Tiling kernel, const Context& context,
-                      const std::function<void(Tiling&, const Schedule&)>& visit) {
+                      const Visit& visit) {
   Variants(family, arrangement, std::move(kernel), context, visit).run();
 }
 

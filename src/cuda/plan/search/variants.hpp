@@ -2,15 +2,21 @@
 #pragma once
 
 #include <functional>
+#include <limits>
 
 #include "cuda/plan/kernel/family.hpp"
 
 namespace einfuse::cuda {
 
+constexpr double kNever = std::numeric_limits<double>::infinity();
+
+/// Estimates a variant, and returns its time over the time to beat.
+using Visit = std::function<double(const Tiling&, const Schedule&)>;
+
 /// Calls `visit` with each width, cluster, split and stream of the kernel that the options allow and that is worth an
 /// estimate. The kernel has its boxes.
 void for_each_variant(const Family& family, const Arrangement& arrangement, Tiling kernel, const Context& context,
-                      const std::function<void(Tiling&, const Schedule&)>& visit);
+                      const Visit& visit);
 
 /// The options that name the choice, on top of those that are already forced.
 Candidate candidate_of(const Family& family, const Arrangement& arrangement, const KernelSpec& spec, Options options);

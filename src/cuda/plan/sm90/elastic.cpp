@@ -15,6 +15,7 @@ namespace {
 constexpr int kMostResultModes = 4;
 // Each width adds about a tenth to the time that a kernel takes to compile.
 constexpr int kWidthStep = 16;
+constexpr double kSmallResults = 128 * 128 * 128;
 constexpr std::int64_t kShortDepth = 128;
 
 /// The kinds of product that have a menu of their own. Each is a bit.
@@ -47,8 +48,8 @@ constexpr auto kKernels = std::to_array<Kernel>({
     {2, 2, 144, 192, kPlain | kAlongRows | kRows | kGated},
     {2, 2, 144, 160, kPlain | kAlongRows, true},
     {2, 2,  64, 128, kPlain | kAlongRows | kPromoted | kRows | kGated},
-    {1, 1,  16, 128, kPlain | kSplit | kPromoted | kRows | kGated},
     {2, 1,  16, 128, kPlain | kAlongRows | kSplit | kPromoted | kRows | kGated | kShort | kShortRows},
+    {1, 1,  16, 128, kPlain | kSplit | kPromoted | kRows | kGated},
     {2, 1, 144, 192, kPromoted | kRows},
     {2, 1, 144, 256, kRows | kShortRows},
     {1, 1, 144, 192, kPromoted},
@@ -138,6 +139,13 @@ std::vector<Tiling> elastic_kernels(const Arrangement& arrangement, const Loader
          .sharing = kernel.slabs * kernel.capacity <= 128 ? DepthSharing::kCluster : DepthSharing::kStream});
     tilings.back().stands_in = kernel.stands_in && breadth == Breadth::kMenu && !options.tile;
     if (arrangement.rows) tilings.back().sharing = DepthSharing::kNone;
+  }
+  // The sooner the search meets a good kernel, the fewer others it must estimate.
+  const double results = real(length_of(arrangement.modes.m, arrangement.problem)) *
+                         real(length_of(arrangement.modes.n, arrangement.problem));
+  if (results < kSmallResults) {
+    std::ranges::stable_partition(tilings,
+                                  [](const Tiling& tiling) { return tiling.sharing == DepthSharing::kCluster; });
   }
   return tilings;
 }
