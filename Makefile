@@ -93,8 +93,8 @@ gpu-test:
 	@$(COMPILE)
 	@$(RUN) $(BUILD)/cli/einfuse gemm 64 64 64 --device cuda --iterations 0
 	@$(RUN) scripts/gpu-shards.sh -n $(JOBS) -t 3600 -l $(BUILD)/gpu-test-logs $(CONFORMANCE) --gtest_filter='cuda/*'
-	@$(CTEST) --test-dir $(BUILD) --label-exclude conformance
-	@$(RUN) $(PYTHON) -m pytest -q -m "not models"
+	@$(CTEST) --test-dir $(BUILD) --label-exclude 'conformance|kernels'
+	@$(RUN) $(PYTHON) -m pytest -q -m "gpu and not models"
 
 SANITIZED_TESTS ?= cuda/HardCases.*:cuda/Layouts.RaggedEdges*:cuda/Pointwise.BiasGelu*
 sanitize:

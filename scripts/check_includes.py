@@ -85,7 +85,9 @@ def faults(sources: dict[str, str]) -> Iterator[str]:
 
 def main() -> int:
     root = pathlib.Path(__file__).resolve().parent.parent
-    paths = sorted(path for directory in SEARCH_PATH for path in (root / directory).rglob("*.*") if path.suffix in SUFFIXES)
+    paths = sorted(
+        path for directory in SEARCH_PATH for path in (root / directory).rglob("*.*") if path.suffix in SUFFIXES
+    )
     found = list(faults({path.relative_to(root).as_posix(): path.read_text() for path in paths}))
     print(*found, f"{len(paths)} files, {len(found)} includes against the rules", sep="\n")
     return 1 if found else 0

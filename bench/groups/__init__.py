@@ -17,6 +17,7 @@ GROUPS: dict[str, Callable[[], Iterable[Case]]] = {
     "layers": layers.layers,
     "aligned-to-16": products.aligned_to_16,
     "cost-model": planning.cost_model,
+    "cost-model-fusions": planning.cost_model_fusions,
     "batch-invariant": planning.batch_invariant,
     "no-dependent-launch": planning.no_dependent_launch,
     "gelu": fusions.gelu,

@@ -78,36 +78,43 @@ def _swiglu(x: Tensor, w: Tensor) -> Tensor:
     return F.silu(gate) * value
 
 
+def gated(shape: Sequence[int]) -> Case:
+    m, n, k = shape
+    return fusion(
+        "mgnk",
+        (m, 2, n // 2, k),
+        [Array("mk", BF16), Array("gnk", BF16, "k")],
+        _swiglu,
+        name=label(m, n, k),
+        ours=lambda x, w: partial(ef.einsum, "mk,gnk->mgn", x, w, epilogue="silu(acc[g=0]) * acc[g=1]"),
+        references={"bare": lambda x, w: F.linear(x, w.flatten(0, 1))},
+    )
+
+
 def swiglu() -> Iterator[Case]:
-    for m, n, k in [(8192, 28672, 4096), (8192, 8192, 1024)]:
-        yield fusion(
-            "mgnk",
-            (m, 2, n // 2, k),
-            [Array("mk", BF16), Array("gnk", BF16, "k")],
-            _swiglu,
-            name=label(m, n, k),
-            ours=lambda x, w: partial(ef.einsum, "mk,gnk->mgn", x, w, epilogue="silu(acc[g=0]) * acc[g=1]"),
-            references={"bare": lambda x, w: F.linear(x, w.flatten(0, 1))},
-        )
+    return map(gated, [(8192, 28672, 4096), (8192, 8192, 1024)])
 
 
 def _scores(q: Tensor, k: Tensor) -> Tensor:
     return q @ k.mT if len(q) > 1 else (q[0] @ k[0].T)[None]
 
 
+def scores_softmax(shape: Sequence[int]) -> Case:
+    return fusion(
+        "bmnk",
+        shape,
+        [Array("bmk", F16), Array("bnk", F16, "k")],
+        lambda q, k: _scores(q, k).softmax(-1),
+        ours=lambda q, k: partial(ef.gemm_softmax, q, k.mT),
+        results=("bmn",),
+        references={"bare": _scores},
+    )
+
+
 def softmax() -> Iterator[Case]:
     attention = [(96, 512, 512, 64), (32, 2048, 2048, 128)]
     classifiers = [(1, 8192, 1000, 2048), (1, 4096, 32768, 1024), (1, 4096, 50257, 768)]
-    for shape in attention + classifiers:
-        yield fusion(
-            "bmnk",
-            shape,
-            [Array("bmk", F16), Array("bnk", F16, "k")],
-            lambda q, k: _scores(q, k).softmax(-1),
-            ours=lambda q, k: partial(ef.gemm_softmax, q, k.mT),
-            results=("bmn",),
-            references={"bare": _scores},
-        )
+    return map(scores_softmax, attention + classifiers)
 
 
 def _layernorm(x: Tensor, w0: Tensor, gamma: Tensor, beta: Tensor, w1: Tensor) -> Tensor:

@@ -13,7 +13,7 @@ namespace einfuse::api {
 
 /// One einsum. A call's results are those of its stages, from the last stage to the first.
 struct Stage {
-  /// In place of a position among the call's arguments, what an earlier stage hands on. It is its own inverse.
+  /// Stands for an earlier stage's result in place of an argument's position. Given that, it returns the stage.
   static constexpr int handed_by(int stage) { return -1 - stage; }
 
   std::string spec;

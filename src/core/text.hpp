@@ -25,7 +25,7 @@ void append(std::string& text, Number piece) {
     text += piece;
   } else {
     std::array<char, 32> digits{};
-    text.append(digits.data(), std::to_chars(digits.data(), digits.data() + digits.size(), piece).ptr);
+    text += std::string_view(digits.data(), std::to_chars(digits.data(), digits.data() + digits.size(), piece).ptr);
   }
 }
 

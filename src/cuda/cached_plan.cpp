@@ -27,8 +27,21 @@ std::optional<Steps> find_cached(const Program& program, const Gpu& gpu, const O
   const Problem& problem = program.problems.front();
   // Another tile cuts a row into other parts, and so changes the bits of its reductions.
   if (!problem.product || (problem.batch_invariant && reduces(problem))) return std::nullopt;
+  const auto every_kernel = [&](const Options& forced) {
+    return survey(program, gpu, forced, Breadth::kAll, std::numeric_limits<double>::max());
+  };
+  std::vector<Candidate> candidates = every_kernel(options);
+  // The search splits K only where tiles are too few, but the cache may hold just the kernels of a split.
+  if (!options.split && allows(options.detour, true)) {
+    Options split = options;
+    split.split = 2;
+    try {
+      std::ranges::move(every_kernel(split), std::back_inserter(candidates));
+    } catch (const ValueError&) {  // NOLINT(bugprone-empty-catch): no kernel can split this product.
+    }
+  }
   std::set<std::string> tried;
-  for (const Candidate& candidate : survey(program, gpu, options, Breadth::kAll, std::numeric_limits<double>::max())) {
+  for (const Candidate& candidate : candidates) {
     if (!tried.insert(candidate.kernels.text()).second) continue;
     try {
       if (Steps steps = plan(program, gpu, candidate.options); all_cached(steps)) return steps;

@@ -107,7 +107,7 @@ class Substituting : public CacheTest {
 };
 
 TEST_F(Substituting, AKernelOfAnyShapeServes) {
-  EXPECT_THAT(substitute("h100", layer(8192), layer(40), "tile=128x208"), HasSubstr("tile 128x208x"));
+  EXPECT_THAT(substitute("h100", layer(8192), layer(40), "tile=128x208"), HasSubstr("elastic up to 256 columns"));
   EXPECT_THAT(substitute("a100", layer(8192), layer(40)), HasSubstr("sm80"));
   EXPECT_THAT(substitute("h100", layer(40), layer(8192), "split=4"), HasSubstr("K split 2 ways"));
 }

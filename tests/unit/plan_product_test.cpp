@@ -2,12 +2,14 @@
 #include <gtest/gtest.h>
 
 #include <array>
+#include <functional>
 #include <set>
 
 #include "api/prepared.hpp"
 #include "cuda/codegen/kernel_builder.hpp"
 #include "cuda/devices.hpp"
 #include "cuda/plan/kernel/box.hpp"
+#include "cuda/plan/search/planner.hpp"
 #include "einfuse/einfuse.hpp"
 #include "shared/parameters.hpp"
 
@@ -92,6 +94,56 @@ TEST(Planner, CompilesFewKernelsForEveryRowCount) {
       for (const Step& step : steps_of(call)) kernels.insert(step.source);
     }
     EXPECT_LE(kernels.size(), 12) << columns << " columns, depth " << depth;
+  }
+}
+
+/// The distinct kernels of a call at 300 lengths that lie `step` apart.
+std::size_t kernels_over_lengths(std::int64_t step, const std::function<Call(std::int64_t)>& call_at) {
+  std::set<std::string> kernels;
+  for (std::int64_t place = 1; place <= 300; ++place) {
+    for (const Step& kernel : steps_of(call_at(place * step))) kernels.insert(kernel.source);
+  }
+  return kernels.size();
+}
+
+TEST(Planner, CompilesFewKernelsForEverySequenceLength) {
+  const auto causal_softmax = [](std::int64_t length) {
+    return Call::einsum("bhqd,bhkd->bhqk", {array({2, 12, length, 64}), array({2, 12, length, 64})},
+                        {.epilogue = "softmax(where(index(k) <= index(q), 0.125 * acc, -inf), k)"});
+  };
+  const auto heads = [](std::int64_t length) {
+    return Call::einsum("bsk,hdk->bhsd", {array({4, length, 1024}), array({16, 64, 1024})});
+  };
+  const auto gated = [](std::int64_t length) {
+    return Call::einsum("mk,gnk->mgn", {array({length, 1024}), array({2, 3072, 1024})},
+                        {.epilogue = "silu(acc[g=0]) * acc[g=1]"});
+  };
+  const auto normed = [](std::int64_t length) {
+    return Call::einsum("mk,nk->mn", {array({length, 3072}), array({768, 3072})}, {.epilogue = "layer_norm(acc, n)"});
+  };
+  for (const std::int64_t step : {1, 7, 13}) {
+    SCOPED_TRACE(step);
+    EXPECT_LE(kernels_over_lengths(step, causal_softmax), 16);
+    EXPECT_LE(kernels_over_lengths(step, heads), 16);
+    EXPECT_LE(kernels_over_lengths(step, gated), 16);
+    EXPECT_LE(kernels_over_lengths(step, normed), 16);
+  }
+}
+
+// The rates are fitted to the work of finished plans, and the search counts it by shortcuts.
+TEST(Planner, SearchesWithTheEstimatesThatItsPlansHave) {
+  const Gpu gpu = named_gpu("h100");
+  for (const Call& call :
+       {Call::einsum("mk,kn->mn", {array({2800, 1280}), array({1280, 1000})}),
+        Call::einsum("km,kn->mn", {array({30000, 200}), array({30000, 136})}),
+        Call::einsum("mk,nk->mn", {array({900, 512}), array({3000, 512})}, {.epilogue = "softmax(acc, n)"})}) {
+    const Program program = api::program_of(call, api::dense_outputs(call));
+    const std::vector<Candidate> candidates = survey(program, gpu, {}, Breadth::kMenu, 1.2);
+    ASSERT_FALSE(candidates.empty());
+    for (const Candidate& candidate : candidates) {
+      EXPECT_NEAR(plan(program, gpu, candidate.options).estimated_seconds, candidate.seconds, 0.01 * candidate.seconds)
+          << candidate.options.text();
+    }
   }
 }
 

@@ -8,13 +8,13 @@
 #include "api/prepared.hpp"
 #include "core/text.hpp"
 #include "core/types.hpp"
+#include "cuda/codegen/code.hpp"
 #include "cuda/devices.hpp"
 #include "cuda/jit/jit.hpp"
 #include "cuda/jit/system.hpp"
 #include "cuda/kernels.hpp"
 #include "cuda/plan/search/planner.hpp"
 #include "einfuse/error.hpp"
-#include "cuda/codegen/code.hpp"
 
 namespace einfuse {
 namespace {
@@ -216,7 +216,8 @@ TEST(RandomCalls, GetTheSourceThatTheyWouldSpell) {
     const Program program = api::program_of(*drawn.call, api::dense_outputs(*drawn.call));
     const cuda::Steps recalled = cuda::plan(program, gpu, {});
     const cuda::Spelling spelling;
-    EXPECT_TRUE(std::ranges::equal(recalled.steps, cuda::plan(program, gpu, {}).steps, {}, &cuda::Step::source, &cuda::Step::source))
+    EXPECT_TRUE(std::ranges::equal(recalled.steps, cuda::plan(program, gpu, {}).steps, {}, &cuda::Step::source,
+                                   &cuda::Step::source))
         << drawn.text;
   }
 }

@@ -17,7 +17,7 @@ enum class Teamwork : std::uint8_t { kSingle, kCooperative, kPingPong, kSideBySi
 enum class RowMethod : std::uint8_t { kWhole, kParts, kRescale, kTwice, kDetour };
 enum class Pack : std::uint8_t { kNone, kA, kB, kBoth };
 enum class Load : std::uint8_t { kTma, kGather, kMixed };
-/// What stream-K takes: the last wave, which is not full, or a whole wave too.
+/// Which tiles stream-K takes: none, those of the last wave, which is not full, or those and a whole wave.
 enum class Streaming : std::uint8_t { kNone, kTail, kWave };
 enum class Drain : std::uint8_t { kTma, kThreads };
 

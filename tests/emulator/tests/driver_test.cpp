@@ -22,14 +22,15 @@ std::unique_ptr<Executable> increment(int threads) {
   program.problems.push_back({.extents = {32}, .outputs = {array}});
 
   cuda::Step step = cuda::KernelBuilder::build(cuda::describe_device(0), [&](cuda::KernelBuilder& builder) {
-  builder.declare("Increment", cuda::Members().type("Array", builder.tensor(array, std::array{0})).text(R"(
+    builder.declare("Increment", cuda::Members().type("Array", builder.tensor(array, std::array{0})).text(R"(
   static void run(const TensorMap*, Words words) {
     ptx::wait_for_earlier_kernels();
     const GlobalAddress address = Array::address(words, ptx::thread_index());
     ptx::store_global(address, ptx::load_global<i32>(address) + 1);
   }
 )"));
-  return cuda::KernelBuilder::Launch{.name = "increment", .header = "ptx/thread.hpp", .entry = "Increment::run", .threads = threads};
+    return cuda::KernelBuilder::Launch{
+        .name = "increment", .header = "ptx/thread.hpp", .entry = "Increment::run", .threads = threads};
   });
   step.source.insert(0, "#include \"ptx/memory.hpp\"\n");
   return load_confined(program, {program.buffers, {step}}, 0);

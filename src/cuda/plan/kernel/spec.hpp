@@ -1,4 +1,4 @@
-// A product kernel as one value. The printer, the cost model and the tuner all read it.
+// A product kernel as one value. The printer and the cost model both read it.
 #pragma once
 
 #include <optional>

@@ -155,7 +155,7 @@ class KernelSearch {
       if (is_laid_out && !spec) return kNever;
       const double others = other_seconds_ + finishing_seconds(tiling.splits);
       if (const double least = others + least_seconds(tiling, schedule); least >= bar()) {
-        // It still points the way to better boxes, behind all that were really estimated.
+        // Bounds still rank boxes among themselves. The factor keeps them behind every real estimate.
         fastest = std::min(fastest, 100 * least);
         is_served_ = true;
         return least / bar();

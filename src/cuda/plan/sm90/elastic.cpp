@@ -21,13 +21,13 @@ constexpr std::int64_t kShortDepth = 128;
 /// The kinds of product that have a menu of their own. Each is a bit.
 enum Use : std::uint8_t {
   kPlain = 1,
-  kAlongRows = 2,  ///< The result is contiguous along the tile's rows, and the operands could trade places.
-  kSplit = 4,      ///< The kernel stores the sums of a range of K, for a pass to add.
-  kPromoted = 8,   ///< Promoted sums leave no registers for the wide kernels.
-  kRows = 16,      ///< The epilogue reduces.
-  kGated = 32,     ///< There are several accumulators.
-  kShort = 64,     ///< K is so short that a long epilogue takes most of the time, as in attention.
-  kShortRows = 128,
+  kAlongRows = 2,    ///< The result is contiguous along the tile's rows, and the operands could trade places.
+  kSplit = 4,        ///< The kernel stores the sums of a range of K, for a pass to add.
+  kPromoted = 8,     ///< Promoted sums leave no registers for the wide kernels.
+  kRows = 16,        ///< The epilogue reduces.
+  kGated = 32,       ///< There are several accumulators.
+  kShort = 64,       ///< K is so short that a long epilogue takes most of the time, as in attention.
+  kShortRows = 128,  ///< K is as short, and the epilogue reduces.
 };
 
 struct Kernel {
@@ -36,14 +36,14 @@ struct Kernel {
   int narrowest;  ///< In columns, for all accumulators together.
   int capacity;
   int menus;
-  bool stands_in = false;
-  int step = kWidthStep;
+  bool stands_in = false;  ///< It is on its menus only where the kernel before it lacks registers.
+  int step = kWidthStep;   ///< Between widths, where the product allows it.
 };
 
 /// A server calls one product with every count of rows, so each menu is short. Tuning tries all that fit.
 // clang-format off
 constexpr auto kKernels = std::to_array<Kernel>({
-    // Teams, slabs, narrowest, capacity, menus.
+    // Teams, slabs, narrowest, capacity, menus, stands in, step.
     {1, 1, 144, 256, kPlain | kAlongRows | kRows | kGated, false, 8},
     {2, 2, 144, 192, kPlain | kAlongRows | kRows | kGated},
     {2, 2, 144, 160, kPlain | kAlongRows, true},

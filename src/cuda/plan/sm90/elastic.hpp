@@ -1,5 +1,5 @@
-// Elastic kernels take a tile's width, the cluster's shape and the layout of shared memory at run time. So the planner
-// can fit a matrix product's tiles to its extents, and still compile only a few kernels for all of them.
+// Elastic kernels take a tile's width, the cluster's shape, and the count and offsets of their stages at run time. So
+// the planner can fit a matrix product's tiles to its extents, and still compile only a few kernels for all of them.
 #pragma once
 
 #include "cuda/plan/kernel/family.hpp"
