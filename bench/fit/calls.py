@@ -38,12 +38,16 @@ class Call:
     def bound(self, make: Callable[[list[int], torch.dtype], torch.Tensor]) -> partial[Any]:
         """The call on arrays that `make` gives."""
         dtype = getattr(torch, self.dtype)
-        operands = [make([self.extents[mode] for mode in modes], dtype) for modes in self.spec.split("->")[0].split(",")]
+        operands = [
+            make([self.extents[mode] for mode in modes], dtype) for modes in self.spec.split("->")[0].split(",")
+        ]
         inputs = {
             name: make([self.extents[mode] for mode in modes.split(",")], dtype)
             for name, modes in dict(re.findall(r"(\w+)\[([a-z,]+)\]", self.epilogue)).items()
         }
-        return partial(ef.einsum, self.spec, *operands, epilogue=self.epilogue or None, precision=self.precision, **inputs)
+        return partial(
+            ef.einsum, self.spec, *operands, epilogue=self.epilogue or None, precision=self.precision, **inputs
+        )
 
     def __str__(self) -> str:
         extents = " ".join(f"{mode}={extent}" for mode, extent in self.extents.items())
@@ -100,7 +104,12 @@ def _batched(draw: _Draw) -> Call:
 
 
 def _pointwise(draw: _Draw) -> Call:
-    epilogues = ["gelu(acc + b[n])", "acc + b[n] + c[m,n]", "h = acc + b[n]; return gelu(h), h", "acc * sigmoid(c[m,n])"]
+    epilogues = [
+        "gelu(acc + b[n])",
+        "acc + b[n] + c[m,n]",
+        "h = acc + b[n]; return gelu(h), h",
+        "acc * sigmoid(c[m,n])",
+    ]
     return Call(MATRICES[0], draw.layer(), epilogue=draw.choice(epilogues))
 
 
@@ -110,7 +119,10 @@ def _gated(draw: _Draw) -> Call:
 
 
 def _norm(draw: _Draw) -> Call:
-    epilogues = ["layer_norm(acc + b[n] + c[m,n], n) * g[n] + h[n]", "h = acc + c[m,n]; return rms_norm(h, n) * g[n], h"]
+    epilogues = [
+        "layer_norm(acc + b[n] + c[m,n], n) * g[n] + h[n]",
+        "h = acc + c[m,n]; return rms_norm(h, n) * g[n], h",
+    ]
     return Call(MATRICES[0], {**draw.layer(), "n": draw.size(256, 6000, 64)}, epilogue=draw.choice(epilogues))
 
 
@@ -141,7 +153,12 @@ def _contraction(draw: _Draw) -> Call:
 
 
 def _heads(draw: _Draw) -> Call:
-    extents = {"b": draw.size(2, 32, 1), "s": draw.size(8, 4096, 1), "h": draw.randint(8, 32), "d": draw.choice([64, 128])}
+    extents = {
+        "b": draw.size(2, 32, 1),
+        "s": draw.size(8, 4096, 1),
+        "h": draw.randint(8, 32),
+        "d": draw.choice([64, 128]),
+    }
     return Call("bsk,hdk->bhsd", {**extents, "k": draw.size(512, 4096, 64)})
 
 
@@ -151,19 +168,19 @@ def _on_ampere_kernels(draw: _Draw) -> Call:
 
 #: Each kind of call, and how many of it stand in every round of the list.
 KINDS = {
-    _plain: 11,
-    _large: 5,
-    _layer: 15,
+    _plain: 9,
+    _large: 4,
+    _layer: 12,
     _misaligned: 2,
     _long_sum: 2,
     _batched: 1,
-    _pointwise: 4,
-    _gated: 3,
-    _norm: 4,
+    _pointwise: 3,
+    _gated: 4,
+    _norm: 6,
     _attention: 2,
-    _classifier: 2,
+    _classifier: 4,
     _other_type: 2,
-    _contraction: 4,
+    _contraction: 6,
     _heads: 1,
     _on_ampere_kernels: 1,
 }

@@ -20,12 +20,13 @@ struct Transfer {
 };
 
 struct OperandWork {
-  Transfer step;             ///< Of one block.
-  double gather_clocks = 0;  ///< Where threads copy it, those of their path through L1 into shared memory.
-  double sharers = 1;        ///< The blocks that one multicast serves.
-  double readers = 1;        ///< The clusters that read the same box at the same time.
-  double near_readers = 1;   ///< Those of them that lie side by side, if the blocks start in order.
-  double bytes = 0;          ///< Of the whole operand.
+  Transfer step;                 ///< Of one block.
+  double gather_clocks = 0;      ///< Where threads copy it, those of their path through L1 into shared memory.
+  bool waits_for_loads = false;  ///< Its copies pass through registers.
+  double sharers = 1;            ///< The blocks that one multicast serves.
+  double readers = 1;            ///< The clusters that read the same box at the same time.
+  double near_readers = 1;       ///< Those of them that lie side by side, if the blocks start in order.
+  double bytes = 0;              ///< Of the whole operand.
 };
 
 /// One warpgroup's share of a tile.
@@ -38,7 +39,6 @@ struct EpilogueWork {
   double input_bytes = 0;      ///< For each element.
   double exchanged_parts = 0;  ///< The parts of a row that share their statistics.
   bool loads_ahead = false;
-  bool masks_rows = false;    ///< It reduces rows that may end within a tile.
   bool skips_chunks = false;  ///< A branch stands before each chunk, so that none overlaps the next.
   bool stores_by_tma = false;
   Transfer stores;  ///< Of the whole tile.
@@ -56,12 +56,12 @@ struct ProductWork {
 
   double blocks = 0;
   double cluster_blocks = 1;
-  double tiles = 0;       ///< That the busiest multiprocessor finishes.
-  double tile_steps = 0;  ///< Its steps for each of them.
-  double busy_share = 0;  ///< Of the multiprocessors, over all waves.
-  double last_wave = 1;   ///< The share of the last wave that is not empty.
-  double teams = 1;       ///< The teams or blocks that take turns on one multiprocessor.
-  double warpgroups = 1;  ///< In a team.
+  double tiles = 0;         ///< That the busiest multiprocessor finishes.
+  double tile_steps = 0;    ///< Its steps for each of them.
+  double busy_share = 0;    ///< Of the multiprocessors, over all waves.
+  double uneven_tiles = 0;  ///< The further tiles that it could get, where it holds several blocks.
+  double teams = 1;         ///< The teams or blocks that take turns on one multiprocessor.
+  double warpgroups = 1;    ///< In a team.
   bool starts_early = true;
   bool crowds_next = false;  ///< The next kernel finds no room to start early.
 
@@ -87,6 +87,7 @@ struct ProductWork {
 /// A problem that the memory-source kernels run.
 struct PassWork {
   double bytes = 0;
+  double runs = 0;          ///< The separate stretches of memory in which they lie, if it reduces nothing.
   double loads = 0;         ///< Each as wide as its alignment allows.
   double instructions = 0;  ///< Of all threads.
   double sweeps = 0;        ///< The reductions along a row, each of which the next sweep waits for.

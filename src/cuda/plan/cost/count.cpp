@@ -129,6 +129,7 @@ void Counter::count_box(Side side) {
     const GatherCost cost = gather_cost(problem_, spec_, side);
     work.step.bytes = cost.l2_bytes;
     work.gather_clocks = cost.port_clocks;
+    work.waits_for_loads = cost.through_registers;
     return;
   }
   work.step = {};
@@ -151,9 +152,7 @@ void Counter::count_tile() {
   const bool is_short = tiling_.sharing == DepthSharing::kCluster && width < staging.chunk_columns;
   epilogue.elements = tiling_.slabs * real(round_up(width, is_short ? 16 : staging.chunk_columns)) / 2;
   epilogue.chunks = real(tiling_.slabs / staging.chunk_slabs * ceil_div(width, staging.chunk_columns));
-  const bool is_ragged = !fills_rows(arrangement_, tiling_);
-  epilogue.masks_rows = is_ragged && arrangement_.rows;
-  epilogue.skips_chunks = is_ragged && tiling_.elastic();
+  epilogue.skips_chunks = tiling_.elastic() && !fills_rows(arrangement_, tiling_);
 
   epilogue.stores = {};
   runs_per_byte_ = 0;
@@ -181,11 +180,12 @@ void Counter::count_schedule() {
   work_.blocks = real(schedule_.clusters * cluster_blocks);
   work_.cluster_blocks = cluster_blocks;
   work_.tiles = real(share.tiles);
+  const std::int64_t crowded_tiles =
+      ceil_div(schedule_.visits(), schedule_.clusters) * ceil_div(schedule_.clusters, gpu_.multiprocessors);
+  work_.uneven_tiles = tiling_.blocks_per_multiprocessor > 1 ? real(crowded_tiles - share.tiles) : 0;
   work_.tile_steps = real(share.steps) / work_.tiles;
   work_.busy_share =
       real(schedule_.visits() * cluster_blocks * schedule_.steps_per_split) / real(share.steps * gpu_.multiprocessors);
-  work_.last_wave =
-      schedule_.streamed > 0 ? 1 : real((schedule_.visits() - 1) % schedule_.clusters + 1) / real(schedule_.clusters);
   work_.teams = std::min<double>(work_.tiles, tiling_.teams * tiling_.blocks_per_multiprocessor);
   work_.starts_early = tiling_.starts_early;
   work_.crowds_next = !tiling_.leaves_room && 2 * schedule_.clusters > resident_clusters(tiling_, gpu_);

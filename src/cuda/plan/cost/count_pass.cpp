@@ -55,6 +55,14 @@ PassWork work_of(const Problem& problem) {
   work.transposes = line >= 0 && std::ranges::any_of(problem.inputs, [&](const Tensor& input) {
                       return std::abs(input.strides[line]) > 1 && 2 * bytes_of(problem, input) > read_bytes;
                     });
+  const auto count_runs = [&](const Tensor& tensor) {
+    if (const int mode = fastest_mode(tensor); mode >= 0)
+      work.runs += bytes_of(problem, tensor) / real(size_of(tensor.type) * problem.extents[mode]);
+  };
+  if (!problem.product && work.sweeps == 0) {
+    std::ranges::for_each(problem.inputs, count_runs);
+    std::ranges::for_each(problem.outputs, count_runs);
+  }
   return work;
 }
 

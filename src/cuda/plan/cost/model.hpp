@@ -17,7 +17,7 @@ class Model {
   [[nodiscard]] double seconds(const PassWork& work) const;
   [[nodiscard]] double seconds(const std::vector<Work>& work) const;
 
-  /// No kernel of a product with these operations and operands is faster whose busiest multiprocessor has this share.
+  /// A lower bound for any kernel whose busiest multiprocessor takes so many steps and finishes so many tiles.
   [[nodiscard]] double least_seconds(double operations, double operand_bytes, const StepWork& step, double steps,
                                      double tiles) const;
 

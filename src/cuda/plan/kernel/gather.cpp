@@ -130,7 +130,8 @@ GatherCost gather_cost(const Problem& problem, const KernelSpec& spec, Side side
   const double per_clock = std::min(run_within(covered), crosses_lines ? 8.0 * plan.copy_bytes : kCacheLineBytes);
   const double bytes = stage.bytes;
   return {.l2_bytes = bytes * std::max(1.0, kSectorBytes / run_within(box_of(spec.tiling, side))),
-          .port_clocks = bytes / per_clock + bytes / plan.copy_bytes / kWarpThreads};
+          .port_clocks = bytes / per_clock + bytes / plan.copy_bytes / kWarpThreads,
+          .through_registers = plan.copy_bytes < kNarrowestAsynchronousCopy};
 }
 
 void declare_gather(const Choice& choice, Side side, Printing& printing) {

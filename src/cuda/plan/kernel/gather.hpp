@@ -27,6 +27,7 @@ std::optional<GatherPlan> plan_gather(const KernelSpec& spec, Side side);
 struct GatherCost {
   double l2_bytes = 0;     ///< In whole sectors.
   double port_clocks = 0;  ///< Of the multiprocessor's path through L1 into shared memory.
+  bool through_registers = false;
 };
 
 GatherCost gather_cost(const Problem& problem, const KernelSpec& spec, Side side);
