@@ -101,8 +101,10 @@ class ProductClocks {
     const bool are_alone = work_.cluster_blocks == 1;
     const bool are_scattered = are_alone && work_.starts_early && work_.tiles > 1;
     const double merged = are_scattered ? 0 : rates_.merged_share * (operand.near_readers - 1);
-    const double late = std::max(0.0, operand.readers / (are_alone ? operand.near_readers : 1) - 1);
-    l2_bytes_ += box.bytes * (1 + rates_.late_reader_weight * late / operand.readers) * work_.busy_share /
+    const double late =
+        std::clamp(operand.readers / (are_alone ? operand.near_readers : 1) - 1, 0.0, rates_.most_late_readers);
+    l2_bytes_ += (box.bytes + rates_.straddle_bytes * box.straddles) *
+                 (1 + rates_.late_reader_weight * late / operand.readers) * work_.busy_share /
                  (operand.sharers * (1 + merged));
   }
 
@@ -133,12 +135,11 @@ class ProductClocks {
     return work_.tile_steps * step + rates_.tile_clocks;
   }
 
-  /// Stores are twice as fast where no other multiprocessor competes.
   [[nodiscard]] double store_clocks() const {
     const EpilogueWork& work = work_.epilogue;
     const double requests = work.stores.lines + work.stores.straddles + work.stores.split_lines;
     const double lines = work.stores.bytes / kCacheLineBytes + work.input_bytes * work.elements * work_.warpgroups;
-    return rates_.store_clocks * (requests + lines) / (2 - work_.busy_share);
+    return rates_.store_clocks * (requests + lines) / (1 + rates_.idle_store_gain * (1 - work_.busy_share));
   }
 
   [[nodiscard]] double epilogue_clocks() const {

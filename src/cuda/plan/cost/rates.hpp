@@ -32,8 +32,10 @@ struct Rates {
   double gather_slowdown;     ///< By this factor a gathering producer and wgmma slow each other.
   double gather_wait_share;   ///< The share of the latency that a gather through registers cannot hide.
   double l2_bytes_per_clock;  ///< With every multiprocessor loading.
+  double straddle_bytes;      ///< What a line's second cache line weighs there.
   double merged_share;        ///< Of a near block's requests, those that merge with a block's own.
   double late_reader_weight;  ///< A request for a line that is still on its way from memory weighs so much more.
+  double most_late_readers;   ///< Later ones find the line in L2.
   double latency_clocks;      ///< Of an idle L2. Load doubles it, and so does a miss.
 
   // The epilogue.
@@ -45,6 +47,7 @@ struct Rates {
   double input_load_clocks;          ///< For a load of an input.
   double exchange_clocks;            ///< For each part of a row.
   double store_clocks;               ///< For each request and each 128 bytes, with every multiprocessor storing.
+  double idle_store_gain;            ///< How much faster they are where no other stores.
   double exposed_store_share;        ///< The share of a tile's stores that its epilogue must wait for.
   double last_lone_share;  ///< What the next kernel cannot hide of the last epilogue, if one warpgroup has it.
 

@@ -56,6 +56,13 @@ void add_gathers(const Arrangement& arrangement, bool both, std::vector<Loaders>
   }
 }
 
+/// Such a gather waits for memory at every step, so its kernels are not worth a place on the menu beside a pack.
+bool gathers_a_long_sum_singly(const Arrangement& arrangement, const Loaders& loaders) {
+  constexpr std::int64_t kLongSum = 4096;
+  return length_of(arrangement.modes.k, arrangement.problem) >= kLongSum &&
+         std::ranges::any_of(loaders, [](const Loader& loader) { return loader.gathers() && loader.vector == 1; });
+}
+
 std::optional<Loaders> tma_loaders(const Arrangement& arrangement) {
   const auto a = tma_loader(arrangement, kA);
   const auto b = tma_loader(arrangement, kB);
@@ -89,6 +96,14 @@ bool drains_by_threads(const Arrangement& arrangement, const Tiling& tiling) {
   constexpr int kWidest = 192;
   return tiling.elastic() && !arrangement.rows && tiling.slabs == 1 &&
          tiling.capacity() * arrangement.accumulators() <= kWidest && has_light_epilogue(arrangement.problem);
+}
+
+/// Whether threads store misaligned rows a few bytes at a time, since the chunks are too narrow to be shifted.
+bool stores_scraps(const Arrangement& arrangement, const KernelSpec& spec) {
+  constexpr int kMostScrapBytes = 4;
+  if (spec.finish.staging.outputs.empty()) return false;
+  const OutputStaging& first = spec.finish.staging.outputs.front();
+  return !first.tma && !first.shifts && first.vector * size_of(arrangement.first_output().type) <= kMostScrapBytes;
 }
 
 std::optional<KernelSpec> spec_within(int registers, const Arrangement& arrangement, const Loaders& loaders,
@@ -135,6 +150,9 @@ class Hopper final : public Family {
     const auto by_tma = tma_loaders(arrangement);
     if (by_tma && allows(context.options.load, Load::kTma)) loaders.push_back(*by_tma);
     if (context.options.load != Load::kTma) add_gathers(arrangement, context.options.load == Load::kGather, loaders);
+    if (context.breadth() == Breadth::kMenu && !context.options.forces_a_kernel() && !context.options.load &&
+        !context.options.pack)
+      std::erase_if(loaders, [&](const Loaders& both) { return gathers_a_long_sum_singly(arrangement, both); });
     return loaders;
   }
 
@@ -148,7 +166,7 @@ class Hopper final : public Family {
     if (arrangement.product().in_limbs && !keeps_limbs_apart(arrangement, tiling)) return std::nullopt;
     auto spec = compact_spec(arrangement, loaders, tiling, context);
     if (!spec) spec = spec_within(consumer_registers(loaders), arrangement, loaders, tiling, context);
-    if (!spec) return std::nullopt;
+    if (!spec || (tiling.stands_in && stores_scraps(arrangement, *spec))) return std::nullopt;
     spec->finish.loops_over_chunks = loops_over_chunks(arrangement, *spec, context);
     // A matrix always fits a tensor map.
     if (tiling.slices(kA)) return spec;
