@@ -38,5 +38,5 @@ def test_statistics_do_not_depend_on_gradients(device: str) -> None:
 
     with torch.no_grad():
         expected = statistics()
-    assert expected[1][0] == 0 and expected[4][0] == pytest.approx(1e6)
+    assert expected[1][0] == 0 and expected[4][0].item() == pytest.approx(1e6)
     torch.testing.assert_close(statistics(), expected)
