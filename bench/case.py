@@ -68,8 +68,9 @@ class Case:
     tf32: bool = False
     #: Times the host's share of a call instead of the device's.
     host_time: bool = False
-    #: Each timed call takes another count of the first input's rows.
-    new_rows: bool = False
+    #: From 1 to 3: each timed call takes another count of the first input's rows, with this remainder by 4. Cases need
+    #: different remainders, since cuBLAS remembers its choice for a size that an earlier case has had.
+    new_rows: int = 0
     #: Is also measured against the fastest of tuning's candidates.
     against_tuned: bool = False
     #: Option strings to time beside the planner's own choice.
@@ -82,7 +83,7 @@ class Case:
     def row_counts(self) -> tuple[range, range]:
         """With `new_rows`: the counts that load every contender's kernels, and those between them, which are timed."""
         rows = self.arrays[0].shape(self.extents)[0]
-        return range(rows, 0, -2), range(rows - 1, 0, -2)
+        return range(rows, 0, -4), range(self.new_rows, rows + 1, 4)
 
     def input_bytes(self) -> int:
         return sum(array.size_bytes(self.extents) for array in self.arrays)

@@ -15,7 +15,7 @@ from bench.groups.fusions import BF16, fusion, linear_gelu
 FEATURES = 768
 #: So few that the GPU keeps up with the host.
 REPEATED_ROWS = 128
-MOST_ROWS = 1024
+MOST_ROWS = 2048
 
 
 def _step(forward: Function) -> Function:
@@ -72,6 +72,6 @@ def host() -> Iterator[Case]:
         ),
     ]
     yield from layers
-    for case in layers:
+    for remainder, case in enumerate(layers, start=1):
         extents = {**case.extents, "m": MOST_ROWS}
-        yield dataclasses.replace(case, name=f"{case.name}, new rows", extents=extents, new_rows=True)
+        yield dataclasses.replace(case, name=f"{case.name}, new rows", extents=extents, new_rows=remainder)
