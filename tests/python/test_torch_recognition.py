@@ -340,5 +340,6 @@ def test_a_small_input_on_a_gpu_is_fused_only_where_the_host_gains(name: str, mo
         return bool(asked)
 
     rows = recipe.LEAST_GPU_ELEMENTS // 8
-    assert is_fused(rows, training=True) and not is_fused(rows - 1, training=True)
-    assert is_fused(1, training=False) == (name == "plain")
+    for training in (False, True):
+        assert is_fused(rows, training)
+        assert is_fused(rows - 1, training) == (name == "plain")

@@ -15,8 +15,8 @@ from einfuse.torch._models.hidden import Deferral
 from einfuse.torch._models.lazy import Arguments, Keywords, Step, computed
 from einfuse.torch._models.overlay import Overlay, stand_in
 
-#: With a smaller input than this, a transformer's layer takes an H100 less time than its host, so that only the host's
-#: time counts. BERT-base trains on 3.1 million elements with the GPU idle for more than half of each step.
+#: With a smaller input than this, a transformer's layer takes an H100 less time than its host. Stand-ins cost the host
+#: time, so they would only slow it down.
 LEAST_GPU_ELEMENTS = 1 << 22
 
 
@@ -84,14 +84,10 @@ class Recipe:
     ) -> Any:
         """`forward` is the original one, and `overlay` a class of overlays like the layer's."""
         children = layer._modules
-        if self.shortcut is not None and not kwargs:
-            # A form saves the host time, but with its backward pass it is sure to gain only on the device. The mode
-            # counts too, since a checkpointed layer must draw the same dropout mask with and without gradients.
-            trains = layer.training or torch.is_grad_enabled()
-            if not (trains and any(map(waits_for_host, args))) and self._holds(layer, children):
-                y = self.shortcut.run(children, args)
-                if y is not None:
-                    return y
+        if self.shortcut is not None and not kwargs and self._holds(layer, children):
+            y = self.shortcut.run(children, args)
+            if y is not None:
+                return y
         # The compiler fuses the activation by itself, and could not follow every lazy tensor.
         if self.roles and not torch.compiler.is_compiling():
             x = args[0] if args else next(iter(kwargs.values()), None)
