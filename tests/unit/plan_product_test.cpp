@@ -70,6 +70,14 @@ TEST(Planner, ReadsEveryAlignedMatrixLayoutInPlace) {
   EXPECT_EQ(steps_of(Call::einsum("aebd,ce->dcba", {array({64, 40, 56, 64}), array({24, 40})})).size(), 1);
 }
 
+TEST(Planner, BlamesNoOptionWhereNoKernelKeepsOneOrderOfSums) {
+  ConstView repeated = array({22, 16, 8});
+  repeated.strides = {0, 8, 1};
+  const Call call =
+      Call::einsum("kmi,nki->mn", {repeated, array({24, 22, 8})}, {.settings = {.batch_invariant = true}});
+  EXPECT_EQ(steps_of(call, "tile=64x32").back().source, steps_of(call).back().source);
+}
+
 TEST(Planner, ExplainsPacksAndSplits) {
   EXPECT_NE(explained("mk,nk->mn", {3000, 3001}, {3000, 3001}).find("pack A"), std::string::npos);
   EXPECT_NE(explained("mk,nk->mn", {200, 50000}, {136, 50000}).find("K split"), std::string::npos);

@@ -68,6 +68,12 @@ std::pair<std::optional<Choice>, rows::Sequel> choose(const Problem& problem, co
   return {reduces && !allows(context.options.reduce, RowMethod::kDetour) ? std::nullopt : plain, {}};
 }
 
+/// Whether no kernel of the family would serve without the options either, so that they are not to blame.
+bool has_no_kernel(const Problem& problem, const Family& family, const Context& context) {
+  const Options none;
+  return !choose(problem, family, {.gpu = context.gpu, .options = none, .plan = context.plan}).first;
+}
+
 void add_passes(const std::vector<Pass>& passes, const Context& context) {
   Context unsurveyed{.gpu = context.gpu, .options = context.options, .plan = context.plan};
   for (const Pass& pass : passes) plan_problem(pass.problem, pass.purpose, unsurveyed);
@@ -99,7 +105,8 @@ bool plan_on_product_kernels(const Problem& problem, Context& context) {
       return true;
     }
     const auto [choice, sequel] = choose(problem, *family, context);
-    if (!choice && context.options.forces_a_kernel()) {
+    if (!choice && context.options.forces_a_kernel() &&
+        !(problem.batch_invariant && has_no_kernel(problem, *family, context))) {
       throw ValueError("options: no kernel configuration fits this problem with these options. Leave some out");
     }
     if (!choice) continue;
