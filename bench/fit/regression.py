@@ -14,8 +14,11 @@ from bench.fit.records import Rates, Timings
 
 Array = NDArray[np.float64]
 
-#: A plan that is this much slower than its call's best counts half: the planner need only know that it loses.
-HALF_WEIGHT_LAG = 0.15
+#: A plan counts half if it is this much slower than its call's best, both by its time and by its estimate: the planner
+#: need only know that it loses.
+HALF_WEIGHT_LAG = 0.04
+#: Those weights depend on the estimates, so the fit is repeated.
+ROUNDS = 2
 #: An error that all plans of a call share changes no choice among them.
 SHARED_ERROR_WEIGHT = 0.3
 #: Errors beyond this count in proportion, and not by their square.
@@ -94,10 +97,9 @@ class Sample:
         return Regret([(speed, self.calls[call]) for call, speed in by_call.items()], error)
 
 
-def fitted(sample: Sample, start: Rates) -> Rates:
-    """Least squares on the logarithms of times and of rates."""
-    prior = np.log(list(start.values()))
-    lags = np.log(sample.seconds / sample.least(sample.seconds))
+def _improved(sample: Sample, prior: Array, logarithms: Array) -> Array:
+    estimates = sample.estimates(np.exp(logarithms))
+    lags = np.log(np.minimum(sample.seconds / sample.least(sample.seconds), estimates / sample.least(estimates)))
     weights = 1 / (1 + lags / HALF_WEIGHT_LAG)
     # Each call counts the same, however many of its plans were timed.
     shares = weights / sample.total(weights)
@@ -108,5 +110,12 @@ def fitted(sample: Sample, start: Rates) -> Rates:
         softened = errors / (1 + (errors / OUTLIER_ERROR) ** 2) ** 0.25
         return np.concatenate([np.sqrt(shares) * softened, PRIOR_WEIGHT * (logarithms - prior)])
 
-    solution = scipy.optimize.least_squares(residuals, prior, diff_step=1e-4, ftol=1e-4, max_nfev=40)
-    return dict(zip(start, map(float, np.exp(solution.x)), strict=True))
+    return np.asarray(scipy.optimize.least_squares(residuals, logarithms, diff_step=1e-4, ftol=1e-4, max_nfev=20).x)
+
+
+def fitted(sample: Sample, start: Rates) -> Rates:
+    """Least squares on the logarithms of times and of rates."""
+    logarithms = prior = np.log(list(start.values()))
+    for _ in range(ROUNDS):
+        logarithms = _improved(sample, prior, logarithms)
+    return dict(zip(start, map(float, np.exp(logarithms)), strict=True))

@@ -20,8 +20,9 @@ struct Transfer {
 };
 
 struct OperandWork {
-  Transfer step;                 ///< Of one block.
-  double gather_clocks = 0;      ///< Where threads copy it, those of their path through L1 into shared memory.
+  Transfer step;             ///< Of one block.
+  double gather_clocks = 0;  ///< Where threads copy it, those of their path through L1 into shared memory.
+  double runs = 0;  ///< Where threads copy it, the short stretches of memory in which they meet the whole operand.
   bool waits_for_loads = false;  ///< Its copies pass through registers.
   double sharers = 1;            ///< The blocks that one multicast serves.
   double readers = 1;            ///< The clusters that read the same box at the same time.
@@ -72,8 +73,9 @@ struct ProductWork {
   std::array<OperandWork, 2> operands;
 
   double cluster_depth = 1;
-  double inbox_bytes = 0;  ///< The sums that a block receives from its cluster.
-  double segments = 1;     ///< Of a tile under stream-K.
+  double inbox_bytes = 0;     ///< The sums that a block receives from its cluster.
+  double segments = 1;        ///< Of a tile under stream-K.
+  double streamed_bytes = 0;  ///< What all blocks load for their segments.
   double segment_bytes = 0;
   double segment_share = 0;  ///< Of the blocks, those that store a segment and those that read one.
   bool streams_a_wave = false;

@@ -129,6 +129,7 @@ void Counter::count_box(Side side) {
     const GatherCost cost = gather_cost(problem_, spec_, side);
     work.step.bytes = cost.l2_bytes;
     work.gather_clocks = cost.port_clocks;
+    work.runs = work.bytes * cost.runs_per_byte;
     work.waits_for_loads = cost.through_registers;
     return;
   }
@@ -202,6 +203,11 @@ void Counter::count_schedule() {
   work_.segment_bytes = 4 * work_.step.columns * tiling_.tile_rows();
   work_.segment_share =
       std::min(1.0, real(schedule_.streamed * cluster_blocks) * work_.segments / (2 * gpu_.multiprocessors));
+  work_.streamed_bytes = 0;
+  for (const Side side : kSides) {
+    work_.streamed_bytes +=
+        work_.blocks * real(schedule_.stream_share) * work_.operands[side].step.bytes / spec_.operands[side].sharers;
+  }
   work_.streams_a_wave = tiling_.stream == Streaming::kWave;
 }
 

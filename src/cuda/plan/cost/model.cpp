@@ -8,6 +8,8 @@ namespace {
 
 constexpr double kCacheLineBytes = 128;
 constexpr double kInstructionsPerClock = 128;
+constexpr double kSharedBytesPerClock = 128;
+constexpr double kWidestWgmma = 256;
 
 /// A little more than the largest: limits that lie close together all count.
 template <class... Limits>
@@ -40,8 +42,13 @@ double start_clocks(double operand_bytes, const Gpu& gpu, const Rates& rates) {
 
 /// A wgmma takes as long as its arithmetic, or as its reads of both operands from shared memory.
 double multiply_clocks(const StepWork& step, double operations, const Rates& rates) {
+  if (step.wgmmas == 0) return step.clocks * rates.mma_slowdown;
+  // A narrow wgmma reads more of shared memory for its arithmetic, and so draws more power. That slows the clock only
+  // under sustained load, which the short turns of the fit's timings never reach; so this one is set by hand.
+  constexpr double kHalfWidthThrottling = 0.06;
+  const double throttling = rates.throttling + kHalfWidthThrottling * std::min(1.0, kWidestWgmma / step.columns - 1);
   return std::max(step.clocks, step.wgmmas * (rates.wgmma_operand_clocks + step.columns / 4)) *
-         (1 + rates.throttling * past(operations, rates.throttled_operations));
+         (1 + throttling * past(operations, rates.throttled_operations));
 }
 
 class ProductClocks {
@@ -61,10 +68,10 @@ class ProductClocks {
     const double arithmetic = epilogue_clocks();
     const double epilogue = slowest(arithmetic, exposed_stores);
 
-    // Teams hide each other's epilogues; blocks without a producer do so only in part. TMA both loads and stores.
-    const double unhidden = has_producer_ ? 0 : epilogue / work_.teams;
-    const double pace = slowest(std::max(product + unhidden, (lone_product + epilogue) / work_.teams),
-                                stores + work_.tile_steps * engine_clocks_);
+    // Teams hide each other's epilogues. TMA both loads and stores.
+    const double pace =
+        slowest(std::max(product + unhidden_share() * epilogue, (lone_product + epilogue) / work_.teams),
+                stores + work_.tile_steps * engine_clocks_);
     const double later_tiles = work_.tiles - 1 + rates_.uneven_tile_share * work_.uneven_tiles;
     const double last = (work_.warpgroups == 1 ? rates_.last_lone_share : 1) * arithmetic + exposed_stores;
     return launch_clocks() +
@@ -74,6 +81,11 @@ class ProductClocks {
 
  private:
   [[nodiscard]] double operand_bytes() const { return work_.operands[0].bytes + work_.operands[1].bytes; }
+
+  [[nodiscard]] double unhidden_share() const {
+    if (!has_producer_) return 1 / work_.teams;
+    return work_.epilogue.exchanged_parts > 0 ? rates_.exchanging_share : 0;
+  }
 
   /// A kernel that starts late overlaps nothing of the one before it, and so pays for its start twice.
   [[nodiscard]] double launch_clocks() const {
@@ -112,11 +124,10 @@ class ProductClocks {
     const double clocks = multiply_clocks(work_.step, work_.operations, rates_);
     if (!has_producer_) {
       return overlapped(clocks, work_.fragment_bytes / rates_.fragment_bytes_per_clock) +
-             rates_.mma_gather_share * gather_clocks_;
+             rates_.exposed_shared_share * (gather_clocks_ + work_.fragment_bytes / kSharedBytesPerClock);
     }
-    // Nothing fills the waits of a warpgroup that is alone.
-    const double waiting = work_.warpgroups == 1 ? 1 : rates_.waiting_share;
-    return clocks * (1 + (work_.waits_each_step ? waiting : 0)) * (gather_clocks_ > 0 ? rates_.gather_slowdown : 1);
+    const double waiting = rates_.waiting_clocks + (work_.warpgroups == 1 ? rates_.lone_waiting_share * clocks : 0);
+    return (clocks + (work_.waits_each_step ? waiting : 0)) * (gather_clocks_ > 0 ? rates_.gather_slowdown : 1);
   }
 
   /// Where `blocks` blocks share the multiprocessor, each with a ring of its own.
@@ -131,7 +142,8 @@ class ProductClocks {
     // A stage is out of the ring while it is fetched, and while it is multiplied.
     const double step = has_producer_ ? slowest(tensor, load, rates_.step_clocks + issue_clocks_,
                                                 (latency + load + tensor) / work_.stages)
-                                      : overlapped(tensor, load, (latency + load) / ((work_.stages - 1) * blocks));
+                                      : overlapped(tensor, load, (latency + load) / ((work_.stages - 1) * blocks)) +
+                                            rates_.barrier_clocks / (blocks * blocks);
     return work_.tile_steps * step + rates_.tile_clocks;
   }
 
@@ -157,12 +169,17 @@ class ProductClocks {
     if (work_.segments == 1) return 0;
     const double clocks_per_byte =
         work_.segments / rates_.sum_bytes_per_clock + work_.segment_share / rates_.busy_sum_bytes_per_clock;
-    return (rates_.stream_clocks + work_.segment_bytes * clocks_per_byte) *
-           (work_.teams > 1 && work_.streams_a_wave ? rates_.exposed_stream_share : 1);
+    // Streaming blocks stand at different depths, and so share fewer of their reads.
+    const double missed_bytes = rates_.streamed_miss_share * work_.streamed_bytes *
+                                past(operand_bytes(), static_cast<double>(gpu_.l2_bytes) / 2);
+    return memory_clocks(missed_bytes, gpu_, rates_) +
+           (rates_.stream_clocks + work_.segment_bytes * clocks_per_byte) *
+               (work_.teams > 1 && work_.streams_a_wave ? rates_.exposed_stream_share : 1);
   }
 
   [[nodiscard]] double memory_bytes() const {
-    return operand_bytes() + work_.input_bytes +
+    return operand_bytes() + rates_.read_run_bytes * (work_.operands[0].runs + work_.operands[1].runs) +
+           work_.input_bytes +
            (work_.output_bytes + rates_.run_bytes * work_.output_runs) *
                uncached_share(work_.output_bytes + operand_bytes(), gpu_, rates_);
   }

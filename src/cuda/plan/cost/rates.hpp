@@ -17,11 +17,14 @@ struct Rates {
 
   // Arithmetic.
   double wgmma_operand_clocks;      ///< What a wgmma takes to read A from shared memory.
-  double waiting_share;             ///< What a step takes more where two warpgroups wait for each of their steps.
+  double waiting_clocks;            ///< What a step takes more where the warpgroups wait for each of their steps,
+  double lone_waiting_share;        ///< and the share of it on top where one has the tile alone.
   double throttling;                ///< What the power limit adds to a long product.
   double throttled_operations;      ///< The length at which it adds half of that.
-  double fragment_bytes_per_clock;  ///< From shared memory into the registers of the kernels without wgmma.
-  double mma_gather_share;          ///< How much of their gathering holds up their arithmetic.
+  double mma_slowdown;              ///< The kernels without wgmma, against the data sheet's rate.
+  double fragment_bytes_per_clock;  ///< From shared memory into their registers.
+  double exposed_shared_share;      ///< How much of their traffic through shared memory holds up their arithmetic.
+  double barrier_clocks;            ///< For each of their steps, if no other block fills the wait.
   double uneven_tile_share;         ///< How many of `ProductWork::uneven_tiles` their busiest multiprocessor does get.
 
   // Loads.
@@ -46,6 +49,7 @@ struct Rates {
   double branch_clocks;              ///< and for one that cannot overlap the chunk before it.
   double input_load_clocks;          ///< For a load of an input.
   double exchange_clocks;            ///< For each part of a row.
+  double exchanging_share;           ///< What the other team cannot hide of an epilogue that waits for other blocks.
   double store_clocks;               ///< For each request and each 128 bytes, with every multiprocessor storing.
   double idle_store_gain;            ///< How much faster they are where no other stores.
   double exposed_store_share;        ///< The share of a tile's stores that its epilogue must wait for.
@@ -56,10 +60,12 @@ struct Rates {
   double sum_bytes_per_clock;       ///< For the block that adds partial sums,
   double busy_sum_bytes_per_clock;  ///< and with all blocks storing and reading theirs.
   double exposed_stream_share;      ///< The share of those times that is left where another team has tiles to work on.
+  double streamed_miss_share;       ///< Of the loads for segments, those that miss L2 if the operands are large.
 
   // Memory.
-  double memory_share;  ///< Of the data sheet's bandwidth.
-  double run_bytes;     ///< What a separate stretch of memory weighs beyond its own bytes.
+  double memory_share;    ///< Of the data sheet's bandwidth.
+  double run_bytes;       ///< What a separate stretch of memory weighs beyond its own bytes.
+  double read_run_bytes;  ///< The same for a stretch that a gather reads.
 
   // The memory-source kernels.
   double pass_clocks;           ///< For a launch.

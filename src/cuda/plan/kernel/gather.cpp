@@ -12,6 +12,8 @@ namespace {
 constexpr int kNarrowestAsynchronousCopy = 4;
 constexpr int kCacheLineBytes = 128;
 constexpr int kWarpThreads = 32;
+// Memory serves longer runs no faster.
+constexpr double kLongRunBytes = 256;
 // Each is unrolled.
 constexpr int kMostCopies = 32;
 
@@ -129,8 +131,10 @@ GatherCost gather_cost(const Problem& problem, const KernelSpec& spec, Side side
   const bool crosses_lines = !plan.threads.empty() && plan.threads[0].mode != stage.plane.axes[0].mode;
   const double per_clock = std::min(run_within(covered), crosses_lines ? 8.0 * plan.copy_bytes : kCacheLineBytes);
   const double bytes = stage.bytes;
+  const auto run = static_cast<double>(run_bytes(operand, box_of(spec.tiling, side), {}, problem));
   return {.l2_bytes = bytes * std::max(1.0, kSectorBytes / run_within(box_of(spec.tiling, side))),
           .port_clocks = bytes / per_clock + bytes / plan.copy_bytes / kWarpThreads,
+          .runs_per_byte = 1 / std::clamp<double>(run, kSectorBytes, kLongRunBytes) - 1 / kLongRunBytes,
           .through_registers = plan.copy_bytes < kNarrowestAsynchronousCopy};
 }
 

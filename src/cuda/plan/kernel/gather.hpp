@@ -25,8 +25,9 @@ std::optional<GatherPlan> plan_gather(const KernelSpec& spec, Side side);
 
 /// What gathering one stage takes.
 struct GatherCost {
-  double l2_bytes = 0;     ///< In whole sectors.
-  double port_clocks = 0;  ///< Of the multiprocessor's path through L1 into shared memory.
+  double l2_bytes = 0;       ///< In whole sectors.
+  double port_clocks = 0;    ///< Of the multiprocessor's path through L1 into shared memory.
+  double runs_per_byte = 0;  ///< The separate stretches of memory beyond those of long runs.
   bool through_registers = false;
 };
 

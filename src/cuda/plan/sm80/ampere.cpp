@@ -124,8 +124,8 @@ class Ampere final : public Family {
     return loaders;
   }
 
-  [[nodiscard]] std::vector<Tiling> tilings(const Arrangement& arrangement, const Loaders& /*loaders*/,
-                                            Breadth /*breadth*/, const Context& context) const override {
+  [[nodiscard]] std::vector<Tiling> tilings(const Arrangement& arrangement, const Loaders& /*loaders*/, Breadth breadth,
+                                            const Context& context) const override {
     std::vector<Tiling> tilings = varied({{.group_rows = 2}, {.group_columns = 2}, {}}, &Tiling::slabs, {4, 2, 1});
     tilings = varied(tilings, &Tiling::width, widths_of(arrangement, context));
     std::erase_if(tilings,
@@ -134,7 +134,9 @@ class Ampere final : public Family {
     tilings = varied(tilings, &Tiling::blocks_per_multiprocessor, {1, 2, 3});
     std::erase_if(tilings, [&](const Tiling& tiling) {
       const Resources resources = resources_of(arrangement, tiling, context);
-      return resources.loop_registers > resources.spare_registers ||
+      // One warp cannot keep its scheduler's multiplier busy.
+      const bool is_alone = tiling.warpgroups() * tiling.blocks_per_multiprocessor == 1;
+      return resources.loop_registers > resources.spare_registers || (is_alone && breadth == Breadth::kMenu) ||
              !allows(context.options.blocks, tiling.blocks_per_multiprocessor);
     });
     return varied(tilings, &Tiling::depth, depths_of(arrangement, context));

@@ -47,7 +47,7 @@ constexpr auto kKernels = std::to_array<Kernel>({
     {1, 1, 144, 256, kPlain | kAlongRows | kRows | kGated, false, 8},
     {2, 2, 144, 192, kPlain | kAlongRows | kRows | kGated},
     {2, 2, 144, 160, kPlain | kAlongRows, true},
-    {2, 2,  64, 128, kPlain | kPromoted | kRows | kGated},
+    {2, 2,  64, 128, kPlain | kAlongRows | kPromoted | kRows | kGated},
     {2, 1,  16, 128, kPlain | kAlongRows | kSplit | kPromoted | kRows | kGated | kShort | kShortRows},
     {1, 1,  16, 128, kPlain | kPromoted | kRows | kGated},
     {2, 1, 144, 192, kPromoted | kRows},
