@@ -30,12 +30,13 @@ std::vector<std::unique_ptr<Executable>> prepare(std::vector<Program> programs, 
   require_supported(gpu);
   const auto stand_in = driver().load;
   const bool may_compile = stand_in != nullptr || compiling_allowed();
+  const Tunings tunings;
   std::vector<Steps> plans;
   plans.reserve(programs.size());
   for (Program& program : programs) {
-    plans.push_back(may_compile
-                        ? preferred_plan(stand_in != nullptr ? Program(program) : std::move(program), gpu, options)
-                        : plan_from_cache(program, gpu, options));
+    plans.push_back(
+        may_compile ? preferred_plan(stand_in != nullptr ? Program(program) : std::move(program), gpu, options, tunings)
+                    : plan_from_cache(program, gpu, options));
   }
   load_together(primary_context(device), plans, [&] { return plans_of(forecast, gpu, options); });
 

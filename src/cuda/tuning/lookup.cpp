@@ -7,12 +7,11 @@
 
 namespace einfuse::cuda {
 
-Steps preferred_plan(Program program, const Gpu& gpu, const Options& options) {
+Steps preferred_plan(Program program, const Gpu& gpu, const Options& options, const Tunings& tunings) {
   if (!options.empty() || std::ranges::any_of(program.problems, &Problem::batch_invariant)) {
     return plan(std::move(program), gpu, options);
   }
-  const TuningFile file = TuningFile::from_environment();
-  const std::shared_ptr<const TuningFile::Contents> contents = file.current();
+  const auto& [file, contents] = tunings;
   const TuningFile::Entries& entries = contents->entries;
   std::vector<std::string> faults = contents->faults;
   const auto found = entries.empty() ? entries.end() : entries.find(tuning_key(program, gpu));

@@ -231,4 +231,10 @@ double Model::least_seconds(double operations, double operand_bytes, const StepW
          gpu_.clock_hertz;
 }
 
+double Model::least_streaming_seconds(double sums) const {
+  constexpr double kBytesOfTwoSegments = 2 * 4;
+  return std::min(1.0, rates_.exposed_stream_share) *
+         (rates_.stream_clocks + kBytesOfTwoSegments * sums / rates_.sum_bytes_per_clock) / gpu_.clock_hertz;
+}
+
 }  // namespace einfuse::cuda

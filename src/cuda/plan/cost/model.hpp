@@ -20,6 +20,8 @@ class Model {
   /// A lower bound for any kernel whose busiest multiprocessor takes so many steps and finishes so many tiles.
   [[nodiscard]] double least_seconds(double operations, double operand_bytes, const StepWork& step, double steps,
                                      double tiles) const;
+  /// What stream-K must add to that, for tiles of so many sums.
+  [[nodiscard]] double least_streaming_seconds(double sums) const;
 
  private:
   const Gpu& gpu_;

@@ -31,7 +31,9 @@ int count_of(const std::vector<Axis>& axes) {
 
 SharedLayout lay_out_panels(const Box& along, const Box& across, int element_bytes, int line_bytes, int spare_lines) {
   const int line = line_bytes / element_bytes;
-  SharedLayout layout{.axes = {{.mode = along[0].mode, .extent = line, .pitch = element_bytes}}};
+  SharedLayout layout;
+  layout.axes.reserve(1 + across.size() + along.size());
+  layout.axes.push_back({.mode = along[0].mode, .extent = line, .pitch = element_bytes});
   int pitch = line_bytes;
   const auto add = [&](int mode, int unit, int extent) {
     if (extent > 1) layout.axes.push_back({.mode = mode, .unit = unit, .extent = extent, .pitch = pitch});
@@ -59,6 +61,7 @@ std::optional<TmaPlan> plan_tma(const Tensor& tensor, const SharedLayout& layout
   // One copy takes the leading axes, as far as they are dense and no mode returns.
   std::vector<Axis> box;
   std::vector<Axis> steps;
+  box.reserve(layout.axes.size());
   for (const Axis& axis : layout.axes) {
     const bool continues = box.empty() || (steps.empty() && axis.pitch == box.back().extent * box.back().pitch &&
                                            std::ranges::count(box, axis.mode, &Axis::mode) == 0);
@@ -73,6 +76,7 @@ std::optional<TmaPlan> plan_tma(const Tensor& tensor, const SharedLayout& layout
   if (!steps.empty() && box_bytes() % kSharedAlignment != 0) return std::nullopt;
 
   std::vector<int> modes;
+  modes.reserve(problem.rank());
   for (const Axis& axis : layout.axes) {
     if (std::ranges::count(modes, axis.mode) == 0) modes.push_back(axis.mode);
   }
@@ -86,6 +90,10 @@ std::optional<TmaPlan> plan_tma(const Tensor& tensor, const SharedLayout& layout
   plan.map.swizzle_bytes = layout.swizzle > 16 ? layout.swizzle : 0;
   plan.folded = modes.size() + unboxed.size() > kMostDimensions;
   if (!plan.folded) modes.insert(modes.end(), unboxed.begin(), unboxed.end());
+  plan.map.box.reserve(kMostDimensions);
+  plan.map.extents.reserve(kMostDimensions);
+  plan.map.byte_strides.reserve(kMostDimensions);
+  plan.dimensions.reserve(kMostDimensions);
   for (const int mode : modes) {
     const auto boxed = std::ranges::find(box, mode, &Axis::mode);
     plan.map.box.push_back(boxed == box.end() ? 1 : boxed->extent);

@@ -243,10 +243,10 @@ bool fit(KernelSpec& spec, const Arrangement& arrangement, const Tiling& tiling,
   }
 
   // Memory that no further stage could use goes to TMA stores.
-  const int stages = stages_beside(spec, 2);
+  int most = stages_beside(spec, 2);
   int buffers = spec.limits.most_buffers;
-  while (stages_beside(spec, buffers) < stages) --buffers;
-  const int most = stages_beside(spec, std::max(2, context.options.buffers.value_or(buffers)));
+  while (stages_beside(spec, buffers) < most) --buffers;
+  if (context.options.buffers) most = stages_beside(spec, std::max(2, *context.options.buffers));
   spec.main_loop.stages = context.options.stages.value_or(most);
   if (spec.main_loop.stages < 2 || spec.main_loop.stages > most) return false;
   if (spec.main_loop.producer_threads > 0 && !tiling.elastic()) keep_resident(arrangement, spec);

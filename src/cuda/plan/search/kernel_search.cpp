@@ -151,22 +151,23 @@ class KernelSearch {
     std::optional<Counter> counter;
     bool is_laid_out = false;
     double fastest = kNever;
-    for_each_variant(family_, arrangement_, kernel, context_, [&](const Tiling& tiling, const Schedule& schedule) {
+    const auto seconds_of = [&](const Tiling& tiling, const Schedule& schedule) {
       if (is_laid_out && !spec) return kNever;
       const double others = other_seconds_ + finishing_seconds(tiling.splits);
       if (const double least = others + least_seconds(tiling, schedule); least >= bar()) {
         // Bounds still rank boxes among themselves. The factor keeps them behind every real estimate.
         fastest = std::min(fastest, 100 * least);
         is_served_ = true;
-        return least / bar();
+        return kNever;
       }
       if (!std::exchange(is_laid_out, true)) spec = family_.spec(arrangement_, loaders_, tiling, context_);
-      if (!spec || !fit(*spec, arrangement_, tiling, schedule, context_)) return 1.0;
+      if (!spec || !fit(*spec, arrangement_, tiling, schedule, context_)) return bar();
       if (!counter) counter.emplace(arrangement_, *spec, context_.gpu);
       const double seconds = estimate(*spec, counter->count(), others);
       fastest = std::min(fastest, seconds);
-      return seconds / bar();
-    });
+      return seconds;
+    };
+    for_each_variant(family_, arrangement_, kernel, context_, {std::cref(seconds_of), [this] { return bar(); }});
     lacks_registers_ = is_laid_out && !spec;
     return fastest;
   }
@@ -177,8 +178,9 @@ class KernelSearch {
 
   [[nodiscard]] double least_seconds(const Tiling& tiling, const Schedule& schedule) const {
     const Share share = share_of(tiling, schedule, context_.gpu);
-    return model_.least_seconds(operations_, operand_bytes_, step_of(arrangement_, tiling, unit_, context_.gpu),
-                                static_cast<double>(share.steps), static_cast<double>(share.tiles));
+    const StepWork step = step_of(arrangement_, tiling, unit_, context_.gpu);
+    return model_.least_seconds(operations_, operand_bytes_, step, real(share.steps), real(share.tiles)) +
+           (schedule.streamed > 0 ? model_.least_streaming_seconds(step.columns * tiling.tile_rows()) : 0);
   }
 
   /// What a kernel must beat to be worth an estimate.

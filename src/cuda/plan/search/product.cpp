@@ -65,7 +65,8 @@ std::pair<std::optional<Choice>, rows::Sequel> choose(const Problem& problem, co
   }
   if (method && !plain) return {std::move(method->first), std::move(method->sequel)};
   const bool reduces = std::ranges::any_of(problem.graph.nodes, is_reduction, &Node::op);
-  return {reduces && !allows(context.options.reduce, RowMethod::kDetour) ? std::nullopt : plain, {}};
+  if (reduces && !allows(context.options.reduce, RowMethod::kDetour)) plain.reset();
+  return {std::move(plain), rows::Sequel{}};
 }
 
 /// Whether no kernel of the family would serve without the options either, so that they are not to blame.

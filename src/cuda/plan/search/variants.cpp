@@ -19,13 +19,13 @@ constexpr double kMostForRoom = 1.18;
 class Variants {
  public:
   Variants(const Family& family, const Arrangement& arrangement, Tiling kernel, const Context& context,
-           const Visit& visit)
+           const Judge& judge)
       : family_(family),
         arrangement_(arrangement),
         tiling_(std::move(kernel)),
         context_(context),
         options_(context.options),
-        visit_(visit) {}
+        judge_(judge) {}
 
   void run() {
     if (!tiling_.elastic()) {
@@ -35,38 +35,53 @@ class Variants {
     const std::int64_t length = arrangement_.problem.extents[tiling_.columns[0].mode];
     const auto [narrowest, step, capacity] = tiling_.widths;
     const bool is_forced = options_.tile || (arrangement_.rows && arrangement_.rows->request.width != 0);
+    std::vector<std::pair<int, double>> tried;
     for (int width = capacity; width >= narrowest; width -= step) {
       // Of the widths that give the same tiles, only the narrowest and those of whole lines can win.
       const std::int64_t columns = ceil_div(length, width);
       const bool has_narrower = width > narrowest && ceil_div(length, width - step) == columns;
       if (!is_forced && has_narrower && (width % 64 != 0 || columns == 1)) continue;
-      tiling_.width = tiling_.columns[0].size = width;
-      if (allows(options_.tile, tiling_.tile())) try_clusters();
+      set_width(width);
+      if (!allows(options_.tile, tiling_.tile())) continue;
+      tried.emplace_back(width, try_cluster({}));
+      if (tiling_.sharing == DepthSharing::kCluster) try_sharing_depth();
+    }
+    // Multicast comes last and the best width first, so that most widths are too far behind to need it.
+    std::ranges::stable_sort(tried, {}, &std::pair<int, double>::second);
+    for (const auto& [width, seconds] : tried) {
+      set_width(width);
+      try_multicasts(seconds);
     }
   }
 
  private:
-  void try_clusters() {
-    const bool is_free = !options_.cluster;
+  void set_width(int width) { tiling_.width = tiling_.columns[0].size = width; }
+
+  [[nodiscard]] bool is_within(double seconds, double most) const { return seconds < most * judge_.seconds_to_beat(); }
+
+  void try_multicasts(double alone) {
     const std::int64_t rows = count_boxes(tiling_.rows, arrangement_.problem);
     const std::int64_t columns = count_boxes(tiling_.columns, arrangement_.problem);
-    const auto try_multicast = [&](int down, int across, double lag, double most) {
-      const bool may_pay = down <= rows && across <= columns && lag < most;
-      return may_pay || !is_free ? try_cluster({down, across}) : kNever;
+    const auto try_multicast = [&](int down, int across, double seconds, double most) {
+      const bool may_pay = down <= rows && across <= columns && is_within(seconds, most);
+      return may_pay || options_.cluster ? try_cluster({down, across}) : kNever;
     };
-    const double alone = try_cluster({});
     const double above = try_multicast(2, 1, alone, kMostForPairs);
     const double beside = try_multicast(1, 2, alone, kMostForPairs);
     try_multicast(2, 2, std::max(above, beside), kMostForQuads);
     try_multicast(4, 1, above, kMostForQuads);
     try_multicast(1, 4, beside, kMostForQuads);
-    if (tiling_.sharing != DepthSharing::kCluster) return;
-    for (int depth = 2; depth <= kMostClusterDepth && depth * rows * columns <= context_.gpu.multiprocessors; ++depth) {
+  }
+
+  void try_sharing_depth() {
+    const std::int64_t tiles =
+        count_boxes(tiling_.rows, arrangement_.problem) * count_boxes(tiling_.columns, arrangement_.problem);
+    for (int depth = 2; depth <= kMostClusterDepth && depth * tiles <= context_.gpu.multiprocessors; ++depth) {
       try_cluster({1, 1, depth});
     }
   }
 
-  /// The best variant's time over the time to beat.
+  /// The seconds of its best variant.
   double try_cluster(Cluster cluster) {
     tiling_.cluster = cluster;
     if (arrangement_.rows && !rows::span_rows(arrangement_, family_.has_clusters(), tiling_)) return kNever;
@@ -79,24 +94,24 @@ class Variants {
     tiling_.splits = splits_of(arrangement_, tiling_, *schedule, context_);
     if (tiling_.splits > 1) schedule = schedule_of(arrangement_, tiling_, context_.gpu);
     if (!schedule) return kNever;
-    double lag = offer(*schedule);
+    double seconds = offer(*schedule);
     if (tiling_.sharing == DepthSharing::kStream) {
       for (const Streaming stream : {Streaming::kTail, Streaming::kWave}) {
         tiling_.stream = stream;
         if (const auto streamed = schedule_of(arrangement_, tiling_, context_.gpu))
-          lag = std::min(lag, offer(*streamed));
+          seconds = std::min(seconds, offer(*streamed));
       }
     } else if (tiling_.elastic() && tiling_.teams > 1 && schedule->visits() == schedule->clusters &&
-               lag < kMostForRoom) {
+               is_within(seconds, kMostForRoom)) {
       tiling_.leaves_room = true;
-      lag = std::min(lag, offer(*schedule));
+      seconds = std::min(seconds, offer(*schedule));
     }
-    return lag;
+    return seconds;
   }
 
   double offer(const Schedule& schedule) {
     const bool is_allowed = allows(options_.stream, tiling_.stream) && allows(options_.room, tiling_.leaves_room);
-    return is_allowed ? visit_(tiling_, schedule) : kUnknown;
+    return is_allowed ? judge_.seconds_of(tiling_, schedule) : kUnknown;
   }
 
   const Family& family_;
@@ -104,14 +119,14 @@ class Variants {
   Tiling tiling_;
   const Context& context_;
   const Options& options_;
-  const Visit& visit_;
+  const Judge& judge_;
 };
 
 }  // namespace
 
 void for_each_variant(const Family& family, const Arrangement& arrangement, Tiling kernel, const Context& context,
-                      const Visit& visit) {
-  Variants(family, arrangement, std::move(kernel), context, visit).run();
+                      const Judge& judge) {
+  Variants(family, arrangement, std::move(kernel), context, judge).run();
 }
 
 BoxSizes sizes_of(const Box& box) {

@@ -10,13 +10,15 @@ namespace einfuse::cuda {
 
 constexpr double kNever = std::numeric_limits<double>::infinity();
 
-/// Estimates a variant, and returns its time over the time to beat.
-using Visit = std::function<double(const Tiling&, const Schedule&)>;
+struct Judge {
+  std::function<double(const Tiling&, const Schedule&)> seconds_of;
+  std::function<double()> seconds_to_beat;  ///< They fall as better variants are found.
+};
 
-/// Calls `visit` with each width, cluster, split and stream of the kernel that the options allow and that is worth an
+/// Shows the judge each width, cluster, split and stream of the kernel that the options allow and that is worth an
 /// estimate. The kernel has its boxes.
 void for_each_variant(const Family& family, const Arrangement& arrangement, Tiling kernel, const Context& context,
-                      const Visit& visit);
+                      const Judge& judge);
 
 /// The options that name the choice, on top of those that are already forced.
 Candidate candidate_of(const Family& family, const Arrangement& arrangement, const KernelSpec& spec, Options options);
