@@ -49,7 +49,8 @@ struct EpilogueWork {
 struct StepWork {
   double clocks = 0;   ///< At the data sheet's rate.
   double wgmmas = 0;   ///< 0 in a kernel whose warps copy and multiply in turn.
-  double columns = 0;  ///< Of each.
+  double rows = 0;     ///< Of the tile.
+  double columns = 0;  ///< Of the tile, and so of each wgmma.
 };
 
 struct ProductWork {

@@ -234,6 +234,7 @@ StepWork step_of(const Arrangement& arrangement, const Tiling& tiling, Unit unit
   const double columns = tiling.width * arrangement.accumulators();
   return {.clocks = slabs * kSlabRows * columns * tiling.depth / terms_per_clock(unit, type, gpu),
           .wgmmas = unit == Unit::kWgmma ? slabs * tiling.depth * size_of(type) / kWgmmaDepthBytes : 0,
+          .rows = slabs * kSlabRows,
           .columns = columns};
 }
 
@@ -241,7 +242,10 @@ StepWork even_share_of(double operations, Unit unit, DType operand_type, const G
   constexpr double kWidest = 256;
   const double clocks =
       operations / size_of(operand_type) / (terms_per_clock(unit, operand_type, gpu) * gpu.multiprocessors);
-  return {.clocks = clocks, .wgmmas = unit == Unit::kWgmma ? clocks / (kWidest / 2) : 0, .columns = kWidest};
+  return {.clocks = clocks,
+          .wgmmas = unit == Unit::kWgmma ? clocks / (kWidest / 2) : 0,
+          .rows = kWidest,
+          .columns = kWidest};
 }
 
 double operations_of(const Problem& problem) {

@@ -9,7 +9,6 @@ namespace {
 constexpr double kCacheLineBytes = 128;
 constexpr double kInstructionsPerClock = 128;
 constexpr double kSharedBytesPerClock = 128;
-constexpr double kWidestWgmma = 256;
 
 /// A little more than the largest: limits that lie close together all count.
 template <class... Limits>
@@ -40,13 +39,20 @@ double start_clocks(double operand_bytes, const Gpu& gpu, const Rates& rates) {
   return rates.start_clocks + rates.first_miss_clocks * uncached_share(operand_bytes, gpu, rates);
 }
 
+/// A small tile moves more through shared memory for its arithmetic, and so draws more power. That slows the clock
+/// only under sustained load, which the short turns of the fit's timings never reach; so this is set by hand.
+double sustained_throttling(const StepWork& step) {
+  constexpr double kShareOfExcess = 0.24;
+  constexpr double kMost = 0.06;
+  // For each sum: TMA writes both operands once, wgmma reads A once, and it reads B once for every 64 rows.
+  const auto traffic = [](double rows, double columns) { return 1 / rows + 2 / columns + 1.0 / 64; };
+  return std::clamp(kShareOfExcess * (traffic(step.rows, step.columns) / traffic(128, 256) - 1), 0.0, kMost);
+}
+
 /// A wgmma takes as long as its arithmetic, or as its reads of both operands from shared memory.
 double multiply_clocks(const StepWork& step, double operations, const Rates& rates) {
   if (step.wgmmas == 0) return step.clocks * rates.mma_slowdown;
-  // A narrow wgmma reads more of shared memory for its arithmetic, and so draws more power. That slows the clock only
-  // under sustained load, which the short turns of the fit's timings never reach; so this one is set by hand.
-  constexpr double kHalfWidthThrottling = 0.06;
-  const double throttling = rates.throttling + kHalfWidthThrottling * std::min(1.0, kWidestWgmma / step.columns - 1);
+  const double throttling = rates.throttling + sustained_throttling(step);
   return std::max(step.clocks, step.wgmmas * (rates.wgmma_operand_clocks + step.columns / 4)) *
          (1 + throttling * past(operations, rates.throttled_operations));
 }
