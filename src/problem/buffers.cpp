@@ -13,11 +13,12 @@ int Buffers::add_argument(int alignment) {
 }
 
 int Buffers::add_temporary(std::int64_t bytes) {
-  if (bytes > limits::kWorkspaceBytes - workspace_bytes_) {
+  if (bytes > limits::kWorkspaceBytes - bytes_in_use_) {
     throw ValueError("the workspace is too large: its size overflows the limit of 2^60.");
   }
-  buffers_.push_back({.alignment = kLargestAlignmentClass, .workspace_offset = workspace_bytes_, .bytes = bytes});
-  workspace_bytes_ += round_up(bytes, kWorkspaceAlignment);
+  buffers_.push_back({.alignment = kLargestAlignmentClass, .workspace_offset = bytes_in_use_, .bytes = bytes});
+  bytes_in_use_ += round_up(bytes, kWorkspaceAlignment);
+  workspace_bytes_ = std::max(workspace_bytes_, bytes_in_use_);
   return size() - 1;
 }
 

@@ -93,9 +93,13 @@ class Buffers {
   /// Each returns the new buffer's number. Arguments take their pointers in the order in which they are added.
   int add_argument(int alignment);
   int add_temporary(std::int64_t bytes);
+  /// Later temporaries may take the place of those that were added since so many bytes were in use.
+  void release_beyond(std::int64_t bytes) { bytes_in_use_ = bytes; }
 
   [[nodiscard]] const Buffer& operator[](int buffer) const { return buffers_.at(buffer); }
   [[nodiscard]] int size() const { return static_cast<int>(buffers_.size()); }
+  [[nodiscard]] std::int64_t bytes_in_use() const { return bytes_in_use_; }
+  /// The most that were ever in use.
   [[nodiscard]] std::int64_t workspace_bytes() const { return workspace_bytes_; }
   /// The largest power of two, up to kLargestAlignmentClass, that divides the address of the tensor's first element.
   [[nodiscard]] int alignment_of(const Tensor& tensor) const;
@@ -103,6 +107,7 @@ class Buffers {
  private:
   std::vector<Buffer> buffers_;
   int arguments_ = 0;
+  std::int64_t bytes_in_use_ = 0;
   std::int64_t workspace_bytes_ = 0;
 };
 

@@ -13,6 +13,7 @@
 #include "cuda/jit/jit.hpp"
 #include "cuda/jit/system.hpp"
 #include "cuda/kernels.hpp"
+#include "cuda/plan/rewrite/rewrite.hpp"
 #include "cuda/plan/search/planner.hpp"
 #include "einfuse/error.hpp"
 
@@ -20,6 +21,12 @@ namespace einfuse {
 namespace {
 
 using enum DType;
+
+double bytes_of(DType type, const std::vector<std::int64_t>& extents) {
+  double bytes = size_of(type);
+  for (const std::int64_t extent : extents) bytes *= static_cast<double>(extent);
+  return bytes;
+}
 
 /// Draws a call without data, and describes it as the arguments of `einfuse explain`.
 class RandomCall {
@@ -49,6 +56,7 @@ class RandomCall {
   }
 
   std::string text;
+  double bytes = 0;  ///< Of its operands and inputs.
   std::optional<Call> call;
 
  private:
@@ -104,6 +112,7 @@ class RandomCall {
     const int offset = one_in(8) ? size_of(type) : 0;
     view.data = reinterpret_cast<void*>(std::uintptr_t{4096} + offset);  // NOLINT(performance-no-int-to-ptr)
     text += concat(" ", flag, type, ":", join(view.extents, "x"), "/", join(view.strides, ","));
+    bytes += bytes_of(type, view.extents);
     if (offset != 0) text += "(misaligned)";
     return view;
   }
@@ -205,6 +214,33 @@ TEST(RandomCalls, HaveLaunchablePlans) {
       EXPECT_GT(drawn.elements(), 0x1p40);
     }
   }
+}
+
+/// No slab cuts a mode that the epilogue reduces, and under batch invariance none cuts a contracted one.
+bool resists_slabs(const Problem& problem) {
+  ModeSet whole = problem.product && problem.batch_invariant ? problem.product->contracted : 0;
+  for (const Node& node : problem.graph.nodes) whole |= node.reduced;
+  return cuda::elements_in(problem, whole) > 1 << 25;
+}
+
+TEST(RandomCalls, KeepTheirWorkspaceBounded) {
+  constexpr double kLargestMemoryBytes = 0x1p38;
+  int large = 0;
+  for (int seed = 0; seed < number_from("EINFUSE_TEST_CALLS", 600); ++seed) {
+    const RandomCall drawn(seed);
+    if (drawn.elements() > kMostPrintedElements) continue;
+    const Program program = api::program_of(*drawn.call, api::dense_outputs(*drawn.call));
+    double arrays = drawn.bytes;
+    for (const ResultType& result : drawn.call->results()) arrays += bytes_of(result.type, result.extents);
+    const double bound = std::max(0x1p30, arrays / 4);
+    // What passes between the problems of a program is not the planner's.
+    if (arrays > kLargestMemoryBytes || static_cast<double>(program.buffers.workspace_bytes()) > bound / 2) continue;
+    if (std::ranges::any_of(program.problems, resists_slabs)) continue;
+    const cuda::Steps steps = cuda::plan(program, cuda::named_gpu(seed % 3 == 0 ? "a100" : "h100"), {});
+    EXPECT_LE(steps.buffers.workspace_bytes(), bound) << drawn.text;
+    large += static_cast<double>(steps.buffers.workspace_bytes()) > bound / 4 ? 1 : 0;
+  }
+  EXPECT_GT(large, 10);
 }
 
 // Each call is planned after hundreds of others, whose kernels a careless fingerprint would confuse with its own.

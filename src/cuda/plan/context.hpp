@@ -3,9 +3,11 @@
 
 #include <vector>
 
+#include "core/text.hpp"
 #include "cuda/plan/options.hpp"
 #include "cuda/types/gpu.hpp"
 #include "cuda/types/step.hpp"
+#include "einfuse/error.hpp"
 
 namespace einfuse::cuda {
 
@@ -37,5 +39,13 @@ struct Context {
 
   [[nodiscard]] Breadth breadth() const { return survey != nullptr ? survey->breadth : Breadth::kMenu; }
 };
+
+inline void check_count_of(const std::vector<Step>& steps) {
+  // Only arrays far larger than any GPU's memory need more, and planning them would stall the caller for minutes.
+  constexpr std::size_t kMostSteps = std::size_t{1} << 14;
+  if (steps.size() <= kMostSteps) return;
+  throw ValueError(concat("this call is too large for a GPU: it would take over ", kMostSteps,
+                          " kernel launches. Check the extents, or split the call."));
+}
 
 }  // namespace einfuse::cuda

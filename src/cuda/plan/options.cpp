@@ -44,6 +44,7 @@ void for_each_option(Self& options, Visit visit) {
   visit("stream", options.stream);
   visit("swap", options.swap);
   visit("tile", options.tile);
+  visit("workspace", options.workspace);
 }
 
 // The spellings of each type's values, in the order of the values.

@@ -47,6 +47,7 @@ struct Options {
   std::optional<bool> dependent_launch{};
   std::optional<int> map{};
   std::optional<int> shared{};
+  std::optional<int> workspace{};
 
   // The route.
   std::optional<bool> swap{};
@@ -84,7 +85,11 @@ struct Options {
 
   [[nodiscard]] bool empty() const { return *this == Options{}; }
   [[nodiscard]] bool forces_a_kernel() const {
-    return *this != Options{.family = family, .dependent_launch = dependent_launch, .map = map, .shared = shared};
+    return *this != Options{.family = family,
+                            .dependent_launch = dependent_launch,
+                            .map = map,
+                            .shared = shared,
+                            .workspace = workspace};
   }
   bool operator==(const Options&) const = default;
 };

@@ -109,10 +109,7 @@ void pack(Arrangement& arrangement, Side side, std::vector<int> depth, bool dept
   operand = {.buffer = buffer, .type = type, .strides = layout.strides};
 }
 
-struct Detour {
-  Problem product;  ///< Stores the sums.
-  Problem finish;   ///< Reads them. Its last mode counts the splits.
-};
+}  // namespace
 
 Detour take_detour(const Problem& problem, int splits, Buffers& buffers) {
   const Product& product = *problem.product;
@@ -174,8 +171,6 @@ Detour take_detour(const Problem& problem, int splits, Buffers& buffers) {
   for (int& node : finish.graph.results) node = renamed[node];
   return detour;
 }
-
-}  // namespace
 
 std::vector<std::int64_t> renumber_planes(Product& product, Side side, std::int64_t pitch) {
   std::vector<std::int64_t> offsets;

@@ -78,6 +78,14 @@ std::vector<std::int64_t> renumber_planes(Product& product, Side side, std::int6
 /// The type in which an operand is multiplied.
 DType multiplied_type(const Product& product, const Tensor& operand);
 
+struct Detour {
+  Problem product;  ///< Stores the sums.
+  Problem finish;   ///< Reads them. Its last mode counts the splits.
+};
+
+/// Neither problem is simplified, so both keep the numbers of the modes.
+Detour take_detour(const Problem& problem, int splits, Buffers& buffers);
+
 Arrangement arrange(Problem problem, const Route& route, Buffers buffers);
 
 /// Computes each accumulator as a problem of its own, into a temporary; the last problem is the epilogue.

@@ -9,7 +9,6 @@
 #include <utility>
 
 #include "core/integers.hpp"
-#include "core/text.hpp"
 #include "cuda/codegen/epilogue_printer.hpp"
 #include "cuda/plan/map/layout.hpp"
 #include "cuda/plan/map/sweep.hpp"
@@ -23,9 +22,6 @@ namespace {
 
 /// Kernels number the positions along an axis in 31 bits, the padding of chunks and tiles included.
 constexpr std::int64_t kLongestAxis = std::int64_t{1} << 30;
-
-/// Only arrays far larger than any GPU's memory need more, and planning them would stall the caller for minutes.
-constexpr std::size_t kMostSteps = std::size_t{1} << 14;
 
 /// The option "map" lowers that limit, so that small problems reach the code for huge ones.
 std::int64_t longest_axis(const Context& context) {
@@ -115,11 +111,8 @@ class Passes {
 
  private:
   void add(Step step) {
-    if (context_.plan.steps.size() >= kMostSteps) {
-      throw ValueError(concat("this call is too large for a GPU: it would take over ", kMostSteps,
-                              " kernel launches. Check the extents, or split the call."));
-    }
     context_.plan.steps.push_back(std::move(step));
+    check_count_of(context_.plan.steps);
   }
 
   /// One pointwise pass for each set of modes that some output has.

@@ -142,6 +142,10 @@ Problem sliced(Problem problem, int mode, std::int64_t begin, std::int64_t end) 
   problem.extents[mode] = end - begin;
   for (Tensor& input : problem.inputs) input.offset += begin * input.strides[mode];
   for (Tensor& output : problem.outputs) output.offset += begin * output.strides[mode];
+  if (problem.product) {
+    for (Tensor* operand : {&problem.product->a, &problem.product->b})
+      operand->offset += begin * operand->strides[mode];
+  }
   problem.graph = rewritten(problem.graph, [&](Graph& graph, const Node& node, int) {
     const int id = graph.add(node);
     if (node.op != Op::kIndex || problem.indices[node.slot][mode] == 0) return id;

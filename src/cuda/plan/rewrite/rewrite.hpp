@@ -45,7 +45,7 @@ int add_mode(Problem& problem, std::int64_t extent, std::string name);
 /// A new dense tensor in workspace, over these modes of the problem, the first fastest.
 Tensor add_temporary(Buffers& buffers, const Problem& problem, DType type, std::span<const int> modes);
 
-/// The part of a problem without a product in which `mode` runs from `begin` to `end`.
+/// The part of a problem in which `mode` runs from `begin` to `end`.
 Problem sliced(Problem problem, int mode, std::int64_t begin, std::int64_t end);
 
 /// The modes whose stride is not 0.

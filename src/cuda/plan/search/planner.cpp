@@ -3,17 +3,18 @@
 #include <algorithm>
 
 #include "cuda/plan/cost/model.hpp"
-#include "cuda/plan/search/product.hpp"
+#include "cuda/plan/search/slabs.hpp"
 #include "problem/cancellation.hpp"
 
 namespace einfuse::cuda {
 
 Steps plan(Program program, const Gpu& gpu, const Options& options, Survey* survey) {
+  const std::int64_t budget = workspace_budget(program, options);
   Steps steps{.buffers = std::move(program.buffers), .steps = {}};
   Gpu usable = gpu;
   if (options.shared) usable.shared_bytes_per_block = std::min(*options.shared, gpu.shared_bytes_per_block);
   Context context{.gpu = usable, .options = options, .plan = steps, .survey = survey};
-  for (Problem& problem : program.problems) plan_problem(with_exact_differences(std::move(problem)), "map", context);
+  for (Problem& problem : program.problems) plan_within(budget, with_exact_differences(std::move(problem)), context);
   for (Step& step : steps.steps) step.dependent_launch &= allows(options.dependent_launch, true);
   steps.estimated_seconds = Model(gpu).seconds(steps.work);
   return steps;
