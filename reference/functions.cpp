@@ -105,7 +105,8 @@ constexpr auto kFunctions = std::to_array<std::pair<std::string_view, Function>>
     {"relu", relu}, {"gelu", gelu}, {"gelu_tanh", gelu_tanh}, {"silu", silu}, {"hardswish", hardswish},
     {"sigmoid", sigmoid}, {"tanh", tanh}, {"softplus", softplus}, {"erf", erf}, {"exp", exp},
     {"log", log}, {"sqrt", sqrt}, {"rsqrt", rsqrt}, {"sin", sin}, {"cos", cos},
-    {"abs", abs}, {"round", round}});
+    {"abs", abs}, {"round", round}, {"floor", floor}, {"ceil", ceil}, {"sign", sign},
+    {"exp2", exp2}, {"log2", log2}, {"expm1", expm1}, {"log1p", log1p}});
 // clang-format on
 
 }  // namespace
@@ -199,6 +200,14 @@ Field round(const Field& x) {
   return map(x, [](Interval a) { return Interval{std::nearbyint(a.low), std::nearbyint(a.high)}; }, x.integer);
 }
 
+Field floor(const Field& x) {
+  return map(x, [](Interval a) { return Interval{std::floor(a.low), std::floor(a.high)}; }, x.integer);
+}
+
+Field ceil(const Field& x) { return -floor(-x); }
+
+Field sign(const Field& x) { return where(x > 0, 1, where(x < 0, -1, 0)); }
+
 Field gelu(const Field& x) {
   return smooth(x, Floor::kArgument, [](double a) { return a / 2 * std::erfc(-a / std::numbers::sqrt2); });
 }
@@ -226,6 +235,10 @@ Field tanh(const Field& x) { return smooth(x, Floor::kNone, [](double a) { retur
 Field erf(const Field& x) { return smooth(x, Floor::kNone, [](double a) { return std::erf(a); }); }
 Field exp(const Field& x) { return smooth(x, Floor::kNone, [](double a) { return std::exp(a); }); }
 Field log(const Field& x) { return smooth(x, Floor::kOne, [](double a) { return std::log(a); }); }
+Field exp2(const Field& x) { return smooth(x, Floor::kNone, [](double a) { return std::exp2(a); }); }
+Field log2(const Field& x) { return smooth(x, Floor::kOne, [](double a) { return std::log2(a); }); }
+Field expm1(const Field& x) { return smooth(x, Floor::kNone, [](double a) { return std::expm1(a); }); }
+Field log1p(const Field& x) { return smooth(x, Floor::kNone, [](double a) { return std::log1p(a); }); }
 Field sqrt(const Field& x) { return smooth(x, Floor::kNone, [](double a) { return std::sqrt(a); }); }
 Field rsqrt(const Field& x) { return smooth(x, Floor::kNone, [](double a) { return 1 / std::sqrt(a); }); }
 Field sin(const Field& x) { return smooth(x, Floor::kOne, [](double a) { return std::sin(a); }); }

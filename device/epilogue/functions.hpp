@@ -83,6 +83,11 @@ EF_DEVICE f64 sqrt(f64 x) { return ptx::sqrt(x); }
 EF_DEVICE f64 rsqrt(f64 x) { return ptx::rsqrt(x); }
 EF_DEVICE f64 exp(f64 x) { return ptx::exp(x); }
 EF_DEVICE f64 log(f64 x) { return ptx::log(x); }
+EF_DEVICE f64 exp2(f64 x) { return ptx::exp2(x); }
+EF_DEVICE f64 log2(f64 x) { return ptx::log2(x); }
+EF_DEVICE f64 expm1(f64 x) { return ptx::expm1(x); }
+EF_DEVICE f64 log1p(f64 x) { return ptx::log1p(x); }
+EF_DEVICE f64 pow(f64 x, f64 y) { return ptx::pow(x, y); }
 EF_DEVICE f64 sin(f64 x) { return ptx::sin(x); }
 EF_DEVICE f64 cos(f64 x) { return ptx::cos(x); }
 EF_DEVICE f64 erf(f64 x) { return ptx::erf(x); }
@@ -103,10 +108,14 @@ using device::cos;
 using device::divide;
 using device::equal;
 using device::erf;
+using device::exp2;
+using device::expm1;
 using device::gelu_tanh;
 using device::less;
 using device::less_equal;
 using device::log;
+using device::log1p;
+using device::log2;
 using device::logical_and;
 using device::logical_not;
 using device::logical_or;
@@ -115,6 +124,7 @@ using device::minimum;
 using device::multiply;
 using device::negate;
 using device::not_equal;
+using device::pow;
 using device::relu;
 using device::round;
 using device::rsqrt;

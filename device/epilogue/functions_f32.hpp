@@ -30,6 +30,46 @@ EF_DEVICE f32 gelu(f32 x, Coefficients... coefficients) {
   return x * (x > 0 ? 1 - tail : tail);
 }
 
+EF_DEVICE f32 infinity() { return bit_cast<f32>(0x7f800000U); }
+EF_DEVICE f32 not_a_number() { return bit_cast<f32>(0x7fc00000U); }
+
+/// A positive, finite number as 2^exponent * (1 + rest), with |rest| at most 1/3.
+struct Scaled {
+  EF_DEVICE explicit Scaled(f32 x) {
+    const bool subnormal = x < 0x1p-126F;
+    const u32 bits = bit_cast<u32>(subnormal ? x * 0x1p23F : x);
+    constexpr u32 kTwoThirds = 0x3f2aaaabU;
+    const u32 exponent_field = (bits - kTwoThirds) & 0xff800000U;
+    rest = bit_cast<f32>(bits - exponent_field) - 1;
+    exponent = ptx::fma(static_cast<f32>(static_cast<i32>(exponent_field)), 0x1p-23F, subnormal ? -23.0F : 0.0F);
+  }
+
+  [[nodiscard]] EF_DEVICE f32 log_of_rest() const {
+    const f32 curve = polynomial(rest, -0.5F, 0.33333224F, -0.24999689F, 0.20010033F, -0.16685474F, 0.14011076F,
+                                 -0.121150166F, 0.13961747F, -0.13192125F);
+    return ptx::fma(curve * rest, rest, rest);
+  }
+
+  /// Of the whole number, to 36 bits, by the series of 2 atanh(rest / (2 + rest)).
+  [[nodiscard]] EF_DEVICE f64 precise_log2() const {
+    const f64 rough = ptx::reciprocal(2 + rest);
+    const f64 s = rest * rough * ptx::fma(-2.0 - rest, rough, 2.0);
+    const f64 t = s * s;
+    const f64 sum = 1 + t * (1.0 / 3 + t * (1.0 / 5 + t * (1.0 / 7 + t * (1.0 / 9 + t * (1.0 / 11 + t * (1.0 / 13))))));
+    return exponent + 2 * 1.44269504088896340736 * s * sum;
+  }
+
+  f32 rest;
+  f32 exponent;
+};
+
+/// `logarithm` is right only where x is positive and finite.
+EF_DEVICE f32 logarithm_or_limit(f32 x, f32 logarithm) {
+  const f32 outside = x == 0 ? -infinity() : not_a_number();
+  const f32 inside = x < infinity() ? logarithm : x;
+  return x > 0 ? inside : outside;
+}
+
 /// sin(|x| + quadrant * pi / 2).
 EF_DEVICE f32 sine(f32 x, u32 quadrant) {
   // A large x is a multiple of a large power of two, so the leading bits of 2/pi give only whole turns. Without them,
@@ -75,23 +115,55 @@ EF_DEVICE f32 exp(f32 x) {
   return ptx::exp2(exponent) * (1 + lost);
 }
 
-EF_DEVICE f32 log(f32 x) {
-  const bool subnormal = x < 0x1p-126F;
-  const u32 bits = bit_cast<u32>(subnormal ? x * 0x1p23F : x);
-  // x = 2^exponent * (1 + f), with |f| at most 1/3.
-  constexpr u32 kTwoThirds = 0x3f2aaaabU;
-  const u32 exponent_field = (bits - kTwoThirds) & 0xff800000U;
-  const f32 f = bit_cast<f32>(bits - exponent_field) - 1;
-  const f32 exponent =
-      ptx::fma(static_cast<f32>(static_cast<i32>(exponent_field)), 0x1p-23F, subnormal ? -23.0F : 0.0F);
-  const f32 curve = series::polynomial(f, -0.5F, 0.33333224F, -0.24999689F, 0.20010033F, -0.16685474F, 0.14011076F,
-                                       -0.121150166F, 0.13961747F, -0.13192125F);
-  const f32 result = ptx::fma(exponent, series::kLn2, ptx::fma(curve * f, f, f));
+EF_DEVICE f32 exp2(f32 x) {
+  const bool subnormal = x < -126;
+  return ptx::exp2(subnormal ? x + 24 : x) * (subnormal ? 0x1p-24F : 1.0F);
+}
 
-  const f32 infinity = bit_cast<f32>(0x7f800000U);
-  const f32 outside = x == 0 ? -infinity : bit_cast<f32>(0x7fc00000U);
-  const f32 inside = x < infinity ? result : x;
-  return x > 0 ? inside : outside;
+EF_DEVICE f32 log(f32 x) {
+  const series::Scaled scaled(x);
+  return series::logarithm_or_limit(x, ptx::fma(scaled.exponent, series::kLn2, scaled.log_of_rest()));
+}
+
+EF_DEVICE f32 log2(f32 x) {
+  const series::Scaled scaled(x);
+  return series::logarithm_or_limit(x, ptx::fma(scaled.log_of_rest(), series::kLog2E, scaled.exponent));
+}
+
+/// log(u) / (u - 1) is smooth, so it forgives the rounding of u.
+EF_DEVICE f32 log1p(f32 x) {
+  const f32 u = 1 + x;
+  const f32 result = log(u) * (u < 0x1p24F ? divide(x, u - 1) : 1.0F);
+  return u == 1 ? x : result;
+}
+
+EF_DEVICE f32 expm1(f32 x) {
+  // Taylor's series.
+  const f32 curve = series::polynomial(x, 1.0F / 2, 1.0F / 6, 1.0F / 24, 1.0F / 120, 1.0F / 720, 1.0F / 5040,
+                                       1.0F / 40320, 1.0F / 362880, 1.0F / 3628800);
+  const f32 far = exp(x) - 1;
+  return ptx::abs(x) < 0.75F ? ptx::with_sign_of(ptx::fma(curve * x, x, x), x) : far;
+}
+
+/// As in C, a finite negative x takes only whole exponents, and pow(1, y) and pow(x, 0) are 1 even for NaN.
+EF_DEVICE f32 pow(f32 x, f32 y) {
+  const f32 base = ptx::abs(x);
+  const bool is_ordinary = base > 0 && base < series::infinity();
+  const f32 limit = base == 0 ? -series::infinity() : base;
+  const f64 exponent = y * (is_ordinary ? series::Scaled(base).precise_log2() : limit);
+  // The power is already 0 or infinite at these bounds. Two factors reach it, and the subnormal numbers.
+  const f64 above = exponent < -200 ? -200.0 : exponent;
+  const f64 bounded = above > 200 ? 200.0 : above;
+  const f64 whole = ptx::round(bounded);
+  const f32 half = ptx::round(0.5F * static_cast<f32>(whole));
+  const f32 magnitude =
+      ptx::exp2(static_cast<f32>(bounded - whole)) * ptx::exp2(half) * ptx::exp2(static_cast<f32>(whole) - half);
+
+  const bool is_whole = ptx::round(y) == y;
+  const bool is_odd = is_whole && 2 * ptx::round(0.5F * y) != y;
+  const f32 result = is_odd ? ptx::with_sign_of(magnitude, x) : magnitude;
+  const f32 checked = x < 0 && is_ordinary && !is_whole ? series::not_a_number() : result;
+  return y == 0 || x == 1 || (base == 1 && ptx::abs(y) == series::infinity()) ? 1.0F : checked;
 }
 
 EF_DEVICE f32 sin(f32 x) {

@@ -80,6 +80,10 @@ EF_DEVICE f64 rsqrt(f64 x) { return ::rsqrt(x); }
 EF_DEVICE f64 exp(f64 x) { return ::exp(x); }
 EF_DEVICE f64 log(f64 x) { return ::log(x); }
 EF_DEVICE f64 log1p(f64 x) { return ::log1p(x); }
+EF_DEVICE f64 exp2(f64 x) { return ::exp2(x); }
+EF_DEVICE f64 log2(f64 x) { return ::log2(x); }
+EF_DEVICE f64 expm1(f64 x) { return ::expm1(x); }
+EF_DEVICE f64 pow(f64 x, f64 y) { return ::pow(x, y); }
 EF_DEVICE f64 tanh(f64 x) { return ::tanh(x); }
 EF_DEVICE f64 erf(f64 x) { return ::erf(x); }
 EF_DEVICE f64 erfc(f64 x) { return ::erfc(x); }

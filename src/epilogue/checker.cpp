@@ -1,5 +1,6 @@
 // Turns syntax into an Expression: resolves names, and gives each term its type and modes.
 #include <algorithm>
+#include <bit>
 #include <limits>
 #include <map>
 #include <utility>
@@ -300,6 +301,8 @@ class Checker {
     term.over = items.empty() && drops ? term_at(term.arguments[0]).modes : modes_.mode_set(items);
     if (term.over == 0 && !drops)
       source_.fail(name, concat(name, " needs at least one mode, as in ", name, "(acc, n)."));
+    if (function->typing == Typing::kPosition && !std::has_single_bit(term.over))
+      source_.fail(name, concat(name, " takes exactly one mode, as in ", name, "(acc, n)."));
     if (has_keyword) {
       term.arguments.push_back(keyword_value(name, *function, syntax.children.back()));
     } else if (!function->keyword.empty()) {
@@ -338,12 +341,14 @@ class Checker {
     if (is_complex(common) && !term.function->takes_complex) {
       source_.fail_on_type(name, concat(name, " is not defined for complex values. Take real(), imag() or abs()."));
     }
-    if (typing == Typing::kNumeric || typing == Typing::kComparison) common = wider(common, DType::kI32);
+    if (typing == Typing::kNumeric || typing == Typing::kComparison || typing == Typing::kPosition)
+      common = wider(common, DType::kI32);
     if (typing == Typing::kArithmetic || typing == Typing::kPart) common = wider(common, DType::kI64);
     if (typing == Typing::kFloating) common = wider(common, real_);
     term.argument_type = common;
     term.type = typing == Typing::kComparison ? DType::kBool : common;
     if (typing == Typing::kPart) term.type = real_part_of(common);
+    if (typing == Typing::kPosition) term.type = DType::kI64;
     return term;
   }
 

@@ -18,6 +18,7 @@ enum class Typing : std::uint8_t {
   kFloating,    ///< Booleans and integers become real.
   kPart,        ///< As kArithmetic; the value is not complex.
   kComparison,  ///< As kNumeric; the value is boolean.
+  kPosition,    ///< As kNumeric; the value is i64.
   kLogic,       ///< Booleans only.
   kChoice,      ///< A boolean, then as kSame.
 };
@@ -33,6 +34,11 @@ enum class Formula : std::uint8_t {
   kSquaredRelu,
   kLeakyRelu,
   kClamp,
+  kFloor,
+  kCeil,
+  kSign,
+  kPower,
+  kIdentity,
   kConj,
   kReal,
   kImag,
@@ -40,6 +46,7 @@ enum class Formula : std::uint8_t {
   kMean,
   kVariance,
   kLogSumExp,
+  kFirstExtremum,
   kSoftmax,
   kLogSoftmax,
   kLayerNorm,

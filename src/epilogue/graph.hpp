@@ -26,7 +26,8 @@ constexpr bool contains(ModeSet modes, int mode) { return (modes & mode_bit(mode
   X(kMinimum, minimum, 2) X(kMaximum, maximum, 2) X(kAbs, abs, 1) X(kRound, round, 1) \
   X(kRelu, relu, 1) X(kGelu, gelu, 1) X(kGeluTanh, gelu_tanh, 1) X(kSilu, silu, 1) X(kHardswish, hardswish, 1) \
   X(kSigmoid, sigmoid, 1) X(kTanh, tanh, 1) X(kSoftplus, softplus, 1) X(kErf, erf, 1) \
-  X(kExp, exp, 1) X(kLog, log, 1) X(kSqrt, sqrt, 1) X(kRsqrt, rsqrt, 1) X(kSin, sin, 1) X(kCos, cos, 1)
+  X(kExp, exp, 1) X(kLog, log, 1) X(kSqrt, sqrt, 1) X(kRsqrt, rsqrt, 1) X(kSin, sin, 1) X(kCos, cos, 1) \
+  X(kExp2, exp2, 1) X(kLog2, log2, 1) X(kExpm1, expm1, 1) X(kLog1p, log1p, 1) X(kPow, pow, 2)
 // clang-format on
 
 enum class Op : std::uint8_t {

@@ -25,6 +25,20 @@ bool rearranges(const Term& term) {
   return term.form == Form::kSlice || (term.form == Form::kFunction && term.function->formula == Formula::kBroadcast);
 }
 
+Wire floor_of(Wire x) {
+  const Wire nearest = apply(Op::kRound, x);
+  return where(less(x, nearest), nearest - x.like(1), nearest);
+}
+
+/// Small whole powers are products, which are cheaper and exact where they can be.
+Wire power_of(Wire x, Wire exponent) {
+  const Node& given = (*x.builder)[exponent];
+  const double whole = given.op == Op::kConstant ? given.value.real : 0;
+  if (whole == 1) return x;
+  if (whole == 2) return x * x;
+  return whole == 3 ? x * x * x : apply(Op::kPow, x, exponent);
+}
+
 }  // namespace
 
 Lowering::Lowering(const Expression& expression, const Scope& scope, GraphBuilder& builder, Leaves& leaves)
@@ -99,11 +113,8 @@ Parts Lowering::evaluate(const Term& term, const Positions& positions, DType typ
     case Form::kLiteral:
       return {builder_.constant(type, {term.literal.real, term.literal.integer}),
               is_complex(term.type) ? builder_.constant(type, {term.literal.imag}) : Wire{}};
-    case Form::kIndex: {
-      const int mode = list_of(term.over)[0];
-      const bool is_unrolled = positions[mode] != kEveryPosition;
-      return {is_unrolled ? builder_.constant(DType::kI64, {.integer = positions[mode]}) : leaves_.index(mode)};
-    }
+    case Form::kIndex:
+      return {index(list_of(term.over)[0], positions)};
     case Form::kExtent:
       return {leaves_.count(term.over, type)};
     case Form::kCast:
@@ -119,6 +130,11 @@ Parts Lowering::evaluate(const Term& term, const Positions& positions, DType typ
       if (term.function->formula == Formula::kBroadcast) return value(term.arguments[0], positions, type);
       return {normalization(term, positions)};
   }
+}
+
+Wire Lowering::index(int mode, const Positions& positions) {
+  const bool is_unrolled = positions[mode] != kEveryPosition;
+  return is_unrolled ? builder_.constant(DType::kI64, {.integer = positions[mode]}) : leaves_.index(mode);
 }
 
 Parts Lowering::cast(const Term& term, const Positions& positions) {
@@ -152,6 +168,16 @@ Parts Lowering::pointwise(const Term& term, const Positions& positions) {
       return {where(less(x.like(0), x), x, x * reals[1])};
     case Formula::kClamp:
       return {apply(Op::kMinimum, apply(Op::kMaximum, x, reals[1]), reals[2])};
+    case Formula::kFloor:
+      return {floor_of(x)};
+    case Formula::kCeil:
+      return {-floor_of(-x)};
+    case Formula::kSign:
+      return {where(less(x.like(0), x), x.like(1), where(less(x, x.like(0)), x.like(-1), x.like(0)))};
+    case Formula::kPower:
+      return {power_of(x, reals[1])};
+    case Formula::kIdentity:
+      return arguments[0];
     case Formula::kConj:
       return {x, arguments[0].imag ? -arguments[0].imag : Wire{}};
     case Formula::kReal:
@@ -208,12 +234,29 @@ Parts Lowering::reduction(const Term& term, const Positions& positions) {
       case Formula::kLogSumExp:
         // Where the maximum is infinite, the logarithm is the same infinity.
         return reduce(Op::kReduceMax, row) + apply(Op::kLog, reduce(Op::kReduceSumExp, row));
+      case Formula::kFirstExtremum:
+        return first_extremum(term, positions, row);
       default:
         return reduce(term.function->op, row);
     }
   };
   return {reduce_part(row_of(term, positions)),
           is_complex(term.type) ? reduce_part(row_of(term, positions, true)) : Wire{}};
+}
+
+Wire Lowering::first_extremum(const Term& term, const Positions& positions, Row row) {
+  if (row.values.empty()) return builder_.constant(DType::kI64, {.integer = -1});
+  const Wire extremum = reduce(term.function->op, row);
+  const Wire none = builder_.constant(DType::kI64, identity_of(Op::kReduceMin));
+  const std::vector<Positions> members = unroll(positions, term.over);
+  for (std::size_t i = 0; i < members.size(); ++i) {
+    const Wire x = row.values[i];
+    // If a row has NaN, its extremum equals nothing.
+    const Wire wins = apply(Op::kOr, apply(Op::kEqual, x, extremum), apply(Op::kNotEqual, x, x));
+    row.values[i] = where(wins, index(list_of(term.over)[0], members[i]), none);
+  }
+  row.type = DType::kI64;
+  return reduce(Op::kReduceMin, std::move(row));
 }
 
 Wire Lowering::normalization(const Term& term, const Positions& positions) {

@@ -53,9 +53,11 @@ class Lowering {
   /// The term's value, with an input or literal at its full width.
   Parts exact_value(int term, const Positions& positions);
   Parts evaluate(const Term& term, const Positions& positions, DType type);
+  Wire index(int mode, const Positions& positions);
   Parts cast(const Term& term, const Positions& positions);
   Parts pointwise(const Term& term, const Positions& positions);
   Parts reduction(const Term& term, const Positions& positions);
+  Wire first_extremum(const Term& term, const Positions& positions, Row row);
   Wire normalization(const Term& term, const Positions& positions);
   Row row_of(const Term& term, const Positions& positions, bool imaginary = false);
   Wire reduce(Op op, Row row);

@@ -35,6 +35,8 @@ constexpr auto kFunctionGroups = std::to_array<FunctionGroup>({
     {{"sigmoid", "tanh", "softplus", "erf"}, -12, 12},
     {{"exp", "sin", "cos", "relu"}, -10, 10},
     {{"log", "sqrt", "rsqrt", "round"}, 0.001, 50},
+    {{"exp2", "expm1", "floor", "ceil"}, -10, 10},
+    {{"log2", "log1p", "sign", "abs"}, 0.001, 50},
 });
 
 // With a zero product the argument is known exactly, so the bound is that of the function alone.
@@ -55,6 +57,17 @@ CONFORMANCE(Pointwise, Functions, .variants = 3 * kFunctionGroups.size(), .emula
              return results;
            }});
   }
+}
+
+CONFORMANCE(Pointwise, Powers, .variants = 3, .emulated = 1) {
+  check({.extents = ragged(),
+         .type = std::array{kF32, kF16, kF64}.at(variant),
+         .epilogue = "return pow(c[m,n], e[n]), pow(-c[m,n], 5.0), pow(acc, 2)",
+         .inputs = {{.name = "c", .modes = "mn", .values = reals(0.1, 4)},
+                    {.name = "e", .modes = "n", .values = reals(-4, 4)}},
+         .expected = [](const Terms& t) {
+           return Results{exp(t["e"] * log(t["c"])), -exp(log(t["c"]) * 5), t.acc * t.acc};
+         }});
 }
 
 CONFORMANCE(Pointwise, NanPropagates) {

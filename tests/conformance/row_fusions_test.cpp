@@ -131,6 +131,51 @@ CONFORMANCE(RowFusions, StatisticsOnly, .variants = 3) {
          .explained = "merge parts"});
 }
 
+// The parts' maxima lie far apart, and far from 0.
+CONFORMANCE(RowFusions, SoftmaxWeightedSums, .variants = 3, .emulated = 3) {
+  const std::string entropy =
+      std::array{"-sum(softmax(x, n) * log_softmax(x, n), n)", "l = x - logsumexp(x, n); sum(-l * exp(l), n)",
+                 "e = exp(x - max(x, n)); sum(-log_softmax(x, n) * (e / sum(e, n)), n)"}
+          .at(variant);
+  const std::size_t last = entropy.rfind(';') + 1;
+  check({.extents = mnk(sized(70, 700), sized(300, 5001), 24),
+         .values = reals(),
+         .epilogue = concat("x = acc + bias[n] + 90;", entropy.substr(0, last), entropy.substr(last),
+                            ", sum(softmax(x, n) * v[m,n], n)"),
+         .inputs = {{.name = "bias", .modes = "n", .values = reals(-20, 20)}, {"v", "mn"}},
+         .results = {{.type = kF32}, {.type = kF32}},
+         .expected =
+             [](const Terms& t) {
+               const Field x = t.acc + t["bias"] + 90;
+               return Results{-sum(softmax(x, "n") * log_softmax(x, "n"), "n"), sum(softmax(x, "n") * t["v"], "n")};
+             },
+         .options = variant == 1 ? "family=sm80,reduce=parts,part=64" : "reduce=parts,part=128",
+         .explained = "merge parts"});
+}
+
+// Small whole numbers tie often, within a part and between parts.
+CONFORMANCE(RowFusions, Positions, .variants = 3, .emulated = 3) {
+  const std::int64_t columns = variant == 2 ? 120 : sized(300, 5001);
+  std::vector<double> poison(3 * columns);
+  poison[columns - 1] = poison[columns - 40] = std::numeric_limits<double>::quiet_NaN();
+  check({.extents = mnk(sized(70, 700), columns, 8),
+         .values = integers(-1, 1),
+         .epilogue = "x = acc + c[m,n]; return argmax(x, n), argmin(x, n)",
+         .inputs = {{.name = "c", .modes = "mn", .values = listed(poison)}},
+         .results = {{.type = kI64}, {.type = kI64}},
+         .expected =
+             [&](const Terms& t) {
+               const Field x = where(equal(t["c"], 0), t.acc, 0);
+               const auto first = [&](const Field& extremum) {
+                 const Field wins = where(equal(sum(t["c"], "n"), 0), equal(x, extremum), ~equal(t["c"], 0));
+                 return min(where(wins, t.index('n'), static_cast<int>(columns)), "n");
+               };
+               return Results{first(max(x, "n")), first(min(x, "n"))};
+             },
+         .options = std::array{"reduce=parts,part=64", "family=sm80,reduce=parts", "reduce=whole"}.at(variant),
+         .explained = variant == 2 ? "whole" : "merge parts"});
+}
+
 CONFORMANCE(RowFusions, ColumnSumsAndMaximumBesideTheResult) {
   check({.spec = "bmk,nk->bmn",
          .extents = {{'b', 2}, {'m', sized(150, 700)}, {'n', 72}, {'k', 24}},

@@ -24,7 +24,10 @@ from torch_cases import (
 
 ACTIVATIONS = {
     **{name: getattr(F, name) for name in ("relu", "gelu", "silu", "hardswish", "sigmoid", "tanh", "softplus")},
-    **{name: getattr(torch, name) for name in ("erf", "exp", "sin", "cos", "abs")},
+    **{
+        name: getattr(torch, name)
+        for name in ("erf", "exp", "exp2", "expm1", "sin", "cos", "abs", "floor", "ceil", "sign")
+    },
     "gelu_tanh": lambda x: F.gelu(x, approximate="tanh"),
     "quick_gelu": lambda x: x * torch.sigmoid(1.702 * x),
     "squared_relu": lambda x: F.relu(x).square(),
@@ -50,6 +53,21 @@ def test_activations(name: str) -> None:
     inputs = LAYERS["linear"].tensors(SMALL)[:3]
     ours = values_and_gradients(lambda *x: eft.linear(*x, activation=name), inputs)
     torch.testing.assert_close(ours, values_and_gradients(lambda *x: ACTIVATIONS[name](F.linear(*x)), inputs))
+
+
+def test_powers_at_zero_and_of_negative_numbers() -> None:
+    x, y = torch.cartesian_prod(torch.tensor([-2.0, 0, 0.5, 1, 3]), torch.tensor([-1.0, 0, 0.5, 1, 2, 3])).double().T
+    inputs = [x.clone().requires_grad_(), y.clone().requires_grad_()]
+    ours = values_and_gradients(lambda x, y: eft.einsum("n->n", x, epilogue="pow(acc, y[n])", y=y), inputs)
+    torch.testing.assert_close(ours, values_and_gradients(torch.pow, inputs), equal_nan=True)
+
+
+def test_detach_stops_a_gradient() -> None:
+    case = fused(
+        "acc * c[n] + detach(round(acc) - acc * c[n])", lambda acc, c: acc * c + (acc.round() - acc * c).detach(), c="n"
+    )
+    inputs = case.tensors(SMALL)
+    torch.testing.assert_close(values_and_gradients(case.ours, inputs), values_and_gradients(case.plain, inputs))
 
 
 @pytest.mark.parametrize("real", [None, 0, 1, 2])

@@ -30,6 +30,10 @@ Exact exact_rsqrt(Exact x) { return 1 / std::sqrt(x); }
 Exact exact_sqrt(Exact x) { return std::sqrt(x); }
 Exact exact_exp(Exact x) { return std::exp(x); }
 Exact exact_log(Exact x) { return std::log(x); }
+Exact exact_exp2(Exact x) { return std::exp2(x); }
+Exact exact_log2(Exact x) { return std::log2(x); }
+Exact exact_expm1(Exact x) { return std::expm1(x); }
+Exact exact_log1p(Exact x) { return std::log1p(x); }
 Exact exact_sin(Exact x) { return std::sin(x); }
 Exact exact_cos(Exact x) { return std::cos(x); }
 Exact exact_erf(Exact x) { return std::erf(x); }
@@ -51,6 +55,10 @@ constexpr double kFlushed = 0x1.01p-126;
 const Bound kBounds[] = {
     {"exp", device::exp, device::exp, exact_exp, 3, kFlushed},
     {"log", device::log, device::log, exact_log, 1},
+    {"exp2", device::exp2, device::exp2, exact_exp2, 2},
+    {"log2", device::log2, device::log2, exact_log2, 2},
+    {"expm1", device::expm1, device::expm1, exact_expm1, 5},
+    {"log1p", device::log1p, device::log1p, exact_log1p, 4},
     {"sqrt", device::sqrt, device::sqrt, exact_sqrt, 0.5},
     {"rsqrt", device::rsqrt, device::rsqrt, exact_rsqrt, 1.5},
     {"sin", device::sin, device::sin, exact_sin, 2, 0x1p-47},
@@ -126,6 +134,29 @@ TEST_P(Function, StaysWithinItsBoundInF64) {
 }
 
 INSTANTIATE_TEST_SUITE_P(, Function, testing::ValuesIn(kBounds), [](const auto& info) { return info.param.name; });
+
+TEST(Functions, RaiseToAPowerAsCDoes) {
+  for (const float y :
+       {0.0F, 0.5F, 1.0F, 2.0F, 3.0F, 0.01F, 7.3F, 55.0F, 1001.0F, 8388609.0F, 1e10F, kInfinity, kNaN}) {
+    for (const float x : arguments()) {
+      for (const float signed_y : {y, -y}) {
+        const float power = device::pow(x, signed_y);
+        const auto exact = static_cast<Exact>(std::pow(static_cast<double>(x), static_cast<double>(signed_y)));
+        ASSERT_LE(ulps_between(power, exact, 0), 2) << x << " to " << signed_y;
+        ASSERT_TRUE(std::isnan(power) || std::signbit(power) == std::signbit(exact)) << x << " to " << signed_y;
+      }
+    }
+  }
+}
+
+TEST(Functions, AreExactAtPowersOfTwo) {
+  for (int exponent = -149; exponent < 128; ++exponent) {
+    const float power = std::ldexp(1.0F, exponent);
+    EXPECT_EQ(device::exp2(static_cast<float>(exponent)), power);
+    EXPECT_EQ(device::pow(2.0F, static_cast<float>(exponent)), power);
+    EXPECT_EQ(device::log2(power), exponent);
+  }
+}
 
 TEST(Functions, TellTheTwoGelusApart) {
   EXPECT_NEAR(device::gelu(-2.7F), -0.0093608, 1e-7);

@@ -114,8 +114,10 @@ TEST(Gradient, OfEveryFunctionOfOneValue) {
   for (const epilogue::Function& function : epilogue::functions()) {
     const std::string name(function.name);
     if (function.arity != 1 || !epilogue::is_name(name) || name.starts_with('_')) continue;
+    // These have no gradient to compare.
+    if (name == "detach" || function.typing == epilogue::Typing::kPosition) continue;
     const std::string modes = function.modes == epilogue::Modes::kNone ? ")" : ", m, n)";
-    const bool needs_positive = name == "log" || name.ends_with("sqrt");
+    const bool needs_positive = name == "log" || name == "log2" || name == "log1p" || name.ends_with("sqrt");
     expect_differences_agree(concat(name, needs_positive ? "(acc + 2.5" : "(2 * acc", modes));
     if (function.takes_complex) expect_differences_agree<Complex>(concat(name, "(acc", modes));
   }
@@ -124,7 +126,8 @@ TEST(Gradient, OfEveryFunctionOfOneValue) {
 TEST(Gradient, OfFunctionsOfSeveralValues) {
   for (const std::string text : {"acc * b[n] - c[g, m]", "b[n] / (acc + 3) + c[g, m]",
                                  "leaky_relu(acc, b[n]) * c[g, m]", "minimum(acc, b[n]) * maximum(c[g, m], acc)",
-                                 "clamp(acc, b[n], c[g, m])", "where(acc > 0, b[n], f64(c[g, m]) * acc)"}) {
+                                 "clamp(acc, b[n], c[g, m])", "pow(acc + 3, b[n]) * pow(c[g, m], 3)",
+                                 "c[g, m] * b[n] * acc * argmax(acc, n)", "where(acc > 0, b[n], f64(c[g, m]) * acc)"}) {
     expect_differences_agree(text, {{"b", {3}}, {"c", {2, 3}}});
   }
   expect_differences_agree<Complex>("acc * b[n] / (c[g, m] + 3) + real(b[m]) * 2j", {{"b", {3}}, {"c", {2, 3}}});

@@ -71,6 +71,8 @@ TEST(Syntax, ErrorsNameTheirCause) {
       {"max(acc, 0)", "write maximum(x, y)"},
       {"h = -acc; min(acc, h)", "write minimum(x, y)"},
       {"max(acc, k)", "\"k\" is not an output mode"},
+      {"argmax(acc, m, n)", "takes exactly one mode"},
+      {"argmin(acc)", "takes exactly one mode"},
       {"softmax(acc)", "needs at least one mode"},
       {"layer_norm(acc, n, eps=acc)", "must be a scalar"},
       {"_variance(acc, n)", "unknown function"},

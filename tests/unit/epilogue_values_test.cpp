@@ -64,6 +64,28 @@ TEST(Slices, RotatePairs) {
   EXPECT_THAT(evaluate("np", x, "where(index(p) == 0, -acc[p=1], acc[p=0])"), ElementsAre(-2, 1, -4, 3));
 }
 
+TEST(Functions, RoundAndTakeSigns) {
+  const Dense<double> x{{7}, {-2.5, -0.5, 0, 0.5, 1.5, 0x1p52 + 1, -kInfinity}};
+  EXPECT_THAT(evaluate("n", x, "floor(acc)"), ElementsAre(-3, -1, 0, 0, 1, 0x1p52 + 1, -kInfinity));
+  EXPECT_THAT(evaluate("n", x, "ceil(acc)"), ElementsAre(-2, 0, 0, 1, 2, 0x1p52 + 1, -kInfinity));
+  EXPECT_THAT(evaluate("n", x, "sign(detach(acc))"), ElementsAre(-1, -1, 0, 1, 1, 1, -1));
+  const Dense<std::int64_t> whole{{2}, {INT64_MIN, INT64_MAX}};
+  EXPECT_THAT(evaluate<std::int64_t>("n", whole, "floor(ceil(acc))"), ElementsAre(INT64_MIN, INT64_MAX));
+}
+
+TEST(Positions, GoToTheFirstTieAndToNaN) {
+  constexpr double kNaN = std::numeric_limits<double>::quiet_NaN();
+  const Dense<double> x{{4, 3}, {1, 5, 5, 9, kNaN, kNaN, -kInfinity, -kInfinity, -kInfinity, 2, 0, 0}};
+  // A slice unrolls the mode.
+  for (const std::string value : {"acc", "where(index(n) == 0, acc[n=0], acc)"}) {
+    EXPECT_THAT(evaluate<std::int64_t>("mn", x, "argmax(" + value + ", n)"), ElementsAre(1, 1, 0, 0));
+    EXPECT_THAT(evaluate<std::int64_t>("mn", x, "argmin(" + value + ", n)"), ElementsAre(0, 1, 0, 1));
+  }
+  EXPECT_THAT(evaluate<std::int64_t>("n", Dense<std::int8_t>{{3}, {1, 7, 7}}, "argmax(acc)"), ElementsAre(1));
+  EXPECT_THAT(evaluate<std::int64_t>("mn", Dense<double>{{2, 1}, {3, kNaN}}, "argmax(acc, n)"), ElementsAre(0, 0));
+  EXPECT_THAT(evaluate<std::int64_t>("mn", Dense<double>{{1, 0}}, "argmax(acc, n)"), ElementsAre(-1));
+}
+
 TEST(Reductions, OverNothingGiveTheirIdentities) {
   const Dense<double> empty{{1, 0}};
   EXPECT_THAT(evaluate("mn", empty, "sum(acc, n)"), ElementsAre(0));

@@ -59,6 +59,10 @@ inline f64 sqrt(f64 x) { return __builtin_sqrt(x); }
 inline f64 rsqrt(f64 x) { return 1 / sqrt(x); }
 inline f64 log(f64 x) { return __builtin_log(x); }
 inline f64 log1p(f64 x) { return __builtin_log1p(x); }
+inline f64 exp2(f64 x) { return __builtin_exp2(x); }
+inline f64 log2(f64 x) { return __builtin_log2(x); }
+inline f64 expm1(f64 x) { return __builtin_expm1(x); }
+inline f64 pow(f64 x, f64 y) { return __builtin_pow(x, y); }
 inline f64 tanh(f64 x) { return __builtin_tanh(x); }
 inline f64 erf(f64 x) { return __builtin_erf(x); }
 inline f64 erfc(f64 x) { return __builtin_erfc(x); }

@@ -59,7 +59,8 @@ class Cutter {
       : original_(problem), problem_(problem), width_(width), completion_(completion), buffers_(buffers) {
     cut_ = {.along = along,
             .part = add_mode(problem_, ceil_div(problem.extents[along], width), "part"),
-            .reuses_exponentials = completion == Completion::kRescale};
+            .reuses_exponentials = completion == Completion::kRescale,
+            .avoids_waits = true};
     problem_.graph = split_reductions(problem.graph, cut_);
     needs_sums_ = needs_sums(problem_.graph);
     for (const Node& node : nodes()) {

@@ -1,8 +1,10 @@
 #include "cuda/plan/rows/split.hpp"
 
 #include <algorithm>
+#include <iterator>
 #include <limits>
 #include <map>
+#include <numeric>
 #include <optional>
 
 #include "cuda/plan/rewrite/rewrite.hpp"
@@ -19,6 +21,9 @@ class Splitter {
     graph_ = &graph;
     if (splits && node.op == Op::kReduceSumExp) return sum_of_exponentials(node);
     if (splits && node.op == Op::kReduceSquaredDeviation) return squared_deviation(node);
+    if (splits && cut_.avoids_waits && waits(node.arguments[0])) {
+      if (const auto merged = node.op == Op::kReduceSum ? weighted_sum(node) : among_ties(node)) return *merged;
+    }
     if (splits) return merge(node, node.op, local(node, node.op, node.arguments[0]));
     const std::optional<Scaled> scaled = cut_.reuses_exponentials ? as_scaled(node) : std::nullopt;
     if (!scaled) return graph.add(node);
@@ -35,6 +40,20 @@ class Splitter {
   struct Scaled {
     int exponential;
     int factor;
+  };
+
+  /// Factors of an element that wait for no merge, and factors of its part.
+  struct Term {
+    std::vector<int> of_element{};
+    std::vector<int> of_part{};
+    int exponentials = 0;
+  };
+  using Terms = std::vector<Term>;
+  /// x less its maximum, and perhaps less a logarithm, as the sum of two values that do not cancel.
+  struct LogWeight {
+    int maximum;
+    int of_element;
+    int of_part;
   };
 
   [[nodiscard]] const Node& at(int id) const { return graph_->nodes[id]; }
@@ -120,10 +139,118 @@ class Splitter {
     return std::nullopt;
   }
 
+  bool waits(int id) {
+    for (auto next = static_cast<int>(waits_.size()); next <= id; ++next) {
+      waits_.push_back((is_reduction(at(next).op) && !cut_.is_local(at(next))) ||
+                       std::ranges::any_of(at(next).arguments, [&](int argument) -> bool { return waits_[argument]; }));
+    }
+    return waits_[id];
+  }
+  [[nodiscard]] bool varies(int id) const { return contains(at(id).modes, cut_.along); }
+
+  /// Whether the node merges the parts' maxima or minima of x.
+  bool is_extremum_of(int id, int x) {
+    return (at(id).op == Op::kReduceMax || at(id).op == Op::kReduceMin) && cut_.is_merge(at(id)) &&
+           at(at(id).arguments[0]).op == at(id).op && at(at(id).arguments[0]).arguments[0] == x && !waits(x);
+  }
+
+  std::optional<LogWeight> as_log_weight(int id) {
+    if (at(id).op != Op::kSubtract) return std::nullopt;
+    const int left = at(id).arguments[0];
+    const int right = at(id).arguments[1];
+    if (at(right).op == Op::kReduceMax && is_extremum_of(right, left)) {
+      const auto [shift, value] = exponential(right);
+      return LogWeight{right, at(value).arguments[0], apply(Op::kSubtract, {shift, right})};
+    }
+    std::optional<LogWeight> weight = at(right).op == Op::kLog && !varies(right) ? as_log_weight(left) : std::nullopt;
+    if (weight) weight->of_part = apply(Op::kSubtract, {weight->of_part, right});
+    return weight;
+  }
+
+  /// The value as a short sum of terms.
+  std::optional<Terms> expanded(int id, int depth = 0) {
+    constexpr int kMostDepth = 6;
+    constexpr std::size_t kMostTerms = 2;
+    if (!varies(id)) return Terms{{.of_part = {id}}};
+    if (!waits(id)) return Terms{{.of_element = {id}}};
+    if (const auto weight = as_log_weight(id)) {
+      return Terms{{.of_element = {weight->of_element}}, {.of_part = {weight->of_part}}};
+    }
+    const Node node = at(id);
+    if (node.op == Op::kExp) {
+      const auto weight = as_log_weight(node.arguments[0]);
+      if (!weight) return std::nullopt;
+      return Terms{{{exponential(weight->maximum).value}, {apply(Op::kExp, {weight->of_part})}, 1}};
+    }
+    const bool scales = node.op == Op::kNegate || (node.op == Op::kDivide && !varies(node.arguments[1]));
+    if (depth == kMostDepth || (!scales && node.op != Op::kMultiply)) return std::nullopt;
+    const std::optional<Terms> left = expanded(node.arguments[0], depth + 1);
+    std::optional<Terms> right = Terms{{.of_part = {constant(node.type, -1)}}};
+    if (node.op == Op::kDivide)
+      right = Terms{{.of_part = {apply(node.op, {constant(node.type, 1), node.arguments[1]})}}};
+    if (node.op == Op::kMultiply) right = expanded(node.arguments[1], depth + 1);
+    if (!left || !right || left->size() * right->size() > kMostTerms) return std::nullopt;
+    Terms products;
+    for (const Term& first : *left) {
+      for (const Term& second : *right) {
+        Term& product = products.emplace_back(first);
+        std::ranges::copy(second.of_element, std::back_inserter(product.of_element));
+        std::ranges::copy(second.of_part, std::back_inserter(product.of_part));
+        product.exponentials += second.exponentials;
+      }
+    }
+    return products;
+  }
+
+  int combined(Op op, const std::vector<int>& values) {
+    return std::accumulate(values.begin() + 1, values.end(), values[0],
+                           [&](int x, int y) { return apply(op, {x, y}); });
+  }
+
+  /// Each part sums under its own maximum, and the merge weighs the parts.
+  std::optional<int> weighted_sum(const Node& node) {
+    std::optional<Terms> terms = expanded(node.arguments[0]);
+    if (!terms || terms->front().exponentials == 0) return std::nullopt;
+    std::vector<int> sums;
+    for (Term& term : *terms) {
+      term.of_part.push_back(local(node, Op::kReduceSum, combined(Op::kMultiply, term.of_element)));
+      sums.push_back(combined(Op::kMultiply, term.of_part));
+    }
+    return merge(node, Op::kReduceSum, combined(Op::kAdd, sums));
+  }
+
+  /// An extremum of where(x == max(x) | x != x, value, otherwise), as argmax is written. Each part searches the ties of
+  /// its own maximum, and the merge searches the parts that tie.
+  std::optional<int> among_ties(const Node& node) {
+    const Node choice = at(node.arguments[0]);
+    if (choice.op != Op::kWhere || waits(choice.arguments[1]) || at(choice.arguments[2]).op != Op::kConstant)
+      return std::nullopt;
+    const Node either = at(choice.arguments[0]);
+    if (either.op != Op::kOr) return std::nullopt;
+    const Node ties = at(either.arguments[0]);
+    const Node is_nan = at(either.arguments[1]);
+    if (ties.op != Op::kEqual || !is_extremum_of(ties.arguments[1], ties.arguments[0])) return std::nullopt;
+    const int x = ties.arguments[0];
+    if (is_nan.op != Op::kNotEqual || is_nan.arguments != std::vector{x, x}) return std::nullopt;
+
+    const auto chosen = [&](int candidate, int extremum, int value) {
+      const auto test = [&](Op op, int left, int right) {
+        return add_pointwise(*graph_, op, DType::kBool, {left, right});
+      };
+      const int equals = test(Op::kEqual, candidate, extremum);
+      const int wins = test(Op::kOr, equals, test(Op::kNotEqual, candidate, candidate));
+      return add_pointwise(*graph_, Op::kWhere, node.type, {wins, value, choice.arguments[2]});
+    };
+    const int of_part = at(ties.arguments[1]).arguments[0];
+    const int found = local(node, node.op, chosen(x, of_part, choice.arguments[1]));
+    return merge(node, node.op, chosen(of_part, ties.arguments[1], found));
+  }
+
   Cut cut_;
   Graph* graph_ = nullptr;
   std::map<int, Exponential> exponentials_;  ///< By merged maximum.
   std::map<int, Scaled> scaled_;             ///< By their product.
+  std::vector<bool> waits_;                  ///< Whether each node needs a reduction that is not local.
 };
 
 }  // namespace

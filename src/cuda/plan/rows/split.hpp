@@ -15,6 +15,9 @@ struct Cut {
   int part = 0;   ///< A mode that no node has yet, which counts them.
   /// Whether exp(x - maximum) becomes the exponential that its part has summed, times one factor for the part.
   bool reuses_exponentials = false;
+  /// Whether a softmax-weighted sum, or a search among the ties of an extremum, works from its part's own extremum.
+  /// That saves a second product, where the parts cannot wait for each other.
+  bool avoids_waits = false;
 
   [[nodiscard]] bool is_local(const Node& node) const { return is_reduction(node.op) && contains(node.modes, part); }
   [[nodiscard]] bool is_merge(const Node& node) const { return contains(node.reduced, part); }

@@ -1,0 +1,61 @@
+// The workspace of large calls.
+#include <gtest/gtest.h>
+
+#include "api/prepared.hpp"
+#include "cuda/devices.hpp"
+#include "cuda/plan/search/planner.hpp"
+
+namespace einfuse::cuda {
+namespace {
+
+constexpr std::int64_t kGibibyte = 1 << 30;
+
+Steps plan_of(const std::string& spec, DType type, const std::vector<std::vector<std::int64_t>>& shapes,
+              const std::string& epilogue = "", std::string_view options = "") {
+  std::vector<ConstView> operands;
+  operands.reserve(shapes.size());
+  for (const auto& extents : shapes) operands.push_back({.type = type, .device = Device::cuda(), .extents = extents});
+  const Call call = Call::einsum(spec, operands, {.epilogue = epilogue});
+  return plan(api::program_of(call, api::dense_outputs(call)), named_gpu("h100"), Options::parse(options));
+}
+
+TEST(Workspace, OfALongSumIsAQuarterOfItsArraysAtMost) {
+  constexpr std::int64_t kRows = 4'000'000;
+  const Steps steps = plan_of("km,kn->mn", DType::kF32, {{kRows, 1024}, {kRows, 1024}});
+  EXPECT_LE(steps.buffers.workspace_bytes(), (2 * kRows + 1024) * 1024);
+  EXPECT_LT(steps.steps.size(), 80);
+}
+
+TEST(Workspace, HoldsNoProductThatMergesInParts) {
+  constexpr std::int64_t kRows = 8192;
+  constexpr std::int64_t kClasses = 151936;
+  for (const std::string epilogue :
+       {"argmax(acc, n)", "argmin(abs(acc), n), min(abs(acc), n)", "-sum(softmax(acc, n) * log_softmax(acc, n), n)",
+        "logsumexp(acc, n) - sum(softmax(acc, n) * acc, n), sum(where(index(n) == index(m), acc, 0), n)",
+        "l = acc - logsumexp(acc, n); -sum(exp(l) * l, n)"}) {
+    const Steps steps = plan_of("mk,nk->mn", DType::kBF16, {{kRows, 4096}, {kClasses, 4096}}, epilogue);
+    EXPECT_LT(steps.buffers.workspace_bytes(), kRows * kClasses * 2 / 20) << epilogue;
+  }
+}
+
+TEST(Workspace, HoldsAnyOtherProductInSlabs) {
+  const Steps steps =
+      plan_of("mk,nk->mn", DType::kBF16, {{8192, 4096}, {151936, 4096}}, "sum(abs(acc - mean(acc, n)), n)");
+  EXPECT_LE(steps.buffers.workspace_bytes(), kGibibyte);
+  EXPECT_LE(steps.steps.size(), 3 * 6);  // A product and two passes for each slab.
+  EXPECT_GT(steps.buffers.workspace_bytes(), kGibibyte / 2);
+}
+
+// As the conformance suite runs them.
+TEST(Workspace, KeepsToItsOption) {
+  EXPECT_LE(plan_of("km,kn->mn", DType::kF16, {{1500, 24}, {1500, 40}}, "", "pack=ab,workspace=60000")
+                .buffers.workspace_bytes(),
+            60000);
+  EXPECT_LE(
+      plan_of("mk,gnk->mgn", DType::kF16, {{90, 330}, {2, 40, 330}}, "acc[g=0] * acc[g=1]", "pack=ab,workspace=36000")
+          .buffers.workspace_bytes(),
+      36000);
+}
+
+}  // namespace
+}  // namespace einfuse::cuda
