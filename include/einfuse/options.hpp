@@ -103,6 +103,12 @@ struct LinearCrossEntropyOptions {
   bool return_logsumexp = false;
   Settings settings{};
   void* stream = nullptr;
+  /// The logits are divided by the temperature, and then capped as `softcap * tanh(x / softcap)`.
+  std::optional<double> softcap{};
+  double temperature = 1;
+  double label_smoothing = 0;
+  double z_loss = 0;  ///< Each counted row adds this times its squared logsumexp.
+  std::optional<ConstView> weight_by_class{};
 };
 
 }  // namespace einfuse

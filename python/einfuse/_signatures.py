@@ -205,6 +205,14 @@ def linear_layernorm_linear(
     return Request("linear_layernorm_linear", values, attributes, common)
 
 
+#: A request has all of these and `weight_by_class`, or none.
+LOSS_OPTIONS = ("softcap", "temperature", "label_smoothing", "z_loss", "return_logsumexp")
+
+
+def has_loss_options(request: Request) -> bool:
+    return request.function == "linear_cross_entropy" and "weight_by_class" in request.values
+
+
 def linear_cross_entropy(
     x: Array,
     weight: Array,
@@ -213,11 +221,24 @@ def linear_cross_entropy(
     bias: Array | None = None,
     ignore_index: int = -100,
     reduction: Literal["mean", "sum", "none"] = "mean",
+    softcap: float | None = None,
+    temperature: float = 1,
+    label_smoothing: float = 0,
+    z_loss: float = 0,
+    weight_by_class: Array | None = None,
+    return_logsumexp: bool = False,
     **common: Unpack[Common],
 ) -> Request:
     """The cross-entropy of `linear(x, weight, bias)` against integer classes, in f32, with no logits in memory.
 
+    The logits are divided by `temperature`, and then capped as `softcap * tanh(x / softcap)`. `z_loss` adds that factor
+    times the squared logsumexp to each counted row. `label_smoothing` and `weight_by_class` are as in PyTorch.
     A target outside the classes that is not `ignore_index` gives NaN for its row.
     """
     values = {"x": x, "weight": weight, "target": target, "bias": bias}
-    return Request("linear_cross_entropy", values, {"ignore_index": ignore_index, "reduction": reduction}, common)
+    attributes = {"ignore_index": ignore_index, "reduction": reduction}
+    options = softcap, temperature, label_smoothing, z_loss, return_logsumexp
+    if weight_by_class is not None or options != (None, 1, 0, 0, False):
+        values["weight_by_class"] = weight_by_class
+        attributes.update(zip(LOSS_OPTIONS, options, strict=True))
+    return Request("linear_cross_entropy", values, attributes, common)

@@ -1,6 +1,7 @@
 #include "arguments.hpp"
 
 #include <algorithm>
+#include <array>
 #include <bit>
 
 #include "core/text.hpp"
@@ -13,6 +14,8 @@ namespace {
 // These attributes reach the kernels at run time, so a plan serves all their values.
 constexpr const char* kRealAttribute = "eps";
 constexpr const char* kIntegerAttribute = "ignore_index";
+// These are numbers of an epilogue too, but their values are checked, and so each value has a plan of its own.
+constexpr std::array kLossAttributes{"softcap", "temperature", "label_smoothing", "z_loss"};
 
 std::vector<std::int64_t> integers_from(nb::handle tuple) {
   std::vector<std::int64_t> integers;
@@ -121,6 +124,10 @@ bool Arguments::read(const nb::dict& values, const nb::tuple& outputs, Arrays ar
   if (has(kRealAttribute)) items_.push_back({kRealAttribute, attribute(kRealAttribute), real(kRealAttribute)});
   if (has(kIntegerAttribute))
     items_.push_back({kIntegerAttribute, attribute(kIntegerAttribute), integer(kIntegerAttribute)});
+  if (function_ != "linear_cross_entropy") return true;
+  for (const char* name : kLossAttributes) {
+    if (has(name)) items_.push_back({name, attribute(name), real(name)});
+  }
   return true;
 }
 

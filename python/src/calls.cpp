@@ -127,12 +127,21 @@ Call linear_cross_entropy(const Arguments& in, void* stream) {
   if (in.trains()) extras.terms = api::LogSumExpTerms::kKept;
   if (in.flag("return_logsumexp_terms")) extras.terms = api::LogSumExpTerms::kReturned;
   if (in.has("slab_elements")) extras.slab_elements = in.integer("slab_elements");
+  if (in.gradient_type("weight_by_class"))
+    throw ValueError("linear_cross_entropy: weight_by_class has no gradient; detach it");
+  const auto number = [&](const char* name) { return in.has(name) ? std::optional(in.real(name)) : std::nullopt; };
   return api::linear_cross_entropy(in.array("x"), in.array("weight"), in.array("target"),
                                    {.bias = in.optional_array("bias"),
                                     .ignore_index = in.integer("ignore_index"),
                                     .reduction = reduction_named(in.text("reduction")),
+                                    .return_logsumexp = in.flag("return_logsumexp"),
                                     .settings = in.settings(),
-                                    .stream = stream},
+                                    .stream = stream,
+                                    .softcap = number("softcap"),
+                                    .temperature = number("temperature").value_or(1),
+                                    .label_smoothing = number("label_smoothing").value_or(0),
+                                    .z_loss = number("z_loss").value_or(0),
+                                    .weight_by_class = in.optional_array("weight_by_class")},
                                    extras);
 }
 

@@ -1,5 +1,6 @@
 // Each call, written as specs and epilogues.
 #include <algorithm>
+#include <cmath>
 
 #include "api/calls.hpp"
 #include "api/description.hpp"
@@ -18,6 +19,7 @@ namespace {
 
 using api::Description;
 using api::LearntFactors;
+using api::LossFormulas;
 using api::NormExtras;
 using api::Stage;
 
@@ -212,6 +214,43 @@ void check_target(const ConstView& x, const ConstView& target) {
                           ", but must have one class for each row of x: ", shape_text(rows), "."));
 }
 
+void add_loss_options(Recipe& recipe, Stage& rows, const LinearCrossEntropyOptions& options, std::int64_t classes) {
+  const auto add = [&](const std::string& name, double value, bool is_valid, std::string_view rule) {
+    if (!is_valid || !std::isfinite(value)) throw ValueError(concat(name, " is ", value, "; it must be ", rule, "."));
+    recipe.input(rows, name, value);
+  };
+  const LossFormulas on(options);
+  if (options.softcap) add("softcap", *options.softcap, *options.softcap > 0, "positive and finite");
+  if (on.has_temperature) add("temperature", options.temperature, options.temperature > 0, "positive and finite");
+  const double smoothing = options.label_smoothing;
+  if (on.smooths) add("label_smoothing", smoothing, smoothing > 0 && smoothing <= 1, "from 0 to 1");
+  if (on.has_z_loss) add("z_loss", options.z_loss, options.z_loss > 0, "finite and not negative");
+  if (!options.weight_by_class) return;
+  if (const ConstView& weights = *options.weight_by_class; weights.extents != std::vector{classes}) {
+    throw ValueError(concat("weight_by_class is ", shape_text(weights.extents),
+                            "; it must have one number for each of the ", classes, " classes."));
+  }
+  recipe.input(rows, "weight_by_class", options.weight_by_class);
+}
+
+/// Statements that name each row's `loss`, and `total`, the logsumexp of its logits.
+std::string row_losses(const LossFormulas& formulas, std::size_t row_rank) {
+  std::vector<std::string> row_modes;
+  for (std::size_t mode = 0; mode < row_rank; ++mode) row_modes.push_back(concat('_', mode));
+  std::string loss = formulas.weighs ? "weight * (total - picked)" : "total - picked";
+  if (formulas.smooths) {
+    const std::string_view spread = formulas.weighs
+                                        ? "total * mean(weight_by_class[n], n) - mean(weight_by_class[n] * z, n)"
+                                        : "total - mean(z, n)";
+    loss = concat("(1 - label_smoothing) * (", loss, ") + label_smoothing * (", spread, ")");
+  }
+  if (formulas.has_z_loss) loss += " + z_loss * total * total";
+  return concat(formulas.logits(), "t = target[", join(row_modes, ", "), "]; total = logsumexp(z, n)\n",
+                "picked = where(t >= 0 & t < extent(n), sum(where(index(n) == t, z, 0.0), n), inf - inf)\n",
+                formulas.target_weight(), "loss = where(t == ignore_index, 0, ", loss, ")",
+                formulas.weighs && formulas.averages ? " / sum(weight)\n" : "\n");
+}
+
 }  // namespace
 
 Call::Call(Description description) : description_(std::make_shared<const Description>(std::move(description))) {}
@@ -351,20 +390,19 @@ Call api::linear_cross_entropy(const ConstView& x, const ConstView& weight, cons
     Stage rows = linear_stage(recipe, x, "weight", weight);
     recipe.input(rows, "target", target);
     check_target(x, target);
-    add_bias(recipe, rows, "bias", options.bias);
+    recipe.input(rows, "bias", options.bias);
     recipe.input(rows, "ignore_index", options.ignore_index);
-    std::vector<std::string> row_modes;
-    for (std::size_t mode = 0; mode < target.extents.size(); ++mode) row_modes.push_back(concat('_', mode));
-    rows.epilogue =
-        concat("z = ", rows.epilogue, "; t = target[", join(row_modes, ", "), "]; total = logsumexp(z, n)\n",
-               "picked = where(t >= 0 & t < extent(n), sum(where(index(n) == t, z, 0.0), n), inf - inf)\n",
-               "shift = where(abs(max(z, n)) == inf, 0, max(z, n))\n",
-               "loss = where(t == ignore_index, 0, total - picked); return ");
+    const std::vector<int> of_total{rows.inputs.front(), rows.inputs.back()};
+    add_loss_options(recipe, rows, options, weight.extents[0]);
+    const LossFormulas formulas(options);
+    rows.epilogue = row_losses(formulas, target.extents.size());
     const bool in_terms = extras.terms != LogSumExpTerms::kNone;
-    const std::string_view statistic = in_terms ? "total - shift, shift, " : options.return_logsumexp ? "total, " : "";
+    rows.epilogue += in_terms ? "shift = where(abs(max(z, n)) == inf, 0, max(z, n)); return " : "return ";
+    const std::string statistic =
+        concat(options.return_logsumexp ? "total, " : "", in_terms ? "total - shift, shift, " : "");
     rows.statistics = static_cast<int>(std::ranges::count(statistic, ','));
-    if (in_terms) recipe.description().backward = LossBackward{options.reduction, extras.slab_elements};
-    if (extras.terms == LogSumExpTerms::kKept) recipe.description().kept_results = rows.statistics;
+    if (in_terms) recipe.description().backward = LossBackward{formulas, extras.slab_elements};
+    if (extras.terms == LogSumExpTerms::kKept) recipe.description().kept_results = 2;
     if (options.reduction == Reduction::kNone) {
       rows.epilogue += concat("loss, ", statistic);
       recipe.add_stage(std::move(rows));
@@ -372,8 +410,11 @@ Call api::linear_cross_entropy(const ConstView& x, const ConstView& weight, cons
     }
     rows.epilogue += concat(statistic, "loss");
     rows.handed_as = "the rows' losses";
-    Stage all{"...->...", {Stage::handed_by(0)}, "sum(acc)", {rows.inputs.front(), rows.inputs.back()}};
-    if (options.reduction == Reduction::kMean) all.epilogue += " / sum(target[...] != ignore_index)";
+    Stage all{"...->...", {Stage::handed_by(0)}, "sum(acc)", of_total};
+    // Weighted rows are already divided by their weights' sum, but the mean of no rows must be NaN.
+    const std::string_view count = "sum(target[...] != ignore_index)";
+    if (formulas.averages)
+      all.epilogue += formulas.weighs ? concat(" / minimum(", count, ", 1)") : concat(" / ", count);
     recipe.add_stage(std::move(rows));
     recipe.add_stage(std::move(all));
   }));

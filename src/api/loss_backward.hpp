@@ -4,12 +4,14 @@
 #include <cstdint>
 
 #include "api/description.hpp"
+#include "api/loss_formulas.hpp"
 
 namespace einfuse::api {
 
-/// The call's results are the loss, and each row's logsumexp as an excess and a shift. The shift has no gradient.
+/// The call's results are the loss, perhaps each row's logsumexp, and then that as an excess and a shift. Of the
+/// logsumexp and the excess, only the first that is there has a gradient.
 struct LossBackward {
-  Reduction reduction = Reduction::kMean;
+  LossFormulas formulas;
   std::int64_t slab_elements = 0;
 
   /// Slabs run along the classes: each finishes its rows of the weight's gradient, and adds to a wide sum for x's.

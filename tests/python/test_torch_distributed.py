@@ -6,6 +6,7 @@ import itertools
 import os
 import pathlib
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import einfuse as ef
@@ -22,7 +23,17 @@ from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
 from torch.distributed.tensor import DTensor, Replicate, Shard, distribute_module, distribute_tensor
 from torch.distributed.tensor.debug import CommDebugMode
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
-from torch_cases import CASES, Case, as_tuple, needs_gpu, targets, values_and_gradients
+from torch_cases import (
+    CASES,
+    LOSS_OPTIONS,
+    Case,
+    as_tuple,
+    loss_inputs,
+    loss_of_logits,
+    needs_gpu,
+    targets,
+    values_and_gradients,
+)
 from torch_models import ARCHITECTURES, TOKENS, architecture, language_model, recorded_runs
 
 # Odd extents make the shards uneven.
@@ -79,6 +90,18 @@ def check_loss(mesh: Any) -> None:
                 return eft.linear_cross_entropy(x, w, placed(mesh, target, "bm", split), bias=bias, reduction=reduction)
 
             check_split(mesh, Case(plain.inputs, ours, plain.plain), split)
+
+    _, keywords = loss_inputs(LOSS_OPTIONS, device=mesh.device_type)
+    for split in "bnk":
+        arrays = {
+            name: placed(mesh, keywords[name], modes, split)
+            for name, modes in [("target", "bm"), ("weight_by_class", "n")]
+        }
+
+        def with_options(x: Any, w: Any, bias: Any, sharded: Any = keywords | arrays) -> Any:
+            return eft.linear_cross_entropy(x, w, bias=bias, **sharded)
+
+        check_split(mesh, Case(("bmk", "nk", "n"), with_options, partial(loss_of_logits, **keywords)), split)
 
     x, w = torch.randn(3, 8, dtype=torch.float64), torch.randn(1001, 8, dtype=torch.float64)
     target = torch.tensor([1000, 1001, 0])

@@ -26,6 +26,7 @@ FAMILIES = {
     "GPT2": {},
     "Granite": {"logits_scaling": 3.0},
     "Cohere": {"logit_scale": 0.3},
+    "Gemma2": {"final_logit_softcapping": 2.0},
     "Gemma3": {},
     "Phi": {},  # Its head has a bias.
     "OPT": {"ffn_dim": 48, "word_embed_proj_dim": 32},
@@ -134,15 +135,6 @@ def test_without_the_flag_the_logits_stay() -> None:
     torch.testing.assert_close(step(fused, True), step(stock, True), rtol=0, atol=0)
 
 
-def test_a_model_with_a_soft_cap_keeps_its_loss() -> None:
-    stock = language_model("Gemma2", final_logit_softcapping=2.0)
-    fused = copy.deepcopy(stock)
-    with pytest.warns(UserWarning, match="soft cap"):
-        names = eft.fuse_layers(fused, loss=True)
-    assert names == ["model.layers.0.mlp", "model.layers.1.mlp"] and "soft cap" in names.left_alone["lm_head"]
-    torch.testing.assert_close(step(fused, True), step(stock, True))
-
-
 def test_a_model_without_a_head_is_warned_of() -> None:
     with pytest.warns(UserWarning, match="no module takes `labels`"):
         assert eft.fuse_layers(architecture("llama").model, loss=True) == ["layers.0.mlp", "layers.1.mlp"]
@@ -158,7 +150,6 @@ def loss_with_a_penalty(logits: Any, labels: Any, vocab_size: int, **_: Any) -> 
 
 CHANGES = {
     "hook": lambda model: model.lm_head.register_forward_hook(lambda _, x, y: 2 * y),
-    "soft cap": lambda model: setattr(model.config, "final_logit_softcapping", 2.0),
     "smoothing": lambda model: setattr(model, "loss_function", smoothed_loss),
     "penalty": lambda model: setattr(model, "loss_function", loss_with_a_penalty),
 }
@@ -169,6 +160,12 @@ def test_a_later_change_that_needs_the_logits_gets_them(name: str) -> None:
     stock, fused = stock_and_fused("Gemma3")
     CHANGES[name](stock), CHANGES[name](fused)
     torch.testing.assert_close(step(fused, True), step(stock, True))
+
+
+def test_a_later_soft_cap_is_seen() -> None:
+    stock, fused = stock_and_fused("Gemma3")
+    stock.config.final_logit_softcapping = fused.config.final_logit_softcapping = 0.5
+    assert_same_loss(fused, stock)
 
 
 def test_a_later_scale_and_a_resized_vocabulary_are_seen() -> None:

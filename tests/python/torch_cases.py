@@ -237,3 +237,38 @@ CORNERS = {
     "summed loss": loss("sum"),
 }
 CASES = LAYERS | CORNERS
+
+
+#: `weight_by_class` stands for random weights.
+LOSS_OPTIONS = {
+    "softcap": 1.5,
+    "temperature": 0.7,
+    "label_smoothing": 0.2,
+    "z_loss": 0.05,
+    "weight_by_class": True,
+    "return_logsumexp": True,
+}
+
+
+def loss_inputs(options, classes=7, device="cpu"):
+    """x, the weight and the bias; and the keywords, with a target that ignores one row."""
+    torch.manual_seed(0)
+    factory = {"dtype": torch.float64, "device": device}
+    inputs = [torch.randn(shape, **factory, requires_grad=True) for shape in [(2, 5, 9), (classes, 9), (classes,)]]
+    keywords = options | {"target": torch.randint(classes, (2, 5), device=device)}
+    keywords["target"][1, 2] = -100
+    if "weight_by_class" in options:
+        keywords["weight_by_class"] = torch.rand(classes, **factory)
+    return inputs, keywords
+
+
+def loss_of_logits(x, w, bias, target, reduction="mean", softcap=None, weight_by_class=None, **options):
+    z = F.linear(x, w, bias) / options.get("temperature", 1)
+    z = z if softcap is None else softcap * torch.tanh(z / softcap)
+    smoothing, counted, total = options.get("label_smoothing", 0), target != -100, z.logsumexp(-1)
+    loss = F.cross_entropy(z.movedim(-1, 1), target, weight_by_class, reduction="none", label_smoothing=smoothing)
+    loss = loss + options.get("z_loss", 0) * total.square() * counted
+    if reduction != "none":
+        weights = counted if weight_by_class is None else weight_by_class[target[counted]]
+        loss = loss.sum() / (weights.sum() if reduction == "mean" else 1)
+    return (loss, total) if options.get("return_logsumexp") else loss

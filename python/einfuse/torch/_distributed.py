@@ -12,6 +12,7 @@ from torch.distributed.tensor import DTensor, Partial, Placement, Replicate, Sha
 from einfuse import _errors
 from einfuse._adapters.torch import CODES, DTYPES
 from einfuse._request import Request, as_tuple
+from einfuse._signatures import has_loss_options
 from einfuse.torch._autograd import differentiable
 from einfuse.torch._einsum import Einsum, Settings
 from einfuse.torch._outline import Stage, outline_of, stages_of
@@ -106,7 +107,9 @@ def sharded(request: Request) -> Any:
     learnt = tuple(isinstance(x, Tensor) and x.requires_grad for x in request.values.values())
     outline, settings = outline_of(request, learnt), Settings.of(request)
     values = {**request.attributes, **request.values}
-    if request.function == "linear_cross_entropy":
+    if has_loss_options(request):
+        outline = outline_of(request)  # Each stage derives its own backward pass, and keeps nothing for the loss's.
+    elif request.function == "linear_cross_entropy":
         return _sharded_loss(values, settings).to(DTYPES[outline.outputs()[0][0]])
     results: list[Tensor] = []
     for stage in stages_of(outline):

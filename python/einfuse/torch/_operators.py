@@ -14,6 +14,7 @@ from einfuse import _errors
 from einfuse._adapters.torch import is_changing
 from einfuse._request import Request, as_tuple
 from einfuse.torch import _saved_graphs  # noqa: F401  It defines operators.
+from einfuse._signatures import has_loss_options
 from einfuse.torch._einsum import EINSUM_SCHEMA, SETTINGS_SCHEMA, Einsum, Settings
 from einfuse.torch._perform import perform, refuse_out
 from einfuse.torch._primitives import LIBRARY, one_or_several
@@ -33,6 +34,11 @@ _SCHEMAS = {
     ),
     "linear_cross_entropy": "Tensor x, Tensor weight, Tensor target, Tensor? bias, int ignore_index, str reduction",
 }
+_LOSS_WITH_OPTIONS = "linear_cross_entropy.with_options"
+_SCHEMAS[_LOSS_WITH_OPTIONS] = (
+    f"{_SCHEMAS['linear_cross_entropy']}, float? softcap, float temperature, float label_smoothing, float z_loss, "
+    "Tensor? weight_by_class, bool return_logsumexp"
+)
 #: Each named operator's own arguments. `out_dtype` and the settings follow them.
 PARAMETERS = {name: [item.split()[1] for item in schema.split(", ")] for name, schema in _SCHEMAS.items()}
 _TENSORS = {
@@ -72,7 +78,7 @@ def _named_request(function: str, *positional: Any) -> Request:
             values[factor] = number
     if not attributes.get("dropout", True):
         del attributes["dropout"]
-    return Request(function, values, attributes, None)
+    return Request(function.partition(".")[0], values, attributes, None)
 
 
 def _define(name: str, schema: str, request_of: Callable[..., Request]) -> None:
@@ -106,12 +112,13 @@ def operator_arguments(request: Request) -> list[Any]:
             *Einsum(attributes["spec"], operands, attributes["epilogue"] or "", values, settings).flattened(),
         ]
     arguments = {"dropout": 0.0, **attributes}
+    parameters = PARAMETERS[_LOSS_WITH_OPTIONS if has_loss_options(request) else function]
     for name, value in values.items():
         is_number = value is not None and not isinstance(value, Tensor)
-        if is_number and f"{name}_number" not in PARAMETERS[function]:
+        if is_number and f"{name}_number" not in parameters:
             raise _errors.TypeError(f"{function}: {name} must be an array, not {value}")
         arguments[f"{name}_number" if is_number else name] = value
-    return [*[arguments.get(name) for name in PARAMETERS[function]], out_dtype, *settings]
+    return [*[arguments.get(name) for name in parameters], out_dtype, *settings]
 
 
 def run(request: Request) -> Any:
@@ -126,6 +133,8 @@ def run(request: Request) -> Any:
     operator = getattr(torch.ops.einfuse, function)
     if is_changing(request.attributes.get("eps")):
         operator = operator.changing_eps
+    if has_loss_options(request):
+        operator = operator.with_options
     return one_or_several(operator(*operator_arguments(request)))
 
 

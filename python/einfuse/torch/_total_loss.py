@@ -13,6 +13,7 @@ from torch import Tensor
 
 from einfuse._adapters.torch import DTYPES
 from einfuse._request import Request
+from einfuse._signatures import has_loss_options
 from einfuse.torch import _autocast
 from einfuse.torch._autograd import refuse_second_derivatives
 from einfuse.torch._einsum import SETTINGS_SCHEMA, Einsum, Settings
@@ -45,6 +46,7 @@ def is_worthwhile(request: Request) -> bool:
     x, weight, target = (request.values[name] for name in ("x", "weight", "target"))
     return (
         request.attributes["reduction"] in ("mean", "sum")
+        and not has_loss_options(request)
         and not request.attributes.get("batch_invariant")
         and all(isinstance(tensor, Tensor) and not tensor.is_nested for tensor in (x, weight, target))
         and weight.ndim == 2

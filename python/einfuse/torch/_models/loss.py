@@ -25,12 +25,13 @@ from einfuse.torch._models.recognition import randomise, why_not_plain
 
 
 class _Logits(NamedTuple):
-    """`scale * head(hidden)`. A soft cap belongs here, once `linear_cross_entropy` takes one."""
+    """`scale * head(hidden)`, or with a soft cap `scale * tanh(inner_scale * head(hidden))`."""
 
     hidden: Tensor
     scale: float
     #: What the model has cast them to, if anything.
     dtype: torch.dtype | None
+    inner_scale: float | None = None
 
 
 def _is_sharded_alone(head: Any) -> bool:
@@ -42,11 +43,17 @@ def _is_sharded_alone(head: Any) -> bool:
     return [len(kind) for kind in hooks] == [1, 1, 0, 0]
 
 
-def _loss(head: nn.Module, hidden: Tensor, scale: float, target: Tensor, options: Keywords) -> Tensor:
+def _loss(head: nn.Module, hidden: Tensor, logits: _Logits, target: Tensor, options: Keywords) -> Tensor:
     weight, bias = parameter_of(head, "weight"), parameter_of(head, "bias")
+    scale, inner_scale = logits.scale, logits.inner_scale
     if not can_read((weight, bias)):
-        return F.cross_entropy(F.linear(hidden, weight, bias).float() * scale, target, **options)
-    if scale != 1:
+        product = F.linear(hidden, weight, bias).float()
+        return F.cross_entropy(
+            scale * (product if inner_scale is None else (inner_scale * product).tanh()), target, **options
+        )
+    if inner_scale is not None:
+        options = {**options, "softcap": scale, "temperature": 1 / (scale * inner_scale)}
+    elif scale != 1:
         hidden, bias = hidden * scale, None if bias is None else bias * scale
     return linear_cross_entropy(hidden, weight, target, bias=bias, **options)
 
@@ -101,22 +108,24 @@ class _LossWork(Work):
         return self._after(self._logits(step.arguments[0]), step.function.name, step.arguments[1:])
 
     def _after(self, logits: _Logits, name: str, args: Arguments) -> _Logits | None:
-        """The same logits after a method that only scales, casts or rearranges their rows."""
-        (hidden, scale, dtype), given = logits, args[0] if len(args) == 1 else args
+        """The same logits after a method that only scales, caps, casts or rearranges their rows."""
+        hidden, scale, given = logits.hidden, logits.scale, args[0] if len(args) == 1 else args
         if name in ("mul", "__mul__", "__rmul__") and isinstance(given, (int, float)):
-            return _Logits(hidden, scale * given, dtype)
+            return logits._replace(scale=scale * given)
         if name in ("div", "__truediv__") and isinstance(given, (int, float)) and given != 0:
-            return _Logits(hidden, scale / given, dtype)
+            return logits._replace(scale=scale / given)
+        if name == "tanh" and logits.inner_scale is None and scale > 0:
+            return logits._replace(scale=1.0, inner_scale=scale)
         if name == "float" or (name == "to" and given is torch.float32):
-            return _Logits(hidden, scale, torch.float32)
+            return logits._replace(dtype=torch.float32)
         if name == "contiguous" or (name == "to" and isinstance(given, torch.device) and given == hidden.device):
             return logits
         if name in ("view", "reshape") and isinstance(given, (tuple, list)) and len(given) == 2:
             rows = hidden.reshape(-1, hidden.shape[-1])
             if given[0] in (-1, rows.shape[0]) and given[1] == self.head.out_features:
-                return _Logits(rows, scale, dtype)
+                return logits._replace(hidden=rows)
         if name == "__getitem__" and isinstance(given, tuple) and _picks_rows(given, hidden.ndim):
-            return _Logits(hidden[given], scale, dtype)
+            return logits._replace(hidden=hidden[given])
         return None
 
     def _cross_entropy(
@@ -130,13 +139,15 @@ class _LossWork(Work):
         reduction: str = "mean",
         label_smoothing: float = 0.0,
     ) -> Tensor | None:
-        hidden, scale, dtype = logits
-        if weight is not None or size_average is not None or reduce is not None or label_smoothing:
+        hidden, dtype = logits.hidden, logits.dtype
+        if size_average is not None or reduce is not None or (logits.inner_scale is not None and logits.scale <= 0):
+            return None
+        if weight is not None or label_smoothing:
             return None
         if hidden.ndim != 2 or not isinstance(target, Tensor) or target.ndim != 1 or not can_read((target,)):
             return None
         options = {"ignore_index": ignore_index, "reduction": reduction}
-        loss = (_loss if type(self.head) is nn.Linear else _sharded_loss)(self.head, hidden, scale, target, options)
+        loss = (_loss if type(self.head) is nn.Linear else _sharded_loss)(self.head, hidden, logits, target, options)
         self.gave_loss = True
         is_autocast = not hidden.is_meta and torch.is_autocast_enabled(hidden.device.type)
         return loss if is_autocast and dtype is None else loss.to(dtype or hidden.dtype)
@@ -246,8 +257,7 @@ def loss_recipe_of(model: nn.Module, name: str) -> LossRecipe:
         original = outcome(training, small.forward)
         ours = _without_logits(outcome(training, functools.partial(_lazy_logits, name, small, works)))
         if readers := [work.reader.strip("_") for work in works if work.reader]:
-            cap = "a soft cap, which linear_cross_entropy lacks" if readers[0] == "tanh" else "which needs them all"
-            raise LeftAlone(f"the logits go through `{readers[0]}`, {cap}")
+            raise LeftAlone(f"the logits go through `{readers[0]}`, which needs them all")
         if not works or not all(work.gave_loss and work.is_open for work in works):
             raise LeftAlone("its loss is not a cross-entropy of the logits")
         if not isinstance(ours, Tensor | dict | tuple):
