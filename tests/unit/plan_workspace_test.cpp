@@ -46,6 +46,19 @@ TEST(Workspace, HoldsAnyOtherProductInSlabs) {
   EXPECT_GT(steps.buffers.workspace_bytes(), kGibibyte / 2);
 }
 
+// The pack of B lies along a reduced mode, and along one that batch invariance keeps whole.
+TEST(Workspace, IsNotCutForSmallSavings) {
+  const auto matrix = [](std::int64_t rows) {
+    return ConstView{.type = DType::kF16, .device = Device::cuda(), .extents = {rows, 8191}};
+  };
+  const Call call = Call::einsum("mk,nk->mn", {matrix(4096), matrix(151936)},
+                                 {.epilogue = "logsumexp(acc, n)", .settings = {.batch_invariant = true}});
+  const Steps steps =
+      plan(api::program_of(call, api::dense_outputs(call)), named_gpu("h100"), Options::parse("pack=ab"));
+  EXPECT_GT(steps.buffers.workspace_bytes(), kGibibyte);
+  EXPECT_LE(steps.steps.size(), 5);
+}
+
 // As the conformance suite runs them.
 TEST(Workspace, KeepsToItsOption) {
   EXPECT_LE(plan_of("km,kn->mn", DType::kF16, {{1500, 24}, {1500, 40}}, "", "pack=ab,workspace=60000")

@@ -97,12 +97,13 @@ std::optional<Cut> cut_along(int mode, std::int64_t budget, const Problem& probl
   return Cut{mode, sums + trial_of(slab_of(product, mode, 0, half), inner).bytes, sums};
 }
 
-/// The cut that saves the most, if any saves something.
+/// The cut that saves the most. There is none where nearly all would stay, however thin the slabs.
 std::optional<Cut> best_cut(std::int64_t budget, const Problem& problem, std::int64_t bytes, const Context& context) {
+  const std::int64_t worthwhile = std::max(budget + 1, bytes - bytes / 8);
   std::optional<Cut> best;
   for (int mode = 0; mode < problem.rank(); ++mode) {
     const std::optional<Cut> cut = problem.extents[mode] > 1 ? cut_along(mode, budget, problem, context) : std::nullopt;
-    if (cut && cut->half_bytes < (best ? best->half_bytes : bytes)) best = cut;
+    if (cut && cut->half_bytes < (best ? best->half_bytes : worthwhile)) best = cut;
   }
   return best;
 }
