@@ -236,7 +236,7 @@ def linear_cross_entropy(
     A target outside the classes that is not `ignore_index` gives NaN for its row.
     """
     values = {"x": x, "weight": weight, "target": target, "bias": bias}
-    attributes = {"ignore_index": ignore_index, "reduction": reduction}
+    attributes: dict[str, Any] = {"ignore_index": ignore_index, "reduction": reduction}
     options = softcap, temperature, label_smoothing, z_loss, return_logsumexp
     if weight_by_class is not None or options != (None, 1, 0, 0, False):
         values["weight_by_class"] = weight_by_class

@@ -13,8 +13,8 @@ from torch import Tensor
 from einfuse import _errors
 from einfuse._adapters.torch import is_changing
 from einfuse._request import Request, as_tuple
-from einfuse.torch import _saved_graphs  # noqa: F401  It defines operators.
 from einfuse._signatures import has_loss_options
+from einfuse.torch import _saved_graphs  # noqa: F401  It defines operators.
 from einfuse.torch._einsum import EINSUM_SCHEMA, SETTINGS_SCHEMA, Einsum, Settings
 from einfuse.torch._perform import perform, refuse_out
 from einfuse.torch._primitives import LIBRARY, one_or_several
