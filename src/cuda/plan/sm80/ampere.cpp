@@ -50,10 +50,11 @@ Resources resources_of(const Arrangement& arrangement, const Tiling& tiling, con
   const int sums = sum_registers(arrangement, tiling);
 
   // A slice is in use while the next arrives. Slow instructions leave time to load it into registers that fall free.
+  // After sm_90 that margin is too small, and the assembler spills.
   const int lines = 16 * tiling.slabs + tiling.width * arrangement.accumulators();
   int slice = lines * tiling.slice * size_of(arrangement.product().operand_type) / 128;
   if (unit == Unit::kScalar) slice = 8 * tiling.slabs + tiling.width * arrangement.accumulators();
-  int loop = unit == Unit::kDouble ? slice * 3 / 2 : 2 * slice;
+  int loop = unit == Unit::kDouble && context.gpu.capability <= 90 ? slice * 3 / 2 : 2 * slice;
   // Converted copies take registers too. From sm_90 on the assembler itself widens FP8, a whole slice at once.
   const DType type = arrangement.product().operand_type;
   if (unit == Unit::kWidening || (type == DType::kF32 && unit == Unit::kTensor)) loop += slice;
