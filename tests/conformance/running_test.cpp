@@ -22,7 +22,8 @@ Case biased(const Extents& extents, Values values = {}) {
 
 /// One kernel; stream-K, whose blocks arrive in any order; packs into workspace; a split K; a row reduction.
 Case workload(int number) {
-  Case test = biased(std::array{mnk(200, 136, 72), mnk(sized(120, 888), 72, 3280), mnk(131, 77, 45),
+  // The emulator's blocks arrive in order. Only with two segments does the last take the way that stores no sums.
+  Case test = biased(std::array{mnk(200, 136, 72), mnk(sized(120, 888), 72, sized(1000, 3280)), mnk(131, 77, 45),
                                 mnk(40, 72, sized(1024, 8192)), mnk(72, 3000, 40)}
                          .at(number),
                      reals());

@@ -178,7 +178,7 @@ MUTANTS = (
         "tile/inputs.hpp",
         " & -i64{stays}",
         "",
-        "Inputs.RowsOfWholeTiles/0",
+        "Inputs.RowsOfWholeTiles/2",
         r"outside the call's views",
     ),
     Mutant(
