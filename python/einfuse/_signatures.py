@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Literal, ParamSpec, TypedDict
 
 from einfuse import _errors, _operands
-from einfuse._request import COMMON_KEYWORDS, Request
+from einfuse._request import COMMON_KEYWORDS, Request, as_number
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -205,11 +205,16 @@ def linear_layernorm_linear(
     return Request("linear_layernorm_linear", values, attributes, common)
 
 
-#: A request has all of these and `weight_by_class`, or none.
-LOSS_OPTIONS = ("softcap", "temperature", "label_smoothing", "z_loss", "return_logsumexp")
+def _real(name: str, value: Any) -> float:
+    """An array is refused, since it would get no gradient."""
+    number: Any = value if type(value) in (int, float) else as_number(value)
+    if not isinstance(number, int | float):
+        raise _errors.TypeError(f"linear_cross_entropy: {name} must be a real number, not {type(value).__name__}")
+    return number
 
 
 def has_loss_options(request: Request) -> bool:
+    """A request has all the options of `linear_cross_entropy` that follow `reduction`, or none."""
     return request.function == "linear_cross_entropy" and "weight_by_class" in request.values
 
 
@@ -237,8 +242,14 @@ def linear_cross_entropy(
     """
     values = {"x": x, "weight": weight, "target": target, "bias": bias}
     attributes: dict[str, Any] = {"ignore_index": ignore_index, "reduction": reduction}
-    options = softcap, temperature, label_smoothing, z_loss, return_logsumexp
-    if weight_by_class is not None or options != (None, 1, 0, 0, False):
+    options = {
+        "softcap": None if softcap is None else _real("softcap", softcap),
+        "temperature": _real("temperature", temperature),
+        "label_smoothing": _real("label_smoothing", label_smoothing),
+        "z_loss": _real("z_loss", z_loss),
+        "return_logsumexp": return_logsumexp,
+    }
+    if weight_by_class is not None or tuple(options.values()) != (None, 1, 0, 0, False):
         values["weight_by_class"] = weight_by_class
-        attributes.update(zip(LOSS_OPTIONS, options, strict=True))
+        attributes.update(options)
     return Request("linear_cross_entropy", values, attributes, common)

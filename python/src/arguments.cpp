@@ -50,6 +50,8 @@ void add_attribute(Key& key, nb::handle object) {
   } else if (PyLong_Check(object.ptr())) {
     int overflow = 0;
     key.add(PyLong_AsLongLongAndOverflow(object.ptr(), &overflow));
+  } else if (PyFloat_Check(object.ptr())) {
+    key.add(std::bit_cast<std::uint64_t>(PyFloat_AsDouble(object.ptr())));
   } else if (PyTuple_Check(object.ptr())) {
     key.add(PyTuple_GET_SIZE(object.ptr()));
     for (const nb::handle item : nb::borrow<nb::tuple>(object)) add_attribute(key, item);

@@ -62,7 +62,14 @@ def test_no_block_escapes(tmp_path: pathlib.Path) -> None:
 
 
 @pytest.mark.parametrize(
-    "name", ["rotary.py", "quaternions.py", *(pytest.param(name, marks=[TORCH, MODELS]) for name in PRETRAINED)]
+    "name",
+    [
+        "rotary.py",
+        "quaternions.py",
+        "log_probabilities.py",
+        "k_means.py",
+        *(pytest.param(name, marks=[TORCH, MODELS]) for name in PRETRAINED),
+    ],
 )
 def test_example(name: str, monkeypatch: pytest.MonkeyPatch, capsys: pytest.CaptureFixture[str]) -> None:
     if name in PRETRAINED:

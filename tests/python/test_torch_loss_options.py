@@ -4,6 +4,7 @@ import math
 from functools import partial
 
 import einfuse as ef
+import numpy as np
 import pytest
 
 pytestmark = pytest.mark.torch
@@ -45,9 +46,10 @@ def test_compiled():
     assert_agrees(torch.compile(ours, backend="aot_eager", fullgraph=True), LOSS_OPTIONS)
 
 
-def test_a_new_value_is_used():
-    for temperature in (0.5, 2, 1):
-        assert_agrees(ours, {"temperature": temperature, "z_loss": temperature / 10})
+@pytest.mark.parametrize("kind", [float, np.float32])
+def test_a_new_value_is_used(kind):
+    for temperature in (1, 0.5, 2, 1):
+        assert_agrees(ours, {"temperature": kind(temperature), "z_loss": 0.125})
 
 
 @pytest.mark.parametrize("rows", [0, 3])
@@ -71,6 +73,7 @@ def test_a_target_that_is_no_class_gives_nan_in_its_row():
         ({"temperature": -1}, "temperature is -1; it must be positive"),
         ({"temperature": math.nan}, "temperature is nan"),
         ({"temperature": "hot"}, "temperature must be a"),
+        ({"temperature": torch.ones((), requires_grad=True)}, "temperature must be a real number, not Tensor"),
         ({"label_smoothing": 1.5}, "label_smoothing is 1.5; it must be from 0 to 1"),
         ({"z_loss": -0.1}, "z_loss is -0.1"),
         ({"weight_by_class": torch.ones(4)}, "one number for each of the 5 classes"),
@@ -80,6 +83,7 @@ def test_a_target_that_is_no_class_gives_nan_in_its_row():
 )
 def test_a_bad_option_is_named(options, cause):
     x, w, target = torch.ones(3, 4), torch.ones(5, 4), torch.zeros(3, dtype=torch.int64)
-    eft.linear_cross_entropy(x, w, target, softcap=1, temperature=2, label_smoothing=0.5, z_loss=0.1)
+    good = {"softcap": 1.0, "temperature": 2.0, "label_smoothing": 0.5, "z_loss": 0.1}
+    eft.linear_cross_entropy(x, w, target, **good)
     with pytest.raises(ef.Error, match=cause):
-        eft.linear_cross_entropy(x, w, target, **options)
+        eft.linear_cross_entropy(x, w, target, **good | options)
