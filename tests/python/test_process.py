@@ -79,6 +79,8 @@ def test_an_interrupt_ends_a_long_call(call: str) -> None:
     program = f"""
         x = np.zeros((8000, 8000), "f")
         rows = np.broadcast_to(x, (50, 8000, 8000))
+        # A shell starts its background jobs with this signal ignored.
+        signal.signal(signal.SIGINT, signal.default_int_handler)
         threading.Timer(1, os.kill, [os.getpid(), signal.SIGINT]).start()
         try:
             {call}
