@@ -8,8 +8,8 @@
 
 namespace einfuse::api {
 
-/// The call's results are the loss, perhaps each row's logsumexp, and then that as an excess and a shift. Of the
-/// logsumexp and the excess, only the first that is there has a gradient.
+/// The call's results are the loss, perhaps each row's logsumexp, and last that logsumexp as an excess and a shift.
+/// Only the first two results may have an upstream gradient.
 struct LossBackward {
   LossFormulas formulas;
   std::int64_t slab_elements = 0;

@@ -7,7 +7,7 @@
 
 namespace einfuse::api {
 
-/// Which options are on. Each that is has an input of its own name, so that a new value compiles nothing.
+/// Which options are on. An option's value is an input of the epilogue, so that a new value compiles nothing.
 struct LossFormulas {
   explicit LossFormulas(const LinearCrossEntropyOptions& options)
       : has_bias(options.bias.has_value()),

@@ -140,9 +140,9 @@ class _LossWork(Work):
         label_smoothing: float = 0.0,
     ) -> Tensor | None:
         hidden, dtype = logits.hidden, logits.dtype
-        if size_average is not None or reduce is not None or (logits.inner_scale is not None and logits.scale <= 0):
+        if weight is not None or size_average is not None or reduce is not None or label_smoothing:
             return None
-        if weight is not None or label_smoothing:
+        if logits.inner_scale is not None and logits.scale <= 0:  # A soft cap must be positive.
             return None
         if hidden.ndim != 2 or not isinstance(target, Tensor) or target.ndim != 1 or not can_read((target,)):
             return None
