@@ -5,6 +5,8 @@
 #include <nanobind/nanobind.h>
 #include <unistd.h>
 
+#include <optional>
+
 namespace einfuse::python {
 
 /// Python ends a thread that asks for the lock during shutdown by unwinding its stack, which a destructor or a
@@ -33,22 +35,29 @@ class Unlocked {
   PyThreadState* state_;
 };
 
-/// Holds the interpreter lock for a scope, on any thread.
+/// Holds the interpreter lock for a scope, on any thread. It is false, and holds nothing, once Python has begun to end.
 class Locked {
  public:
-  Locked() : state_(take_lock(PyGILState_Ensure)) {}
+  Locked();
   Locked(const Locked&) = delete;
   Locked& operator=(const Locked&) = delete;
-  ~Locked() { PyGILState_Release(state_); }
+  ~Locked() {
+    if (state_) PyGILState_Release(*state_);
+  }
+
+  explicit operator bool() const { return state_.has_value(); }
 
  private:
-  PyGILState_STATE state_;
+  std::optional<PyGILState_STATE> state_;
 };
+
+/// Daemon threads may still be inside calls when Python ends. This keeps them from what is then taken down.
+void prepare_for_exit();
 
 /// Runs Python's signal handlers, and throws what they raise, such as KeyboardInterrupt.
 inline void check_signals() {
   const Locked locked;
-  if (PyErr_CheckSignals() != 0) throw nanobind::python_error();
+  if (locked && PyErr_CheckSignals() != 0) throw nanobind::python_error();
 }
 
 /// `progress` is a Python function or None, and outlives the result. Any thread may call the result.
@@ -56,7 +65,7 @@ inline auto reporter(nanobind::handle progress) {
   return [progress](auto... news) {
     check_signals();
     const Locked locked;
-    if (!progress.is_none()) take_lock([&] { progress(news...); });
+    if (locked && !progress.is_none()) take_lock([&] { progress(news...); });
   };
 }
 

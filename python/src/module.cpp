@@ -11,7 +11,6 @@
 #include "api/prepared.hpp"
 #include "arguments.hpp"
 #include "calls.hpp"
-#include "core/fork_guard.hpp"
 #include "cuda/driver/stream.hpp"
 #include "einfuse/einfuse.hpp"
 #include "entries.hpp"
@@ -91,8 +90,7 @@ NB_MODULE(_core, module) {
   nb::register_exception_translator(translate);
   // Cached plans live until the interpreter ends.
   nb::set_leak_warnings(false);
-  // Daemon threads may still be inside calls then.
-  Py_AtExit(stop_other_threads);
+  prepare_for_exit();
 
   define_entries(module);
   define_outline(module);

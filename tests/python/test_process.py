@@ -54,6 +54,22 @@ def test_python_exits_under_a_daemon_thread(size: int) -> None:
         assert output_of(program) == "done"
 
 
+def test_a_call_may_outlive_the_interpreter() -> None:
+    program = """
+        import ctypes
+
+        # A call first looks for an interrupt after 50 ms. By then Python has mostly ended, but the process lingers.
+        libc = ctypes.CDLL(None)
+        libc.__cxa_atexit(libc.usleep, ctypes.c_void_p(200_000), None)
+        x = np.zeros(10**5, "f")
+        threading.Thread(target=lambda: ef.einsum("m,n->mn", x, x, epilogue="sum(sin(acc))"), daemon=True).start()
+        time.sleep(0.005)
+        print("done")
+    """
+    for _ in range(6):
+        assert output_of(program) == "done"
+
+
 def test_the_deepest_epilogue_runs_on_a_small_stack() -> None:
     program = """
         def work():
