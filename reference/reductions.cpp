@@ -3,8 +3,11 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <numeric>
 #include <span>
+#include <utility>
 
+#include "reference/elements.hpp"
 #include "reference/functions.hpp"
 
 namespace einfuse::reference {
@@ -66,6 +69,38 @@ Field shift_of(const Field& x, std::string_view modes) {
 /// An exponential may scale x and the shift before it subtracts them.
 Field shifted(const Field& x, const Field& shift) { return within(4 * x.accuracy.rounding, 0, x) - shift; }
 
+/// Of each row's first `count` ranks, the values or the positions.
+Field ranks_of(const Field& x, char mode, std::int64_t count, bool gives_positions) {
+  std::string order = x.modes;
+  std::erase(order, mode);
+  Field ranks = x.arranged(order + mode);
+  const std::vector<Interval> elements = std::exchange(ranks.real, {});
+  const std::int64_t length = std::exchange(ranks.extents.back(), count);
+  for (auto row = elements.begin(); row != elements.end(); row += length) {
+    const auto sorted_by = [&](double Interval::* end) {
+      std::vector<std::int64_t> positions(length);
+      std::iota(positions.begin(), positions.end(), 0);
+      std::ranges::stable_sort(positions, [&](std::int64_t first, std::int64_t second) {
+        return !std::isnan(row[second].*end) && !(row[first].*end <= row[second].*end);
+      });
+      return positions;
+    };
+    const std::vector<std::int64_t> by_low = sorted_by(&Interval::low);
+    const std::vector<std::int64_t> by_high = sorted_by(&Interval::high);
+    for (std::int64_t rank = 0; rank < count; ++rank) {
+      const Interval value{row[by_low[rank]].low, row[by_high[rank]].high};
+      Interval position{static_cast<double>(by_low[rank]), static_cast<double>(by_low[rank])};
+      for (std::int64_t other = 0; value.low < value.high && other < length; ++other) {
+        if (row[other].high < value.low || row[other].low > value.high) continue;
+        position = {std::min<double>(position.low, other), std::max<double>(position.high, other)};
+      }
+      ranks.real.push_back(gives_positions ? position : value);
+    }
+  }
+  ranks.integer = x.integer || gives_positions;
+  return ranks;
+}
+
 Field square(const Field& x) { return abs(x) * abs(x); }
 
 }  // namespace
@@ -82,6 +117,9 @@ Field mean(const Field& x, std::string_view modes) {
 
 Field max(const Field& x, std::string_view modes) { return reduce(x, modes, max_of); }
 Field min(const Field& x, std::string_view modes) { return -max(-x, modes); }
+
+Field topk(const Field& x, char mode, std::int64_t count) { return ranks_of(x, mode, count, false); }
+Field argtopk(const Field& x, char mode, std::int64_t count) { return ranks_of(x, mode, count, true); }
 
 Field logsumexp(const Field& x, std::string_view modes) {
   const Field shift = shift_of(x, modes);
@@ -112,6 +150,18 @@ Field layer_norm(const Field& x, std::string_view modes, double eps) {
 
 Field rms_norm(const Field& x, std::string_view modes, double eps) {
   return x * rsqrt(relu(mean(square(x), modes)) + eps);
+}
+
+Field narrowed(DType type, const Field& x, char mode, std::int64_t width) {
+  std::string order = x.modes;
+  std::erase(order, mode);
+  Field rows = x.arranged(order + mode);
+  for (std::size_t start = 0; start < rows.real.size(); start += std::max<std::int64_t>(width, 1)) {
+    const std::span part = std::span(rows.real).subspan(start, std::max<std::int64_t>(width, 1));
+    const double mean = width == 0 ? 0 : sum_of(part, 0).middle() / static_cast<double>(width);
+    for (Interval& element : part) element = element.widened(unit_roundoff(type) * std::abs(element.middle() - mean));
+  }
+  return rows;
 }
 
 }  // namespace einfuse::reference

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "epilogue/functions_f32.hpp"
+#include "epilogue/random.hpp"
 #include "ptx/math.hpp"
 #include "shared/base.hpp"
 
@@ -133,6 +134,7 @@ using device::softplus;
 using device::sqrt;
 using device::subtract;
 using device::tanh;
+using device::uniform;
 using device::where;
 
 /// The error grows with |x|, so it also vanishes in an f32 sum of exp(x - maximum).

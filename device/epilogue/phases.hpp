@@ -2,7 +2,7 @@
 //
 //   struct Epilogue {
 //     using Inputs = List<Tensor<...>...>;      using Outputs = List<Tensor<...>...>;
-//     using Indices = List<List<strides...>...>;
+//     using Indices = List<List<strides...>...>;    static constexpr bool kDraws;  // It calls `uniform`.
 //     using Reductions = List<Reduction<...>...>;   using Phases = List<Phase<...>...>;
 //     template <int kPhase, class Element> static void run(Words words, Element& at);
 //   };
@@ -28,6 +28,17 @@ struct Phase {
   using Inputs = InputSlots;
   using Reductions = ReductionSlots;
 };
+
+/// Whether an index is the coordinate along one of the kernel's modes.
+template <int kMode, class... Strides, int... kModes>
+EF_DEVICE constexpr bool is_coordinate(List<Strides...>, Ints<kModes...>) {
+  return (kSame<Strides, Fixed<kModes == kMode ? 1 : 0>> && ...);
+}
+template <int kMode, class Strides>
+inline constexpr bool kIsCoordinate = is_coordinate<kMode>(Strides{}, Range<Strides::kSize>{});
+
+/// `even` plus 0 or 1. Written so, two neighbours are seen to share a counter of `uniform`.
+EF_DEVICE i64 paired_index(i64 even, int neighbour) { return (even & ~i64{1}) | neighbour; }
 
 enum class Merge { kSum, kMax, kMin };
 

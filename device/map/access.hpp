@@ -59,6 +59,9 @@ struct Pieces {
       return bit_cast<Unpacked>(pieces[kBroadcast ? 0 : i / kWidth]).elements[i % kWidth];
     }
 
+    [[nodiscard]] EF_DEVICE auto bits() const { return bit_cast<Bits<sizeof(pieces)>>(pieces); }
+    EF_DEVICE void assign(const Bits<sizeof(pieces)>& whole) { *this = bit_cast<Held>(whole); }
+
     static EF_DEVICE void store(Words words, GlobalAddress address, const Element (&values)[kVector], int count) {
       EF_UNROLL
       for (int piece = 0; piece < kPieces; ++piece, address += piece_bytes(words)) {
@@ -105,7 +108,11 @@ struct Window {
       }
     }
 
-    EF_DEVICE Element operator[](int i) const {
+    EF_DEVICE Element operator[](int i) const { return bit_cast<Vector<Element, kVector>>(bits()).elements[i]; }
+
+    EF_DEVICE void assign(const Bits<16>& whole) { *this = {whole, {}, 0}; }
+
+    [[nodiscard]] EF_DEVICE Bits<16> bits() const {
       // Registers cannot be indexed at run time, so whole words move by selection.
       u32 bits[8];
       EF_UNROLL
@@ -120,7 +127,7 @@ struct Window {
       for (int word = 0; word < 4; ++word) {
         shifted.elements[word] = static_cast<u32>(((u64{bits[word + 1]} << 32) | bits[word]) >> shift_bits);
       }
-      return bit_cast<Vector<Element, kVector>>(shifted).elements[i];
+      return shifted;
     }
   };
 };

@@ -68,8 +68,13 @@ struct Chunk {
     }
     template <int kSlot>
     EF_DEVICE i64 index() const {
-      using Stride = At<Config::kLead, At<kSlot, typename Epilogue::Indices>>;
-      return static_cast<i64>(place.entries[Here::kFirstIndex + kSlot]) + i * Stride::get(words);
+      using Strides = At<kSlot, typename Epilogue::Indices>;
+      const auto first = static_cast<i64>(place.entries[Here::kFirstIndex + kSlot]);
+      if constexpr (Epilogue::kDraws && !Config::kRagged && kVector % 2 == 0 && kIsCoordinate<Config::kLead, Strides>) {
+        return paired_index(first + i / 2 * 2, i % 2);
+      } else {
+        return first + i * At<Config::kLead, Strides>::get(words);
+      }
     }
     template <int kSlot, class Value>
     EF_DEVICE void store(Value value) {

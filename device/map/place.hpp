@@ -71,6 +71,30 @@ struct Axis {
     const int count = kRagged ? static_cast<int>(lesser(left, static_cast<u32>(whole))) : whole;
     return Place<Epilogue>::offset(words, coordinates, count);
   }
+
+  /// The whole chunk at this position of a row.
+  template <class Epilogue>
+  static EF_DEVICE Place<Epilogue> along(Words words, const Place<Epilogue>& row, u32 position, int whole) {
+    return row + offset<Epilogue>(words, position, whole);
+  }
+};
+
+/// One mode of Extent elements, in chunks that start at multiples of their size in the tensor of entry kGuide, wherever a
+/// row starts. So a row's first chunk may be short as well as its last. Length counts the most chunks of any row.
+template <int kMode, int kChunk, int kGuide, int kGuideElementBytes, class Length, class Extent>
+struct AlignedAxis {
+  static EF_DEVICE u32 length(Words words) { return static_cast<u32>(Length::get(words)); }
+
+  template <class Epilogue>
+  static EF_DEVICE Place<Epilogue> along(Words words, const Place<Epilogue>& row, u32 position, int) {
+    const auto overhang = static_cast<int>(row.entries[kGuide] / kGuideElementBytes % kChunk);
+    const int start = static_cast<int>(position) * kChunk - overhang;
+    const int first = start < 0 ? 0 : start;
+    const int end = lesser(start + kChunk, static_cast<int>(Extent::get(words)));
+    u32 coordinates[At<0, typename Epilogue::Outputs>::Strides::kSize] = {};
+    coordinates[kMode] = first;
+    return row + Place<Epilogue>::offset(words, coordinates, end < first ? 0 : end - first);
+  }
 };
 
 }  // namespace einfuse::device::map

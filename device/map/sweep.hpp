@@ -9,6 +9,7 @@
 #pragma once
 
 #include "map/chunk.hpp"
+#include "map/stash.hpp"
 #include "ptx/thread.hpp"
 #include "tile/lanes.hpp"
 
@@ -34,6 +35,7 @@ EF_DEVICE Value merge_tree(const Value* values) {
 ///                     which their results are stored, and BlocksPerSplit a Divisor
 ///   ElementOutputs    the outputs that have the reduced modes, and ElementInputs, the inputs that they need
 ///   RowOutputs        the others, and RowInputs
+///   Stash             which inputs only the first phase loads. It keeps none unless kRows is 1
 template <class Config, class Epilogue>
 class Sweep {
  public:
@@ -47,6 +49,7 @@ class Sweep {
  private:
   using Work = Chunk<Config, Epilogue>;
   using Here = Place<Epilogue>;
+  using Stash = typename Config::Stash;
 
   static constexpr int kVector = Config::kVector;
   static constexpr int kRows = Config::kRows;
@@ -129,12 +132,24 @@ class Sweep {
       EF_UNROLL
       for (int item = 0; item < kItems; ++item) {
         const u32 position = first + item / kRows * kLanes;
-        places[item] = rows_[item % kRows] + Config::Reduced::template offset<Epilogue>(words_, position, kVector);
+        places[item] = Config::Reduced::along(words_, rows_[item % kRows], position, kVector);
         if (position >= end_) places[item].count = 0;
-        chunks[item].load(inputs, words_, places[item]);
+        for_each(inputs, [&]<int kSlot>() EF_LAMBDA {
+          auto& held = get<kSlot>(chunks[item].inputs);
+          if (kPhase > 0 && Stash::template holds<kSlot>(words_, position / kLanes)) {
+            Stash::template take<kSlot>(position / kLanes, held);
+          } else {
+            held.load(words_, places[item].entries[kSlot], places[item].count);
+          }
+        });
       }
       EF_UNROLL
       for (int item = 0; item < kItems; ++item) {
+        if constexpr (kPhase == 0) {
+          for_each(inputs, [&]<int kSlot>() EF_LAMBDA {
+            Stash::template put<kSlot>(words_, first / kLanes + item, get<kSlot>(chunks[item].inputs));
+          });
+        }
         chunks[item].template run<kPhase>(outputs, words_, places[item], totals_[item % kRows]);
       }
       if constexpr (kRows > 1) break;

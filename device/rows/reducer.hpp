@@ -9,11 +9,13 @@
 //   open<kPhase>(words, row, at)   once for each row: ends the last phase's reductions and starts this one's
 //   run<kPhase>(words, row, at)    once for each element, or for each part
 //
-// The last phase is the Finisher's, which stores the full results.
+// The last phase is the Finisher's, which stores the full results. With kRanks above 0 there are none: the phase before
+// it leaves the values of a selection in place of the first sums, and the last two row outputs take the candidates.
 #pragma once
 
 #include "epilogue/phases.hpp"
 #include "rows/exchange.hpp"
+#include "rows/top.hpp"
 #include "tile/chunks.hpp"
 #include "tile/lanes.hpp"
 
@@ -83,6 +85,7 @@ class RowReducer {
         run_over_columns<kPhase>(region, held, rows);
       }
     });
+    if constexpr (Epilogue::kRanks > 0) select(region, held);
   }
 
  private:
@@ -125,14 +128,15 @@ class RowReducer {
     }
 
     template <int kSlot, class Value>
-    EF_DEVICE void store(Value value) const {
+    EF_DEVICE void store(Value value, int rank = 0) const {
       using Tensor = At<kSlot, typename Epilogue::RowOutputs>;
       const auto step = Map::position(reducer.lane_.row(row), 0);
       auto position = region.origin + step;
       position.at[Rows::kMode] = reducer.number_of(region);
       const bool mine = reducer.lane_.first_column() == 0 && (Rows::kStoresParts || position.at[Rows::kMode] == 0);
-      ptx::store_global(Tensor::address(reducer.words_, dot(typename Tensor::Strides{}, reducer.words_, position.at)),
-                        convert<typename Tensor::Element>(value), mine && Map::inside(region.room, step));
+      const i64 offset = dot(typename Tensor::Strides{}, reducer.words_, position.at) + rank;
+      ptx::store_global(Tensor::address(reducer.words_, offset), convert<typename Tensor::Element>(value),
+                        mine && Map::inside(region.room, step));
     }
   };
 
@@ -181,6 +185,24 @@ class RowReducer {
         Epilogue::template run<kPhase>(words_, rows[element.thread_row()], view);
       }
     });
+  }
+
+  EF_DEVICE void select(const Region<Map>& region, const Sums& held) const {
+    constexpr int kValues = Epilogue::RowOutputs::kSize - 2;
+    const int room = Config::kRagged ? region.room.at[Rows::kMode] - lane_.first_column() : Config::kColumns;
+    RowRanks<kRows, Config::kColumns> ranks(lane_.first_column(), room, [&](int row, int column) EF_LAMBDA {
+      return bit_cast<f32>(held[row / 2][column / 8 * 4 + row % 2 * 2 + column % 2]);
+    });
+    EF_NO_UNROLL
+    for (int rank = 0; rank < Epilogue::kRanks; ++rank) {
+      EF_UNROLL
+      for (int row = 0; row < kRows; ++row) {
+        const auto winner = ranks.take(row);
+        const RowView view{*this, region, row};
+        view.template store<kValues>(winner.value, rank);
+        view.template store<kValues + 1>(region.origin.at[Rows::kMode] + winner.column, rank);
+      }
+    }
   }
 
   EF_DEVICE void exchange(const Region<Map>& region, const Values& rows, Message (&received)[Mail::kReceived]) {

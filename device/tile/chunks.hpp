@@ -1,6 +1,7 @@
 // A warpgroup's region of a tile is finished chunk by chunk, so that few inputs are in registers at once.
 #pragma once
 
+#include "epilogue/phases.hpp"
 #include "ptx/thread.hpp"
 #include "tile/inputs.hpp"
 
@@ -135,7 +136,12 @@ struct Chunks {
     }
     template <int kSlot>
     [[nodiscard]] EF_DEVICE i64 index() const {
-      return Chunks::index<kSlot>(words, region, lane, thread_row(), column());
+      if constexpr (Epilogue::kDraws && Map::kPairsColumns &&
+                    kIsCoordinate<Map::kLeadColumn, At<kSlot, typename Epilogue::Indices>>) {
+        return paired_index(Chunks::index<kSlot>(words, region, lane, thread_row(), column() - neighbour), neighbour);
+      } else {
+        return Chunks::index<kSlot>(words, region, lane, thread_row(), column());
+      }
     }
   };
 };

@@ -49,6 +49,8 @@ struct TileMap<List<Modes...>> {
   static constexpr int kRank = sizeof...(Modes);
   /// The first of the column modes. An elastic kernel's columns all lie along it, in a box wider than its tiles may be.
   static constexpr int kLeadColumn = ((Modes::kSide == Side::kRow ? 1 : 0) + ...);
+  /// Whether each even column has an even coordinate along that mode, and the next column the next coordinate.
+  static constexpr bool kPairsColumns = At<kLeadColumn, List<Modes...>>::kBox % 2 == 0;
   using Point = Position<kRank>;
 
   static EF_DEVICE Point position(int row, int column) { return {{Modes::coordinate(row, column)...}}; }

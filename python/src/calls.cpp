@@ -32,9 +32,15 @@ api::LearntFactors learnt_factors(const Arguments& in) {
   return {.alpha = in.gradient_type("alpha").has_value(), .beta = in.gradient_type("beta").has_value()};
 }
 
+std::optional<api::Dropout> dropout_of(const Arguments& in) {
+  const std::optional<Value> seed = in.optional_value("seed");
+  return seed ? std::optional(api::Dropout{in.optional_value("probability").value(), *seed}) : std::nullopt;
+}
+
 api::NormExtras norm_extras(const Arguments& in) {
   return {.gamma = in.optional_array("gamma"),
           .eps = in.has("eps") ? std::nullopt : in.optional_array("eps"),
+          .dropout = dropout_of(in),
           .keep = in.optional_array("keep"),
           .scale = in.optional_value("scale")};
 }
@@ -108,6 +114,7 @@ Call linear_layernorm_linear(const Arguments& in, void* stream) {
 Call feed_forward(const Arguments& in, void* stream) {
   api::FeedForwardOptions options{.activation = in.text("activation"),
                                   .transposed = in.flag("transposed"),
+                                  .dropout = dropout_of(in),
                                   .settings = in.settings(),
                                   .stream = stream};
   if (in.optional_array("gate_weight")) options.gate = {in.array("gate_weight"), in.optional_array("gate_bias")};
@@ -123,10 +130,8 @@ Reduction reduction_named(const std::string& name) {
 }
 
 Call linear_cross_entropy(const Arguments& in, void* stream) {
-  api::LossExtras extras;
-  if (in.trains()) extras.terms = api::LogSumExpTerms::kKept;
-  if (in.flag("return_logsumexp_terms")) extras.terms = api::LogSumExpTerms::kReturned;
-  if (in.has("slab_elements")) extras.slab_elements = in.integer("slab_elements");
+  api::LogSumExpTerms terms = in.trains() ? api::LogSumExpTerms::kKept : api::LogSumExpTerms::kNone;
+  if (in.flag("return_logsumexp_terms")) terms = api::LogSumExpTerms::kReturned;
   if (in.gradient_type("weight_by_class"))
     throw ValueError("linear_cross_entropy: weight_by_class has no gradient; detach it");
   const auto number = [&](const char* name) { return in.has(name) ? std::optional(in.real(name)) : std::nullopt; };
@@ -142,12 +147,10 @@ Call linear_cross_entropy(const Arguments& in, void* stream) {
                                     .label_smoothing = number("label_smoothing").value_or(0),
                                     .z_loss = number("z_loss").value_or(0),
                                     .weight_by_class = in.optional_array("weight_by_class")},
-                                   extras);
+                                   terms);
 }
 
-}  // namespace
-
-Call call_from(const Arguments& arguments, void* stream) {
+Call named_by(const Arguments& arguments, void* stream) {
   const std::string_view function = arguments.function();
   if (function == "einsum") return einsum(arguments, stream);
   if (function == "linear") return linear(arguments, stream);
@@ -158,6 +161,16 @@ Call call_from(const Arguments& arguments, void* stream) {
   if (function == "linear_cross_entropy") return linear_cross_entropy(arguments, stream);
   if (function == "feed_forward") return feed_forward(arguments, stream);
   throw ValueError("einfuse has no call named '" + std::string(function) + "'");
+}
+
+}  // namespace
+
+Call call_from(const Arguments& arguments, void* stream) {
+  Call call = named_by(arguments, stream);
+  if (!arguments.has("slab_elements")) return call;
+  api::Description description = call.description();
+  description.slab_elements = arguments.integer("slab_elements");
+  return Call(std::move(description));
 }
 
 }  // namespace einfuse::python

@@ -15,6 +15,14 @@ using epilogue::Term;
 
 nb::tuple modes_of(const std::vector<int>& modes) { return tuple_of({modes.begin(), modes.end()}); }
 
+/// A ranked mode is minus its extent.
+nb::tuple modes_in(const epilogue::Expression& expression, std::vector<int> modes) {
+  for (int& mode : modes) {
+    if (mode >= expression.output_rank) mode = -static_cast<int>(expression.ranked[mode - expression.output_rank].count);
+  }
+  return modes_of(modes);
+}
+
 void construct(Checked* self, const nb::str& function, const nb::dict& values, const nb::dict& attributes,
                const nb::tuple& wanted) {
   Arguments arguments(function, attributes);
@@ -40,12 +48,12 @@ nb::tuple stage_of(const Checked& checked, std::size_t number) {
   for (const int input : stage.inputs) inputs[name_of(input).c_str()] = nb::list();
   for (const Term& term : expression.terms) {
     if (term.form != Term::Form::kInput) continue;
-    inputs[name_of(stage.inputs[term.input]).c_str()].attr("append")(modes_of(term.dimensions));
+    inputs[name_of(stage.inputs[term.input]).c_str()].attr("append")(modes_in(expression, term.dimensions));
   }
   nb::list results;
   for (const ResultType& type : checked.analysis.results_of(number)) {
-    const Term& term = expression.terms[expression.results[results.size()]];
-    results.append(nb::make_tuple(static_cast<int>(type.type), modes_of(list_of(term.modes))));
+    const std::vector<int> modes = fusion.dimensions_of(static_cast<int>(results.size()));
+    results.append(nb::make_tuple(static_cast<int>(type.type), modes_in(expression, modes)));
   }
   return nb::make_tuple(stage.spec, stage.epilogue, nb::tuple(nb::cast(stage.sequel)), stage.handed_as,
                         fusion.output_subscripts(), fusion.contraction().output_rank, operands, inputs, results,
@@ -67,8 +75,9 @@ nb::list outputs_of(const Checked& checked) {
   nb::list outputs;
   for (const int slot : slots) {
     const api::Tape::Entry& entry = training.tape().values[slot];
-    outputs.append(
-        nb::make_tuple(static_cast<int>(entry.value.array()->type), entry.stage, modes_of(list_of(entry.modes))));
+    const epilogue::Expression& expression = checked.analysis.fusion(entry.stage).expression();
+    outputs.append(nb::make_tuple(static_cast<int>(entry.value.array()->type), entry.stage,
+                                  modes_in(expression, expression.dimensions_of(entry.modes))));
   }
   return outputs;
 }

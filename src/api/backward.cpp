@@ -1,9 +1,11 @@
 #include "api/backward.hpp"
 
 #include <algorithm>
+#include <array>
 #include <numeric>
 #include <ranges>
 
+#include "api/slabs.hpp"
 #include "core/text.hpp"
 #include "core/types.hpp"
 #include "core/views.hpp"
@@ -86,6 +88,7 @@ class Deriver {
         tape_(pass.tape),
         values_(pass.values),
         gradients_(pass.gradients),
+        slab_elements_(pass.slab_elements),
         begun_(values_.size()) {
     gradients_.resize(values_.size());
     for (std::size_t i = 0; i < pass.upstream.size(); ++i) {
@@ -106,6 +109,18 @@ class Deriver {
   struct Share {
     Part array;
     bool adds = false;  ///< The array holds earlier shares.
+  };
+
+  /// Of the gradient of `acc`.
+  struct Slab {
+    Part array;
+    int mode = 0;
+    std::int64_t first = 0;
+  };
+  /// An operand's, while the slabs are written.
+  struct SlabbedGradient {
+    std::optional<Share> share;
+    std::optional<Part> sum;  ///< Of the slabs so far, if the operand lacks their mode.
   };
 
   [[nodiscard]] bool is_wanted(int value) const { return tape_.values[value].gradient_type.has_value(); }
@@ -176,8 +191,8 @@ class Deriver {
     }
   }
 
-  /// Writes the gradients of the link's inputs, and returns that of `acc` unless it is zero or unwanted. If there is a
-  /// `product`, it gives the gradient of the link's only result.
+  /// Writes the gradients of the link's inputs, and returns that of `acc` unless it is zero, unwanted or already used up
+  /// in slabs. If there is a `product`, it gives the gradient of the link's only result.
   std::optional<Part> through_epilogue(const Link& link, epilogue::GradientRequest request,
                                        std::optional<PartEinsum> product = {}) {
     const DType type = product_type(link);
@@ -210,7 +225,12 @@ class Deriver {
       outputs.push_back(share.adds ? writer_.made(share.array.view().type, share.array.view().extents) : share.array);
       if (share.adds) later_shares.emplace_back(outputs.back(), share);
     }
-    writer_.add(einsum_of(link, *derivative, std::move(product)), outputs);
+    const PartEinsum einsum = einsum_of(link, *derivative, std::move(product));
+    if (derivative->has_accumulator_gradient && through_slabs(link, einsum, outputs)) {
+      of_accumulator.reset();
+    } else {
+      writer_.add(einsum, outputs);
+    }
     for (const auto& [part, share] : later_shares) write_share({"...->...", {part}, "acc"}, share);
     return of_accumulator;
   }
@@ -266,11 +286,74 @@ class Deriver {
     return !is_complex(type) && type_of(value) == type && type_of(source->operands[0]) == type ? &*source : nullptr;
   }
 
-  /// One operand's gradient is that of `acc` times the other operands.
-  void through_product(const Link& link, std::size_t position, const Part& of_accumulator) {
+  /// The modes along which the gradient of `acc` is worth making in slabs, the longest first. That is where it is large
+  /// beside the results, and beside the operands' gradients that the slabs add up.
+  [[nodiscard]] std::vector<int> slab_modes(const Link& link, std::int64_t elements) const {
+    constexpr int kLeastGain = 8;
     const Contraction& contraction = link.fusion.contraction();
-    const int value = link.operands[position];
-    const DType type = product_type(link);
+    const auto is_large = [&](int value) { return elements_of(values_[value]) > elements / kLeastGain; };
+    if (link.operands.size() != 2 || elements / 2 <= slab_elements_ || is_complex(product_type(link))) return {};
+    if (std::ranges::any_of(link.results, is_large)) return {};
+    ModeSet modes = contraction.output_modes();
+    for (std::size_t position = 0; position < link.operands.size(); ++position) {
+      const std::vector<int>& dimensions = contraction.dimensions[position];
+      if (OperandModes(link, position, values_).varying != dimensions) return {};
+      const int value = link.operands[position];
+      if (is_wanted(value) && is_large(value)) modes &= epilogue::set_of(dimensions);
+    }
+    std::vector<int> sorted = epilogue::list_of(modes);
+    std::ranges::stable_sort(sorted, std::greater{}, [&](int mode) { return contraction.extents[mode]; });
+    return sorted;
+  }
+
+  /// Runs the derivative, whose first output is the gradient of `acc`, and the operands' products, slab by slab. False,
+  /// with nothing written, if that gains nothing or cannot be done.
+  bool through_slabs(const Link& link, const PartEinsum& derivative, const std::vector<Part>& outputs) {
+    const std::int64_t elements = elements_of(outputs.front());
+    for (const int mode : slab_modes(link, elements)) {
+      const std::int64_t extent = link.fusion.scope().extents[mode];
+      const std::int64_t width = slab_width(extent, elements / extent, slab_elements_);
+      std::array<SlabbedGradient, 2> gradients;
+      const auto consume = [&](const Part& slab, std::int64_t first) {
+        for (std::size_t position = gradients.size(); position-- > 0;) {
+          if (is_wanted(link.operands[position])) add_slab(link, position, {slab, mode, first}, gradients.at(position));
+        }
+      };
+      if (width < extent && write_in_slabs(writer_, derivative, product_type(link), {outputs.begin() + 1, outputs.end()},
+                                           mode, width, consume))
+        return true;
+    }
+    return false;
+  }
+
+  void add_slab(const Link& link, std::size_t position, const Slab& slab, SlabbedGradient& gradient) {
+    const Contraction& contraction = link.fusion.contraction();
+    const std::vector<int>& own = contraction.dimensions[position];
+    const std::int64_t count = slab.array.view().extents[slab.mode];
+    if (!gradient.share) gradient.share = begin_share(link.operands[position], OperandModes(link, position, values_).axes);
+    PartEinsum product = product_for(link, position, slab.array);
+    product.spec += letters_of(own);
+    product.epilogue = "acc";
+    product.operands[1] = slab_of(product.operands[1], contraction.dimensions[1 - position], slab.mode, slab.first, count);
+    Share share = *gradient.share;
+    if (std::ranges::count(own, slab.mode) != 0) {
+      share.array = slab_of(share.array, own, slab.mode, slab.first, count);
+      return write_share(std::move(product), share);
+    }
+    // Only the last slab's product rounds to the gradient's type.
+    if (gradient.sum) {
+      product.epilogue += " + sum[...]";
+      product.inputs.emplace_back("sum", *gradient.sum);
+    } else {
+      gradient.sum = writer_.made(promote(product_type(link), DType::kF32), share.array.view().extents);
+    }
+    const bool is_last = slab.first + count == contraction.extents[slab.mode];
+    write_share(std::move(product), is_last ? share : Share{*gradient.sum});
+  }
+
+  /// One operand's gradient is that of `acc` times the other operands. The spec still lacks its output.
+  PartEinsum product_for(const Link& link, std::size_t position, const Part& of_accumulator) {
+    const Contraction& contraction = link.fusion.contraction();
     PartEinsum product{letters_of(epilogue::list_of(contraction.output_modes())), {of_accumulator}};
     for (std::size_t other = 0; other < link.operands.size(); ++other) {
       if (other == position) continue;
@@ -278,7 +361,14 @@ class Deriver {
       product.operands.push_back(conjugate_of(values_[link.operands[other]]));
     }
     product.spec += "->";
+    return product;
+  }
 
+  void through_product(const Link& link, std::size_t position, const Part& of_accumulator) {
+    const Contraction& contraction = link.fusion.contraction();
+    const int value = link.operands[position];
+    const DType type = product_type(link);
+    PartEinsum product = product_for(link, position, of_accumulator);
     OperandModes modes(link, position, values_);
     const Link* source = pointwise_source(value, type);
     if (source != nullptr && modes.varying == contraction.dimensions[position]) {
@@ -310,6 +400,7 @@ class Deriver {
   const Tape& tape_;
   const std::vector<Part>& values_;
   std::vector<std::optional<Part>> gradients_;
+  std::int64_t slab_elements_;
   std::vector<bool> begun_;  ///< Whether each value's gradient has a share so far.
 };
 

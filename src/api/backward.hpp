@@ -16,6 +16,7 @@ struct BackwardPass {
   std::vector<Part> values;                    ///< Of the tape. Those that the steps use must be saved.
   std::vector<std::optional<Part>> upstream;   ///< The gradient of each of the call's results, unless it is zero.
   std::vector<std::optional<Part>> gradients;  ///< For each argument whose gradient is wanted, a dense array to fill.
+  std::int64_t slab_elements = 0;
 };
 
 /// For each link, the derivative of its epilogue as another epilogue, and then a product for each operand.

@@ -88,7 +88,8 @@ void check_input_name(const std::vector<Input>& inputs, const std::string& name)
 }
 
 bool is_activation(const epilogue::Function& function) {
-  return function.arity == 1 && function.modes == epilogue::Modes::kNone && epilogue::is_name(function.name);
+  return function.arity == 1 && function.modes == epilogue::Modes::kNone &&
+         function.typing != epilogue::Typing::kSeeded && epilogue::is_name(function.name);
 }
 
 std::string activated(const std::string& activation, std::string_view value) {
@@ -147,6 +148,12 @@ void add_bias(Recipe& recipe, Stage& stage, const std::string& name, const std::
   if (bias) stage.epilogue += recipe.input(stage, name, bias, concat(" + ", name, "[n]"));
 }
 
+void add_dropout(Recipe& recipe, Stage& stage, const std::optional<api::Dropout>& dropout) {
+  if (!dropout) return;
+  recipe.input(stage, "probability", dropout->probability);
+  stage.epilogue = recipe.input(stage, "seed", dropout->seed, concat("dropout(", stage.epilogue, ", probability, seed)"));
+}
+
 /// The epilogue of the stage is alpha * acc + beta * c.
 template <class Options>
 Stage gemm_stage(Recipe& recipe, const ConstView& a, const ConstView& b, const Options& options, LearntFactors learnt) {
@@ -186,6 +193,7 @@ std::string add_norm(Recipe& recipe, Stage& stage, const Options& options, const
   const std::string residual = recipe.input(stage, "residual", options.residual, " + residual[...]");
   if (!(options.eps >= 0)) throw ValueError(concat("eps is ", options.eps, "; it must be at least 0."));
   recipe.input(stage, "eps", extras.eps ? Value(*extras.eps) : Value(options.eps));
+  add_dropout(recipe, stage, extras.dropout);
   if (extras.keep) {
     recipe.input(stage, "scale", extras.scale);
     stage.epilogue =
@@ -374,6 +382,7 @@ Call api::feed_forward(const ConstView& x, const Projection& up, const Projectio
         weighted_stage(recipe, recipe.add_stage(std::move(hidden)), "the result of up_weight", up.weight,
                        up.weight.extents[options.transposed ? 1 : 0], "down_weight", down.weight, options.transposed);
     add_bias(recipe, last, "down_bias", down.bias);
+    add_dropout(recipe, last, options.dropout);
     recipe.add_stage(std::move(last));
     recipe.description().runs_apart = true;
   }));
@@ -381,11 +390,11 @@ Call api::feed_forward(const ConstView& x, const Projection& up, const Projectio
 
 Call Call::linear_cross_entropy(const ConstView& x, const ConstView& weight, const ConstView& target,
                                 const LinearCrossEntropyOptions& options) {
-  return api::linear_cross_entropy(x, weight, target, options, {});
+  return api::linear_cross_entropy(x, weight, target, options, api::LogSumExpTerms::kNone);
 }
 
 Call api::linear_cross_entropy(const ConstView& x, const ConstView& weight, const ConstView& target,
-                               const LinearCrossEntropyOptions& options, const LossExtras& extras) {
+                               const LinearCrossEntropyOptions& options, LogSumExpTerms terms) {
   return Call(Recipe::describe("linear_cross_entropy", options, [&](Recipe& recipe) {
     Stage rows = linear_stage(recipe, x, "weight", weight);
     recipe.input(rows, "target", target);
@@ -396,13 +405,13 @@ Call api::linear_cross_entropy(const ConstView& x, const ConstView& weight, cons
     add_loss_options(recipe, rows, options, weight.extents[0]);
     const LossFormulas formulas(options);
     rows.epilogue = row_losses(formulas, target.extents.size());
-    const bool in_terms = extras.terms != LogSumExpTerms::kNone;
+    const bool in_terms = terms != LogSumExpTerms::kNone;
     rows.epilogue += in_terms ? "shift = where(abs(max(z, n)) == inf, 0, max(z, n)); return " : "return ";
     const std::string statistic =
         concat(options.return_logsumexp ? "total, " : "", in_terms ? "total - shift, shift, " : "");
     rows.statistics = static_cast<int>(std::ranges::count(statistic, ','));
-    if (in_terms) recipe.description().backward = LossBackward{formulas, extras.slab_elements};
-    if (extras.terms == LogSumExpTerms::kKept) recipe.description().kept_results = 2;
+    if (in_terms) recipe.description().backward = LossBackward{formulas};
+    if (terms == LogSumExpTerms::kKept) recipe.description().kept_results = 2;
     if (options.reduction == Reduction::kNone) {
       rows.epilogue += concat("loss, ", statistic);
       recipe.add_stage(std::move(rows));

@@ -17,10 +17,18 @@ struct LearntFactors {
   bool beta = false;
 };
 
+/// The arguments of the language's function of that name.
+struct Dropout {
+  Value probability;
+  Value seed;
+};
+
 struct NormExtras {
   std::optional<ConstView> gamma{};  ///< Without it the norm has no scale.
   std::optional<ConstView> eps{};    ///< A 0-d array in place of the number.
-  /// Dropout: the product with its bias is multiplied by `scale` where this mask holds, and is 0 elsewhere.
+  std::optional<Dropout> dropout{};  ///< Of the product with its bias.
+  /// In its place, for a process that has only some of the rows: that value is multiplied by `scale` where this mask
+  /// holds, and is 0 elsewhere.
   std::optional<ConstView> keep{};
   std::optional<Value> scale{};
 };
@@ -28,12 +36,6 @@ struct NormExtras {
 /// The fastest way to the loss's gradients takes each row's logsumexp as two terms: a small excess, and a finite shift.
 /// Their sum would lose the excess beside a large shift.
 enum class LogSumExpTerms : std::uint8_t { kNone, kKept, kReturned };
-
-struct LossExtras {
-  LogSumExpTerms terms = LogSumExpTerms::kNone;
-  /// Of the logits' gradient, about so many are in memory at once. Their products fill a GPU many times over.
-  std::int64_t slab_elements = std::int64_t{1} << 26;
-};
 
 // As Call's functions of these names.
 Call gemm(const ConstView& a, const ConstView& b, const GemmOptions& options, LearntFactors learnt);
@@ -43,7 +45,7 @@ Call linear_layernorm(const ConstView& x, const ConstView& weight, const LinearL
 Call linear_layernorm_linear(const ConstView& x, const ConstView& w0, const ConstView& w1,
                              const LinearLayerNormLinearOptions& options, const NormExtras& extras);
 Call linear_cross_entropy(const ConstView& x, const ConstView& weight, const ConstView& target,
-                          const LinearCrossEntropyOptions& options, const LossExtras& extras);
+                          const LinearCrossEntropyOptions& options, LogSumExpTerms terms);
 
 /// Its arguments are named after it, as `up_weight` and `up_bias` are.
 struct Projection {
@@ -55,6 +57,7 @@ struct FeedForwardOptions {
   std::optional<Projection> gate{};
   std::string activation{};
   bool transposed = false;  ///< The weights are (in, out).
+  std::optional<Dropout> dropout{};  ///< Of the result.
   Settings settings{};
   void* stream = nullptr;
 };

@@ -1,6 +1,7 @@
 // What a Call holds: its arguments, and the einsums that it stands for.
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <string>
 #include <vector>
@@ -50,6 +51,8 @@ struct Description {
   /// If it is set, it writes the backward pass, which is otherwise derived from the stages.
   std::function<void(const BackwardPass&)> backward{};
   int kept_results = 0;  ///< So many of the results, the last ones, serve only `backward`.
+  /// Where a backward pass works in slabs, each has about so many elements. Their products fill a GPU many times over.
+  std::int64_t slab_elements = std::int64_t{1} << 26;
 };
 
 /// Runs the function, and puts the call's name before the message of any error in the arguments.

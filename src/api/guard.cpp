@@ -22,6 +22,18 @@ bool reads_as_integer(const Program& program, int argument) {
   return false;
 }
 
+bool is_probability(const Description& call, const Analysis& analysis, int argument) {
+  for (std::size_t stage = 0; stage < call.stages.size(); ++stage) {
+    const std::vector<epilogue::Term>& terms = analysis.fusion(stage).expression().terms;
+    for (const epilogue::Term& term : terms) {
+      if (!term.is(epilogue::Formula::kDropout)) continue;
+      const epilogue::Term& given = terms[term.arguments[1]];
+      if (given.form == epilogue::Term::Form::kInput && call.stages[stage].inputs[given.input] == argument) return true;
+    }
+  }
+  return false;
+}
+
 std::string_view name_of(Kind kind) {
   constexpr std::array<std::string_view, 4> kNames{"a boolean", "an integer", "a real number", "a complex number"};
   return kNames.at(static_cast<std::size_t>(kind));
@@ -42,7 +54,8 @@ Guard::Guard(const Description& call, const Analysis& analysis, const std::vecto
     }
     const Kind kind = argument.value.scalar()->kind;
     scalars_.push_back(
-        {argument.name, kind == Kind::kInteger && !reads_as_integer(program, slot) ? Kind::kReal : kind});
+        {argument.name, kind == Kind::kInteger && !reads_as_integer(program, slot) ? Kind::kReal : kind,
+         is_probability(call, analysis, static_cast<int>(i))});
     slot += kind == Kind::kComplex ? 2 : 1;
   }
   for (std::size_t i = 0; i < outputs.size(); ++i) {
@@ -103,6 +116,8 @@ std::vector<Number> Guard::numbers(std::span<const HostScalar> scalars) const {
       throw TypeError(concat(rule.name, " is ", name_of(scalars[i].kind), ", but the plan was made for ",
                              name_of(rule.widest), ". Make a plan with a value of this kind."));
     }
+    if (rule.is_probability && !(scalars[i].real >= 0 && scalars[i].real <= 1))
+      throw ValueError(concat(rule.name, " is ", scalars[i].real, ", but a probability must be from 0 to 1."));
     numbers.push_back({scalars[i].real, scalars[i].integer});
     if (rule.widest == Kind::kComplex) numbers.push_back({scalars[i].imag});
   }

@@ -31,6 +31,7 @@ class Guard {
   struct ScalarRule {
     std::string name;
     HostScalar::Kind widest = HostScalar::Kind::kReal;
+    bool is_probability = false;
   };
 
   std::vector<ArrayRule> arrays_;

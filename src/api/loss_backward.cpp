@@ -4,16 +4,13 @@
 #include <iterator>
 
 #include "api/backward.hpp"
-#include "core/integers.hpp"
+#include "api/slabs.hpp"
 #include "core/text.hpp"
 #include "core/types.hpp"
 #include "core/views.hpp"
 
 namespace einfuse::api {
 namespace {
-
-/// A slab is a whole number of the widest tiles.
-constexpr std::int64_t kSlabGranule = 256;
 
 /// One of the call's arguments, and its gradient. Either may be absent.
 struct Argument {
@@ -119,8 +116,7 @@ void LossBackward::operator()(const BackwardPass& pass) const {
           formulas.smooths ? " - spread[...]" : "", by_class ? " * weight_by_class[n]" : ""));
 
   std::vector<std::int64_t> extents = target.view().extents;
-  const std::int64_t fitting = slab_elements / checked_count(extents, 1, "target") / kSlabGranule * kSlabGranule;
-  const std::int64_t width = std::max(kSlabGranule, std::min(fitting, round_up(classes, kSlabGranule)));
+  const std::int64_t width = slab_width(classes, checked_count(extents, 1, "target"), pass.slab_elements);
   extents.push_back(width);
   const Part memory = writer.made(type, extents);
   const Part sum = writer.made(sum_type, x.value->view().extents);

@@ -12,7 +12,6 @@ namespace einfuse::api {
 /// Only the first two results may have an upstream gradient.
 struct LossBackward {
   LossFormulas formulas;
-  std::int64_t slab_elements = 0;
 
   /// Slabs run along the classes: each finishes its rows of the weight's gradient, and adds to a wide sum for x's.
   void operator()(const BackwardPass& pass) const;

@@ -109,7 +109,7 @@ Routine Training::backward(const Given& given) const {
   const Description& call = call_.description();
   return in_call(call.name, [&] {
     RoutineWriter writer(call, given.precision);
-    BackwardPass pass{writer, tape_, {}, {}, {}};
+    BackwardPass pass{writer, tape_, {}, {}, {}, call.slab_elements};
     pass.values.reserve(tape_.values.size());
     for (const Tape::Entry& entry : tape_.values) {
       const auto saved = std::ranges::find(saved_, std::ssize(pass.values)) - saved_.begin();

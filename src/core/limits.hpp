@@ -17,6 +17,7 @@ inline constexpr int kEpilogueDepth = 256;  ///< Bounds every recursion over an 
 inline constexpr std::size_t kInputs = 64;
 inline constexpr std::size_t kResults = 32;
 inline constexpr std::int64_t kSlicedPositions = 16;  ///< The product of the sliced modes' extents.
+inline constexpr std::int64_t kRanks = 1 << 24;       ///< The k of topk.
 /// Of one graph. Each slice position repeats the operations, and a complex or row function takes dozens of nodes.
 inline constexpr std::size_t kGraphNodes = 65536;
 

@@ -12,6 +12,7 @@
 #include "cpu/evaluator.hpp"
 #include "cpu/rewrite.hpp"
 #include "cpu/threads.hpp"
+#include "cpu/walk.hpp"
 
 namespace einfuse::cpu {
 namespace {
@@ -122,6 +123,22 @@ class Run {
     }
   }
 
+  void store_ranks(Panel& panel, const Selection& selection) const {
+    const Node& node = step_.epilogue.merged[selection.slot];
+    if (!agree(panel.box.origin, whole_.origin, ~node.modes)) return;
+    const auto address_in = [&](const Tensor& tensor, std::int64_t row) {
+      const std::int64_t offset = tensor.offset + offset_of(panel.box.origin, tensor.strides) + row;
+      return arguments_.address_of(buffers_[tensor.buffer]) + offset * size_of(tensor.type);
+    };
+    Statistic* totals = panel.statistics.data() + step_.statistic_offsets[selection.slot];
+    // The values and the positions have the same strides.
+    Walk(panel.box.sizes, step_.space.order, node.modes, step_.statistic_strides[selection.slot],
+         selection.values.strides)
+        .for_each([&](std::int64_t total, std::int64_t row) {
+          write_ranks(node, totals[total], address_in(selection.values, row), address_in(selection.positions, row));
+        });
+  }
+
   void finish_panel(Worker& worker, Panel& panel) const {
     panel.statistics.assign(step_.groups * step_.statistic_count, Statistic{});
     std::ranges::fill(panel.has_sums, 0);
@@ -136,6 +153,7 @@ class Run {
       });
       for (const int slot : sweep.merges) merge_groups(panel, slot);
     }
+    for (const Selection& selection : step_.epilogue.selections) store_ranks(panel, selection);
   }
 
   const Step& step_;

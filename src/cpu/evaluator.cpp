@@ -1,6 +1,7 @@
 #include "cpu/evaluator.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <cstring>
 
 #include "core/integers.hpp"
@@ -104,6 +105,9 @@ const std::byte* Evaluator::execute(const Instruction& instruction, std::byte* p
     case Kind::kMerge:
       merge_statistic(instruction);
       break;
+    case Kind::kOffer:
+      offer_elements(instruction);
+      break;
     case Kind::kStore:
       store(instruction);
       break;
@@ -157,6 +161,22 @@ void Evaluator::merge_statistic(const Instruction& instruction) {
         }
         if (seconds != nullptr) part.second = get<double>(seconds, position);
         merge(reduction, first[offset], part);
+      });
+}
+
+void Evaluator::offer_elements(const Instruction& instruction) {
+  if (!agree(strip_.origin, work_.panel->origin, ~instruction.modes)) return;
+  const Strides& strides = step_.statistic_strides[instruction.slot];
+  Statistic* first = work_.running + step_.statistic_offsets[instruction.slot] + offset_in(*work_.panel, strides);
+  const Node& selection = step_.epilogue.merged[instruction.slot];
+  const int along = std::countr_zero(instruction.reduced);
+  const Strides& layout = dense(instruction.modes);
+  Walk(strip_.sizes, step_.space.order, selection.modes, strides, layout)
+      .for_each([&](std::int64_t offset, std::int64_t position) {
+        for (std::int64_t i = 0; i < strip_.sizes[along]; ++i) {
+          const std::byte* element = argument(instruction, 0) + (position + i * layout[along]) * kWidest;
+          offer(selection, first[offset], element, strip_.origin[along] + i);
+        }
       });
 }
 

@@ -32,6 +32,7 @@ class Evaluator {
   void fill_index(const Instruction& instruction, std::byte* place);
   void load_statistic(const Instruction& instruction, std::byte* place);
   void merge_statistic(const Instruction& instruction);
+  void offer_elements(const Instruction& instruction);
   std::byte* destination(const Instruction& instruction, std::byte* place);
   void store(const Instruction& instruction);
 

@@ -88,7 +88,9 @@ Program rewritten(Program program) {
     const std::int64_t elements = volume(problem.extents, ~contracted);
     std::vector<Problem> copies;
     for (Tensor& output : problem.outputs) {
-      if (volume(problem.extents, modes_of(output.strides)) < elements && may_overwrite_input(problem, output)) {
+      const bool is_callers = program.buffers[output.buffer].argument >= 0;
+      if (is_callers && volume(problem.extents, modes_of(output.strides)) < elements &&
+          may_overwrite_input(problem, output)) {
         copies.push_back(detour(problem, output, program.buffers));
       }
     }

@@ -1,8 +1,11 @@
 #include "cpu/statistic.hpp"
 
+#include <algorithm>
 #include <cmath>
+#include <cstring>
 
 #include "epilogue/functions.hpp"
+#include "epilogue/order.hpp"
 
 namespace einfuse::cpu {
 namespace {
@@ -14,9 +17,48 @@ double reshifted(const Statistic& part, double maximum) {
   return part.real * std::exp(part.second - maximum);
 }
 
+bool beats(const Candidate& first, const Candidate& second) {
+  return first.key > second.key || (first.key == second.key && first.position < second.position);
+}
+
+void add_candidate(const Node& selection, std::vector<Candidate>& best, Candidate candidate) {
+  if (std::ssize(best) == selection.slot) {
+    if (!beats(candidate, best.front())) return;
+    std::ranges::pop_heap(best, beats);
+    best.pop_back();
+  }
+  best.push_back(candidate);
+  std::ranges::push_heap(best, beats);
+}
+
+template <class Value>
+void append(std::byte*& array, Value value) {
+  std::memcpy(array, &value, sizeof(value));
+  array += sizeof(value);
+}
+
 }  // namespace
 
+void offer(const Node& selection, Statistic& total, const std::byte* element, std::int64_t position) {
+  device::i64 bits = 0;
+  std::memcpy(&bits, element, sizeof(bits));
+  const device::i64 key = is_real(selection.type) ? device::key_of(device::bit_cast<double>(bits)) : bits;
+  add_candidate(selection, total.best, {key, position});
+}
+
+void write_ranks(const Node& selection, Statistic& total, std::byte* values, std::byte* positions) {
+  std::ranges::sort_heap(total.best, beats);
+  for (const auto& [key, position] : total.best) {
+    if (selection.type == DType::kF32) append(values, static_cast<float>(device::value_of<double>(key)));
+    if (selection.type == DType::kF64) append(values, device::value_of<double>(key));
+    if (selection.type == DType::kI32) append(values, static_cast<std::int32_t>(key));
+    if (selection.type == DType::kI64) append(values, key);
+    append(positions, position);
+  }
+}
+
 void merge(const Node& reduction, Statistic& total, const Statistic& part) {
+  for (const Candidate& candidate : part.best) add_candidate(reduction, total.best, candidate);
   if (part.count == 0) return;
   if (total.count == 0) {
     total = part;

@@ -23,7 +23,8 @@ class Schedule {
       for (const int argument : node.arguments) ready = std::max(ready, ready_[argument]);
       ready_.push_back(is_merged(node) ? ready_[node.arguments[0]] + 1 : ready);
     }
-    for (const int result : problem.graph.results) stored_.push_back(ready_[result]);
+    for (const int result : problem.graph.results)
+      stored_.push_back(ready_[result] - (is_selection(problem.graph.nodes[result].op) ? 1 : 0));
     while (delay_a_store()) {
     }
   }
@@ -47,6 +48,7 @@ class Schedule {
       for (const int argument : node.arguments) last_read[argument] = std::max(last_read[argument], sweep);
       if (node.op != Op::kInput) continue;
       for (std::size_t output = 0; output < stored_.size(); ++output) {
+        if (is_selection(graph.nodes[graph.results[output]].op)) continue;
         if (stored_[output] < sweep && may_be_same_view(problem_.outputs[output], problem_.inputs[node.slot])) {
           stored_[output] = sweep;
           return true;
@@ -72,10 +74,20 @@ class SweepBuilder {
   void add_merge(int number) {
     const Node& node = problem_.graph.nodes[number];
     const int x = reduced_argument(node);
+    sweep_.merges.push_back(slots_[number]);
+    const DType type = is_real(node.type) ? DType::kF64 : DType::kI64;
+    if (node.op == Op::kReduceTop) {
+      emit({.kind = Kind::kOffer,
+            .type = type,
+            .modes = at(x).modes,
+            .arguments = {convert(x, type), -1, -1},
+            .slot = slots_[number],
+            .reduced = node.reduced});
+      return;
+    }
     const int second = node.arguments.size() < 2
                            ? -1
                            : reduce(node.op == Op::kReduceSumExp ? Op::kMaximum : Op::kAdd, x, node.reduced);
-    const DType type = is_real(node.type) ? DType::kF64 : DType::kI64;
     const int part = convert(reduce_strip(node, x, second), type);
     emit({.kind = Kind::kMerge,
           .type = type,
@@ -83,7 +95,6 @@ class SweepBuilder {
           .arguments = {part, second < 0 ? -1 : convert(second, type), -1},
           .slot = slots_[number],
           .reduced = node.reduced});
-    sweep_.merges.push_back(slots_[number]);
   }
 
   void add_store(int output, int node) {
@@ -309,9 +320,12 @@ Epilogue build_sweeps(const Problem& problem, const Space& space, const Schedule
   Epilogue epilogue;
   std::vector<int> slots;
   for (const Node& node : problem.graph.nodes) {
-    slots.push_back(schedule.is_merged(node) ? static_cast<int>(epilogue.merged.size()) : -1);
+    const bool has_statistic = schedule.is_merged(node) && node.op != Op::kReduceTopPositions;
+    slots.push_back(has_statistic ? static_cast<int>(epilogue.merged.size()) : -1);
     if (slots.back() >= 0) epilogue.merged.push_back(node);
   }
+  for (const auto& [node, values, positions] : selections_of(problem))
+    epilogue.selections.push_back({slots[node], problem.outputs[values], problem.outputs[positions]});
   for (int sweep = 0; sweep < schedule.sweeps(); ++sweep) {
     SweepBuilder builder(problem, space, slots);
     if (parking && sweep == 0) builder.add_store(parking->output, parking->accumulator);
@@ -320,7 +334,9 @@ Epilogue build_sweeps(const Problem& problem, const Space& space, const Schedule
       if (slots[node] >= 0 && schedule.sweep_of_merge(node) == sweep) builder.add_merge(node);
     }
     for (int output = 0; output < std::ssize(problem.outputs); ++output) {
-      if (schedule.sweep_of_store(output) == sweep) builder.add_store(output, problem.graph.results[output]);
+      const int result = problem.graph.results[output];
+      if (schedule.sweep_of_store(output) == sweep && !is_selection(problem.graph.nodes[result].op))
+        builder.add_store(output, result);
     }
     epilogue.sweeps.push_back(builder.finish());
   }

@@ -23,6 +23,7 @@ struct Instruction {
     kPointwise,
     kReduce,  ///< Over `reduced`, which are neighbours in the argument's layout, outside `inner`.
     kMerge,   ///< Into reduction `slot`; makes no value.
+    kOffer,   ///< Each element, to selection `slot`; makes no value.
     kStore,   ///< To output `slot`; makes no value.
   };
 
@@ -51,9 +52,17 @@ struct Sweep {
   std::vector<int> merges;  ///< The reductions that it finishes.
 };
 
+/// It is stored once its panel is finished.
+struct Selection {
+  int slot = 0;  ///< Among the merged reductions.
+  Tensor values;
+  Tensor positions;
+};
+
 struct Epilogue {
   std::vector<Sweep> sweeps;
   std::vector<Node> merged;  ///< The reductions that span strips.
+  std::vector<Selection> selections;
 };
 
 /// Sums that several sweeps need wait in an output where one suits; it then becomes an input of the problem too.

@@ -278,6 +278,7 @@ Space space_of(const Problem& problem) {
 
   const bool rows_are_inner = reduced.empty() || contains(space.reduced, space.order.front());
   space.whole_rows = volume(problem.extents, space.reduced) <= kLongestWholeRow / (rows_are_inner ? 1 : kRun);
+  if (!selections_of(problem).empty()) space.whole_rows = false;
   return space;
 }
 

@@ -16,7 +16,8 @@ struct Space {
   ModeSet reduced = 0;
   /// Under batch invariance, the modes of a row's sums. They are innermost, and cut by their extents alone.
   ModeSet invariant = 0;
-  /// Whether each strip holds all of the reduced modes. Otherwise the strips' statistics are merged.
+  /// Whether each strip holds all of the reduced modes. Otherwise the strips' statistics are merged, as a
+  /// selection's always are.
   bool whole_rows = true;
 };
 Space space_of(const Problem& problem);

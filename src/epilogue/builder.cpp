@@ -53,7 +53,8 @@ Wire GraphBuilder::intern(Node node) {
   const auto real_bits = std::bit_cast<std::uint64_t>(node.value.real);
   std::array arguments{-1, -1, -1};
   std::ranges::copy(node.arguments, arguments.begin());
-  Key key{node.op, node.type, arguments, node.reduced, node.slot, node.storage, real_bits, node.value.integer};
+  const ModeSet kept = is_selection(node.op) ? node.modes : 0;  // Other nodes' follow from the rest of the key.
+  Key key{node.op, node.type, arguments, kept, node.reduced, node.slot, node.storage, real_bits, node.value.integer};
   const auto [place, is_new] = known_.try_emplace(key, 0);
   if (is_new) place->second = graph_.add(std::move(node));
   if (graph_.nodes.size() > limits::kGraphNodes) {
@@ -91,6 +92,7 @@ Wire GraphBuilder::fold(Op op, const std::vector<Wire>& arguments) {
 Wire GraphBuilder::pointwise(Op op, const std::vector<Wire>& arguments) {
   if (const Wire folded = fold(op, arguments)) return folded;
   Node node{.op = op, .type = is_predicate(op) ? DType::kBool : arguments.back().type()};
+  if (op == Op::kUniform) node.type = DType::kF32;
   node.arguments.reserve(arguments.size());
   for (const Wire argument : arguments) {
     node.arguments.push_back(argument.node);
@@ -119,6 +121,17 @@ Wire GraphBuilder::reduce(Op op, Wire value, ModeSet over) {
   if (op == Op::kReduceSumExp) node.arguments.push_back(reduce(Op::kReduceMax, value, over).node);
   if (op == Op::kReduceSquaredDeviation) node.arguments.push_back(reduce(Op::kReduceSum, value, over).node);
   return intern(std::move(node));
+}
+
+std::array<Wire, 2> GraphBuilder::select(Wire value, ModeSet over, ModeSet kept, int count) {
+  if (over == 0) return {value, constant(DType::kI64, {})};
+  Node node{.op = Op::kReduceTop, .type = value.type(), .arguments = {value.node}, .modes = kept, .reduced = over};
+  node.slot = count;
+  const Wire values = intern(node);
+  node.op = Op::kReduceTopPositions;
+  node.type = DType::kI64;
+  node.arguments.push_back(values.node);
+  return {values, intern(std::move(node))};
 }
 
 Graph GraphBuilder::finish(const std::vector<Wire>& results) const {
@@ -160,6 +173,8 @@ Graph rebuilt(const Graph& graph, const std::function<Wire(const Node&, const st
       wires.push_back(builder.leaf(node.op, node.type, node.slot, node.modes));
     } else if (node.op == Op::kCast) {
       wires.push_back(builder.cast(arguments[0], node.storage, node.type));
+    } else if (is_selection(node.op)) {
+      wires.push_back(builder.select(arguments[0], node.reduced, node.modes, node.slot).at(arguments.size() - 1));
     } else if (is_reduction(node.op)) {
       wires.push_back(builder.reduce(node.op, arguments[0], node.reduced));
     } else {

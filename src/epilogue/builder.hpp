@@ -46,6 +46,8 @@ class GraphBuilder {
   Wire convert(Wire value, DType type) { return cast(value, type, type); }
   /// Supplies the second argument of the reductions that have one. Over no mode, it gives the pointwise equivalent.
   Wire reduce(Op op, Wire value, ModeSet over);
+  /// The values and the positions of a selection, for each coordinate along `kept`.
+  std::array<Wire, 2> select(Wire value, ModeSet over, ModeSet kept, int count);
 
   [[nodiscard]] const Node& operator[](Wire wire) const { return graph_.nodes[wire.node]; }
 
@@ -53,7 +55,7 @@ class GraphBuilder {
   [[nodiscard]] Graph finish(const std::vector<Wire>& results) const;
 
  private:
-  using Key = std::tuple<Op, DType, std::array<int, 3>, ModeSet, int, DType, std::uint64_t, std::int64_t>;
+  using Key = std::tuple<Op, DType, std::array<int, 3>, ModeSet, ModeSet, int, DType, std::uint64_t, std::int64_t>;
 
   Wire intern(Node node);
   Wire fold(Op op, const std::vector<Wire>& arguments);

@@ -14,6 +14,7 @@
 #include "epilogue/expression.hpp"
 #include "epilogue/parser.hpp"
 #include "epilogue/subscripts.hpp"
+#include "epilogue/typing.hpp"
 
 namespace einfuse::epilogue {
 namespace {
@@ -22,12 +23,6 @@ using Form = Term::Form;
 using Kind = Syntax::Kind;
 
 constexpr double kDefaultEps = 1e-5;
-
-/// Of two computing types.
-DType wider(DType first, DType second) {
-  const DType real = std::max(real_part_of(first), real_part_of(second));
-  return is_complex(first) || is_complex(second) ? complex_of(real) : real;
-}
 
 std::optional<DType> cast_named(std::string_view name) {
   const std::optional<DType> type = type_named(name);
@@ -39,11 +34,16 @@ class Checker {
   Checker(const Source& source, const Scope& scope)
       : source_(source),
         scope_(scope),
-        modes_(source, scope),
+        modes_(source, scope, expression_),
         real_(promote(real_part_of(scope.accumulator_type), DType::kF32)),
-        used_(scope.inputs.size()) {}
+        used_(scope.inputs.size()) {
+    expression_.output_rank = static_cast<int>(scope.extents.size());
+  }
 
   Expression check(const Script& script) {
+    for (const auto* statements : {&script.assignments, &script.results}) {
+      for (const Syntax& statement : *statements) modes_.note_counts(statement);
+    }
     for (const Syntax& assignment : script.assignments) {
       if (assignment.text == "inf" || assignment.text == "return") {
         source_.fail(assignment.text, concat(in_quotes(assignment.text), " cannot name a value."));
@@ -81,9 +81,15 @@ class Checker {
   int add(std::string_view place, Term term) {
     for (const int argument : term.arguments) {
       term.dropped |= term_at(argument).dropped;
+      term.has_ranks |= term_at(argument).has_ranks && is_integer(term.type);
       term.depth = std::max(term.depth, term_at(argument).depth + 1);
     }
     term.dropped &= ~term.modes;
+    for (const int mode : list_of(term.modes & expression_.ranked_modes()))
+      term.dropped &= ~mode_bit(expression_.origin_of(mode));
+    if (!source_.internal) modes_.check_alike(place, term.modes);
+    if (term.selects()) selected_ |= term.over;
+    if ((selected_ & sliced_) != 0) source_.fail(place, "topk cannot run along a mode that the epilogue also slices.");
     if (term.depth > limits::kEpilogueDepth) source_.fail_on_depth(place);
     if (expression_.terms.size() == limits::kEpilogueTerms) {
       source_.fail(place, concat("there are more than ", limits::kEpilogueTerms, " operations, which is the limit."));
@@ -195,11 +201,11 @@ class Checker {
   }
 
   int slice(int whole, const Syntax& item) {
-    const int mode = modes_.mode(item);
-    const int position = modes_.position(item);
-    expression_.positioned.emplace_back(mode, scope_.extents[mode]);
+    const int mode = modes_.mode(item, term_at(whole).modes);
+    const int position = modes_.position(item, mode);
+    expression_.positioned.emplace_back(mode, modes_.extent_of(mode));
     if (!contains(term_at(whole).modes, mode)) return whole;
-    if (!contains(sliced_, mode)) sliced_positions_ *= scope_.extents[mode];
+    if (!contains(sliced_, mode)) sliced_positions_ *= modes_.extent_of(mode);
     sliced_ |= mode_bit(mode);
     if (sliced_positions_ > limits::kSlicedPositions) {
       source_.fail(item.text, concat("the sliced modes have ", sliced_positions_, " positions in all; the limit is ",
@@ -226,6 +232,7 @@ class Checker {
     if (const std::optional<DType> target = cast_named(name)) return cast(syntax, *target);
     const Function* function = find_function(name, syntax.children.size());
     if (function == nullptr || (name.starts_with('_') && !source_.internal)) fail_on_function(name);
+    if (function->modes == Modes::kRank) return selection(syntax, *function);
     if (function->modes != Modes::kNone) return call_over_modes(syntax);
     expect_arguments(syntax, function->arity);
     Term term{.form = Form::kFunction, .function = function};
@@ -233,7 +240,40 @@ class Checker {
     if (function->op == Op::kNegate && term_at(term.arguments[0]).form == Form::kLiteral) {
       return negated(name, term_at(term.arguments[0]).literal);
     }
-    return add(name, typed(name, std::move(term)));
+    term = typed(name, std::move(term));
+    if (function->typing == Typing::kSeeded) check_draw(syntax, term);
+    return add(name, std::move(term));
+  }
+
+  /// Also gives the term the modes whose coordinates choose its random numbers.
+  void check_draw(const Syntax& syntax, Term& term) const {
+    const std::string_view name = syntax.text;
+    const Term& seed = term_at(term.arguments.back());
+    if (!is_integer(seed.type))
+      source_.fail_on_type(name, concat("the seed of ", name, " must be an integer, not ", seed.type, "."));
+    if (seed.modes != 0) source_.fail(name, concat("the seed of ", name, " must be a scalar, with no modes."));
+    term.over = term.modes = term.is(Formula::kUniform) ? scope_.all_modes() : term.modes;
+    if (term.is(Formula::kUniform)) return;
+    const Term& probability = term_at(term.arguments[1]);
+    if (probability.modes != 0) source_.fail(name, "the probability of dropout must be a scalar, with no modes.");
+    if (const double given = probability.literal.real; given < 0 || given > 1)
+      source_.fail(name, concat("the probability of dropout is ", given, "; it must be from 0 to 1."));
+  }
+
+  int selection(const Syntax& syntax, const Function& function) {
+    const std::string_view name = syntax.text;
+    const std::vector<Syntax>& items = syntax.children;
+    if (items.size() != 3 || items[2].kind != Kind::kKeyword || items[2].text != "k")
+      source_.fail(name, concat(name, " takes a value, one mode and k, as in ", name, "(acc, n, k=8)."));
+    Term term = typed(name, {.form = Form::kFunction, .arguments = {value(items[0])}, .function = &function});
+    if (items[1].kind == Kind::kKeyword)
+      source_.fail(items[1].text, concat("unexpected keyword ", in_quotes(items[1].text), "."));
+    const int mode = modes_.mode(items[1], term.modes);
+    term.position = modes_.count(items[2], mode);
+    term.over = mode_bit(mode);
+    term.modes = (term.modes & ~term.over) | mode_bit(modes_.ranked(name, mode, term.position));
+    term.has_ranks = function.typing == Typing::kPosition;
+    return add(name, std::move(term));
   }
 
   [[noreturn]] void fail_on_function(std::string_view name) const {
@@ -298,8 +338,9 @@ class Checker {
 
     Term term{.form = Form::kFunction, .arguments = {value(syntax.children[0])}, .function = function};
     const bool drops = function->modes == Modes::kDrop;
-    term.over = items.empty() && drops ? term_at(term.arguments[0]).modes : modes_.mode_set(items);
-    if (term.over == 0 && !drops)
+    const ModeSet present = term_at(term.arguments[0]).modes;
+    term.over = items.empty() && drops ? present : modes_.mode_set(items, present);
+    if (term.over == 0 && !drops && !source_.internal)
       source_.fail(name, concat(name, " needs at least one mode, as in ", name, "(acc, n)."));
     if (function->typing == Typing::kPosition && !std::has_single_bit(term.over))
       source_.fail(name, concat(name, " takes exactly one mode, as in ", name, "(acc, n)."));
@@ -325,42 +366,20 @@ class Checker {
     return term;
   }
 
-  /// Sets the types of a function's term, and gives it the modes of its arguments.
   [[nodiscard]] Term typed(std::string_view name, Term term) const {
-    const Typing typing = term.function->typing;
-    DType common = DType::kBool;
-    for (std::size_t i = 0; i < term.arguments.size(); ++i) {
-      const Term& argument = term_at(term.arguments[i]);
-      if ((typing == Typing::kLogic || (typing == Typing::kChoice && i == 0)) && argument.type != DType::kBool) {
-        source_.fail_on_type(name, concat(typing == Typing::kLogic ? "each operand of " : "the condition of ", name,
-                                          " must be boolean, not ", argument.type, ". Compare it, as in x != 0."));
-      }
-      common = wider(common, argument.type);
-      term.modes |= argument.modes;
-    }
-    if (is_complex(common) && !term.function->takes_complex) {
-      source_.fail_on_type(name, concat(name, " is not defined for complex values. Take real(), imag() or abs()."));
-    }
-    if (typing == Typing::kNumeric || typing == Typing::kComparison || typing == Typing::kPosition)
-      common = wider(common, DType::kI32);
-    if (typing == Typing::kArithmetic || typing == Typing::kPart) common = wider(common, DType::kI64);
-    if (typing == Typing::kFloating) common = wider(common, real_);
-    term.argument_type = common;
-    term.type = typing == Typing::kComparison ? DType::kBool : common;
-    if (typing == Typing::kPart) term.type = real_part_of(common);
-    if (typing == Typing::kPosition) term.type = DType::kI64;
-    return term;
+    return with_types(std::move(term), expression_.terms, real_, source_, name);
   }
 
   const Source& source_;
   const Scope& scope_;
+  Expression expression_;
   ModeReader modes_;
   DType real_;  ///< The type of floating values, short of a cast to f64.
   std::vector<bool> used_;
   std::map<std::string_view, int> names_;
   ModeSet sliced_ = 0;
+  ModeSet selected_ = 0;  ///< The modes along which a topk runs.
   std::int64_t sliced_positions_ = 1;
-  Expression expression_;
 };
 
 }  // namespace

@@ -18,14 +18,31 @@ ModeSet set_of(const std::vector<int>& modes) {
   return set;
 }
 
+int Expression::origin_of(int mode) const {
+  return mode < output_rank ? mode : origin_of(ranked[mode - output_rank].parent);
+}
+
+std::vector<int> Expression::dimensions_of(ModeSet modes) const {
+  std::vector<int> dimensions = list_of(modes);
+  if (!ranked.empty()) std::ranges::stable_sort(dimensions, {}, [&](int mode) { return origin_of(mode); });
+  return dimensions;
+}
+
+std::vector<std::string> Expression::mode_names_in(const Scope& scope) const {
+  std::vector<std::string> names = scope.mode_names;
+  for (const Ranked& mode : ranked) names.push_back(mode.name);
+  return names;
+}
+
 bool Expression::holds_in(const Scope& scope) const {
   for (const auto& [mode, extent] : positioned) {
-    if (scope.extents[mode] != extent) return false;
+    if (extent_in(scope, mode) != extent) return false;
   }
   for (const Term& term : terms) {
+    if (term.selects() && term.position > extent_in(scope, std::countr_zero(term.over))) return false;
     for (std::size_t dimension = 0; dimension < term.dimensions.size(); ++dimension) {
       const std::int64_t extent = scope.inputs[term.input].value.array()->extents[dimension];
-      if (extent != 1 && extent != scope.extents[term.dimensions[dimension]]) return false;
+      if (extent != 1 && extent != extent_in(scope, term.dimensions[dimension])) return false;
     }
   }
   return true;
@@ -55,6 +72,8 @@ const Term* Expression::outermost_cast(int term) const {
 }
 
 bool Expression::reads_in_place(int input, int result) const {
+  // Such an epilogue runs as several problems, and a later one may read what an earlier one has overwritten.
+  if (!ranked.empty()) return false;
   const ModeSet own = terms[results[result]].modes;
   const ModeSet allowed = own | sliced_modes();
   const std::vector<bool> needed = needed_by(results);

@@ -30,6 +30,14 @@ struct Scope {
 std::vector<int> list_of(ModeSet modes);
 ModeSet set_of(const std::vector<int>& modes);
 
+/// The mode that topk leaves in place of `parent`. Its positions are ranks, and it is numbered after the scope's modes.
+/// A text calls it by its parent's name; the library's own texts may use `name`.
+struct Ranked {
+  int parent = 0;
+  std::int64_t count = 0;
+  std::string name;
+};
+
 struct Term {
   enum class Form : std::uint8_t { kAccumulator, kInput, kLiteral, kIndex, kExtent, kCast, kSlice, kFunction };
   Form form = Form::kLiteral;
@@ -40,13 +48,17 @@ struct Term {
   ModeSet over = 0;     ///< The modes that a function, slice, index or extent names.
   ModeSet dropped = 0;  ///< The modes that the value lacks because of a reduction.
   int depth = 1;
+  bool has_ranks = false;  ///< It is an integer that comes from argtopk.
 
   const Function* function = nullptr;
   DType argument_type = DType::kF32;  ///< To which a function's arguments convert; a cast's target.
   int input = 0;                      ///< A position in Scope::inputs.
   std::vector<int> dimensions{};      ///< The mode of each of the input's dimensions.
-  int position = 0;                   ///< A slice's.
+  int position = 0;                   ///< A slice's, or a selection's count.
   HostScalar literal{};
+
+  [[nodiscard]] bool is(Formula formula) const { return function != nullptr && function->formula == formula; }
+  [[nodiscard]] bool selects() const { return function != nullptr && function->modes == Modes::kRank; }
 };
 
 struct Expression {
@@ -55,6 +67,19 @@ struct Expression {
   std::vector<std::string> warnings;  ///< One line for each named value that reaches no result.
   /// Each mode along which the text names a position, and the extent that the position was checked against.
   std::vector<std::pair<int, std::int64_t>> positioned;
+  int output_rank = 0;
+  std::vector<Ranked> ranked;
+
+  [[nodiscard]] ModeSet ranked_modes() const { return (mode_bit(static_cast<int>(ranked.size())) - 1) << output_rank; }
+  /// The output mode that a mode is, or stands in place of.
+  [[nodiscard]] int origin_of(int mode) const;
+  /// The modes in the order in which a result has them.
+  [[nodiscard]] std::vector<int> dimensions_of(ModeSet modes) const;
+  [[nodiscard]] std::int64_t extent_in(const Scope& scope, int mode) const {
+    return mode < output_rank ? scope.extents[mode] : ranked[mode - output_rank].count;
+  }
+  /// Of the scope's modes and then the ranked ones.
+  [[nodiscard]] std::vector<std::string> mode_names_in(const Scope& scope) const;
 
   /// Whether the text would read the same in this scope, which differs from its own in extents at most.
   [[nodiscard]] bool holds_in(const Scope& scope) const;

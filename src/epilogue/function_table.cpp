@@ -86,6 +86,10 @@ constexpr auto kFunctions = std::to_array<Function>({
      .gradients = {"where($0 >= $1 & $0 <= $2, $g, 0)", "where($0 < $1 & $1 < $2, $g, 0)",
                    "where($0 > $2 | $2 < $1, $g, 0)"}},
 
+    {.name = "uniform", .typing = kSeeded, .formula = kUniform},
+    {.name = "dropout", .arity = 3, .typing = kSeeded, .formula = kDropout,
+     .gradients = {"dropout(broadcast($g, $m), $1, $2)"}},
+
     {.name = "broadcast", .typing = kSame, .formula = kBroadcast, .modes = kKeep, .takes_complex = true,
      .gradients = {"$g"}},
     {.name = "sum", .typing = kArithmetic, .op = Op::kReduceSum, .modes = kDrop, .takes_complex = true,
@@ -95,6 +99,9 @@ constexpr auto kFunctions = std::to_array<Function>({
     {.name = "min", .typing = kNumeric, .op = Op::kReduceMin, .modes = kDrop, .gradients = {kTiedGradient}},
     {.name = "argmax", .typing = kPosition, .op = Op::kReduceMax, .formula = kFirstExtremum, .modes = kDrop},
     {.name = "argmin", .typing = kPosition, .op = Op::kReduceMin, .formula = kFirstExtremum, .modes = kDrop},
+    {.name = "topk", .typing = kNumeric, .op = Op::kReduceTop, .modes = kRank,
+     .gradients = {"where(index($m) == argtopk($0, $m, k=$k), $g, 0)"}},
+    {.name = "argtopk", .typing = kPosition, .op = Op::kReduceTopPositions, .modes = kRank},
     {.name = "logsumexp", .formula = kLogSumExp, .modes = kDrop,
      .gradients = {"where($y == inf & $0 < inf, 0, $g * softmax($0, $m))"}},
     {.name = "_sum_exp", .op = Op::kReduceSumExp, .modes = kDrop,
@@ -103,17 +110,24 @@ constexpr auto kFunctions = std::to_array<Function>({
     {.name = "_variance", .formula = kVariance, .modes = kDrop,
      .gradients = {"$g * 2 * ($0 - mean($0, $m)) / extent($m)"}},
 
-    {.name = "softmax", .formula = kSoftmax, .modes = kKeep, .gradients = {"$y * ($g - sum($g * $y, $m))"}},
+    {.name = "softmax", .formula = kSoftmax, .modes = kKeep, .gradients = {"$y * ($g - sum($g * $y, $m))"},
+     .expansion = "exp($0 - max($0, $m)) * (1 / (_sum_exp($0, $m) + (max($0, $m) - max($0, $m))))"},
     {.name = "softmax", .formula = kSoftmax, .modes = kKeep, .keyword = "empty",
-     .gradients = {"where(max($0, $m) == -inf, 0, $y * ($g - sum($g * $y, $m)))", "where(max($0, $m) == -inf, $g, 0)"}},
-    {.name = "log_softmax", .formula = kLogSoftmax, .modes = kKeep, .gradients = {"$g - exp($y) * sum($g, $m)"}},
+     .gradients = {"where(max($0, $m) == -inf, 0, $y * ($g - sum($g * $y, $m)))", "where(max($0, $m) == -inf, $g, 0)"},
+     .expansion = "where(max($0, $m) == -inf, $1, "
+                  "exp($0 - max($0, $m)) * (1 / (_sum_exp($0, $m) + (max($0, $m) - max($0, $m)))))"},
+    {.name = "log_softmax", .formula = kLogSoftmax, .modes = kKeep, .gradients = {"$g - exp($y) * sum($g, $m)"},
+     .expansion = "$0 - max($0, $m) - log(_sum_exp($0, $m) + (max($0, $m) - max($0, $m)))"},
     {.name = "layer_norm", .formula = kLayerNorm, .modes = kKeep, .keyword = "eps",
      .gradients = {"($g - mean($g, $m) - $y * mean($g * $y, $m)) * "
                    "rsqrt(mean(($0 - mean($0, $m)) * ($0 - mean($0, $m)), $m) + $1)",
-                   "-0.5 * $g * $y / (mean(($0 - mean($0, $m)) * ($0 - mean($0, $m)), $m) + $1)"}},
+                   "-0.5 * $g * $y / (mean(($0 - mean($0, $m)) * ($0 - mean($0, $m)), $m) + $1)"},
+     .expansion = "($0 - where(max($0, $m) == min($0, $m), max($0, $m), mean($0, $m))) * "
+                  "rsqrt(_variance($0, $m) + $1)"},
     {.name = "rms_norm", .formula = kRmsNorm, .modes = kKeep, .keyword = "eps",
      .gradients = {"($g - $y * mean($g * $y, $m)) * rsqrt(mean($0 * $0, $m) + $1)",
-                   "-0.5 * $g * $y / (mean($0 * $0, $m) + $1)"}},
+                   "-0.5 * $g * $y / (mean($0 * $0, $m) + $1)"},
+     .expansion = "$0 * rsqrt(mean($0 * $0, $m) + $1)"},
 });
 // clang-format on
 

@@ -19,12 +19,18 @@ enum class Typing : std::uint8_t {
   kPart,        ///< As kArithmetic; the value is not complex.
   kComparison,  ///< As kNumeric; the value is boolean.
   kPosition,    ///< As kNumeric; the value is i64.
+  kSeeded,      ///< As kFloating, but the last argument is an integer seed.
   kLogic,       ///< Booleans only.
   kChoice,      ///< A boolean, then as kSame.
 };
 
 /// What a function does with the modes that are named after its argument.
-enum class Modes : std::uint8_t { kNone, kDrop, kKeep };
+enum class Modes : std::uint8_t {
+  kNone,
+  kDrop,
+  kKeep,
+  kRank,  ///< Trades one for a Ranked mode.
+};
 
 /// How a function is written in terms of Op.
 enum class Formula : std::uint8_t {
@@ -51,6 +57,8 @@ enum class Formula : std::uint8_t {
   kLogSoftmax,
   kLayerNorm,
   kRmsNorm,
+  kUniform,
+  kDropout,
 };
 
 struct Function {
@@ -64,9 +72,11 @@ struct Function {
   std::string_view keyword{};  ///< An optional scalar, which becomes the second argument.
 
   /// Each argument's gradient as epilogue text, before the sum over the modes that it lacks; empty where it is zero.
-  /// $0, $1 and $2 are the arguments, $y the value, $g the value's gradient and $m the modes.
+  /// $0, $1 and $2 are the arguments, $y the value, $g the value's gradient and $m the modes. $k is a count of ranks.
   std::array<std::string_view, 3> gradients{};
   std::string_view complex_gradient{};  ///< Where a complex first argument needs another formula.
+  /// For a function that keeps the modes that it reduces: the same value in terms of functions that drop them.
+  std::string_view expansion{};
 };
 
 std::span<const Function> functions();

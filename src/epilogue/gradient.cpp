@@ -3,44 +3,37 @@
 #include "epilogue/gradient.hpp"
 
 #include <algorithm>
-#include <bit>
 #include <map>
 
 #include "core/quoting.hpp"
 #include "core/text.hpp"
 #include "core/types.hpp"
 #include "einfuse/error.hpp"
-#include "epilogue/lexer.hpp"
+#include "epilogue/statements.hpp"
 
 namespace einfuse::epilogue {
 namespace {
 
 using Form = Term::Form;
 
-constexpr int kZero = -1;
-
-std::string literal_text(const HostScalar& number) {
-  if (number.kind == HostScalar::Kind::kInteger) return concat(number.integer);
-  if (number.kind == HostScalar::Kind::kComplex) return concat(number.imag, 'j');
-  const std::string digits = concat(number.real);
-  return digits.find_first_of(".ef") == std::string::npos ? digits + ".0" : digits;
-}
+constexpr int kZero = Statements::kNone;
 
 class Differentiator {
  public:
   Differentiator(const Expression& expression, const Scope& scope, const GradientRequest& request)
-      : terms_(expression.terms),
+      : expression_(expression),
+        terms_(expression.terms),
         results_(expression.results),
         scope_(scope),
         request_(request),
         follows_product_(!request.product_modes.empty()),
-        mode_names_(follows_product_ ? request.product_modes : scope.mode_names),
+        statements_(scope, follows_product_ ? request.product_modes : expression.mode_names_in(scope)),
         gradients_(terms_.size(), kZero) {
-    while (std::ranges::any_of(scope.inputs, [&](const Input& input) { return input.name.starts_with(prefix_); })) {
-      prefix_ += '_';
-    }
     // A term's statement has the term's number.
-    for (const Term& term : terms_) state(forward_text(term), term, kZero, kZero);
+    for (const Term& term : terms_) {
+      const bool is_input = follows_product_ && term.form == Form::kAccumulator;
+      statements_.add(is_input ? accumulator_name() + "[...]" : statements_.pattern_of(term), term);
+    }
   }
 
   Gradient differentiate(const std::vector<DType>& stored_types) {
@@ -67,90 +60,25 @@ class Differentiator {
   }
 
  private:
-  struct Statement {
-    std::string text;
-    std::vector<int> reads{};
-  };
-
-  [[nodiscard]] std::string name_of_statement(int statement) const { return concat(prefix_, 'v', statement); }
-  [[nodiscard]] std::string upstream_name(std::size_t result) const { return concat(prefix_, 'g', result); }
-  [[nodiscard]] std::string accumulator_name() const { return follows_product_ ? prefix_ + "acc" : "acc"; }
+  [[nodiscard]] std::string upstream_name(std::size_t result) const { return concat(statements_.prefix(), 'g', result); }
+  [[nodiscard]] std::string accumulator_name() const { return follows_product_ ? statements_.prefix() + "acc" : "acc"; }
 
   [[nodiscard]] bool is_like_accumulator(const Term& term, DType stored_type) const {
     const bool complex = is_complex(scope_.accumulator_type);
     return term.modes == scope_.all_modes() && is_complex(term.type) == complex && is_complex(stored_type) == complex;
   }
 
-  [[nodiscard]] std::string names_of(const std::vector<int>& modes) const {
-    std::vector<std::string_view> names;
-    names.reserve(modes.size());
-    for (const int mode : modes) names.emplace_back(mode_names_[mode]);
-    return join(names, ", ");
-  }
-
-  /// Adds a statement from a pattern of the operator table.
-  int state(std::string_view pattern, const Term& term, int value, int gradient) {
-    if (pattern == "$g") return gradient;
-    Statement statement;
-    for (std::size_t at = 0; at < pattern.size(); ++at) {
-      if (pattern[at] != '$') {
-        statement.text += pattern[at];
-      } else if (const char key = pattern[++at]; key == 'm') {
-        statement.text += names_of(list_of(term.over));
-      } else {
-        const int own = key == 'y' ? value : gradient;
-        statement.reads.push_back(key == 'y' || key == 'g' ? own : term.arguments.at(key - '0'));
-        statement.text += name_of_statement(statement.reads.back());
-      }
-    }
-    statements_.push_back(std::move(statement));
-    return static_cast<int>(statements_.size()) - 1;
-  }
-
   int over_modes(std::string_view function, int statement, ModeSet modes) {
-    return modes == 0 ? statement : state(concat(function, "($g, $m)"), {.over = modes}, kZero, statement);
+    return modes == 0 ? statement : statements_.add(concat(function, "($g, $m)"), {.over = modes}, kZero, statement);
   }
 
   int plus(int first, int second) {
     if (first == kZero || second == kZero) return std::max(first, second);
-    return state("$0 + $1", {.arguments = {first, second}}, kZero, kZero);
-  }
-
-  [[nodiscard]] std::string forward_text(const Term& term) const {
-    switch (term.form) {
-      case Form::kAccumulator:
-        return concat(accumulator_name(), follows_product_ ? "[...]" : "");
-      case Form::kInput:
-        return concat(scope_.inputs[term.input].name, '[', names_of(term.dimensions), ']');
-      case Form::kLiteral:
-        return literal_text(term.literal);
-      case Form::kIndex:
-        return "index($m)";
-      case Form::kExtent:
-        return term.over == 0 ? "1" : "extent($m)";
-      case Form::kCast:
-        return concat(term.argument_type, "($0)");
-      case Form::kSlice:
-        return concat("$0[$m=", term.position, ']');
-      default:
-        return call_text(term);
-    }
-  }
-
-  static std::string call_text(const Term& term) {
-    const Function& function = *term.function;
-    if (function.modes != Modes::kNone) {
-      if (term.over == 0) return is_floating(term.type) ? "$0 * 1.0" : "$0 * 1";
-      return concat(function.name, "($0, $m", function.keyword.empty() ? "" : concat(", ", function.keyword, "=$1"),
-                    ')');
-    }
-    if (!is_name(function.name) && function.arity == 2) return concat("$0 ", function.name, " $1");
-    constexpr std::array<std::string_view, 3> kArguments{"$0", "$1", "$2"};
-    return concat(function.name, '(', join(std::span(kArguments).first(function.arity), ", "), ')');
+    return statements_.add("$0 + $1", {.arguments = {first, second}});
   }
 
   [[nodiscard]] std::string gradient_text(const Term& term, std::size_t argument) const {
-    if (term.form == Form::kSlice) return concat("where(index($m) == ", term.position, ", $g, 0)");
+    if (term.form == Form::kSlice) return "where(index($m) == $k, $g, 0)";
     if (term.form == Form::kCast || (term.function->modes != Modes::kNone && term.over == 0)) return "$g";
     const Function& function = *term.function;
     const bool differs = is_complex(term.argument_type) && !function.complex_gradient.empty();
@@ -172,8 +100,8 @@ class Differentiator {
       if (!has_upstream[i]) continue;
       const Term& result = terms_[results_[i]];
       const std::string read =
-          follows_product_ ? "acc" : concat(upstream_name(i), '[', names_of(list_of(result.modes)), ']');
-      upstream[i] = state(is_complex(result.type) ? read : concat("real(", read, ')'), {}, kZero, kZero);
+          follows_product_ ? "acc" : concat(upstream_name(i), '[', statements_.names_of(expression_.dimensions_of(result.modes)), ']');
+      upstream[i] = statements_.add(is_complex(result.type) ? read : concat("real(", read, ')'));
       gradients_[results_[i]] = plus(gradients_[results_[i]], upstream[i]);
     }
     return upstream;
@@ -200,8 +128,8 @@ class Differentiator {
         const int argument = term.arguments[place];
         const std::string pattern = gradient_text(term, place);
         if (!active[argument] || pattern.empty()) continue;
-        int share = state(pattern, term, static_cast<int>(i), gradients_[i]);
-        if (is_complex(term.type) && !is_complex(terms_[argument].type)) share = state("real($g)", {}, kZero, share);
+        int share = statements_.add(pattern, term, static_cast<int>(i), gradients_[i]);
+        if (is_complex(term.type) && !is_complex(terms_[argument].type)) share = statements_.add("real($g)", {}, kZero, share);
         share = over_modes("sum", share, (term.modes | term.over) & ~terms_[argument].modes);
         gradients_[argument] = plus(gradients_[argument], share);
       }
@@ -225,26 +153,20 @@ class Differentiator {
       const ModeSet kept = set_of(modes);
       returned_.push_back(over_modes("broadcast", total, kept));
       gradient.inputs.push_back({name, {}});
-      for (const int mode : modes) gradient.inputs.back().axes.push_back(std::popcount(kept & (mode_bit(mode) - 1)));
+      const std::vector<int> axes = expression_.dimensions_of(kept);
+      for (const int mode : modes)
+        gradient.inputs.back().axes.push_back(static_cast<int>(std::ranges::find(axes, mode) - axes.begin()));
     }
   }
 
   void write_text(const std::vector<int>& upstream, Gradient& gradient) const {
-    std::vector<bool> needed(statements_.size());
-    for (const int statement : returned_) needed[statement] = true;
-    for (std::size_t i = needed.size(); i-- > 0;) {
-      for (const int read : statements_[i].reads) needed[read] = needed[read] || needed[i];
-    }
+    gradient.epilogue = statements_.text(returned_);
+    const std::vector<bool> needed = statements_.needed_by(returned_);
     std::vector<bool> reads_input(scope_.inputs.size());
-    for (std::size_t i = 0; i < needed.size(); ++i) {
+    for (std::size_t i = 0; i < terms_.size(); ++i) {
       if (!needed[i]) continue;
-      gradient.epilogue += concat(name_of_statement(static_cast<int>(i)), " = ", statements_[i].text, '\n');
-      if (i >= terms_.size()) continue;
       if (terms_[i].form == Form::kAccumulator) gradient.needs_accumulator = true;
       if (terms_[i].form == Form::kInput) reads_input[terms_[i].input] = true;
-    }
-    for (std::size_t i = 0; i < returned_.size(); ++i) {
-      gradient.epilogue += concat(i == 0 ? "return " : ", ", name_of_statement(returned_[i]));
     }
     for (std::size_t i = 0; i < reads_input.size(); ++i) {
       if (reads_input[i]) gradient.forward_inputs.push_back(scope_.inputs[i].name);
@@ -255,14 +177,13 @@ class Differentiator {
     }
   }
 
+  const Expression& expression_;
   const std::vector<Term>& terms_;
   const std::vector<int>& results_;
   const Scope& scope_;
   const GradientRequest& request_;
   bool follows_product_;
-  const std::vector<std::string>& mode_names_;
-  std::string prefix_ = "_";  ///< No input's name starts with it.
-  std::vector<Statement> statements_;
+  Statements statements_;
   std::vector<int> gradients_;  ///< Each term's statement, or kZero.
   std::vector<int> returned_;
 };

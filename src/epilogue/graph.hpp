@@ -17,7 +17,8 @@ constexpr ModeSet mode_bit(int mode) { return ModeSet{1} << mode; }
 constexpr bool contains(ModeSet modes, int mode) { return (modes & mode_bit(mode)) != 0; }
 
 // X(enumerator, function, arguments). The function is the operation's one definition, in device/epilogue/functions.hpp.
-// Arguments have the node's type, except that comparisons give bool and `where` takes a bool first.
+// Arguments have the node's type, except that comparisons give bool, `where` takes a bool first, and `uniform` gives f32
+// for three i64.
 // clang-format off
 #define EINFUSE_POINTWISE_OPS(X) \
   X(kAdd, add, 2) X(kSubtract, subtract, 2) X(kMultiply, multiply, 2) X(kDivide, divide, 2) X(kNegate, negate, 1) \
@@ -27,7 +28,8 @@ constexpr bool contains(ModeSet modes, int mode) { return (modes & mode_bit(mode
   X(kRelu, relu, 1) X(kGelu, gelu, 1) X(kGeluTanh, gelu_tanh, 1) X(kSilu, silu, 1) X(kHardswish, hardswish, 1) \
   X(kSigmoid, sigmoid, 1) X(kTanh, tanh, 1) X(kSoftplus, softplus, 1) X(kErf, erf, 1) \
   X(kExp, exp, 1) X(kLog, log, 1) X(kSqrt, sqrt, 1) X(kRsqrt, rsqrt, 1) X(kSin, sin, 1) X(kCos, cos, 1) \
-  X(kExp2, exp2, 1) X(kLog2, log2, 1) X(kExpm1, expm1, 1) X(kLog1p, log1p, 1) X(kPow, pow, 2)
+  X(kExp2, exp2, 1) X(kLog2, log2, 1) X(kExpm1, expm1, 1) X(kLog1p, log1p, 1) X(kPow, pow, 2) \
+  X(kUniform, uniform, 3)
 // clang-format on
 
 enum class Op : std::uint8_t {
@@ -49,6 +51,11 @@ enum class Op : std::uint8_t {
   kReduceSumExp,
   /// The sum of (x - mean)^2. The second argument is the kReduceSum of the same x over the same modes.
   kReduceSquaredDeviation,
+  /// A selection: the `slot` greatest values along one mode, the greatest first. NaN is the greatest, and of equal ones
+  /// the first. It is always a result, and its output has so many elements in a row wherever it would have one.
+  kReduceTop,
+  /// The positions of those values, stored likewise to the next output. Its second argument is that kReduceTop.
+  kReduceTopPositions,
 
 #define EINFUSE_ENUMERATOR(enumerator, function, arguments) enumerator,
   EINFUSE_POINTWISE_OPS(EINFUSE_ENUMERATOR)
@@ -56,7 +63,8 @@ enum class Op : std::uint8_t {
 };
 
 constexpr bool is_leaf(Op op) { return op < Op::kCast; }
-constexpr bool is_reduction(Op op) { return op >= Op::kReduceSum && op <= Op::kReduceSquaredDeviation; }
+constexpr bool is_reduction(Op op) { return op >= Op::kReduceSum && op <= Op::kReduceTopPositions; }
+constexpr bool is_selection(Op op) { return op == Op::kReduceTop || op == Op::kReduceTopPositions; }
 
 /// The name of a pointwise operation's function; empty for other operations.
 constexpr std::string_view function_of(Op op) {

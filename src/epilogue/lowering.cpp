@@ -22,7 +22,7 @@ Number identity_of(Op op) {
 
 /// Whether the term only selects or repeats its argument's elements, and so rounds nothing.
 bool rearranges(const Term& term) {
-  return term.form == Form::kSlice || (term.form == Form::kFunction && term.function->formula == Formula::kBroadcast);
+  return term.form == Form::kSlice || term.is(Formula::kBroadcast);
 }
 
 Wire floor_of(Wire x) {
@@ -53,8 +53,28 @@ std::vector<std::pair<Positions, Parts>> Lowering::result(int term) {
   const Term& whole = expression_.terms[term];
   const int stored = whole.form == Form::kCast ? whole.arguments[0] : term;
   std::vector<std::pair<Positions, Parts>> pieces;
-  for (const Positions& positions : unroll(Positions(scope_.extents.size(), kEveryPosition), whole.modes)) {
+  for (const Positions& positions : unroll(whole.modes)) {
     pieces.emplace_back(positions, exact_value(stored, positions));
+  }
+  return pieces;
+}
+
+std::vector<std::pair<Positions, Parts>> Lowering::whole(int term) {
+  const Term& source = expression_.terms[term];
+  std::vector<std::pair<Positions, Parts>> pieces;
+  for (const Positions& positions : unroll(source.modes)) {
+    pieces.emplace_back(positions, value(term, positions, real_part_of(source.type)));
+  }
+  return pieces;
+}
+
+std::vector<std::pair<Positions, std::array<Wire, 2>>> Lowering::selection(int term) {
+  const Term& source = expression_.terms[term];
+  const ModeSet rows = expression_.terms[source.arguments[0]].modes & ~source.over;
+  std::vector<std::pair<Positions, std::array<Wire, 2>>> pieces;
+  for (const Positions& positions : unroll(rows)) {
+    const Wire x = value(source.arguments[0], positions, source.argument_type).real;
+    pieces.emplace_back(positions, builder_.select(x, source.over, rows & ~sliced_, source.position));
   }
   return pieces;
 }
@@ -62,11 +82,12 @@ std::vector<std::pair<Positions, Parts>> Lowering::result(int term) {
 std::vector<Positions> Lowering::unroll(const Positions& start, ModeSet modes) const {
   std::vector<Positions> all{start};
   for (const int mode : list_of(modes)) {
-    if (scope_.extents[mode] == 0) return {};
+    const std::int64_t extent = expression_.extent_in(scope_, mode);
+    if (extent == 0) return {};
     if (!contains(sliced_, mode)) continue;
     std::vector<Positions> longer;
     for (Positions& positions : all) {
-      for (positions[mode] = 0; positions[mode] < scope_.extents[mode]; ++positions[mode]) longer.push_back(positions);
+      for (positions[mode] = 0; positions[mode] < extent; ++positions[mode]) longer.push_back(positions);
     }
     all = std::move(longer);
   }
@@ -82,7 +103,9 @@ Parts Lowering::value(int term, const Positions& given, DType type) {
   }
   const Positions& positions = cleared.empty() ? given : cleared;
   Parts parts;
-  if (source.arguments.empty() || rearranges(source)) {
+  if (const std::optional<Parts> stored = leaves_.stored(term, positions)) {
+    parts = *stored;
+  } else if (source.arguments.empty() || rearranges(source)) {
     parts = evaluate(source, positions, type);
   } else if (const auto known = std::ranges::find(known_[term], positions, &std::pair<Positions, Parts>::first);
              known != known_[term].end()) {
@@ -125,6 +148,8 @@ Parts Lowering::evaluate(const Term& term, const Positions& positions, DType typ
       return value(term.arguments[0], cut, type);
     }
     default:
+      if (term.is(Formula::kUniform)) return {uniform(term, positions)};
+      if (term.is(Formula::kDropout)) return {dropout(term, positions)};
       if (term.function->modes == Modes::kNone) return pointwise(term, positions);
       if (term.function->modes == Modes::kDrop) return reduction(term, positions);
       if (term.function->formula == Formula::kBroadcast) return value(term.arguments[0], positions, type);
@@ -188,6 +213,33 @@ Parts Lowering::pointwise(const Term& term, const Positions& positions) {
       if (is_complex(term.argument_type)) return apply_complex(function.op, arguments);
       return {builder_.pointwise(function.op, reals)};
   }
+}
+
+Wire Lowering::uniform(const Term& term, const Positions& positions) {
+  // The powers of a good multiplier for a congruential generator (Knuth's, for MMIX) keep all rows' counters apart.
+  constexpr std::uint64_t kMultiplier = 6364136223846793005;
+  Wire row = builder_.constant(DType::kI64, {});
+  Wire column = row;
+  for (const int mode : list_of(term.over)) {
+    std::uint64_t weight = 1;
+    for (int later = expression_.origin_of(mode) + 1; later < expression_.output_rank; ++later) weight *= kMultiplier;
+    if (weight == 1) {
+      column = index(mode, positions);
+    } else {
+      row = row + index(mode, positions) * builder_.constant(DType::kI64, {.integer = static_cast<std::int64_t>(weight)});
+    }
+  }
+  const Wire seed = value(term.arguments.back(), positions, DType::kI64).real;
+  return builder_.convert(builder_.pointwise(Op::kUniform, {seed, row, column}), term.type);
+}
+
+Wire Lowering::dropout(const Term& term, const Positions& positions) {
+  const Wire x = value(term.arguments[0], positions, term.type).real;
+  const Wire given = value(term.arguments[1], positions, term.type).real;
+  // A probability that lies on the device cannot be checked, so a wrong one gives NaN.
+  const Wire is_valid = apply(Op::kAnd, apply(Op::kLessEqual, x.like(0), given), apply(Op::kLessEqual, given, x.like(1)));
+  const Wire probability = where(is_valid, given, x.like(std::numeric_limits<double>::quiet_NaN()));
+  return where(less(uniform(term, positions), probability), x.like(0), x * (x.like(1) / (x.like(1) - probability)));
 }
 
 Lowering::Row Lowering::row_of(const Term& term, const Positions& positions, bool imaginary) {

@@ -1,6 +1,7 @@
 // Writes an Expression out as a Graph: real operations only, with the sliced modes unrolled away.
 #pragma once
 
+#include <optional>
 #include <utility>
 #include <vector>
 
@@ -9,7 +10,7 @@
 
 namespace einfuse::epilogue {
 
-/// Per output mode: the position to which it is unrolled, or kEveryPosition.
+/// Per output mode and ranked mode: the position to which it is unrolled, or kEveryPosition.
 using Positions = std::vector<int>;
 inline constexpr int kEveryPosition = -1;
 
@@ -29,6 +30,8 @@ class Leaves {
   virtual Wire count(ModeSet modes, DType type) = 0;
   /// A run-time value that no run changes.
   virtual Wire fixed(double value, DType type) = 0;
+  /// The term's value, if an earlier problem has stored it. That is so for every selection.
+  virtual std::optional<Parts> stored(int term, const Positions& positions) = 0;
 };
 
 class Lowering {
@@ -37,6 +40,10 @@ class Lowering {
 
   /// A result at each position along the sliced modes that it has. The store does its outermost cast.
   std::vector<std::pair<Positions, Parts>> result(int term);
+  /// Any term at each of those positions.
+  std::vector<std::pair<Positions, Parts>> whole(int term);
+  /// A selection's values and their positions, at each position along its argument's sliced modes.
+  std::vector<std::pair<Positions, std::array<Wire, 2>>> selection(int term);
 
  private:
   /// The values that a reduction combines: one per position along its sliced modes, each varying along `modes`.
@@ -48,6 +55,9 @@ class Lowering {
   };
 
   [[nodiscard]] std::vector<Positions> unroll(const Positions& start, ModeSet modes) const;
+  [[nodiscard]] std::vector<Positions> unroll(ModeSet modes) const {
+    return unroll(Positions(scope_.extents.size() + expression_.ranked.size(), kEveryPosition), modes);
+  }
   /// The term's value, with parts of the real type `type`.
   Parts value(int term, const Positions& given, DType type);
   /// The term's value, with an input or literal at its full width.
@@ -56,6 +66,8 @@ class Lowering {
   Wire index(int mode, const Positions& positions);
   Parts cast(const Term& term, const Positions& positions);
   Parts pointwise(const Term& term, const Positions& positions);
+  Wire uniform(const Term& term, const Positions& positions);
+  Wire dropout(const Term& term, const Positions& positions);
   Parts reduction(const Term& term, const Positions& positions);
   Wire first_extremum(const Term& term, const Positions& positions, Row row);
   Wire normalization(const Term& term, const Positions& positions);

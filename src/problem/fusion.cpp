@@ -1,66 +1,40 @@
 #include "problem/fusion.hpp"
 
 #include <algorithm>
+#include <ranges>
+#include <utility>
 
 #include "core/cache.hpp"
+#include "core/limits.hpp"
 #include "core/text.hpp"
 #include "core/types.hpp"
 #include "core/views.hpp"
 #include "einfuse/error.hpp"
-#include "epilogue/lowering.hpp"
+#include "problem/epilogue_writer.hpp"
 #include "problem/products.hpp"
 #include "problem/writer.hpp"
 
 namespace einfuse {
 namespace {
 
-using epilogue::list_of;
-using epilogue::Positions;
 using epilogue::Term;
 
 constexpr std::size_t kKnownStructures = 1024;
 
-/// Gives an epilogue its values from a Problem under construction.
-class ProblemLeaves final : public epilogue::Leaves {
- public:
-  ProblemLeaves(ProblemWriter& writer, const Problem& blank, Sum sum, const epilogue::Scope& scope,
-                std::span<const int> slots)
-      : writer_(writer), extents_(blank.extents), sum_(std::move(sum)), scope_(scope), slots_(slots) {}
-
-  Parts accumulator(const Positions& positions) override { return writer_.evaluate(sum_, positions); }
-
-  Parts input(const Term& term, const Positions& positions, DType type) override {
-    const int slot = slots_[term.input];
-    if (const ConstView* array = scope_.inputs[term.input].value.array()) {
-      return writer_.load(array_of(slot, *array, term.dimensions, extents_), positions);
-    }
-    return {writer_.scalar({.argument = slot}, type, 0),
-            is_complex(term.type) ? writer_.scalar({.argument = slot + 1}, type, 0) : Wire{}};
+/// The ranked modes come between the output's and the summed ones.
+Contraction with_ranked_modes(Contraction contraction, const epilogue::Expression& expression) {
+  const auto added = static_cast<int>(expression.ranked.size());
+  if (std::cmp_greater(contraction.rank() + added, limits::kModes))
+    throw ValueError(concat("each k of topk counts as a mode, and the limit is ", limits::kModes, " modes."));
+  for (std::vector<int>& dimensions : contraction.dimensions) {
+    for (int& mode : dimensions) mode += mode < contraction.output_rank ? 0 : added;
   }
-
-  Wire index(int mode) override { return writer_.index(mode); }
-
-  Wire count(ModeSet modes, DType type) override {
-    std::int64_t product = 1;
-    for (const int mode : list_of(modes)) product *= extents_[mode];
-    return writer_.scalar({.fixed = {static_cast<double>(product), product}}, type, modes);
+  for (const epilogue::Ranked& mode : std::views::reverse(expression.ranked)) {
+    contraction.extents.insert(contraction.extents.begin() + contraction.output_rank, mode.count);
+    contraction.mode_names.insert(contraction.mode_names.begin() + contraction.output_rank, mode.name);
   }
-
-  Wire fixed(double value, DType type) override {
-    // A count's meaning is a set of output modes, which has fewer bits than these.
-    const auto known = std::ranges::find(fixed_, value) - fixed_.begin();
-    if (known == std::ssize(fixed_)) fixed_.push_back(value);
-    return writer_.scalar({.fixed = {value}}, type, ~static_cast<std::uint64_t>(known));
-  }
-
- private:
-  ProblemWriter& writer_;
-  std::span<const std::int64_t> extents_;
-  Sum sum_;
-  const epilogue::Scope& scope_;
-  std::span<const int> slots_;
-  std::vector<double> fixed_;
-};
+  return contraction;
+}
 
 Key structure_key(std::string_view spec, std::span<const Input> operands, const epilogue::Source& source,
                   std::span<const Input> inputs) {
@@ -127,7 +101,7 @@ std::string Fusion::output_subscripts() const {
 ModeSet Fusion::named_modes() const {
   ModeSet named = 0;
   for (const Term& term : expression().terms) named |= term.over;
-  return named;
+  return named & scope_.all_modes();
 }
 
 std::shared_ptr<const epilogue::Gradient> Fusion::gradient(epilogue::GradientRequest request,
@@ -152,12 +126,12 @@ std::shared_ptr<const epilogue::Gradient> Fusion::gradient(epilogue::GradientReq
 ResultType Fusion::result_type(int result) const {
   const Term& term = term_of(result);
   ResultType found{result_type_of(operand_type_)};
-  for (const int mode : list_of(term.modes)) found.extents.push_back(scope_.extents[mode]);
+  for (const int mode : dimensions_of(result)) found.extents.push_back(expression().extent_in(scope_, mode));
   if (const Term* cast = expression().outermost_cast(expression().results[result])) {
     found.type = cast->argument_type;
   } else if (term.type == DType::kBool) {
     found.type = DType::kBool;
-  } else if (term.dropped != 0) {
+  } else if (term.dropped != 0 || term.has_ranks) {
     found.type = is_integer(term.type) ? DType::kI64 : term.type;
   } else if (is_complex(term.type)) {
     found.type = operand_type_ == DType::kI64 ? DType::kC128 : complex_of(found.type);
@@ -171,13 +145,13 @@ ResultType Fusion::result_type(int result) const {
 
 bool Fusion::may_replace(int result, const ConstView& output, int input) const {
   const ConstView* array = scope_.inputs[input].value.array();
-  if (array == nullptr || array->type != output.type) return false;
-  const Strides strides = array_of(0, output, list_of(term_of(result).modes), scope_.extents).tensor.strides;
+  if (array == nullptr || array->type != output.type || !expression().reads_in_place(input, result)) return false;
+  const Strides strides = array_of(0, output, dimensions_of(result), scope_.extents).tensor.strides;
   const auto reads_elsewhere = [&](const Term& term) {
     return term.form == Term::Form::kInput && term.input == input &&
            array_of(0, *array, term.dimensions, scope_.extents).tensor.strides != strides;
   };
-  return std::ranges::none_of(expression().terms, reads_elsewhere) && expression().reads_in_place(input, result);
+  return std::ranges::none_of(expression().terms, reads_elsewhere);
 }
 
 void Fusion::append_to(Program& program, const Memory& memory, const Settings& settings) const {
@@ -192,26 +166,23 @@ void Fusion::append_to(Program& program, const Memory& memory, const Settings& s
     needs_product = needs_product || (needed[i] && expression().terms[i].form == Term::Form::kAccumulator);
   }
 
-  const Problem blank = blank_problem(contraction_, settings.precision, settings.batch_invariant);
+  const Contraction contraction = with_ranked_modes(contraction_, expression());
+  Problem blank = blank_problem(contraction, settings.precision, settings.batch_invariant);
   Sum sum{.sum_type = real_part_of(scope_.accumulator_type)};
-  if (needs_product && !is_empty(contraction_.extents)) {
+  if (needs_product && !is_empty(contraction.extents)) {
     std::vector<Array> operands;
     for (const Placed& operand : memory.operands) {
-      operands.push_back(
-          array_of(operand.buffer, operand.view, contraction_.dimensions[operands.size()], blank.extents));
+      operands.push_back(array_of(operand.buffer, operand.view, contraction.dimensions[operands.size()], blank.extents));
     }
-    sum = last_product(program, blank, std::move(operands), contraction_.output_modes(), operand_type_);
+    sum = last_product(program, blank, std::move(operands), contraction.output_modes(), operand_type_);
   }
 
-  ProblemWriter writer(blank);
-  ProblemLeaves leaves(writer, blank, std::move(sum), scope_, memory.inputs);
-  epilogue::Lowering lowering(expression(), scope_, writer.builder(), leaves);
+  PlacedEpilogue placed{expression(), scope_, memory.inputs, {}};
   for (const auto& [result, place] : memory.stores) {
-    const Array output = array_of(place.buffer, place.view, list_of(term_of(result).modes), blank.extents);
-    for (const auto& [positions, value] : lowering.result(expression().results[result]))
-      writer.store(output, value, positions);
+    placed.stores.emplace_back(expression().results[result],
+                               array_of(place.buffer, place.view, dimensions_of(result), blank.extents));
   }
-  program.problems.push_back(writer.finish());
+  write_epilogue(program, std::move(blank), sum, placed);
 }
 
 }  // namespace einfuse

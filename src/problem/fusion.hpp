@@ -29,13 +29,17 @@ class Fusion {
   [[nodiscard]] const epilogue::Scope& scope() const { return scope_; }
   [[nodiscard]] const epilogue::Expression& expression() const { return structure_->expression; }
   [[nodiscard]] int results() const { return static_cast<int>(expression().results.size()); }
+  /// The mode of each of the result's dimensions.
+  [[nodiscard]] std::vector<int> dimensions_of(int result) const {
+    return expression().dimensions_of(term_of(result).modes);
+  }
   /// With the type that it has unless the caller asks for another.
   [[nodiscard]] ResultType result_type(int result) const;
   /// Whether the result may be written over the input, if both have one address.
   [[nodiscard]] bool may_replace(int result, const ConstView& output, int input) const;
   /// The output's part of a spec with the same modes. It has an ellipsis.
   [[nodiscard]] std::string output_subscripts() const;
-  /// The modes that a reduction, a slice, `index` or `extent` names.
+  /// The output modes that a reduction, a selection, a slice, `index`, `extent` or a random number names.
   [[nodiscard]] ModeSet named_modes() const;
   /// As epilogue::differentiate, but worked out once for all extents. Results that are not floating have no upstream.
   [[nodiscard]] std::shared_ptr<const epilogue::Gradient> gradient(epilogue::GradientRequest request,

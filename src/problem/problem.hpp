@@ -71,6 +71,14 @@ struct Problem {
 /// The remaining modes keep their order.
 Problem simplified(Problem problem);
 
+/// A kReduceTop node, and the outputs that take its values and its positions.
+struct SelectionOutputs {
+  int node = 0;
+  int values = 0;
+  int positions = 0;
+};
+std::vector<SelectionOutputs> selections_of(const Problem& problem);
+
 /// The modes of a product. A mode that neither operand has counts as N.
 struct ModeLists {
   std::vector<int> batch, m, n, k;

@@ -70,6 +70,17 @@ Problem simplified(Problem problem) {
   return problem;
 }
 
+std::vector<SelectionOutputs> selections_of(const Problem& problem) {
+  const std::vector<int>& results = problem.graph.results;
+  std::vector<SelectionOutputs> selections;
+  for (int output = 0; output < std::ssize(results); ++output) {
+    // Each selection's positions are stored straight after its values.
+    if (problem.graph.nodes[results[output]].op == Op::kReduceTop)
+      selections.push_back({results[output], output, output + 1});
+  }
+  return selections;
+}
+
 ModeLists sort_modes(const Problem& problem) {
   ModeLists lists;
   const std::optional<Product>& product = problem.product;

@@ -49,6 +49,7 @@ class ProblemWriter {
   Wire index(int mode);
   void store(const Array& array, Parts value, const epilogue::Positions& positions = {});
 
+  [[nodiscard]] bool has_stores() const { return !results_.empty(); }
   /// Simplified, and without what no output needs.
   [[nodiscard]] Problem finish();
 

@@ -176,6 +176,27 @@ CONFORMANCE(RowFusions, Positions, .variants = 3, .emulated = 3) {
          .explained = variant == 2 ? "whole" : "merge parts"});
 }
 
+// The mask leaves whole parts empty, and the last rows have no target.
+CONFORMANCE(RowFusions, MaskedAndAddedSoftmaxWeightedSums) {
+  check({.extents = mnk(210, 200, 8),
+         .values = reals(),
+         .epilogue = "keeps = index(n) <= index(m); x = where(keeps, acc, -inf); p = softmax(x, n)\n"
+                     "return sum(where(keeps, p * log(p), 0), n), sum(where(index(n) == index(m), log(p), 0), n), "
+                     "sum(p * acc - p * index(n), n)",
+         .results = {{.type = kF32}, {.type = kF32}, {.type = kF32}},
+         .expected =
+             [](const Terms& t) {
+               const Field keeps = t.index('n') <= t.index('m');
+               const Field x = where(keeps, t.acc, -kInfinity);
+               const Field p = softmax(x, "n");
+               return Results{sum(where(keeps, p * log_softmax(x, "n"), 0), "n"),
+                              sum(where(equal(t.index('n'), t.index('m')), log_softmax(x, "n"), 0), "n"),
+                              sum(p * t.acc - p * t.index('n'), "n")};
+             },
+         .options = "reduce=parts,part=64",
+         .explained = "merge parts"});
+}
+
 CONFORMANCE(RowFusions, ColumnSumsAndMaximumBesideTheResult) {
   check({.spec = "bmk,nk->bmn",
          .extents = {{'b', 2}, {'m', sized(150, 700)}, {'n', 72}, {'k', 24}},

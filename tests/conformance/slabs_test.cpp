@@ -34,6 +34,20 @@ CONFORMANCE(Slabs, OfALongSum, .variants = 4, .emulated = 4) {
          .explained = "map: pointwise"});
 }
 
+// Its sums would take more than the option allows, so the product runs three times.
+CONFORMANCE(Slabs, AreNotNeededForReductionsAlongRowsAndColumns) {
+  check({.extents = mnk(130, 150, 16),
+         .values = reals(),
+         .epilogue = "return sum(logsumexp(acc, n)) + sum(logsumexp(acc, m)), sum(acc == max(acc, m), m)",
+         .results = {{.type = kF32}, {.type = kI64}},
+         .expected =
+             [](const Terms& t) {
+               return Results{sum(logsumexp(t.acc, "n"), "m") + sum(logsumexp(t.acc, "m"), "n"), 0 * t.index('n') + 1};
+             },
+         .options = "workspace=40000",
+         .explained = "reduces m"});
+}
+
 CONFORMANCE(Slabs, OfEveryModeOfAGatedProduct) {
   check({.spec = "mk,gnk->mgn",
          .extents = {{'m', 90}, {'g', 2}, {'n', 40}, {'k', 330}},

@@ -4,6 +4,7 @@ from typing import Any
 
 import ml_dtypes  # noqa: F401  It teaches NumPy the names of its types.
 import numpy as np
+import oracle
 import pytest
 from places import PLACES, Place
 
@@ -46,6 +47,21 @@ def fresh_compiler() -> Iterator[None]:
     # A cached graph would hide a change in what an operator decomposes into.
     with torch._functorch.config.patch(enable_autograd_cache=False):
         yield
+
+
+@pytest.fixture
+def same_dropout(monkeypatch):
+    """PyTorch's dropout draws the mask that a fused layer would, by the oracle's formula."""
+    torch = pytest.importorskip("torch")
+
+    def dropout(x, p, training):
+        if not (training and p):
+            return x
+        seed = int(torch.randint(1 << 62, (), device=x.device))
+        drops = torch.from_numpy(oracle.uniform(seed, x.shape) < p).to(x.device)
+        return x.masked_fill(drops, 0) / (1 - p if p < 1 else 1)
+
+    monkeypatch.setattr(torch._VF, "dropout", dropout, raising=False)
 
 
 @pytest.fixture

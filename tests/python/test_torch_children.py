@@ -8,7 +8,7 @@ from typing import Any
 
 import pytest
 
-pytestmark = [pytest.mark.torch, pytest.mark.usefixtures("fresh_compiler")]
+pytestmark = [pytest.mark.torch, pytest.mark.usefixtures("fresh_compiler", "same_dropout")]
 torch = pytest.importorskip("torch")
 
 import einfuse.torch as eft

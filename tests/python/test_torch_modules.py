@@ -9,7 +9,7 @@ from typing import Any
 
 import pytest
 
-pytestmark = pytest.mark.torch
+pytestmark = [pytest.mark.torch, pytest.mark.usefixtures("same_dropout")]
 torch = pytest.importorskip("torch")
 
 import einfuse.torch as eft

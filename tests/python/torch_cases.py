@@ -190,6 +190,16 @@ CORNERS = {
     "broadcast inputs": fused(
         "s * acc * c[n,m] + r[m,n]", lambda acc, s, c, r: s * acc * c.T + r, s="", c="nm", r="m1"
     ),
+    "topk": fused(
+        "t = topk(softmax(acc + b[n], n), n, k=2); return t / sum(t, n) * d[n], t[n=0]",
+        lambda acc, b, d: (lambda t: (t / t.sum(1, keepdim=True) * d, t[:, 0]))((acc + b).softmax(1).topk(2)[0]),
+        b="n",
+        d="b",
+    ),
+    "topk along rows, twice": fused(
+        "topk(sin(topk(acc, m, k=2)), m, k=1) * mean(topk(acc, n, k=3))",
+        lambda acc: acc.topk(2, 0)[0].sin().topk(1, 0)[0] * acc.topk(3)[0].mean(),
+    ),
     "inputs read twice": Case(
         ["mk", "mk", "m", "mm"],
         lambda x, w, v, c: eft.einsum("mk,nk->mn", x, w, epilogue="acc * v[m] + v[n] + c[m,n] * c[n,m]", v=v, c=c),

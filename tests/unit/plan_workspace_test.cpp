@@ -29,20 +29,34 @@ TEST(Workspace, OfALongSumIsAQuarterOfItsArraysAtMost) {
 TEST(Workspace, HoldsNoProductThatMergesInParts) {
   constexpr std::int64_t kRows = 8192;
   constexpr std::int64_t kClasses = 151936;
+  const double bare = plan_of("mk,nk->mn", DType::kBF16, {{kRows, 4096}, {kClasses, 4096}}).estimated_seconds;
   for (const std::string epilogue :
        {"argmax(acc, n)", "argmin(abs(acc), n), min(abs(acc), n)", "-sum(softmax(acc, n) * log_softmax(acc, n), n)",
         "logsumexp(acc, n) - sum(softmax(acc, n) * acc, n), sum(where(index(n) == index(m), acc, 0), n)",
-        "l = acc - logsumexp(acc, n); -sum(exp(l) * l, n)"}) {
+        "l = acc - logsumexp(acc, n); -sum(exp(l) * l, n)", "p = softmax(acc, n); -sum(p * log(p), n)",
+        "l = log_softmax(acc, n); return sum(where(index(n) == index(m), l, 0), n), -sum(exp(l) * l, n)",
+        "topk(acc, n, k=8), argtopk(acc, n, k=8)", "topk(acc, n, k=8) - logsumexp(acc, n)"}) {
     const Steps steps = plan_of("mk,nk->mn", DType::kBF16, {{kRows, 4096}, {kClasses, 4096}}, epilogue);
     EXPECT_LT(steps.buffers.workspace_bytes(), kRows * kClasses * 2 / 20) << epilogue;
+    EXPECT_LT(steps.estimated_seconds, 1.25 * bare) << epilogue;
+  }
+}
+
+TEST(Workspace, HoldsNoProductThatCanRunAgain) {
+  constexpr std::int64_t kRows = 32768;
+  for (const std::string epilogue : {"sum(logsumexp(acc, n)) + sum(logsumexp(acc, m))", "sum(abs(acc - mean(acc, n)), n)",
+                                     "p = softmax(acc, n); -sum(where(p > 0, p * log(p), 0), n)"}) {
+    const Steps steps = plan_of("mk,nk->mn", DType::kBF16, {{kRows, 512}, {kRows, 512}}, epilogue);
+    EXPECT_LT(steps.buffers.workspace_bytes(), kRows * kRows * 2 / 20) << epilogue;
+    EXPECT_LE(steps.steps.size(), 8) << epilogue;
   }
 }
 
 TEST(Workspace, HoldsAnyOtherProductInSlabs) {
   const Steps steps =
-      plan_of("mk,nk->mn", DType::kBF16, {{8192, 4096}, {151936, 4096}}, "sum(abs(acc - mean(acc, n)), n)");
+      plan_of("mk,nk->mn", DType::kBF16, {{8192, 4096}, {151936, 4096}}, "topk(softmax(acc, n), n, k=50)");
   EXPECT_LE(steps.buffers.workspace_bytes(), kGibibyte);
-  EXPECT_LE(steps.steps.size(), 3 * 6);  // A product and two passes for each slab.
+  EXPECT_LE(steps.steps.size(), 3 * 12 + 1);  // A product and two passes for each slab, which holds two f32 arrays.
   EXPECT_GT(steps.buffers.workspace_bytes(), kGibibyte / 2);
 }
 

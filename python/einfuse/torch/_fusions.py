@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from einfuse import _signatures
 from einfuse.torch._children import are_calls_observed, can_read, is_plain, parameter_of
 from einfuse.torch._operators import feed_forward_request, run
+from einfuse.torch._tensors import is_distributed
 
 
 def activated_linear(x: Tensor, dense: Any, activation: str) -> Tensor | None:
@@ -18,10 +19,24 @@ def activated_linear(x: Tensor, dense: Any, activation: str) -> Tensor | None:
     return run(_signatures.linear(x, weight, bias, activation=activation)) if can_read((x, weight, bias)) else None
 
 
+def _with_dropout(
+    x: Tensor, weights: list[Any], biases: list[Any], activation: str, dropout: Any, transposed: bool = False
+) -> Tensor:
+    """`dropout` is a module that follows the last product, or None."""
+    # The seed would have to be a DTensor.
+    if is_plain(dropout, nn.Dropout) and dropout.training and dropout.p and not is_distributed([x, *weights]):
+        return run(feed_forward_request(x, weights, biases, activation, dropout.p, transposed))
+    y = run(feed_forward_request(x, weights, biases, activation, 0.0, transposed))
+    return y if dropout is None else dropout(y)
+
+
 def feed_forward(
-    x: Tensor, layers: Sequence[Any], activation: str, kind: type = nn.Linear, transposed: bool = False
+    x: Tensor, layers: Sequence[Any], activation: str, dropout: Any = None, kind: type = nn.Linear
 ) -> Tensor | None:
-    """`layers` are the up projection, the gate if there is one, and the down projection, all of the class `kind`."""
+    """`layers` are the up projection, the gate if there is one, and the down projection, all of the class `kind`.
+
+    Any other class than `nn.Linear` has transposed weights.
+    """
     weights, biases = [], []
     for layer in layers:
         if not is_plain(layer, kind):
@@ -30,10 +45,12 @@ def feed_forward(
         biases.append(parameter_of(layer, "bias"))
     if are_calls_observed() or not can_read((x, *weights, *biases)):
         return None
-    return run(feed_forward_request(x, weights, biases, activation, transposed))
+    return _with_dropout(x, weights, biases, activation, dropout, kind is not nn.Linear)
 
 
-def joint_feed_forward(x: Tensor, layers: Sequence[Any], activation: str, gate_half: int) -> Tensor | None:
+def joint_feed_forward(
+    x: Tensor, layers: Sequence[Any], activation: str, gate_half: int, dropout: Any = None
+) -> Tensor | None:
     """`layers` are one that is both the gate and the up projection, a half each, and the down projection."""
     if not all(is_plain(layer, nn.Linear) for layer in layers) or are_calls_observed():
         return None
@@ -43,7 +60,7 @@ def joint_feed_forward(x: Tensor, layers: Sequence[Any], activation: str, gate_h
     for tensors in (weights, biases):
         halves = (None, None) if tensors[0] is None else tensors[0].chunk(2)
         tensors[:1] = halves[1 - gate_half], halves[gate_half]
-    return run(feed_forward_request(x, weights, biases, activation, False))
+    return _with_dropout(x, weights, biases, activation, dropout)
 
 
 def _default_rms_eps(*tensors: Tensor | None) -> float:

@@ -84,8 +84,8 @@ class MLP(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         child = self._modules.get
-        y = _fusions.feed_forward(x, (child("fc1"), child("fc2")), self.activation)
-        return self.dropout(self.fc2(_activate(self.activation, self.fc1(x))) if y is None else y)
+        y = _fusions.feed_forward(x, (child("fc1"), child("fc2")), self.activation, child("dropout"))
+        return self.dropout(self.fc2(_activate(self.activation, self.fc1(x)))) if y is None else y
 
 
 class GatedMLP(nn.Module):

@@ -48,7 +48,12 @@ _TENSORS = {
 
 
 def feed_forward_request(
-    x: Tensor, weights: Sequence[Tensor], biases: Sequence[Tensor | None], activation: str, transposed: bool = False
+    x: Tensor,
+    weights: Sequence[Tensor],
+    biases: Sequence[Tensor | None],
+    activation: str,
+    dropout: float = 0.0,
+    transposed: bool = False,
 ) -> Request:
     """The weights are those of the up projection, the gate if there is one, and the down projection."""
     if not activation or len(weights) not in (2, 3) or len(biases) != len(weights):
@@ -62,7 +67,10 @@ def feed_forward_request(
     }
     if len(weights) == 3:
         values["gate_weight"], values["gate_bias"] = weights[1], biases[1]
-    return Request("feed_forward", values, {"activation": activation, "transposed": transposed}, None)
+    attributes: dict[str, Any] = {"activation": activation, "transposed": transposed}
+    if dropout:
+        attributes["dropout"] = dropout
+    return Request("feed_forward", values, attributes, None)
 
 
 def _einsum_request(out_dtype: Sequence[int], *flattened: Any) -> Request:
@@ -87,7 +95,7 @@ def _define(name: str, schema: str, request_of: Callable[..., Request]) -> None:
 
 
 _define("einsum", f"int[] out_dtype, {EINSUM_SCHEMA}", _einsum_request)
-_define("feed_forward", "Tensor x, Tensor[] weights, Tensor?[] biases, str activation", feed_forward_request)
+_define("feed_forward", "Tensor x, Tensor[] weights, Tensor?[] biases, str activation, float dropout=0", feed_forward_request)
 for _name, _own in _SCHEMAS.items():
     _schema, _request_of = f"{_own}, int[] out_dtype, {SETTINGS_SCHEMA}", functools.partial(_named_request, _name)
     _define(_name, _schema, _request_of)
@@ -102,7 +110,8 @@ def operator_arguments(request: Request) -> list[Any]:
         layers = [layer for layer in ("up", "gate", "down") if f"{layer}_weight" in values]
         weights = [values[f"{layer}_weight"] for layer in layers]
         weights = [weight.T for weight in weights] if attributes["transposed"] else weights
-        return [values["x"], weights, [values[f"{layer}_bias"] for layer in layers], attributes["activation"]]
+        biases = [values[f"{layer}_bias"] for layer in layers]
+        return [values["x"], weights, biases, attributes["activation"], attributes.get("dropout", 0.0)]
 
     out_dtype, settings = list(attributes.get("out_dtype") or ()), Settings.of(request)
     if function == "einsum":

@@ -15,7 +15,10 @@ Modes = tuple[int, ...]
 
 
 class Stage(NamedTuple):
-    """One of a call's einsums. Its modes are numbered; those of the output come first, in its order."""
+    """One of a call's einsums. Its modes are numbered; those of the output come first, in its order.
+
+    The mode of the k ranks that `topk` gives is -k.
+    """
 
     spec: str
     epilogue: str
@@ -31,12 +34,13 @@ class Stage(NamedTuple):
     inputs: dict[str, list[Modes]]
     #: Each result's type code and modes.
     results: list[tuple[int, Modes]]
-    #: The modes that a reduction, a slice, `index` or `extent` names.
+    #: The modes that a reduction, a selection, a slice, `index`, `extent` or a random number names.
     named: Modes
 
     def extents(self, shapes: Sequence[Sequence[int]]) -> dict[int, int]:
         """Of each mode, given the operands' shapes."""
-        extents: dict[int, int] = {}
+        every = [*(modes for _, modes in self.results), *(modes for read in self.inputs.values() for modes in read)]
+        extents = {mode: -mode for modes in every for mode in modes if mode < 0}
         for shape, (_, modes) in zip(shapes, self.operands, strict=True):
             for mode, extent in zip(modes, shape, strict=True):
                 # Tracing never leaves an extent of 1 symbolic.

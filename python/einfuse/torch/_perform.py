@@ -27,18 +27,24 @@ def refuse_out(request: Request) -> None:
         raise _errors.ValueError(f"{request.function}: `out` cannot be used with {reasons}")
 
 
-def _draw_mask(request: Request, is_sharded: bool) -> None:
-    """Turns the probability of a linear_layernorm's dropout into a mask from PyTorch's generator, and a scale."""
-    x, weight, probability = request.values["x"], request.values["weight"], request.attributes.pop("dropout")
+def _draw(request: Request, is_sharded: bool) -> None:
+    """Turns the probability of a layer's dropout into inputs, with a seed from PyTorch's generator.
+
+    The seed lies on the device, so each replay of a captured graph draws a new one.
+    """
+    values, probability = request.values, request.attributes.pop("dropout")
+    x = values["x"]
+    if not is_sharded:
+        values["probability"], values["seed"] = probability, torch.randint(1 << 62, (), device=x.device)
+        return
+    # The coordinates that a process sees are not those of the whole, so it takes a mask, which is split like the rows.
+    weight = values["weight"]
     if x.ndim == 0 or weight.ndim != 2:
         outline_of(request)  # It names what is wrong.
-    shape = (*x.shape[:-1], weight.shape[0])
-    if is_sharded:  # The mask is split like the rows.
-        keep = torch.empty_like(x[..., :1].expand(shape), dtype=torch.bool, memory_format=torch.contiguous_format)
-    else:
-        keep = x.new_empty(shape, dtype=torch.bool)
-    request.values["keep"] = keep.bernoulli_(1 - probability)
-    request.values["scale"] = 1 / (1 - probability) if probability < 1 else 0.0
+    like = x[..., :1].expand(*x.shape[:-1], weight.shape[0])
+    keep = torch.empty_like(like, dtype=torch.bool, memory_format=torch.contiguous_format)
+    values["keep"] = keep.bernoulli_(1 - probability)
+    values["scale"] = 1 / (1 - probability) if probability < 1 else 0.0
 
 
 def perform(request: Request) -> Any:
@@ -60,7 +66,7 @@ def perform(request: Request) -> Any:
         lift_changing_floats(request)
         is_sharded = is_distributed(request.values.values())
     if drops:
-        _draw_mask(request, is_sharded)
+        _draw(request, is_sharded)
     if casts and (is_sharded or not trains):
         _autocast.apply_to(request)
     if is_sharded:

@@ -21,6 +21,8 @@ template <Op Operation, class T>
 constexpr bool is_defined() {
   if constexpr (Operation == Op::kAnd || Operation == Op::kOr || Operation == Op::kNot) {
     return std::is_same_v<T, bool>;
+  } else if constexpr (Operation == Op::kUniform) {
+    return std::is_same_v<T, device::i64>;
   } else {
     // A real function is ambiguous for integers, which match its f32 and f64 forms equally.
     using F = Function<Operation>;
@@ -38,6 +40,8 @@ void apply(void* __restrict result, const void* x, const void* y, const void* z,
       return F::call(at(x, i));
     } else if constexpr (F::kArguments == 2) {
       return F::call(at(x, i), at(y, i));
+    } else if constexpr (Operation != Op::kWhere) {
+      return F::call(at(x, i), at(y, i), at(z, i));
     } else {
       return F::call(static_cast<const Stored<bool>*>(x)[i] != 0, at(y, i), at(z, i));
     }

@@ -170,6 +170,7 @@ Members declare_tensors(KernelBuilder& kernel, const Problem& problem, std::span
   members.type("Inputs", tensors_of(kernel, problem.inputs, modes));
   members.type("Outputs", tensors_of(kernel, problem.outputs, modes));
   members.type("Indices", list_of(indices));
+  members.flag("kDraws", std::ranges::count(problem.graph.nodes, Op::kUniform, &Node::op) > 0);
   return members;
 }
 

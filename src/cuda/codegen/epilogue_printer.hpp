@@ -34,7 +34,7 @@ class Expressions {
 
 Code tensors_of(KernelBuilder& kernel, const std::vector<Tensor>& tensors, std::span<const int> modes);
 
-/// An epilogue's Inputs, Outputs and Indices.
+/// An epilogue's Inputs, Outputs, Indices and kDraws.
 Members declare_tensors(KernelBuilder& kernel, const Problem& problem, std::span<const int> modes);
 
 /// Declares the epilogue and returns its name. Tensors' strides are listed along `modes`. Reductions are numbered in

@@ -41,6 +41,7 @@ void for_each_option(Self& options, Visit visit) {
   visit("slice", options.slice);
   visit("split", options.split);
   visit("stages", options.stages);
+  visit("stash", options.stash);
   visit("stream", options.stream);
   visit("swap", options.swap);
   visit("tile", options.tile);
@@ -52,7 +53,7 @@ using Names = std::vector<std::string_view>;
 Names names_of(bool) { return {"0", "1"}; }
 Names names_of(FamilyName) { return {"sm90", "sm80", "map"}; }
 Names names_of(Teamwork) { return {"single", "cooperative", "pingpong", "sidebyside"}; }
-Names names_of(RowMethod) { return {"whole", "parts", "rescale", "twice", "detour"}; }
+Names names_of(RowMethod) { return {"whole", "parts", "rescale", "twice", "detour", "narrow"}; }
 Names names_of(Pack) { return {"none", "a", "b", "ab"}; }
 Names names_of(Load) { return {"tma", "gather", "mixed"}; }
 Names names_of(Streaming) { return {"none", "tail", "wave"}; }

@@ -14,7 +14,7 @@ namespace einfuse::cuda {
 enum class FamilyName : std::uint8_t { kSm90, kSm80, kMap };
 /// How a block's warpgroups divide its work.
 enum class Teamwork : std::uint8_t { kSingle, kCooperative, kPingPong, kSideBySide };
-enum class RowMethod : std::uint8_t { kWhole, kParts, kRescale, kTwice, kDetour };
+enum class RowMethod : std::uint8_t { kWhole, kParts, kRescale, kTwice, kDetour, kNarrow };
 enum class Pack : std::uint8_t { kNone, kA, kB, kBoth };
 enum class Load : std::uint8_t { kTma, kGather, kMixed };
 /// Which tiles stream-K takes: none, those of the last wave, which is not full, or those and a whole wave.
@@ -47,6 +47,7 @@ struct Options {
   std::optional<bool> dependent_launch{};
   std::optional<int> map{};
   std::optional<int> shared{};
+  std::optional<bool> stash{};
   std::optional<int> workspace{};
 
   // The route.
@@ -89,6 +90,7 @@ struct Options {
                             .dependent_launch = dependent_launch,
                             .map = map,
                             .shared = shared,
+                            .stash = stash,
                             .workspace = workspace};
   }
   bool operator==(const Options&) const = default;

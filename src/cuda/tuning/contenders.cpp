@@ -40,7 +40,7 @@ class Field {
     // These are choices that the search does not vary, or that the cost model finds hardest to weigh.
     for (const FamilyName family : {FamilyName::kMap, FamilyName::kSm80, FamilyName::kSm90}) enter({.family = family});
     for (const RowMethod method :
-         {RowMethod::kWhole, RowMethod::kParts, RowMethod::kRescale, RowMethod::kTwice, RowMethod::kDetour}) {
+         {RowMethod::kWhole, RowMethod::kParts, RowMethod::kRescale, RowMethod::kTwice, RowMethod::kNarrow, RowMethod::kDetour}) {
       enter({.reduce = method});
     }
     for (const Drain drain : {Drain::kTma, Drain::kThreads}) enter({.drain = drain});

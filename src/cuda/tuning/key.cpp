@@ -24,6 +24,8 @@ constexpr auto kSpellings = std::to_array<std::pair<Op, std::string_view>>({
     {Op::kReduceMin, "8"},
     {Op::kReduceSumExp, "9"},
     {Op::kReduceSquaredDeviation, "10"},
+    {Op::kReduceTop, "top"},
+    {Op::kReduceTopPositions, "top_positions"},
 });
 
 std::string_view spelling_of(Op op) {

@@ -79,7 +79,9 @@ Array make_input(const Case& test, const ArraySpec& spec, std::uint64_t seed) {
 }
 
 Array make_output(const Case& test, const ArraySpec& spec, const Field& expected) {
-  Array array = allocate(test, spec);
+  Case shortened = test;  // A selection leaves a mode fewer positions.
+  for (const char mode : expected.modes) shortened.extents[mode] = expected.extent(mode);
+  Array array = allocate(shortened, spec);
   array.fill(array.type == kU8 ? 129 : -127);
   spoil(array, spec.modes, expected);
   return array;

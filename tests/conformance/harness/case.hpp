@@ -21,6 +21,7 @@
 #include "reference/array.hpp"
 #include "reference/elements.hpp"
 #include "reference/functions.hpp"
+#include "reference/random.hpp"
 #include "reference/reductions.hpp"
 
 namespace einfuse::conformance {

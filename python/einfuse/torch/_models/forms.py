@@ -34,15 +34,16 @@ class FeedForward:
     #: Those before the down projection, which must be idle.
     dropouts: tuple[str, ...]
 
-    def run(self, children: Children, x: Tensor) -> Tensor | None:
+    def run(self, children: Children, x: Tensor, last: Any = None) -> Tensor | None:
+        """`last` is a dropout after the down projection."""
         for name in self.dropouts:
             dropout = children.get(name)
             if not is_plain(dropout, nn.Dropout) or (dropout.training and dropout.p):  # type: ignore[union-attr]
                 return None
         layers = [children.get(name) for name in self.layers]
         if self.gate_half is not None:
-            return _fusions.joint_feed_forward(x, layers, self.activation, self.gate_half)
-        return _fusions.feed_forward(x, layers, self.activation, self.kind, self.kind is not nn.Linear)
+            return _fusions.joint_feed_forward(x, layers, self.activation, self.gate_half, last)
+        return _fusions.feed_forward(x, layers, self.activation, last, self.kind)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -12,6 +12,9 @@ namespace {
 constexpr int kWidestSpan = 128;
 constexpr int kNarrowestSpan = 16;
 constexpr int kBarrierPairBytes = 16;
+// For an element's random number, and for each rank of a selection. Integer units run at half the rate of the others.
+constexpr double kDrawInstructions = 20;
+constexpr double kRankInstructions = 9;
 
 /// `widest` is the tiling at its capacity.
 std::optional<OperandPlan> plan_operand(const Arrangement& arrangement, Side side, const Loader& loader,
@@ -76,6 +79,15 @@ int exchange_bytes(const RowFusion& fusion, const Tiling& tiling, int parts) {
   return inboxes_of(tiling) * kSetsPerInbox * (parts * kQuads * message_bytes_of(fusion, tiling) + 8);
 }
 
+/// Neighbours share a counter of `uniform`, and only those along a tile's columns are in one thread.
+double instructions_of(const Arrangement& arrangement, const Tiling& tiling) {
+  const std::vector<Node>& nodes = arrangement.problem.graph.nodes;
+  const auto draws_alone = [&](const Node& node) {
+    return node.op == Op::kUniform && !contains(nodes[node.arguments[2]].modes, tiling.columns[0].mode);
+  };
+  return epilogue_instructions(arrangement.problem) + kDrawInstructions * real(std::ranges::count_if(nodes, draws_alone));
+}
+
 /// The registers that the epilogue's arithmetic and stores keep in flight, as the assembler allocates them. More
 /// arithmetic overlaps more elements, and stores by threads hold addresses too.
 int working_registers(const Problem& problem, const Finish& finish) {
@@ -100,7 +112,9 @@ int working_registers(const Problem& problem, const Finish& finish) {
 bool fit_registers(Finish& finish, const Problem& problem, const Resources& resources) {
   // An epilogue with more inputs than this spills, but still runs.
   constexpr int kMostInputRegisters = 96;
-  const int working = working_registers(problem, finish);
+  constexpr int kForKeysAndCounters = 20;
+  const bool draws = std::ranges::count(problem.graph.nodes, Op::kUniform, &Node::op) > 0;
+  const int working = working_registers(problem, finish) + (draws ? kForKeysAndCounters : 0);
   const int inputs = finish.staging.input_registers();
   finish.loads_ahead =
       inputs > 0 && std::max(resources.loop_registers + inputs, working + 2 * inputs) <= resources.spare_registers;
@@ -184,8 +198,10 @@ double epilogue_instructions(const Problem& problem) {
   for (const Node& node : problem.graph.nodes) {
     double cost = node.op >= Op::kGelu ? 10 : node.op == Op::kDivide ? 4 : 1;
     if (node.op == Op::kHardswish || node.op == Op::kExp) cost = 4;
+    if (node.op == Op::kUniform) cost = kDrawInstructions;
     if (node.op == Op::kAccumulator || node.modes == 0 || (reduced & ~node.modes) != 0) cost = 0;
     if (is_reduction(node.op)) cost = node.op == Op::kReduceSquaredDeviation ? 2.5 : 1.5;
+    if (node.op == Op::kReduceTop) cost = kRankInstructions * node.slot;
     count += cost * (size_of(node.type) == 8 ? 2 : 1);
   }
   return count;
@@ -224,7 +240,7 @@ std::optional<KernelSpec> lay_out(const Arrangement& arrangement, const Loaders&
                                .matrices = resources.stores_matrices};
   auto staging = plan_staging(arrangement, request);
   if (!staging) return std::nullopt;
-  spec.finish = {.staging = std::move(*staging), .instructions = epilogue_instructions(arrangement.problem)};
+  spec.finish = {.staging = std::move(*staging), .instructions = instructions_of(arrangement, tiling)};
   if (arrangement.rows && !context.options.stages) make_room_for_exchange(spec, arrangement, request);
   if (!fit_registers(spec.finish, arrangement.problem, resources)) return std::nullopt;
   return spec;

@@ -33,6 +33,18 @@ int aligned_width(const Buffers& buffers, const Tensor& tensor, int mode, int mo
   return static_cast<int>(bits & -bits);
 }
 
+std::int64_t longest_axis(const Context& context) {
+  constexpr std::int64_t kLongestAxis = std::int64_t{1} << 30;
+  return std::clamp<std::int64_t>(context.options.map.value_or(kLongestAxis), 2, kLongestAxis);
+}
+
+std::array<Problem, 2> halves(const Problem& problem, ModeSet modes) {
+  const int mode = in_order_of(problem.extents, modes).back();
+  const std::int64_t extent = problem.extents[mode];
+  const std::int64_t cut = round_up(extent / 2, extent > std::int64_t{4} * kVectorBytes ? kVectorBytes : 1);
+  return {sliced(problem, mode, 0, cut), sliced(problem, mode, cut, extent)};
+}
+
 int affordable_copies(const Graph& graph) {
   constexpr int kInstructions = 2400;
   int instructions = 0;
@@ -60,9 +72,7 @@ Code declare_axis(KernelBuilder& kernel, const Problem& problem, std::span<const
   return text.add(">");
 }
 
-Code pieces_of(const Buffers& buffers, const Tensor& tensor, int mode, int vector) {
-  return Code("map::Pieces<", aligned_width(buffers, tensor, mode, vector), ">");
-}
+Code pieces_of(int width) { return Code("map::Pieces<", width, ">"); }
 
 Code declare_map_epilogue(KernelBuilder& kernel, Problem problem, const Buffers& buffers, std::span<const int> modes) {
   Node& node = problem.graph.nodes.front();

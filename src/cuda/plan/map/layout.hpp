@@ -1,13 +1,14 @@
 // What the memory-source planners ask about tensors, and the declarations that their kernels share.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <span>
 #include <string>
 #include <vector>
 
 #include "cuda/codegen/kernel_builder.hpp"
-#include "problem/problem.hpp"
+#include "cuda/plan/context.hpp"
 
 namespace einfuse::cuda::map {
 
@@ -25,6 +26,13 @@ int fastest_mode(const Tensor& tensor);
 /// How many elements along `mode`, a power of two up to `most`, the tensor allows in one aligned access.
 int aligned_width(const Buffers& buffers, const Tensor& tensor, int mode, int most);
 
+/// Kernels number the positions along an axis in 31 bits, the padding of chunks and tiles included. The option "map"
+/// lowers that limit, so that small problems reach the code for huge ones.
+std::int64_t longest_axis(const Context& context);
+
+/// The two halves of a problem along the longest of these modes. The cut keeps vectors aligned where it can.
+std::array<Problem, 2> halves(const Problem& problem, ModeSet modes);
+
 /// For how many elements the epilogue's code may be repeated, for a kernel that compiles quickly. At least 1.
 int affordable_copies(const Graph& graph);
 
@@ -32,8 +40,8 @@ int affordable_copies(const Graph& graph);
 Code declare_axis(KernelBuilder& kernel, const Problem& problem, std::span<const int> modes, int first, int chunk);
 std::int64_t axis_length(const Problem& problem, std::span<const int> modes, int chunk);
 
-/// The way of device/map/access.hpp in which chunks of `vector` elements along `mode` are read or written.
-Code pieces_of(const Buffers& buffers, const Tensor& tensor, int mode, int vector);
+/// The way of device/map/access.hpp in which chunks are read or written as aligned pieces of so many elements.
+Code pieces_of(int width);
 
 /// The problem's epilogue, in which a plain copy does not pass through a computing type.
 Code declare_map_epilogue(KernelBuilder& kernel, Problem problem, const Buffers& buffers, std::span<const int> modes);

@@ -5,10 +5,8 @@
 #include "cuda/plan/map/map.hpp"
 
 #include <algorithm>
-#include <array>
 #include <utility>
 
-#include "core/integers.hpp"
 #include "cuda/codegen/epilogue_printer.hpp"
 #include "cuda/plan/map/layout.hpp"
 #include "cuda/plan/map/sweep.hpp"
@@ -19,14 +17,6 @@
 namespace einfuse::cuda {
 namespace map {
 namespace {
-
-/// Kernels number the positions along an axis in 31 bits, the padding of chunks and tiles included.
-constexpr std::int64_t kLongestAxis = std::int64_t{1} << 30;
-
-/// The option "map" lowers that limit, so that small problems reach the code for huge ones.
-std::int64_t longest_axis(const Context& context) {
-  return std::clamp<std::int64_t>(context.options.map.value_or(kLongestAxis), 2, kLongestAxis);
-}
 
 /// Pruned and simplified, with only the modes that something has, and nodes whose modes are exactly their leaves'.
 Problem normalised(Problem problem) {
@@ -76,14 +66,6 @@ bool is_one_sweep(const Problem& problem, ModeSet reduced) {
     return modes_of(output.strides) == kept || modes_of(output.strides) == all;
   };
   return std::ranges::all_of(problem.graph.nodes, fits_node) && std::ranges::all_of(problem.outputs, fits_output);
-}
-
-/// The two halves of a problem along the longest of these modes. The cut keeps vectors aligned where it can.
-std::array<Problem, 2> halves(const Problem& problem, ModeSet modes) {
-  const int mode = in_order_of(problem.extents, modes).back();
-  const std::int64_t extent = problem.extents[mode];
-  const std::int64_t cut = round_up(extent / 2, extent > std::int64_t{4} * kVectorBytes ? kVectorBytes : 1);
-  return {sliced(problem, mode, 0, cut), sliced(problem, mode, cut, extent)};
 }
 
 class Passes {

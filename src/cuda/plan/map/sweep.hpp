@@ -21,11 +21,21 @@ struct Sweep {
   int steps = 1;
   std::int64_t parts = 1;        ///< How many blocks share a row. Their results need a further pass.
   std::int64_t part_length = 0;  ///< In positions along the reduced axis.
+  /// If it is not negative, a long row's chunks are aligned in this output, wherever the row starts.
+  int guide = -1;
+  std::vector<int> stashed{};  ///< The inputs whose chunks wait in shared memory for the later phases.
+  int stashed_steps = 0;       ///< Of each thread. It loads the others again.
 
   [[nodiscard]] int lead() const { return along_reduced ? reduced.front() : kept.front(); }
 };
 
 Sweep arrange_sweep(const Problem& problem, ModeSet reduced, const Context& context);
+
+/// The positions along the reduced axis.
+std::int64_t reduced_length(const Problem& problem, const Sweep& sweep);
+
+/// Whether the tensor's chunks are aligned wherever those of the sweep's guide are.
+bool follows_guide(const Problem& problem, const Sweep& sweep, const Tensor& tensor, const Buffers& buffers);
 
 /// Whether some large tensor that lacks the reduced modes would be read or written across its fastest mode.
 bool scatters(const Problem& problem, const Sweep& sweep);

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "core/integers.hpp"
+#include "cuda/codegen/epilogue_printer.hpp"
 #include "cuda/plan/map/layout.hpp"
 #include "cuda/plan/map/sweep.hpp"
 #include "cuda/plan/rewrite/rewrite.hpp"
@@ -66,7 +67,7 @@ int choose_vector(const Problem& problem, const Sweep& sweep, const Buffers& buf
   }
   // L1 gathers a thread's narrow loads, but each narrow store travels to L2 alone, unless its neighbours' join it.
   for (const Tensor& output : problem.outputs) {
-    if (stride_of(output, lead) == 0 || !is_heavy(problem, output, 16)) continue;
+    if (stride_of(output, lead) == 0 || !is_heavy(problem, output, 16) || sweep.guide >= 0) continue;
     const int width = aligned_width(buffers, output, lead, vector);
     if (width * size_of(output.type) < kVectorBytes) vector = width;
   }
@@ -83,21 +84,18 @@ int choose_items(const Problem& problem, const Sweep& sweep, const Buffers& buff
     if (!sweep.reduced.empty() && stride_of(input, sweep.reduced.front()) == 0 && !is_heavy(problem, input, 4))
       continue;
     const int elements = stride_of(input, sweep.lead()) == 0 ? 1 : sweep.vector;
-    const int width = aligned_width(buffers, input, sweep.lead(), elements);
+    const int width = follows_guide(problem, sweep, input, buffers) ? elements : aligned_width(buffers, input, sweep.lead(), elements);
     registers += elements / width * static_cast<int>(ceil_div(std::int64_t{width} * size_of(input.type), 4));
   }
   // Each phase repeats the code for a cut chunk, with its branches.
-  const bool is_branchy = extent_of(problem, sweep.lead()) % sweep.vector != 0 && reductions_in(problem) > 1;
+  const bool is_ragged = sweep.guide >= 0 || extent_of(problem, sweep.lead()) % sweep.vector != 0;
+  const bool is_branchy = is_ragged && reductions_in(problem) > 1;
   const int copies = std::min(affordable_copies(problem.graph), (is_branchy ? 2 : 8) * sweep.vector);
   // A short sum across rows, such as that of a split product, costs little but the latency of each round of loads.
   const bool sums_across = !sweep.reduced.empty() && !sweep.along_reduced;
   int items = sums_across || (sweep.vector <= 2 && registers <= 2) ? 8 : 4;
   while (items > 1 && (items * registers > kRegisters || items * sweep.vector > copies)) items /= 2;
   return items;
-}
-
-std::int64_t reduced_length(const Problem& problem, const Sweep& sweep) {
-  return axis_length(problem, sweep.reduced, sweep.along_reduced ? sweep.vector : 1);
 }
 
 std::int64_t kept_length(const Problem& problem, const Sweep& sweep) {
@@ -167,15 +165,61 @@ void share_rows_invariantly(const Problem& problem, ModeSet reduced, Sweep& swee
   sweep.part_length = kPartElements / chunk;
 }
 
-}  // namespace
+/// Where a multiprocessor's rows are too long for L1 to serve their later phases, the inputs that those read again wait in shared memory.
+void add_stash(const Problem& problem, Sweep& sweep, const Context& context) {
+  constexpr std::int64_t kCachedBytes = 128 << 10;
+  constexpr std::int64_t kResidentThreads = 1024;
+  constexpr int kOtherSharedBytes = 2048;
+  if (!sweep.along_reduced || sweep.parts > 1 || sweep.rows > 1) return;
+  const std::vector<int> phases = phases_of(problem.graph);
+  std::vector<int> first;
+  std::vector<int> later = problem.graph.results;
+  for (int id = 0; id < std::ssize(phases); ++id) {
+    const Node& node = problem.graph.nodes[id];
+    if (is_reduction(node.op)) (phases[id] == 0 ? first : later).push_back(node.arguments[0]);
+  }
+  const std::vector<bool> is_first = needed_by(problem.graph, first, false);
+  const std::vector<bool> is_later = needed_by(problem.graph, later, false);
+  std::vector<int> slots;
+  for (std::size_t id = 0; id < phases.size(); ++id) {
+    const Node& node = problem.graph.nodes[id];
+    if (node.op != Op::kInput || !is_first[id] || !is_later[id] || node.modes != all_modes(problem)) continue;
+    const bool is_like_first = slots.empty() || problem.inputs[node.slot].type == problem.inputs[slots[0]].type;
+    const bool fits_a_vector = sweep.vector * size_of(problem.inputs[node.slot].type) <= kVectorBytes;
+    if (is_like_first && fits_a_vector && std::ranges::count(slots, node.slot) == 0) slots.push_back(node.slot);
+  }
+  if (slots.empty()) return;
+  const std::int64_t chunk_bytes = std::ssize(slots) * sweep.vector * size_of(problem.inputs[slots[0]].type);
+  const std::int64_t length = reduced_length(problem, sweep);
+  const std::int64_t resident_rows =
+      std::min(kResidentThreads / sweep.lanes, ceil_div(kept_length(problem, sweep), context.gpu.multiprocessors));
+  if (!context.options.stash.value_or(resident_rows * length * chunk_bytes >= kCachedBytes)) return;
+  const std::int64_t most = (context.gpu.shared_bytes_per_block - kOtherSharedBytes) / (chunk_bytes * sweep.threads);
+  sweep.stashed = std::move(slots);
+  sweep.stashed_steps = static_cast<int>(std::clamp<std::int64_t>(most, 0, ceil_div(length, sweep.lanes)));
+}
 
-Sweep arrange_sweep(const Problem& problem, ModeSet reduced, const Context& context) {
+/// Whether each large output can be stored in whole vectors only if the chunks follow where each long row starts.
+bool needs_guide(const Problem& problem, const Sweep& sweep, const Buffers& buffers) {
+  constexpr std::int64_t kShortestRow = 1024;
+  if (sweep.parts > 1 || problem.batch_invariant) return false;
+  const Tensor& guide = problem.outputs[sweep.guide];
+  const auto follows = [&](const Tensor& output) {
+    return stride_of(output, sweep.lead()) == 0 || follows_guide(problem, sweep, output, buffers);
+  };
+  return problem.extents[sweep.lead()] >= kShortestRow && stride_of(guide, sweep.lead()) == 1 &&
+         aligned_width(buffers, guide, sweep.lead(), sweep.vector) < sweep.vector &&
+         std::ranges::all_of(problem.outputs, follows);
+}
+
+Sweep arranged(const Problem& problem, ModeSet reduced, int guide, const Context& context) {
   const ModeSet kept = all_modes(problem) & ~reduced;
   const int lead = reduced == 0 ? fastest_mode(problem.outputs.front()) : choose_lead(problem);
   Sweep sweep{.kept = kept == 0 ? std::vector{-1} : axis_modes(problem, kept, lead),
               .reduced = problem.batch_invariant ? in_order_of(Strides(problem.extents.size()), reduced)
                                                  : axis_modes(problem, reduced, lead),
-              .along_reduced = reduced != 0 && (lead < 0 || kept == 0 || contains(reduced, lead))};
+              .along_reduced = reduced != 0 && (lead < 0 || kept == 0 || contains(reduced, lead)),
+              .guide = guide};
   sweep.vector = choose_vector(problem, sweep, context.plan.buffers);
   if (reduced == 0) {
     // Blocks follow the output, so that those which share a sector of it run together.
@@ -196,6 +240,36 @@ Sweep arrange_sweep(const Problem& problem, ModeSet reduced, const Context& cont
   sweep.steps = items;
   while (sweep.along_reduced && sweep.lanes <= 4 && sweep.steps >= 2 * ceil_div(length, sweep.lanes)) sweep.steps /= 2;
   sweep.rows = std::min(4, items / sweep.steps);
+  return sweep;
+}
+
+}  // namespace
+
+std::int64_t reduced_length(const Problem& problem, const Sweep& sweep) {
+  if (sweep.guide >= 0) return ceil_div(problem.extents[sweep.lead()] + sweep.vector - 1, sweep.vector);
+  return axis_length(problem, sweep.reduced, sweep.along_reduced ? sweep.vector : 1);
+}
+
+bool follows_guide(const Problem& problem, const Sweep& sweep, const Tensor& tensor, const Buffers& buffers) {
+  if (sweep.guide < 0 || stride_of(tensor, sweep.lead()) != 1) return false;
+  const Tensor& guide = problem.outputs[sweep.guide];
+  const auto starts_aligned = [&](const Tensor& each) {
+    return buffers.alignment_of(each) >= sweep.vector * size_of(each.type);
+  };
+  const auto are_congruent = [&](std::int64_t first, std::int64_t second) { return (first - second) % sweep.vector == 0; };
+  return &tensor == &guide || (starts_aligned(tensor) && starts_aligned(guide) &&
+                               std::ranges::equal(tensor.strides, guide.strides, are_congruent));
+}
+
+Sweep arrange_sweep(const Problem& problem, ModeSet reduced, const Context& context) {
+  const auto is_full = [&](const Tensor& output) { return modes_of(output.strides) == all_modes(problem); };
+  const auto full = std::ranges::find_if(problem.outputs, is_full);
+  Sweep sweep = arranged(problem, reduced, -1, context);
+  if (std::has_single_bit(reduced) && full != problem.outputs.end() && sweep.along_reduced) {
+    Sweep guided = arranged(problem, reduced, static_cast<int>(full - problem.outputs.begin()), context);
+    if (needs_guide(problem, guided, context.plan.buffers)) sweep = std::move(guided);
+  }
+  add_stash(problem, sweep, context);
   return sweep;
 }
 

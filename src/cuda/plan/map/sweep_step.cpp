@@ -9,11 +9,17 @@
 namespace einfuse::cuda::map {
 namespace {
 
+/// A guided sweep's chunks may start anywhere in a tensor that does not follow the guide.
+int width_of(const Problem& problem, const Tensor& tensor, const Sweep& sweep, const Buffers& buffers) {
+  if (sweep.guide < 0) return aligned_width(buffers, tensor, sweep.lead(), sweep.vector);
+  return follows_guide(problem, sweep, tensor, buffers) ? sweep.vector : 1;
+}
+
 Code load_of(KernelBuilder& kernel, const Problem& problem, const Tensor& input, const Sweep& sweep,
              const Buffers& buffers) {
   const int size = size_of(input.type);
-  const bool misaligned = stride_of(input, sweep.lead()) == 1 && sweep.vector * size == kVectorBytes &&
-                          aligned_width(buffers, input, sweep.lead(), sweep.vector) * size < 8;
+  const int width = width_of(problem, input, sweep, buffers);
+  const bool misaligned = stride_of(input, sweep.lead()) == 1 && sweep.vector * size == kVectorBytes && width * size < 8;
   std::int64_t begin = 0;
   std::int64_t end = size;
   bool has_gaps = false;
@@ -22,7 +28,7 @@ Code load_of(KernelBuilder& kernel, const Problem& problem, const Tensor& input,
     const std::int64_t reach = (problem.extents[mode] - 1) * input.strides[mode] * size;
     (reach < 0 ? begin : end) += reach;
   }
-  if (!misaligned || has_gaps) return pieces_of(buffers, input, sweep.lead(), sweep.vector);
+  if (!misaligned || has_gaps) return pieces_of(width);
   const Code first = kernel.word(begin);
   return Code("map::Window<", first, ", ", kernel.word(end), ">");
 }
@@ -53,7 +59,9 @@ std::string describe(const Problem& problem, const Sweep& sweep, std::string_vie
   return concat(purpose, ": reduce ", shape_of(problem, sweep.reduced), " for each of ", shape_of(problem, sweep.kept),
                 ", vectors of ", sweep.vector, sweep.along_reduced ? " along" : " across", " rows, ", sweep.lanes,
                 sweep.lanes == 1 ? " thread" : " threads", " a row",
-                sweep.parts > 1 ? concat(", in ", sweep.parts, " parts") : "");
+                sweep.parts > 1 ? concat(", in ", sweep.parts, " parts") : "",
+                sweep.guide >= 0 ? ", chunks aligned in each row" : "",
+                sweep.stashed.empty() ? "" : ", rows kept in shared memory");
 }
 
 KernelBuilder::Launch declare_sweep(KernelBuilder& kernel, const Problem& problem, const Sweep& sweep,
@@ -69,9 +77,14 @@ KernelBuilder::Launch declare_sweep(KernelBuilder& kernel, const Problem& proble
   config.integer("kThreads", sweep.threads).integer("kLanes", sweep.lanes).flag("kAlongReduced", sweep.along_reduced);
   config.integer("kRows", sweep.rows).integer("kSteps", sweep.steps).integer("kVector", sweep.vector);
   config.integer("kLead", sweep.along_reduced ? first_reduced : 0);
-  config.flag("kRagged", extent_of(problem, sweep.lead()) % sweep.vector != 0).flag("kSplit", sweep.parts > 1);
+  config.flag("kRagged", sweep.guide >= 0 || extent_of(problem, sweep.lead()) % sweep.vector != 0).flag("kSplit", sweep.parts > 1);
   config.type("Kept", declare_axis(kernel, problem, sweep.kept, 0, kept_chunk));
-  if (!sweep.reduced.empty()) {
+  if (sweep.guide >= 0) {
+    const Code length = kernel.word(reduced_length(problem, sweep));
+    config.type("Reduced", Code("map::AlignedAxis<", first_reduced, ", ", sweep.vector, ", ",
+                                std::ssize(problem.inputs) + sweep.guide, ", ", size_of(problem.outputs[sweep.guide].type),
+                                ", ", length, ", ", kernel.word(problem.extents[sweep.lead()]), ">"));
+  } else if (!sweep.reduced.empty()) {
     config.type("Reduced", declare_axis(kernel, problem, sweep.reduced, first_reduced, sweep.vector / kept_chunk));
   }
   if (sweep.parts > 1) {
@@ -86,14 +99,22 @@ KernelBuilder::Launch declare_sweep(KernelBuilder& kernel, const Problem& proble
   loads.reserve(problem.inputs.size());
   stores.reserve(problem.outputs.size());
   for (const Tensor& input : problem.inputs) loads.push_back(load_of(kernel, problem, input, sweep, buffers));
-  for (const Tensor& output : problem.outputs) stores.push_back(pieces_of(buffers, output, sweep.lead(), sweep.vector));
+  for (const Tensor& output : problem.outputs) stores.push_back(pieces_of(width_of(problem, output, sweep, buffers)));
   config.type("Loads", list_of(loads)).type("Stores", list_of(stores));
   declare_outputs(config, problem, sweep, true);
   declare_outputs(config, problem, sweep, false);
 
-  const Code epilogue = declare_map_epilogue(kernel, problem, buffers, modes);
   // Warps merge through one value, of at most 8 bytes, for each row of the block and warp of its team.
-  const int shared_bytes = sweep.lanes == 1 ? 0 : kept_chunk * teams * (sweep.threads / 32) * 8;
+  int shared_bytes = sweep.lanes == 1 ? 0 : kept_chunk * teams * (sweep.threads / 32) * 8;
+  Code stash("map::Stash<", sweep.threads, ", ", shared_bytes, ", ");
+  stash.add(sweep.stashed.empty() ? "Fixed<0>" : kernel.word(sweep.stashed_steps));
+  for (const int slot : sweep.stashed) {
+    stash.add(", ", slot);
+    shared_bytes += sweep.stashed_steps * sweep.threads * sweep.vector * size_of(problem.inputs[slot].type);
+  }
+  config.type("Stash", stash.add(">"));
+
+  const Code epilogue = declare_map_epilogue(kernel, problem, buffers, modes);
   return {.name = sweep.reduced.empty() ? "einfuse_pointwise" : "einfuse_reduce",
           .header = "map/sweep.hpp",
           .entry = Code("map::Sweep<", kernel.declare("Config", config), ", ", epilogue, ">::run"),

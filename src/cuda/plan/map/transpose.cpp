@@ -140,7 +140,7 @@ int declare_accesses(Members& config, const Problem& problem, const Tiling& tili
   for (int slot = 0; slot < std::ssize(problem.inputs); ++slot) {
     const Tensor& input = problem.inputs[slot];
     const bool is_staged = std::ranges::count(tiling.staged, slot) != 0;
-    loads.push_back(pieces_of(buffers, input, columns.modes.front(), is_staged ? 1 : columns.vector));
+    loads.push_back(pieces_of(aligned_width(buffers, input, columns.modes.front(), is_staged ? 1 : columns.vector)));
     if (is_staged) {
       const int pitch = tiling.rows.tile * size_of(input.type) + std::max(4, size_of(input.type));
       stages.push_back(Code("map::Stage<", slot, ", ", shared_bytes, ", ", pitch, ">"));
@@ -152,7 +152,7 @@ int declare_accesses(Members& config, const Problem& problem, const Tiling& tili
   std::vector<Code> stores;
   stores.reserve(problem.outputs.size());
   for (const Tensor& output : problem.outputs) {
-    stores.push_back(pieces_of(buffers, output, columns.modes.front(), columns.vector));
+    stores.push_back(pieces_of(aligned_width(buffers, output, columns.modes.front(), columns.vector)));
   }
   config.type("Loads", list_of(loads)).type("Stores", list_of(stores));
   config.type("Stages", list_of(stages)).type("DirectInputs", ints_of(direct));

@@ -108,6 +108,14 @@ Problem extracted(Problem problem, std::vector<int> nodes, std::vector<Tensor> o
   return pruned(std::move(problem));
 }
 
+Problem part_of(const Problem& problem, std::vector<int> nodes, std::vector<Tensor> outputs) {
+  Problem part = extracted(problem, std::move(nodes), std::move(outputs));
+  if (!part.product) return simplified(std::move(part));
+  keep_used(part.product->accumulators, part.graph, Op::kAccumulator);
+  if (part.product->accumulators.empty()) part.product.reset();
+  return simplified(std::move(part));
+}
+
 Node input_node(Problem& problem, Tensor tensor, DType type) {
   const ModeSet modes = modes_of(tensor.strides);
   problem.inputs.push_back(std::move(tensor));

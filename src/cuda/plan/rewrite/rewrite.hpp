@@ -36,6 +36,9 @@ Problem pruned(Problem problem);
 /// The pruned problem that stores these nodes to these outputs. The modes keep their numbers.
 Problem extracted(Problem problem, std::vector<int> nodes, std::vector<Tensor> outputs);
 
+/// As `extracted`, but simplified, and with no product if the nodes need none.
+Problem part_of(const Problem& problem, std::vector<int> nodes, std::vector<Tensor> outputs);
+
 /// Adds an input and returns a node, not yet in the graph, that reads it.
 Node input_node(Problem& problem, Tensor tensor, DType type);
 

@@ -6,7 +6,7 @@
 #include "core/integers.hpp"
 #include "core/types.hpp"
 #include "cuda/codegen/epilogue_printer.hpp"
-#include "cuda/plan/rewrite/rewrite.hpp"
+#include "cuda/plan/rewrite/selection.hpp"
 #include "cuda/plan/rows/fusion.hpp"
 #include "cuda/plan/rows/split.hpp"
 
@@ -15,6 +15,8 @@ namespace {
 
 // A softmax over shorter rows is rounded once.
 constexpr std::int64_t kLongestExactRow = 2048;
+// Each rank takes the kernel a pass over its tile, and more candidates would be as large as the product.
+constexpr int kMostFusedRanks = 32;
 
 /// Whether the node is a softmax as the front end writes it. Its factors are at most 1, so they magnify no rounding.
 bool is_softmax(const Graph& graph, int id, int along) {
@@ -78,17 +80,19 @@ class Cutter {
     }
     const Stores merged = temporaries(arguments_of_late_results());
     const Stores statistics = temporaries(locals_under((merged + small_).nodes));
-    if (statistics.nodes.empty()) return std::nullopt;
+    if (statistics.nodes.empty() && selected_ < 0) return std::nullopt;
     Stores exponential;
     if (completion_ == Completion::kRescale) exponential.add(exponential_under(late_.nodes[0]), late_.tensors[0]);
 
-    LongRows result{.kernel = kernel(early_ + exponential, statistics),
-                    .request = {.width = width_, .row_outputs = statistics.nodes.size()}};
-    std::vector<Pass>& passes = result.sequel.passes;
+    Sequel sequel;
+    std::vector<Pass>& passes = sequel.passes;
+    const Stores candidates = selected_ < 0 ? Stores{} : add_merge_of_candidates(passes);
+    LongRows result{.kernel = kernel(early_ + exponential, statistics, candidates),
+                    .request = {.width = width_, .row_outputs = statistics.nodes.size() + candidates.nodes.size()}};
     if (!merged.nodes.empty()) passes.push_back({"merge parts", pass(merged, statistics)});
     if (completion_ == Completion::kTwice) passes.push_back({"product", second_product(merged)});
     if (completion_ == Completion::kRescale) {
-      result.sequel.rescaling = {pass(late_, merged + exponential), cut_.along, cut_.part, width_};
+      sequel.rescaling = {pass(late_, merged + exponential), cut_.along, cut_.part, width_};
     }
     // These come last, since they may overwrite inputs.
     if (!small_.nodes.empty()) {
@@ -98,6 +102,7 @@ class Cutter {
     if (!merged.nodes.empty() && reads_what_is_overwritten(pass(merged, statistics), early_ + exponential)) {
       return std::nullopt;
     }
+    result.sequel = std::move(sequel);
     return result;
   }
 
@@ -112,14 +117,37 @@ class Cutter {
     for (std::size_t slot = 0; slot < problem_.outputs.size(); ++slot) {
       const int id = problem_.graph.results[slot];
       const Tensor& output = problem_.outputs[slot];
+      if (nodes()[id].op == Op::kReduceTop && (std::exchange(selected_, slot) >= 0 || !can_select(nodes()[id])))
+        return false;
+      if (is_selection(nodes()[id].op)) continue;
       if (needs_sums_[id] && modes_of(output.strides) != full_modes(original_)) return false;
       (!needs_sums_[id] ? small_ : is_late_[id] ? late_ : early_).add(id, output);
       if (completion_ != Completion::kRescale || !needs_sums_[id] || !is_late_[id]) continue;
       if (!is_softmax(original_.graph, original_.graph.results[slot], cut_.along)) return false;
       if (!is_floating(output.type) || size_of(output.type) == 1) return false;
     }
+    // A selection destroys the sums.
+    if (selected_ >= 0 && !(early_ + late_).nodes.empty()) return false;
     if (completion_ == Completion::kRescale) return late_.nodes.size() == 1;
     return late_.nodes.empty() == (completion_ == Completion::kNone);
+  }
+
+  [[nodiscard]] bool can_select(const Node& top) const {
+    return cut_.is_local(top) && top.type == DType::kF32 && size_of(problem_.product->sum_type) == size_of(top.type) &&
+           top.slot <= std::min(kMostFusedRanks, width_);
+  }
+
+  /// Returns what the kernel stores for that pass.
+  Stores add_merge_of_candidates(std::vector<Pass>& passes) {
+    auto [values, positions, merge] =
+        candidates_of(original_, selected_, problem_.extents[cut_.part], DType::kI32, buffers_);
+    passes.push_back({"merge parts", std::move(merge)});
+    Stores stores;
+    for (Tensor* tensor : {&values, &positions}) {
+      tensor->strides.push_back(0);
+      stores.add(problem_.graph.results[selected_ + stores.nodes.size()], std::move(*tensor));
+    }
+    return stores;
   }
 
   [[nodiscard]] std::vector<int> arguments_of_late_results() const {
@@ -169,9 +197,9 @@ class Cutter {
   }
 
   /// In the kernel, a statistic's stride along the cut mode steps from part to part.
-  [[nodiscard]] Problem kernel(const Stores& full, Stores statistics) const {
+  [[nodiscard]] Problem kernel(const Stores& full, Stores statistics, const Stores& candidates) const {
     for (Tensor& tensor : statistics.tensors) std::swap(tensor.strides[cut_.along], tensor.strides[cut_.part]);
-    const Stores all = full + statistics;
+    const Stores all = full + statistics + candidates;
     return without_parts(extracted(problem_, all.nodes, all.tensors));
   }
 
@@ -215,7 +243,8 @@ class Cutter {
   std::vector<bool> is_late_;  ///< Whether each node waits for a reduction that is not local.
   Stores early_;               ///< The results that need the sums and are not late.
   Stores late_;                ///< Those that need the sums and are.
-  Stores small_;               ///< The others.
+  Stores small_;               ///< The others, but for a selection's.
+  int selected_ = -1;  ///< The output that takes a selection's values.
 };
 
 }  // namespace

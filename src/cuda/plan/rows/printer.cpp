@@ -50,6 +50,7 @@ class PhasePrinter {
         in_row_[id] = true;
       }
     }
+    members.integer("kRanks", print_selection());
     print_last();
 
     Code summary;
@@ -72,7 +73,7 @@ class PhasePrinter {
 
   /// The merge of a single part is that part's value.
   [[nodiscard]] bool takes_a_phase(int id) const {
-    if (counts_columns(fusion_.graph, nodes_[id])) return false;
+    if (counts_columns(fusion_.graph, nodes_[id]) || is_selection(nodes_[id].op)) return false;
     return is_reduction(nodes_[id].op) && (parts_ > 1 || !cut_.is_merge(nodes_[id]));
   }
   [[nodiscard]] bool is_element(int id) const { return contains(nodes_[id].modes, cut_.along); }
@@ -163,7 +164,7 @@ class PhasePrinter {
   /// Replaces the sums by the furthest values that later phases need, if those fit their registers.
   void keep_for_later(const std::vector<int>& computed) {
     std::vector<int> roots = arguments_of(waiting_);
-    roots.insert(roots.end(), fusion_.graph.results.begin(), fusion_.graph.results.end());
+    for (const int id : fusion_.graph.results) roots.push_back(is_selection(nodes_[id].op) ? nodes_[id].arguments[0] : id);
     const auto is_computed = [&](int id) { return std::ranges::count(computed, id) > 0; };
     const Test is_at_hand = [&](int id) {
       return is_computed(id) || place_of(id) >= 0 || nodes_[id].op == Op::kAccumulator;
@@ -215,6 +216,18 @@ class PhasePrinter {
     end_phase(exchanges ? "kNewSummaries" : "kSummaries");
   }
 
+  /// Returns the count of ranks, or 0 if there is no selection.
+  int print_selection() {
+    const Node& last = nodes_[fusion_.graph.results.back()];
+    if (!is_selection(last.op)) return 0;
+    if (const int x = last.arguments[0]; held_[0] != x) {
+      compute_elements({x});
+      body_.add("      at.template keep<0>(", name_of(x, [&](int id) { return is_element(id); }), ");\n");
+      end_phase("kColumns");
+    }
+    return last.slot;
+  }
+
   void print_last() {
     const std::vector<int>& results = fusion_.graph.results;
     const std::vector<int> staged(results.begin(), results.begin() + std::ssize(problem_.outputs));
@@ -225,6 +238,7 @@ class PhasePrinter {
     }
     for (std::size_t slot = 0; slot < fusion_.outputs.size(); ++slot) {
       const int id = results[staged.size() + slot];
+      if (is_selection(nodes_[id].op)) continue;
       compute_in_row(id);
       opening_.add("      at.template store<", slot, ">(row.v", id, ");\n");
     }
@@ -282,7 +296,8 @@ std::string declare_rows(const Choice& choice, Printing& printing, std::span<con
   printing.config.type("Graph", kernel.declare("Epilogue", epilogue)).type("Rows", kernel.declare("RowLayout", rows));
 
   const std::string& mode = choice.arrangement.problem.mode_names[fusion.along];
-  if (!fusion.request.whole) return concat("reduces ", mode, " in parts of ", tiling.width);
+  const bool selects = is_selection(fusion.graph.nodes[fusion.graph.results.back()].op);
+  if (!fusion.request.whole) return concat(selects ? "selects along " : "reduces ", mode, " in parts of ", tiling.width);
   return concat("reduces ", mode, " whole in a ",
                 tiling.cluster.columns > 1 ? "cluster"
                 : tiling.group_columns > 1 ? "block"

@@ -6,7 +6,9 @@
 #include <map>
 #include <numeric>
 #include <optional>
+#include <tuple>
 
+#include "core/types.hpp"
 #include "cuda/plan/rewrite/rewrite.hpp"
 
 namespace einfuse::cuda::rows {
@@ -19,6 +21,7 @@ class Splitter {
 
   int add(Graph& graph, const Node& node, bool splits) {
     graph_ = &graph;
+    if (splits && is_selection(node.op)) return within_parts(node);
     if (splits && node.op == Op::kReduceSumExp) return sum_of_exponentials(node);
     if (splits && node.op == Op::kReduceSquaredDeviation) return squared_deviation(node);
     if (splits && cut_.avoids_waits && waits(node.arguments[0])) {
@@ -47,6 +50,7 @@ class Splitter {
     std::vector<int> of_element{};
     std::vector<int> of_part{};
     int exponentials = 0;
+    int mask = -1;  ///< If there is one, only the elements for which it holds count.
   };
   using Terms = std::vector<Term>;
   /// x less its maximum, and perhaps less a logarithm, as the sum of two values that do not cancel.
@@ -69,6 +73,11 @@ class Splitter {
                         .arguments = {argument},
                         .modes = ((whole.modes | whole.reduced) & ~along) | mode_bit(cut_.part),
                         .reduced = along});
+  }
+
+  int within_parts(Node selection) {
+    selection.modes |= mode_bit(cut_.part);
+    return graph_->add(std::move(selection));
   }
 
   int merge(const Node& whole, Op op, int argument) {
@@ -104,7 +113,7 @@ class Splitter {
 
   int sum_of_exponentials(const Node& node) {
     const auto [shift, value] = exponential(node.arguments[1]);
-    const int sum = local(node, Op::kReduceSum, value);
+    const int sum = local_sum(node, {value}, -1);
     const int weight = exponential_of_difference(shift, bounded(node.arguments[1]));
     return merge(node, Op::kReduceSum, apply(Op::kMultiply, {sum, weight}));
   }
@@ -182,6 +191,7 @@ class Splitter {
       if (!weight) return std::nullopt;
       return Terms{{{exponential(weight->maximum).value}, {apply(Op::kExp, {weight->of_part})}, 1}};
     }
+    if (node.op == Op::kWhere) return masked(node, depth);
     const bool scales = node.op == Op::kNegate || (node.op == Op::kDivide && !varies(node.arguments[1]));
     if (depth == kMostDepth || (!scales && node.op != Op::kMultiply)) return std::nullopt;
     const std::optional<Terms> left = expanded(node.arguments[0], depth + 1);
@@ -197,9 +207,41 @@ class Splitter {
         std::ranges::copy(second.of_element, std::back_inserter(product.of_element));
         std::ranges::copy(second.of_part, std::back_inserter(product.of_part));
         product.exponentials += second.exponentials;
+        if (first.mask >= 0 || second.mask >= 0) return std::nullopt;
       }
     }
     return products;
+  }
+
+  std::optional<Terms> masked(const Node& choice, int depth) {
+    const Node otherwise = at(choice.arguments[2]);
+    if (depth > 0 || waits(choice.arguments[0]) || otherwise.op != Op::kConstant || otherwise.value.real != 0)
+      return std::nullopt;
+    std::optional<Terms> terms = expanded(choice.arguments[1], 1);
+    if (!terms) return std::nullopt;
+    for (Term& term : *terms) term.mask = choice.arguments[0];
+    return terms;
+  }
+
+  /// The terms of a sum's summands. Only an outermost sum is taken apart: within a product, its terms could cancel.
+  std::optional<Terms> summands(int id) {
+    constexpr std::size_t kMostTerms = 6;
+    const Node node = at(id);
+    const bool is_sum = node.op == Op::kAdd || node.op == Op::kSubtract;
+    if (!is_sum || !waits(id) || !varies(id) || as_log_weight(id)) {
+      const std::optional<Terms> terms = expanded(id);
+      // Other factors of a part could be large beside the whole.
+      const bool is_bounded = terms && (terms->front().exponentials > 0 || terms->front().mask >= 0 || !waits(id));
+      return is_bounded ? terms : std::nullopt;
+    }
+    std::optional<Terms> left = summands(node.arguments[0]);
+    std::optional<Terms> right = left ? summands(node.arguments[1]) : std::nullopt;
+    if (!right || left->size() + right->size() > kMostTerms) return std::nullopt;
+    for (Term& term : *right) {
+      if (node.op == Op::kSubtract) term.of_part.push_back(constant(node.type, -1));
+      left->push_back(std::move(term));
+    }
+    return left;
   }
 
   int combined(Op op, const std::vector<int>& values) {
@@ -207,14 +249,28 @@ class Splitter {
                            [&](int x, int y) { return apply(op, {x, y}); });
   }
 
+  /// The sum within each part of the product of these factors, where the mask holds. Equal sums are one statistic.
+  int local_sum(const Node& whole, std::vector<int> factors, int mask) {
+    const auto [known, is_new] = local_sums_.try_emplace({factors, mask, whole.modes | whole.reduced});
+    if (!is_new) return known->second;
+    int term = factors.empty() ? constant(whole.type, 1) : combined(Op::kMultiply, factors);
+    if (mask >= 0) term = add_pointwise(*graph_, Op::kWhere, whole.type, {mask, term, constant(whole.type, 0)});
+    return known->second = local(whole, Op::kReduceSum, term);
+  }
+
   /// Each part sums under its own maximum, and the merge weighs the parts.
   std::optional<int> weighted_sum(const Node& node) {
-    std::optional<Terms> terms = expanded(node.arguments[0]);
-    if (!terms || terms->front().exponentials == 0) return std::nullopt;
+    std::optional<Terms> terms = is_floating(node.type) ? summands(node.arguments[0]) : std::nullopt;
+    if (!terms) return std::nullopt;
     std::vector<int> sums;
     for (Term& term : *terms) {
-      term.of_part.push_back(local(node, Op::kReduceSum, combined(Op::kMultiply, term.of_element)));
+      term.of_part.push_back(local_sum(node, term.of_element, term.mask));
       sums.push_back(combined(Op::kMultiply, term.of_part));
+      if (term.mask < 0) continue;
+      // A part's factors may be NaN, which must not count if the mask holds nowhere.
+      const int zero = constant(node.type, 0);
+      const int is_empty = add_pointwise(*graph_, Op::kEqual, DType::kBool, {local_sum(node, {}, term.mask), zero});
+      sums.back() = add_pointwise(*graph_, Op::kWhere, node.type, {is_empty, zero, sums.back()});
     }
     return merge(node, Op::kReduceSum, combined(Op::kAdd, sums));
   }
@@ -249,6 +305,7 @@ class Splitter {
   Cut cut_;
   Graph* graph_ = nullptr;
   std::map<int, Exponential> exponentials_;  ///< By merged maximum.
+  std::map<std::tuple<std::vector<int>, int, ModeSet>, int> local_sums_;
   std::map<int, Scaled> scaled_;             ///< By their product.
   std::vector<bool> waits_;                  ///< Whether each node needs a reduction that is not local.
 };

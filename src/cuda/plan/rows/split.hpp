@@ -32,7 +32,8 @@ inline bool counts_columns(const Graph& graph, const Node& node) {
 std::vector<bool> needs_sums(const Graph& graph);
 
 /// The graph with each reduction of such a node, which must be over `cut.along`, as plain local reductions and plain
-/// merges. No local reduction waits for the merge of its own pair. Some nodes may be left unused.
+/// merges. No local reduction waits for the merge of its own pair. A selection is only local. Some nodes
+/// may be left unused.
 Graph split_reductions(const Graph& graph, const Cut& cut);
 
 }  // namespace einfuse::cuda::rows

@@ -8,9 +8,13 @@
 #include "cuda/plan/cost/model.hpp"
 #include "cuda/plan/kernel/printer.hpp"
 #include "cuda/plan/map/map.hpp"
+#include "cuda/plan/map/select.hpp"
+#include "cuda/plan/rewrite/selection.hpp"
+#include "cuda/plan/rows/peel.hpp"
 #include "cuda/plan/rows/printer.hpp"
 #include "cuda/plan/search/row_methods.hpp"
 #include "cuda/plan/search/search.hpp"
+#include "cuda/plan/search/trial.hpp"
 #include "cuda/plan/sm80/ampere.hpp"
 #include "cuda/plan/sm90/hopper.hpp"
 #include "cuda/plan/sm90/limbs.hpp"
@@ -51,13 +55,16 @@ bool shares_an_operand(const Product& product) {
          (all_agree(&Accumulator::a_offset) || all_agree(&Accumulator::b_offset));
 }
 
+bool selects(const Problem& problem) { return std::ranges::any_of(problem.graph.nodes, is_selection, &Node::op); }
+
 /// A kernel, and what a fused reduction leaves to do.
 std::pair<std::optional<Choice>, rows::Sequel> choose(const Problem& problem, const Family& family,
                                                       const Context& context) {
   auto method = rows::best_method(problem, family, context);
   std::optional<Choice> plain;
   const bool may_detour = allows(context.options.detour, true) && allows(context.options.reduce, RowMethod::kDetour);
-  if (!method || (may_detour && !problem.batch_invariant)) {
+  if (method ? may_detour && !problem.batch_invariant && !rows::must_not_store_sums(problem, context.options) && !selects(problem)
+             : !selects(problem)) {
     // The detour must gain enough to be worth the memory for all its sums.
     constexpr double kDetourShare = 0.95;
     plain =
@@ -96,6 +103,15 @@ void add_steps(const Choice& choice, const rows::Sequel& sequel, Context& contex
   }
 }
 
+/// False, with nothing added, unless the product had better run twice than store its sums.
+bool plan_peeled(const Problem& problem, Context& context) {
+  // Which of the two is taken depends on the count of rows, and they differ in their bits.
+  if (problem.batch_invariant || context.options.forces_a_kernel() || !rows::must_not_store_sums(problem, context.options)) return false;
+  const auto parts = rows::peeled(problem, context.plan.buffers);
+  if (parts) add_passes({{"map", (*parts)[0]}, {"map", (*parts)[1]}}, context);
+  return parts.has_value();
+}
+
 /// False, with nothing added, if no product kernel fits or the memory-source kernels would be faster.
 bool plan_on_product_kernels(const Problem& problem, Context& context) {
   if (problem.rank() > kMostModes) return false;
@@ -106,7 +122,7 @@ bool plan_on_product_kernels(const Problem& problem, Context& context) {
       return true;
     }
     const auto [choice, sequel] = choose(problem, *family, context);
-    if (!choice && context.options.forces_a_kernel() &&
+    if (!choice && context.options.forces_a_kernel() && !selects(problem) &&
         !(problem.batch_invariant && has_no_kernel(problem, *family, context))) {
       throw ValueError("options: no kernel configuration fits this problem with these options. Leave some out");
     }
@@ -115,6 +131,7 @@ bool plan_on_product_kernels(const Problem& problem, Context& context) {
                          !problem.product->in_limbs;
     if (is_free && is_degenerate(problem) && Model(context.gpu).seconds(work_of(problem)) < choice->seconds)
       return false;
+    if (choice->arrangement.route.needs_detour && plan_peeled(problem, context)) return true;
     add_steps(*choice, sequel, context);
     return true;
   }
@@ -124,25 +141,49 @@ bool plan_on_product_kernels(const Problem& problem, Context& context) {
 /// False, with nothing added, if no kernel multiplies the limbs.
 bool plan_in_limbs(const Problem& problem, Context& context) {
   if (!shares_an_operand(*problem.product)) return false;
-  Steps trial = context.plan;
-  Context inner{.gpu = context.gpu, .options = context.options, .plan = trial, .survey = context.survey};
-  const sm90::Limbs limbs = sm90::cut_into_limbs(problem, trial.buffers);
-  add_passes(limbs.cuts, inner);
-  if (!plan_on_product_kernels(limbs.product, inner)) return false;
-  context.plan = std::move(trial);
-  return true;
+  bool fits = false;
+  Trial trial(context, context.survey, [&](Context& inner) {
+    const sm90::Limbs limbs = sm90::cut_into_limbs(problem, inner.plan.buffers);
+    add_passes(limbs.cuts, inner);
+    fits = plan_on_product_kernels(limbs.product, inner);
+  });
+  if (fits) std::move(trial).append_to(context.plan);
+  return fits;
+}
+
+bool plan_on_tensor_cores(const Problem& problem, Context& context) {
+  if (problem.rank() < kMostModes && sm90::gains_from_limbs(problem, context) && plan_in_limbs(problem, context))
+    return true;
+  return plan_on_product_kernels(problem, context);
+}
+
+/// The product's kernel selects within each part of a row, or stores what a pass then selects from.
+void plan_with_selections(const Problem& problem, std::string_view purpose, Context& context) {
+  Trial fused(context, context.survey, [&](Context& inner) {
+    if (problem.product) plan_on_tensor_cores(problem, inner);
+  });
+  const bool is_forced = context.options.reduce == RowMethod::kParts || problem.batch_invariant;
+  if (!fused.empty() && (is_forced || rows::must_not_store_sums(problem, context.options))) return std::move(fused).append_to(context.plan);
+  Trial stored(context, nullptr, [&](Context& inner) {
+    for (const Problem& part : with_stored_selections(problem, inner.plan.buffers)) plan_problem(part, purpose, inner);
+  });
+  const bool fuses = !fused.empty() && fused.seconds(context.gpu) < stored.seconds(context.gpu);
+  std::move(fuses ? fused : stored).append_to(context.plan);
 }
 
 }  // namespace
 
 void plan_problem(const Problem& problem, std::string_view purpose, Context& context) {
-  if (problem.product) {
-    if (problem.rank() < kMostModes && sm90::gains_from_limbs(problem, context) && plan_in_limbs(problem, context))
-      return;
-    if (plan_on_product_kernels(problem, context)) return;
-    plan_map(without_product(problem), "product", context);
-  } else {
+  if (is_bare_selection(problem)) {
+    plan_selection(problem, purpose, context);
+  } else if (selects(problem)) {
+    return plan_with_selections(problem, purpose, context);
+  } else if (!problem.product) {
     plan_map(problem, purpose, context);
+  } else if (plan_on_tensor_cores(problem, context)) {
+    return;
+  } else {
+    plan_map(without_product(problem), "product", context);
   }
   context.plan.work.emplace_back(work_of(problem));
 }

@@ -5,6 +5,7 @@
 #include "cuda/plan/cost/count_pass.hpp"
 #include "cuda/plan/cost/model.hpp"
 #include "cuda/plan/rewrite/rewrite.hpp"
+#include "cuda/plan/rows/narrow.hpp"
 #include "cuda/plan/rows/split.hpp"
 #include "cuda/plan/search/search.hpp"
 
@@ -46,6 +47,7 @@ class MethodSearch {
       const bool holds_rows = best_.has_value();
       try_parts(along, RowMethod::kParts, Completion::kNone);
       try_parts(along, RowMethod::kRescale, Completion::kRescale);
+      try_narrow(along);
       // Two products do not beat one that holds its rows whole.
       if (!holds_rows || context_.breadth() != Breadth::kMenu) try_parts(along, RowMethod::kTwice, Completion::kTwice);
     }
@@ -63,6 +65,7 @@ class MethodSearch {
     const ModeSet full = full_modes(problem_);
     const std::vector<bool> needs = needs_sums(problem_.graph);
     for (const Node& node : problem_.graph.nodes) {
+      if (is_selection(node.op)) return std::nullopt;
       if (is_reduction(node.op) && (node.reduced != mode_bit(along) || !needs[node.arguments[0]])) return std::nullopt;
     }
     Problem sorted = problem_;
@@ -130,6 +133,27 @@ class MethodSearch {
     }
   }
 
+  /// It rounds twice, so it serves only rows that one kernel is slow to hold.
+  void try_narrow(int along) {
+    constexpr std::int64_t kLongestExactRow = 1024;
+    const std::optional<RowMethod>& forced = context_.options.reduce;
+    if (forced ? forced != RowMethod::kNarrow : problem_.extents[along] <= kLongestExactRow) return;
+    if (problem_.batch_invariant) return;
+    for (const int width : forced_width_ ? std::vector{*forced_width_} : std::vector{256, 192, 128}) {
+      Steps trial{.buffers = context_.plan.buffers, .steps = {}};
+      auto narrow = narrow_rows(problem_, along, width, trial.buffers);
+      if (!narrow) continue;
+      const Goal goal{.rows = narrow->request,
+                      .method = RowMethod::kNarrow,
+                      .later_seconds = Model(context_.gpu).seconds(work_of(narrow->pass)),
+                      .seconds_to_beat = seconds_to_beat()};
+      const Context context{.gpu = context_.gpu, .options = context_.options, .plan = trial, .survey = context_.survey};
+      if (auto choice = search(narrow->kernel, family_, context, goal))
+        best_ = {std::move(*choice), {.passes = {{"normalise", std::move(narrow->pass)}}}};
+      if (!goal.rows) return;
+    }
+  }
+
   const Problem& problem_;
   const Family& family_;
   const Context& context_;
@@ -141,7 +165,8 @@ class MethodSearch {
 
 std::optional<Method> best_method(const Problem& problem, const Family& family, const Context& context) {
   const bool must_detour = !allows(context.options.detour, false) || context.options.split > 1;
-  if (must_detour || problem.rank() > kMostModes) return std::nullopt;
+  // The narrow method's kernel may itself take a detour.
+  if ((must_detour && context.options.reduce != RowMethod::kNarrow) || problem.rank() > kMostModes) return std::nullopt;
   return MethodSearch(problem, family, context).run();
 }
 

@@ -39,6 +39,7 @@ bool suits_a_kernel(const Arrangement& arrangement, const Problem& original) {
 std::vector<Route> routes_of(const Problem& problem, bool fuses_rows, const Context& context) {
   const bool must_detour = !(fuses_rows || fuses(problem)) || (context.options.split > 1 && !problem.batch_invariant);
   std::vector<Route> routes;
+  if (fuses_rows && context.options.split > 1) return routes;
   for (const bool detour : {false, true}) {
     if (detour && fuses_rows) break;
     if (must_detour ? !detour : !allows(context.options.detour, detour)) continue;

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
-#include <iterator>
 #include <map>
 #include <optional>
 #include <tuple>
@@ -11,7 +10,9 @@
 #include "core/integers.hpp"
 #include "cuda/plan/kernel/arrangement.hpp"
 #include "cuda/plan/rewrite/rewrite.hpp"
+#include "cuda/plan/rows/peel.hpp"
 #include "cuda/plan/search/product.hpp"
+#include "cuda/plan/search/trial.hpp"
 
 namespace einfuse::cuda {
 namespace {
@@ -23,26 +24,8 @@ constexpr std::int64_t kMostBudgets = 1024;
 // Slabs start at whole tiles where they can, and so keep the alignment of the arrays.
 constexpr std::int64_t kGranule = 256;
 
-/// A problem's steps, not yet added to the plan.
-struct Trial {
-  Steps steps;
-  std::int64_t bytes = 0;
-};
-
 Trial trial_of(const Problem& problem, const Context& context, Survey* survey = nullptr) {
-  Trial trial{.steps = {.buffers = context.plan.buffers, .steps = {}}};
-  Context inner{.gpu = context.gpu, .options = context.options, .plan = trial.steps, .survey = survey};
-  plan_problem(problem, "map", inner);
-  trial.bytes = trial.steps.buffers.bytes_in_use() - context.plan.buffers.bytes_in_use();
-  return trial;
-}
-
-void adopt(Trial trial, Steps& plan) {
-  trial.steps.buffers.release_beyond(plan.buffers.bytes_in_use());
-  plan.buffers = std::move(trial.steps.buffers);
-  std::ranges::move(trial.steps.steps, std::back_inserter(plan.steps));
-  std::ranges::move(trial.steps.work, std::back_inserter(plan.work));
-  check_count_of(plan.steps);
+  return {context, survey, [&](Context& inner) { plan_problem(problem, "map", inner); }};
 }
 
 bool is_contracted(const Problem& problem, int mode) {
@@ -85,7 +68,7 @@ struct Cut {
 
 std::optional<Cut> cut_along(int mode, std::int64_t budget, const Problem& problem, const Context& context) {
   const std::int64_t half = slab_length(problem.extents[mode], 2);
-  if (contains(free_modes(problem), mode)) return Cut{mode, trial_of(slab_of(problem, mode, 0, half), context).bytes};
+  if (contains(free_modes(problem), mode)) return Cut{mode, trial_of(slab_of(problem, mode, 0, half), context).bytes()};
   // The slabs would change the order of the sums with the count of rows.
   if (!is_contracted(problem, mode) || problem.batch_invariant) return std::nullopt;
   Buffers buffers = context.plan.buffers;
@@ -94,7 +77,7 @@ std::optional<Cut> cut_along(int mode, std::int64_t budget, const Problem& probl
   if (sums > budget / 2) return std::nullopt;
   Steps steps{.buffers = std::move(buffers), .steps = {}};
   const Context inner{.gpu = context.gpu, .options = context.options, .plan = steps};
-  return Cut{mode, sums + trial_of(slab_of(product, mode, 0, half), inner).bytes, sums};
+  return Cut{mode, sums + trial_of(slab_of(product, mode, 0, half), inner).bytes(), sums};
 }
 
 /// The cut that saves the most. There is none where nearly all would stay, however thin the slabs.
@@ -117,6 +100,18 @@ std::int64_t slabs_for(std::int64_t budget, std::int64_t bytes, const Cut& cut) 
   return std::max<std::int64_t>(2, std::llround(std::ceil(kMargin * real(bytes - fixed) / real(budget - fixed))));
 }
 
+/// A problem whose results are all reductions keeps to a lean workspace, if a few slabs get it there. Its operands' limbs
+/// and packs come on top.
+std::int64_t tightened(std::int64_t budget, const Problem& problem, std::int64_t bytes) {
+  constexpr std::int64_t kMostSlabs = 8;
+  constexpr double kLimbBytesPerByte = 3;
+  std::optional<std::int64_t> lean = rows::lean_workspace_of(problem);
+  if (!lean) return budget;
+  if (const Product& product = *problem.product; size_of(product.operand_type) > 2)
+    *lean += std::llround(kLimbBytesPerByte * (bytes_of(problem, product.a) + bytes_of(problem, product.b)));
+  return bytes / kMostSlabs > *lean ? budget : std::min(budget, *lean);
+}
+
 class Slabs {
  public:
   explicit Slabs(Context& context) : context_(context) {}
@@ -125,14 +120,19 @@ class Slabs {
     // Most slabs are alike, and trying cuts takes several plans.
     const Shape shape{budget, problem.extents, problem.product ? problem.product->contracted : 0, free_modes(problem)};
     if (const auto known = divisions_.find(shape); known != divisions_.end())
-      return divide(budget, problem, known->second);
+      return divide(problem, known->second);
 
     Trial whole = trial_of(problem, context_, survey);
-    const bool needs_slabs = whole.bytes > budget && whole.bytes / kMostBudgets <= budget;
-    const std::optional<Cut> cut = needs_slabs ? best_cut(budget, problem, whole.bytes, context_) : std::nullopt;
-    if (!cut) return adopt(std::move(whole), context_.plan);
-    const std::int64_t length = slab_length(problem.extents[cut->mode], slabs_for(budget, whole.bytes, *cut));
-    divide(budget, problem, divisions_[shape] = {cut->mode, length});
+    budget = tightened(budget, problem, whole.bytes());
+    const bool needs_slabs = whole.bytes() > budget && whole.bytes() / kMostBudgets <= budget;
+    const std::optional<Cut> cut = needs_slabs ? best_cut(budget, problem, whole.bytes(), context_) : std::nullopt;
+    if (!cut) {
+      const std::int64_t before = context_.plan.buffers.bytes_in_use();
+      std::move(whole).append_to(context_.plan);
+      return context_.plan.buffers.release_beyond(before);
+    }
+    const std::int64_t length = slab_length(problem.extents[cut->mode], slabs_for(budget, whole.bytes(), *cut));
+    divide(problem, divisions_[shape] = {cut->mode, length, budget});
   }
 
  private:
@@ -140,10 +140,11 @@ class Slabs {
   struct Division {
     int mode = 0;
     std::int64_t length = 0;
+    std::int64_t budget = 0;
   };
 
-  void divide(std::int64_t budget, const Problem& problem, Division division) {
-    const auto [mode, length] = division;
+  void divide(const Problem& problem, Division division) {
+    auto [mode, length, budget] = division;
     if (!is_contracted(problem, mode)) {
       for (std::int64_t begin = 0; begin < problem.extents[mode]; begin += length) {
         plan(budget, slab_of(problem, mode, begin, length));
