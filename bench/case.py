@@ -9,6 +9,8 @@ from typing import Any
 import torch
 
 Function = Callable[..., Any]
+#: In place of a result's modes, where right results may differ.
+UNCHECKED = "?"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,7 +51,7 @@ class Case:
     ours: Callable[..., functools.partial[Any]]
     #: The operation in plain PyTorch. On f64 inputs it is the oracle.
     exact: Function
-    #: The modes of each result.
+    #: The modes of each result, or UNCHECKED.
     results: tuple[str, ...]
     #: The check samples along this mode, along which results are independent. Empty: it checks everything.
     sampled: str
@@ -91,6 +93,8 @@ class Case:
     def shrunk(self) -> "Case":
         """The same case at a size that a CPU runs at once."""
         extents = {mode: extent if extent <= 8 else 3 + extent % 5 for mode, extent in self.extents.items()}
+        if "r" in extents and "n" in extents:  # A selection needs as many columns as it has ranks.
+            extents["n"] = max(extents["n"], extents["r"])
         return dataclasses.replace(self, extents=extents)
 
 

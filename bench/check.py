@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from bench.case import Case
+from bench.case import UNCHECKED, Case
 
 SAMPLES = 256
 
@@ -45,6 +45,8 @@ class Oracle:
         """Returns the relative RMS error. No single error may pass four tolerances of the largest value."""
         worst = 0.0
         for result, modes, expected in zip(as_tuple(results), self._case.results, self._expected, strict=True):
+            if modes == UNCHECKED:
+                continue
             shape = tuple(self._case.extents[mode] for mode in modes)
             if result.shape != shape:
                 raise WrongResultError(f"shape {tuple(result.shape)}, not {shape}")

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from bench.results import OURS, Row
 
-GROUPS_WITH_MEMORY = ("logsumexp", "cross-entropy", "train-loss", "models")
+GROUPS_WITH_MEMORY = ("logsumexp", "cross-entropy", "selection", "train-loss", "models")
 
 
 def by_group(rows: Iterable[Row]) -> dict[str, list[Row]]:

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Callable, Iterable
 
 from bench.case import Case
-from bench.groups import contractions, fusions, host, layers, memory, planning, products, training
+from bench.groups import contractions, fusions, host, layers, memory, planning, products, rows, training
 
 GROUPS: dict[str, Callable[[], Iterable[Case]]] = {
     "dense": products.dense,
@@ -27,6 +27,10 @@ GROUPS: dict[str, Callable[[], Iterable[Case]]] = {
     "layernorm": fusions.layernorm,
     "logsumexp": fusions.logsumexp,
     "cross-entropy": fusions.cross_entropy,
+    "norms": rows.norms,
+    "chains": rows.chains,
+    "selection": rows.selection,
+    "dropout": rows.dropout,
     "ampere-rows": fusions.ampere_rows,
     "bert-block": training.bert_block,
     "train-mlp": training.mlp,

@@ -112,4 +112,5 @@ def memory() -> Iterator[Case]:
         yield _row_pass(epilogue, (8192, 4096))
     yield _row_pass("softmax(acc, n)", (49152, 512))
     yield _row_pass("softmax(acc, n)", (1024, 50257))
+    yield _row_pass("softmax(acc, n)", (4096, 32768))
     yield _row_pass("f16(sum(acc, m))", (8, 65536))

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from bench.case import Array, Case, Function
 from bench.groups.fusions import BF16, VOCABULARIES, fusion, widened
+from bench.groups.products import label
 
 
 def _bert_eager(x: Tensor, residual: Tensor, *parameters: Tensor) -> Tensor:
@@ -153,6 +154,17 @@ def mlp_products() -> Iterator[Case]:
     )
 
 
+def _by_class(w: Tensor) -> Tensor:
+    return 1 + torch.arange(len(w), device=w.device) % 3 / 2
+
+
+def _loss_with_options(x: Tensor, w: Tensor, target: Tensor) -> Tensor:
+    z = 30 * (widened(F.linear(x, w)) / (0.8 * 30)).tanh()
+    weights = _by_class(w).to(z.dtype)
+    total = F.cross_entropy(z, target, weights, reduction="sum", label_smoothing=0.1)
+    return (total + 1e-4 * z.logsumexp(-1).square().sum()) / weights[target].sum()
+
+
 def loss() -> Iterator[Case]:
     for shape in VOCABULARIES:
         yield _training(
@@ -163,3 +175,14 @@ def loss() -> Iterator[Case]:
             eft.linear_cross_entropy,
             result="",
         )
+    yield _training(
+        "mnk",
+        VOCABULARIES[0],
+        [*_arrays("mk nk"), Array("m", torch.int64, indexes="n")],
+        _loss_with_options,
+        lambda x, w, target: eft.linear_cross_entropy(
+            x, w, target, softcap=30, temperature=0.8, label_smoothing=0.1, z_loss=1e-4, weight_by_class=_by_class(w)
+        ),
+        result="",
+        name=f"{label(*VOCABULARIES[0])} with every option",
+    )

@@ -40,6 +40,12 @@ inline constexpr bool kIsCoordinate = is_coordinate<kMode>(Strides{}, Range<Stri
 /// `even` plus 0 or 1. Written so, two neighbours are seen to share a counter of `uniform`.
 EF_DEVICE i64 paired_index(i64 even, int neighbour) { return (even & ~i64{1}) | neighbour; }
 
+/// A very long epilogue calls its functions, so that each is compiled once.
+template <class Function, Function kFunction, class... Arguments>
+EF_CALLED auto called(Arguments... arguments) {
+  return kFunction(arguments...);
+}
+
 enum class Merge { kSum, kMax, kMin };
 
 template <class ValueType, Merge kMerge>

@@ -3,11 +3,13 @@
 
 #ifdef __CUDACC__
 #define EF_DEVICE __device__ __forceinline__
+#define EF_CALLED __device__ __noinline__
 #define EF_LAMBDA __attribute__((always_inline))
 #define EF_UNROLL _Pragma("unroll")
 #define EF_NO_UNROLL _Pragma("unroll 1")
 #else
 #define EF_DEVICE inline
+#define EF_CALLED
 #define EF_LAMBDA
 #define EF_UNROLL
 #define EF_NO_UNROLL

@@ -26,7 +26,7 @@ bool is_probability(const Description& call, const Analysis& analysis, int argum
   for (std::size_t stage = 0; stage < call.stages.size(); ++stage) {
     const std::vector<epilogue::Term>& terms = analysis.fusion(stage).expression().terms;
     for (const epilogue::Term& term : terms) {
-      if (!term.is(epilogue::Formula::kDropout)) continue;
+      if (!term.drops_out()) continue;
       const epilogue::Term& given = terms[term.arguments[1]];
       if (given.form == epilogue::Term::Form::kInput && call.stages[stage].inputs[given.input] == argument) return true;
     }

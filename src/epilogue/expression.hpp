@@ -58,6 +58,7 @@ struct Term {
   HostScalar literal{};
 
   [[nodiscard]] bool is(Formula formula) const { return function != nullptr && function->formula == formula; }
+  [[nodiscard]] bool drops_out() const { return is(Formula::kDropout) || is(Formula::kFlatDropout); }
   [[nodiscard]] bool selects() const { return function != nullptr && function->modes == Modes::kRank; }
 };
 

@@ -89,6 +89,9 @@ constexpr auto kFunctions = std::to_array<Function>({
     {.name = "uniform", .typing = kSeeded, .formula = kUniform},
     {.name = "dropout", .arity = 3, .typing = kSeeded, .formula = kDropout,
      .gradients = {"dropout(broadcast($g, $m), $1, $2)"}},
+    // As if all modes but the last were one, so that a kernel may treat them so.
+    {.name = "_flat_dropout", .arity = 3, .typing = kSeeded, .formula = kFlatDropout,
+     .gradients = {"_flat_dropout(broadcast($g, $m), $1, $2)"}},
 
     {.name = "broadcast", .typing = kSame, .formula = kBroadcast, .modes = kKeep, .takes_complex = true,
      .gradients = {"$g"}},

@@ -59,6 +59,7 @@ enum class Formula : std::uint8_t {
   kRmsNorm,
   kUniform,
   kDropout,
+  kFlatDropout,
 };
 
 struct Function {

@@ -149,7 +149,7 @@ Parts Lowering::evaluate(const Term& term, const Positions& positions, DType typ
     }
     default:
       if (term.is(Formula::kUniform)) return {uniform(term, positions)};
-      if (term.is(Formula::kDropout)) return {dropout(term, positions)};
+      if (term.drops_out()) return {dropout(term, positions)};
       if (term.function->modes == Modes::kNone) return pointwise(term, positions);
       if (term.function->modes == Modes::kDrop) return reduction(term, positions);
       if (term.function->formula == Formula::kBroadcast) return value(term.arguments[0], positions, type);
@@ -159,7 +159,7 @@ Parts Lowering::evaluate(const Term& term, const Positions& positions, DType typ
 
 Wire Lowering::index(int mode, const Positions& positions) {
   const bool is_unrolled = positions[mode] != kEveryPosition;
-  return is_unrolled ? builder_.constant(DType::kI64, {.integer = positions[mode]}) : leaves_.index(mode);
+  return is_unrolled ? builder_.constant(DType::kI64, {.integer = positions[mode]}) : leaves_.index(mode_bit(mode));
 }
 
 Parts Lowering::cast(const Term& term, const Positions& positions) {
@@ -220,13 +220,18 @@ Wire Lowering::uniform(const Term& term, const Positions& positions) {
   constexpr std::uint64_t kMultiplier = 6364136223846793005;
   Wire row = builder_.constant(DType::kI64, {});
   Wire column = row;
-  for (const int mode : list_of(term.over)) {
+  const auto add_to_row = [&](Wire coordinate, std::uint64_t weight) {
+    row = row + coordinate * builder_.constant(DType::kI64, {.integer = static_cast<std::int64_t>(weight)});
+  };
+  const ModeSet flattened = term.is(Formula::kFlatDropout) ? term.over & (scope_.all_modes() >> 1U) : 0;
+  if (flattened != 0) add_to_row(leaves_.index(flattened), kMultiplier);
+  for (const int mode : list_of(term.over & ~flattened)) {
     std::uint64_t weight = 1;
     for (int later = expression_.origin_of(mode) + 1; later < expression_.output_rank; ++later) weight *= kMultiplier;
     if (weight == 1) {
       column = index(mode, positions);
     } else {
-      row = row + index(mode, positions) * builder_.constant(DType::kI64, {.integer = static_cast<std::int64_t>(weight)});
+      add_to_row(index(mode, positions), weight);
     }
   }
   const Wire seed = value(term.arguments.back(), positions, DType::kI64).real;

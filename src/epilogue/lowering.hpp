@@ -25,7 +25,8 @@ class Leaves {
   virtual Parts accumulator(const Positions& positions) = 0;
   /// A host number comes in `type`; an array in its own computing type.
   virtual Parts input(const Term& term, const Positions& positions, DType type) = 0;
-  virtual Wire index(int mode) = 0;
+  /// The row-major position among the modes.
+  virtual Wire index(ModeSet modes) = 0;
   /// The product of the modes' extents, as a run-time value.
   virtual Wire count(ModeSet modes, DType type) = 0;
   /// A run-time value that no run changes.

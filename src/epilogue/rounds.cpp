@@ -13,15 +13,15 @@ Rounds::Rounds(const Expression& expression, const std::vector<int>& results)
     const Term& term = expression.terms[i];
     Placement& own = terms_[i];
     const ModeSet modes = term.over | (term.selects() ? expression.terms[term.arguments[0]].modes : term.modes);
-    own.round.is_ranked = (modes & expression.ranked_modes()) != 0;
+    own.round.ranks = modes & expression.ranked_modes();
     own.is_stored = term.selects();
     own.needs_accumulator = term.form == Term::Form::kAccumulator;
     for (const int argument : term.arguments) {
       Placement& given = terms_[argument];
       // A ranked round computes for itself what needs no product, and any round a leaf.
       const Term& source = expression.terms[argument];
-      const bool stays_apart = given.needs_accumulator || (given.round.is_ranked && !source.arguments.empty());
-      const bool crosses = source.selects() || (stays_apart && given.round.is_ranked != own.round.is_ranked);
+      const bool stays_apart = given.needs_accumulator || (given.round.ranks != 0 && !source.arguments.empty());
+      const bool crosses = source.selects() || (stays_apart && given.round.ranks != own.round.ranks);
       given.is_stored |= crosses;
       own.round.depth = std::max(own.round.depth, given.round.depth + (crosses ? 1 : 0));
       own.needs_accumulator |= given.needs_accumulator && !crosses;
@@ -43,13 +43,14 @@ Rounds::Rounds(const Expression& expression, const std::vector<int>& results)
 
 Round Rounds::round_of_result(int term) const {
   const Round own = terms_[term].round;
-  return expression_.terms[term].selects() ? Round{own.depth + 1, true} : own;
+  const Term& source = expression_.terms[term];
+  return source.selects() ? Round{own.depth + 1, source.modes & expression_.ranked_modes()} : own;
 }
 
 bool Rounds::reads(Round round, int term) const {
   const Placement& own = terms_[term];
   if (!own.is_stored || own.round.depth >= round.depth) return false;
-  return expression_.terms[term].selects() || own.round.is_ranked != round.is_ranked;
+  return expression_.terms[term].selects() || own.round.ranks != round.ranks;
 }
 
 }  // namespace einfuse::epilogue

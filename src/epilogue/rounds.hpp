@@ -1,7 +1,7 @@
 // Cuts an epilogue with topk into rounds, each of which is one Problem.
 //
-// Nothing can read a selection in the round that makes it. And work along a ranked mode has rounds of its own, since a
-// product would run again for each position along that mode.
+// Nothing can read a selection in the round that makes it. And work along ranked modes has rounds of its own, since
+// all other work, the product too, would run again for each position along them.
 #pragma once
 
 #include <compare>
@@ -13,7 +13,7 @@ namespace einfuse::epilogue {
 
 struct Round {
   int depth = 0;  ///< It reads only what rounds of less depth have stored.
-  bool is_ranked = false;
+  ModeSet ranks = 0;  ///< The ranked modes that it works along.
 
   auto operator<=>(const Round&) const = default;
 };

@@ -59,7 +59,7 @@ class RoundWriter final : public epilogue::Leaves {
             is_complex(term.type) ? writer_.scalar({.argument = slot + 1}, type, 0) : Wire{}};
   }
 
-  Wire index(int mode) override { return writer_.index(mode); }
+  Wire index(ModeSet modes) override { return writer_.index(modes); }
 
   Wire count(ModeSet modes, DType type) override {
     std::int64_t product = 1;

@@ -1,6 +1,7 @@
 #include "problem/writer.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "core/types.hpp"
 #include "core/views.hpp"
@@ -132,11 +133,14 @@ Wire ProblemWriter::scalar(Scalar scalar, DType type, std::uint64_t meaning) {
   return builder_.leaf(Op::kScalar, type, slot, 0);
 }
 
-Wire ProblemWriter::index(int mode) {
+Wire ProblemWriter::index(ModeSet modes) {
   Strides strides(problem_.extents.size());
-  strides[mode] = 1;
+  std::int64_t stride = 1;
+  for (int mode = problem_.rank(); mode-- > 0;) {
+    if (contains(modes, mode)) strides[mode] = std::exchange(stride, stride * problem_.extents[mode]);
+  }
   const int slot = slot_of(problem_.indices, strides, [&](const Strides& other) { return other == strides; });
-  return builder_.leaf(Op::kIndex, DType::kI64, slot, mode_bit(mode));
+  return builder_.leaf(Op::kIndex, DType::kI64, slot, modes);
 }
 
 void ProblemWriter::store(const Array& array, Parts value, const Positions& positions) {

@@ -46,7 +46,8 @@ class ProblemWriter {
   Parts evaluate(const Sum& sum, const epilogue::Positions& positions = {});
   /// Calls with the same `meaning` and type share a node. Values must not decide that, or sizes would shape the graph.
   Wire scalar(Scalar scalar, DType type, std::uint64_t meaning);
-  Wire index(int mode);
+  /// The row-major position among the modes.
+  Wire index(ModeSet modes);
   void store(const Array& array, Parts value, const epilogue::Positions& positions = {});
 
   [[nodiscard]] bool has_stores() const { return !results_.empty(); }

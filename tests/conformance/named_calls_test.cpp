@@ -147,6 +147,24 @@ CONFORMANCE(NamedCalls, LargeRowMeanCostsNoAccuracy, .variants = 6, .emulated = 
   expect(errors[1] <= 2 * errors[0], concat("the RMS error grows from ", errors[0], " to ", errors[1]));
 }
 
+// The second product takes the rows' statistics. Its error is that of the plain route, at a large mean too.
+CONFORMANCE(NamedCalls, FoldedNorm, .variants = 4, .emulated = 4, .cpu = false) {
+  const bool rms = variant == 3;
+  Case test = chain_case(variant == 2 ? sized(203, 4099) : sized(256, 4096), kBF16, rms, false);
+  if (variant == 1) test.inputs[2].values = listed({1000});
+  std::array<double, 2> errors{};
+  for (const int folds : {0, 1}) {
+    test.options = concat("fold=", folds, variant == 0 && folds == 1 ? ",reduce=parts" : "");
+    test.explained = folds == 1 && !rms ? "map: reduce" : "";
+    Trial trial(test);
+    trial.run();
+    trial.verify();
+    errors.at(folds) = trial.verdict().rms_error;
+  }
+  expect(errors[1] != errors[0] && errors[1] <= 1.2 * errors[0],
+         concat("the RMS error goes from ", errors[0], " to ", errors[1]));
+}
+
 CONFORMANCE(NamedCalls, ConstantRowsGiveBeta, .variants = 3, .emulated = 0) {
   for (const double constant : {0.0, 3.0, 0.1, -1234.567}) {
     check({.extents = mnk(40, std::array{77, 768, 5000}.at(variant), 16),

@@ -50,6 +50,15 @@ def fresh_compiler() -> Iterator[None]:
 
 
 @pytest.fixture
+def small_slabs_of_rows(monkeypatch):
+    """A mean or sum of a loss over more than 128 rows counts as large."""
+    torch = pytest.importorskip("torch")
+    monkeypatch.setattr("einfuse.torch._total_loss.SLAB_ROWS", 128)
+    monkeypatch.setattr("einfuse.torch._total_loss.LEAST_FEATURES", 1)
+    monkeypatch.setattr("einfuse.torch._total_loss.TYPES", (torch.bfloat16, torch.float64))
+
+
+@pytest.fixture
 def same_dropout(monkeypatch):
     """PyTorch's dropout draws the mask that a fused layer would, by the oracle's formula."""
     torch = pytest.importorskip("torch")
@@ -58,7 +67,7 @@ def same_dropout(monkeypatch):
         if not (training and p):
             return x
         seed = int(torch.randint(1 << 62, (), device=x.device))
-        drops = torch.from_numpy(oracle.uniform(seed, x.shape) < p).to(x.device)
+        drops = torch.from_numpy(oracle.uniform(seed, x.reshape(-1, x.shape[-1]).shape) < p).to(x.device).view(x.shape)
         return x.masked_fill(drops, 0) / (1 - p if p < 1 else 1)
 
     monkeypatch.setattr(torch._VF, "dropout", dropout, raising=False)

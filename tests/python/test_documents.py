@@ -68,6 +68,7 @@ def test_no_block_escapes(tmp_path: pathlib.Path) -> None:
         "quaternions.py",
         "log_probabilities.py",
         "k_means.py",
+        "retrieval.py",
         *(pytest.param(name, marks=[TORCH, MODELS]) for name in PRETRAINED),
     ],
 )

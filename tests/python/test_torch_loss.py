@@ -17,10 +17,7 @@ HALVES, SEVERAL = {"b": 2, "m": 150, "n": 2104, "k": 24}, {"b": 3, "m": 150, "n"
 
 
 @pytest.fixture
-def slabs_of_rows(monkeypatch: pytest.MonkeyPatch) -> None:
-    monkeypatch.setattr(_total_loss, "SLAB_ROWS", 128)
-    monkeypatch.setattr(_total_loss, "LEAST_FEATURES", 1)
-    monkeypatch.setattr(_total_loss, "TYPES", (torch.bfloat16, torch.float64))
+def slabs_of_rows(monkeypatch: pytest.MonkeyPatch, small_slabs_of_rows: None) -> None:
     monkeypatch.delattr(_perform, "train")
 
 

@@ -11,7 +11,8 @@ pytestmark = pytest.mark.torch
 torch = pytest.importorskip("torch")
 
 import einfuse.torch as eft
-from torch_cases import DEVICES, LOSS_OPTIONS, loss_inputs, loss_of_logits, values_and_gradients
+from torch.utils.flop_counter import FlopCounterMode
+from torch_cases import DEVICES, LOSS_OPTIONS, as_tuple, loss_inputs, loss_of_logits, values_and_gradients
 
 
 def ours(x, w, bias, target, **options):
@@ -40,6 +41,35 @@ def test_several_slabs_of_classes():
         return eft._operators.run(request)
 
     assert_agrees(in_slabs, LOSS_OPTIONS, classes=600)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("reduction", ["mean", "sum"])
+@pytest.mark.parametrize("names", [*([name] for name in LOSS_OPTIONS), list(LOSS_OPTIONS)], ids=" ".join)
+def test_a_large_sum_takes_three_products(names, reduction, device, small_slabs_of_rows):
+    options = {"reduction": reduction} | {name: LOSS_OPTIONS[name] for name in names}
+    assert_agrees(ours, options, device, rows=150)
+    inputs, keywords = loss_inputs(options, rows=150)
+    with FlopCounterMode(display=False) as counter:
+        as_tuple(ours(*inputs, **keywords))[0].backward()
+    assert counter.get_total_flops() == 3 * 2 * 300 * inputs[1].numel()
+
+
+def test_a_large_sum_in_bf16_is_as_accurate_as_pytorch(small_slabs_of_rows):
+    options = {name: value for name, value in LOSS_OPTIONS.items() if name != "return_logsumexp"} | {"softcap": 20.0}
+    inputs, keywords = loss_inputs(options, classes=3000, rows=150)
+    narrow = [x.detach().bfloat16().requires_grad_() for x in inputs]
+    exact = values_and_gradients(partial(loss_of_logits, **keywords), [x.double() for x in narrow])
+    keywords["weight_by_class"] = keywords["weight_by_class"].float()
+    fused = values_and_gradients(partial(ours, **keywords), narrow)
+    unfused = values_and_gradients(partial(loss_of_logits, **keywords, wide=torch.float32), narrow)
+    for found, stock, expected in zip(fused, unfused, exact, strict=True):
+        assert (found - expected).norm() <= 1.25 * (stock - expected).norm() + 1e-6 * expected.norm()
+
+
+def test_a_large_sum_compiles(small_slabs_of_rows, fresh_compiler):
+    options = {name: value for name, value in LOSS_OPTIONS.items() if name != "return_logsumexp"}
+    assert_agrees(torch.compile(ours, backend="aot_eager", fullgraph=True), options, rows=150)
 
 
 def test_compiled():

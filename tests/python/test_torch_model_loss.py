@@ -141,7 +141,8 @@ def test_a_model_without_a_head_is_warned_of() -> None:
 
 
 def smoothed_loss(logits: Any, labels: Any, vocab_size: int, **_: Any) -> Any:
-    return F.cross_entropy(logits.view(-1, logits.size(-1)), labels.view(-1), label_smoothing=0.1)
+    weights = torch.linspace(0.5, 2, vocab_size, dtype=logits.dtype)
+    return F.cross_entropy(logits.view(-1, logits.size(-1)), labels.view(-1), weights, label_smoothing=0.1)
 
 
 def loss_with_a_penalty(logits: Any, labels: Any, vocab_size: int, **_: Any) -> Any:
@@ -150,9 +151,15 @@ def loss_with_a_penalty(logits: Any, labels: Any, vocab_size: int, **_: Any) -> 
 
 CHANGES = {
     "hook": lambda model: model.lm_head.register_forward_hook(lambda _, x, y: 2 * y),
-    "smoothing": lambda model: setattr(model, "loss_function", smoothed_loss),
     "penalty": lambda model: setattr(model, "loss_function", loss_with_a_penalty),
 }
+
+
+def test_label_smoothing_and_class_weights_are_fused():
+    stock, fused = stock_and_fused("Gemma3")
+    stock.loss_function = fused.loss_function = smoothed_loss
+    found = step(fused, has_logits=False)
+    torch.testing.assert_close(found, step(stock, True)[: len(found)])
 
 
 @pytest.mark.parametrize("name", CHANGES)
@@ -212,17 +219,17 @@ def test_a_saved_model_is_the_stock_one(tmp_path: pathlib.Path) -> None:
 
 
 @pytest.mark.usefixtures("fresh_compiler")
-@pytest.mark.parametrize("case", ["one graph", "graph break", "smoothing"])
+@pytest.mark.parametrize("case", ["one graph", "graph break", "penalty"])
 def test_a_compiled_model(case: str) -> None:
     stock = language_model("Granite", logits_scaling=3.0, num_hidden_layers=0)
     fused = copy.deepcopy(stock)
     assert eft.fuse_layers(fused, loss=True)
     if case == "graph break":
         fused.model.norm.register_forward_hook(lambda *_: torch._dynamo.graph_break())
-    elif case == "smoothing":
+    elif case == "penalty":
         CHANGES[case](stock), CHANGES[case](fused)
     compiled = torch.compile(fused, backend="aot_eager", fullgraph=case != "graph break")
-    found = step(compiled, has_logits=case == "smoothing")
+    found = step(compiled, has_logits=case == "penalty")
     torch.testing.assert_close(found, step(stock, True)[: len(found)])
 
 

@@ -260,12 +260,12 @@ LOSS_OPTIONS = {
 }
 
 
-def loss_inputs(options, classes=7, device="cpu"):
+def loss_inputs(options, classes=7, device="cpu", rows=5):
     """x, the weight and the bias; and the keywords, with a target that ignores one row."""
     torch.manual_seed(0)
     factory = {"dtype": torch.float64, "device": device}
-    inputs = [torch.randn(shape, **factory, requires_grad=True) for shape in [(2, 5, 9), (classes, 9), (classes,)]]
-    keywords = options | {"target": torch.randint(classes, (2, 5), device=device)}
+    inputs = [torch.randn(shape, **factory, requires_grad=True) for shape in [(2, rows, 9), (classes, 9), (classes,)]]
+    keywords = options | {"target": torch.randint(classes, (2, rows), device=device)}
     keywords["target"][1, 2] = -100
     if "weight_by_class" in options:
         keywords["weight_by_class"] = torch.rand(classes, **factory)
@@ -273,7 +273,7 @@ def loss_inputs(options, classes=7, device="cpu"):
 
 
 def loss_of_logits(x, w, bias, target, reduction="mean", softcap=None, weight_by_class=None, **options):
-    z = F.linear(x, w, bias) / options.get("temperature", 1)
+    z = F.linear(x, w, bias).to(options.get("wide", x.dtype)) / options.get("temperature", 1)
     z = z if softcap is None else softcap * torch.tanh(z / softcap)
     smoothing, counted, total = options.get("label_smoothing", 0), target != -100, z.logsumexp(-1)
     loss = F.cross_entropy(z.movedim(-1, 1), target, weight_by_class, reduction="none", label_smoothing=smoothing)

@@ -8,6 +8,19 @@
 namespace einfuse::cuda {
 namespace {
 
+constexpr int kAffordableInstructions = 2400;
+
+bool is_series(const Node& node) { return node.op == Op::kDivide || node.op > Op::kRelu; }
+
+/// About how many instructions a graph's code has for one element, with each function written out where it is used.
+int code_size_of(const Graph& graph) {
+  int instructions = 0;
+  for (const Node& node : graph.nodes) instructions += !is_series(node) ? 1 : node.type == DType::kF64 ? 120 : 15;
+  // Each reduction holds registers for every copy, and more than a few make a kernel hard to allocate.
+  const auto reductions = static_cast<int>(std::ranges::count_if(graph.nodes, is_reduction, &Node::op));
+  return instructions + 64 * std::max(0, reductions - 10);
+}
+
 Code constant(const Node& node) {
   // Bit patterns state infinities, NaN and signed zeros as exactly as any other value.
   switch (node.type) {
@@ -126,9 +139,16 @@ bool are_narrow(const std::vector<Tensor>& outputs) {
       outputs, [](const Tensor& output) { return output.type == DType::kF16 || output.type == DType::kBF16; });
 }
 
+bool is_long(const Graph& graph) {
+  constexpr int kMostInstructions = 640;
+  return code_size_of(graph) > kMostInstructions;
+}
+
+int affordable_copies(const Graph& graph) { return std::max(1, kAffordableInstructions / code_size_of(graph)); }
+
 Code reduction_of(const Node& node) { return Code("Reduction<", node.type, ", ", merge_of(node.op), ">"); }
 
-Expressions::Expressions(KernelBuilder& kernel, const Problem& problem, const Graph& graph) : graph_(graph) {
+Expressions::Expressions(KernelBuilder& kernel, const Problem& problem, const Graph& graph) : graph_(graph), calls_functions_(is_long(graph)) {
   for (const Node& node : graph.nodes) {
     words_.push_back(node.op == Op::kScalar ? kernel.scalar(problem.scalars[node.slot], node.type) : -1);
   }
@@ -150,6 +170,11 @@ Code Expressions::of(int id, const std::vector<Code>& arguments, bool narrow) co
     case Op::kCast:
       return Code("convert<", node.type, ">(convert<", node.storage, ">(", arguments[0], "))");
     default:
+      if (calls_functions_ && is_series(node)) {
+        const DType argument = graph_.nodes[node.arguments[0]].type;
+        return Code("called<", node.type, "(*)(", joined_code(std::vector(arguments.size(), Code(argument)), ", "),
+                    "), device::", function_of(node.op), ">(", joined_code(arguments, ", "), ")");
+      }
       return Code(narrow ? "narrow::" : "device::", function_of(node.op), "(", joined_code(arguments, ", "), ")");
   }
 }

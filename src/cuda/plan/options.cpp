@@ -28,6 +28,7 @@ void for_each_option(Self& options, Visit visit) {
   visit("early", options.early);
   visit("elastic", options.elastic);
   visit("family", options.family);
+  visit("fold", options.fold);
   visit("load", options.load);
   visit("loop", options.loop);
   visit("map", options.map);

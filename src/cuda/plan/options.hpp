@@ -45,6 +45,7 @@ struct Options {
   // These leave the choice of a product's kernel free.
   std::optional<FamilyName> family{};
   std::optional<bool> dependent_launch{};
+  std::optional<bool> fold{};
   std::optional<int> map{};
   std::optional<int> shared{};
   std::optional<bool> stash{};
@@ -88,6 +89,7 @@ struct Options {
   [[nodiscard]] bool forces_a_kernel() const {
     return *this != Options{.family = family,
                             .dependent_launch = dependent_launch,
+                            .fold = fold,
                             .map = map,
                             .shared = shared,
                             .stash = stash,

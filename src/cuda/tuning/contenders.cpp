@@ -43,6 +43,7 @@ class Field {
          {RowMethod::kWhole, RowMethod::kParts, RowMethod::kRescale, RowMethod::kTwice, RowMethod::kNarrow, RowMethod::kDetour}) {
       enter({.reduce = method});
     }
+    for (const bool fold : {false, true}) enter({.fold = fold});
     for (const Drain drain : {Drain::kTma, Drain::kThreads}) enter({.drain = drain});
 
     const std::size_t enough = contenders_.size() + count;

@@ -47,10 +47,9 @@ def _loss(head: nn.Module, hidden: Tensor, logits: _Logits, target: Tensor, opti
     weight, bias = parameter_of(head, "weight"), parameter_of(head, "bias")
     scale, inner_scale = logits.scale, logits.inner_scale
     if not can_read((weight, bias)):
-        product = F.linear(hidden, weight, bias).float()
-        return F.cross_entropy(
-            scale * (product if inner_scale is None else (inner_scale * product).tanh()), target, **options
-        )
+        product, others = F.linear(hidden, weight, bias).float(), dict(options)
+        product = scale * (product if inner_scale is None else (inner_scale * product).tanh())
+        return F.cross_entropy(product, target, others.pop("weight_by_class"), **others)
     if inner_scale is not None:
         options = {**options, "softcap": scale, "temperature": 1 / (scale * inner_scale)}
     elif scale != 1:
@@ -140,13 +139,14 @@ class _LossWork(Work):
         label_smoothing: float = 0.0,
     ) -> Tensor | None:
         hidden, dtype = logits.hidden, logits.dtype
-        if weight is not None or size_average is not None or reduce is not None or label_smoothing:
+        if size_average is not None or reduce is not None or not can_read((weight,)):
             return None
         if logits.inner_scale is not None and logits.scale <= 0:  # A soft cap must be positive.
             return None
         if hidden.ndim != 2 or not isinstance(target, Tensor) or target.ndim != 1 or not can_read((target,)):
             return None
-        options = {"ignore_index": ignore_index, "reduction": reduction}
+        options = {"ignore_index": ignore_index, "reduction": reduction, "label_smoothing": label_smoothing}
+        options["weight_by_class"] = weight
         loss = (_loss if type(self.head) is nn.Linear else _sharded_loss)(self.head, hidden, logits, target, options)
         self.gave_loss = True
         is_autocast = not hidden.is_meta and torch.is_autocast_enabled(hidden.device.type)

@@ -114,7 +114,8 @@ bool fit_registers(Finish& finish, const Problem& problem, const Resources& reso
   constexpr int kMostInputRegisters = 96;
   constexpr int kForKeysAndCounters = 20;
   const bool draws = std::ranges::count(problem.graph.nodes, Op::kUniform, &Node::op) > 0;
-  const int working = working_registers(problem, finish) + (draws ? kForKeysAndCounters : 0);
+  const bool reduces = std::ranges::any_of(problem.graph.nodes, is_reduction, &Node::op);
+  const int working = working_registers(problem, finish) + (draws ? kForKeysAndCounters * (reduces ? 2 : 1) : 0);
   const int inputs = finish.staging.input_registers();
   finish.loads_ahead =
       inputs > 0 && std::max(resources.loop_registers + inputs, working + 2 * inputs) <= resources.spare_registers;

@@ -45,17 +45,6 @@ std::array<Problem, 2> halves(const Problem& problem, ModeSet modes) {
   return {sliced(problem, mode, 0, cut), sliced(problem, mode, cut, extent)};
 }
 
-int affordable_copies(const Graph& graph) {
-  constexpr int kInstructions = 2400;
-  int instructions = 0;
-  for (const Node& node : graph.nodes) {
-    const bool is_series = node.op == Op::kDivide || node.op > Op::kRelu;
-    const int series_instructions = node.type == DType::kF64 ? 120 : 15;
-    instructions += is_series ? series_instructions : 1;
-  }
-  return std::max(1, kInstructions / instructions);
-}
-
 std::int64_t axis_length(const Problem& problem, std::span<const int> modes, int chunk) {
   std::int64_t length = ceil_div(extent_of(problem, modes.front()), chunk);
   for (const int mode : modes.subspan(1)) length *= extent_of(problem, mode);

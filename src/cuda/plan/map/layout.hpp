@@ -33,9 +33,6 @@ std::int64_t longest_axis(const Context& context);
 /// The two halves of a problem along the longest of these modes. The cut keeps vectors aligned where it can.
 std::array<Problem, 2> halves(const Problem& problem, ModeSet modes);
 
-/// For how many elements the epilogue's code may be repeated, for a kernel that compiles quickly. At least 1.
-int affordable_copies(const Graph& graph);
-
 /// An Axis of device/map/place.hpp over these modes, the kernel's from `first` on, in chunks along the first of them.
 Code declare_axis(KernelBuilder& kernel, const Problem& problem, std::span<const int> modes, int first, int chunk);
 std::int64_t axis_length(const Problem& problem, std::span<const int> modes, int chunk);

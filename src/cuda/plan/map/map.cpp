@@ -9,6 +9,7 @@
 
 #include "cuda/codegen/epilogue_printer.hpp"
 #include "cuda/plan/map/layout.hpp"
+#include "cuda/plan/map/sections.hpp"
 #include "cuda/plan/map/sweep.hpp"
 #include "cuda/plan/map/transpose.hpp"
 #include "cuda/plan/rewrite/rewrite.hpp"
@@ -195,7 +196,11 @@ class Passes {
 }  // namespace map
 
 void plan_map(const Problem& problem, std::string_view purpose, Context& context) {
-  map::Passes(purpose, context).plan(with_plain_reductions(problem), true);
+  const Problem plain = pruned(with_plain_reductions(problem));
+  const std::vector<Problem> sections = map::sections_of(plain, context.plan.buffers);
+  map::Passes passes(purpose, context);
+  for (const Problem& section : sections) passes.plan(section, true);
+  if (sections.empty()) passes.plan(plain, true);
 }
 
 }  // namespace einfuse::cuda

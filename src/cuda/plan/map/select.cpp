@@ -13,7 +13,9 @@ namespace map {
 namespace {
 
 constexpr int kBlockThreads = 256;
-constexpr std::int64_t kLongestRowOfAWarp = 2048;
+
+/// Fewer lanes merge sooner, but search longer for each successor.
+int lanes_for(std::int64_t length) { return length <= 256 ? 8 : length <= 2048 ? 32 : kBlockThreads; }
 
 /// The problem's first index is the position of each row's first element. Rows are cut off at the position `end`.
 void add_step(const Problem& problem, std::int64_t end, std::string_view purpose, Context& context) {
@@ -21,7 +23,7 @@ void add_step(const Problem& problem, std::int64_t end, std::string_view purpose
   const ModeSet rows = modes_of(problem.outputs[0].strides);
   const std::vector<int> kept = rows == 0 ? std::vector{-1} : in_order_of(problem.outputs[0].strides, rows);
   const std::int64_t length = elements_in(problem, top.reduced);
-  const int lanes = length <= kLongestRowOfAWarp ? 32 : kBlockThreads;
+  const int lanes = lanes_for(length);
   context.plan.steps.push_back(KernelBuilder::build(context.gpu, [&](KernelBuilder& kernel) -> KernelBuilder::Launch {
     Members config;
     config.integer("kThreads", kBlockThreads).integer("kLanes", lanes);

@@ -71,6 +71,8 @@ int choose_vector(const Problem& problem, const Sweep& sweep, const Buffers& buf
     const int width = aligned_width(buffers, output, lead, vector);
     if (width * size_of(output.type) < kVectorBytes) vector = width;
   }
+  // A long epilogue is bound by its arithmetic, and each element of a vector is another copy of its code.
+  while (vector > affordable_copies(problem.graph)) vector /= 2;
   const std::int64_t extent = extent_of(problem, lead);
   while (extent % vector != 0 && extent < std::int64_t{2} * vector) vector /= 2;
   return vector;

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "core/integers.hpp"
+#include "cuda/codegen/epilogue_printer.hpp"
 #include "cuda/plan/map/layout.hpp"
 #include "cuda/plan/rewrite/rewrite.hpp"
 

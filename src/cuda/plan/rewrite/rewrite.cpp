@@ -136,6 +136,23 @@ int add_mode(Problem& problem, std::int64_t extent, std::string name) {
   return problem.rank() - 1;
 }
 
+int add_parts(Problem& problem, int along, std::int64_t count, std::int64_t width, std::int64_t pitch) {
+  const int part = add_mode(problem, count, "part");
+  problem.extents[along] = width;
+  const auto cut = [&](Strides& strides) { strides[part] = pitch * strides[along]; };
+  for (Tensor& input : problem.inputs) cut(input.strides);
+  for (Tensor& output : problem.outputs) cut(output.strides);
+  std::ranges::for_each(problem.indices, cut);
+  if (problem.product) {
+    cut(problem.product->a.strides);
+    cut(problem.product->b.strides);
+  }
+  for (Node& node : problem.graph.nodes) {
+    for (ModeSet* modes : {&node.modes, &node.reduced}) *modes |= contains(*modes, along) ? mode_bit(part) : 0;
+  }
+  return part;
+}
+
 Tensor add_temporary(Buffers& buffers, const Problem& problem, DType type, std::span<const int> modes) {
   Strides strides(problem.extents.size());
   std::int64_t elements = 1;

@@ -45,6 +45,14 @@ Node input_node(Problem& problem, Tensor tensor, DType type);
 /// Adds a mode that no tensor or node has, and returns its number.
 int add_mode(Problem& problem, std::int64_t extent, std::string name);
 
+/// Cuts `along` into `count` parts of `width` positions, which start `pitch` apart, and returns the mode that counts them.
+int add_parts(Problem& problem, int along, std::int64_t count, std::int64_t width, std::int64_t pitch);
+
+inline void add_output(Problem& problem, int node, Tensor output) {
+  problem.graph.results.push_back(node);
+  problem.outputs.push_back(std::move(output));
+}
+
 /// A new dense tensor in workspace, over these modes of the problem, the first fastest.
 Tensor add_temporary(Buffers& buffers, const Problem& problem, DType type, std::span<const int> modes);
 

@@ -1,6 +1,8 @@
 #include "cuda/plan/rewrite/selection.hpp"
 
 #include <bit>
+#include <map>
+#include <tuple>
 
 namespace einfuse::cuda {
 namespace {
@@ -47,18 +49,21 @@ std::vector<Problem> with_stored_selections(const Problem& problem, Buffers& buf
   std::vector<Problem> problems;
   std::vector<int> results;
   std::vector<Tensor> outputs;
+  std::map<std::tuple<int, ModeSet, ModeSet>, Tensor> sources;
   for (int output = 0; output < std::ssize(problem.outputs); ++output) {
     const Node& node = problem.graph.nodes[problem.graph.results[output]];
     if (!is_selection(node.op)) {
       results.push_back(problem.graph.results[output]);
       outputs.push_back(problem.outputs[output]);
     } else if (node.op == Op::kReduceTop) {
-      const Tensor* source = input_of(problem, node);
-      if (source == nullptr) {
+      const auto [source, is_new] = sources.try_emplace({node.arguments[0], node.modes, node.reduced});
+      if (const Tensor* input = input_of(problem, node)) {
+        source->second = *input;
+      } else if (is_new) {
         results.push_back(node.arguments[0]);
-        source = &outputs.emplace_back(rows_for(problem, output, node.type, buffers));
+        source->second = outputs.emplace_back(rows_for(problem, output, node.type, buffers));
       }
-      problems.push_back(selecting_from(problem, output, {*source}));
+      problems.push_back(selecting_from(problem, output, {source->second}));
     }
   }
   if (!results.empty()) problems.insert(problems.begin(), part_of(problem, std::move(results), std::move(outputs)));

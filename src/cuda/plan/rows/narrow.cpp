@@ -5,69 +5,34 @@
 
 #include "cuda/codegen/epilogue_printer.hpp"
 #include "cuda/plan/rows/long_rows.hpp"
-#include "cuda/plan/rows/split.hpp"
 
 namespace einfuse::cuda::rows {
 namespace {
 
-struct Norm {
-  int argument = -1;
-  bool centres = false;  ///< It is LayerNorm, and not RMSNorm.
-};
-
-/// The norm whose statistics are all of the graph's reductions, if there is one.
-std::optional<Norm> norm_of(const Graph& graph, int along) {
-  const bool centres = std::ranges::count(graph.nodes, Op::kReduceSquaredDeviation, &Node::op) > 0;
-  int x = -1;
-  for (const Node& node : graph.nodes) {
-    if (!is_reduction(node.op)) continue;
-    const Node& term = graph.nodes[node.arguments[0]];
-    const bool sums_squares =
-        node.op == Op::kReduceSum && term.op == Op::kMultiply && term.arguments[0] == term.arguments[1];
-    if (node.reduced != mode_bit(along) || node.type != DType::kF32 || !(centres || sums_squares)) return std::nullopt;
-    const int own = centres ? node.arguments[0] : term.arguments[0];
-    if (x >= 0 && x != own) return std::nullopt;
-    x = own;
-  }
-  return Norm{x, centres};
-}
-
-/// Whether the node is the norm, times or plus values that need no sums.
-bool is_normalised(const Graph& graph, const std::vector<bool>& needs, const Norm& norm, int id) {
-  const Node& node = graph.nodes[id];
-  if (node.op != Op::kMultiply && node.op != Op::kAdd) return false;
-  const int first = needs[node.arguments[0]] ? 0 : 1;
-  const int value = node.arguments[first];
-  const int other = node.arguments[1 - first];
-  if (needs[other]) return false;
-  const Node& centred = graph.nodes[value];
-  const bool is_argument =
-      norm.centres ? centred.op == Op::kSubtract && centred.arguments[0] == norm.argument && !needs[centred.arguments[1]]
-                   : value == norm.argument;
-  if (is_argument) return node.op == Op::kMultiply && graph.nodes[other].op == Op::kRsqrt;
-  return is_normalised(graph, needs, norm, value);
-}
-
 class Narrower {
  public:
-  Narrower(const Problem& problem, int along, const Norm& norm, Buffers& buffers)
-      : problem_(problem), along_(along), norm_(norm), buffers_(buffers), kernel_(problem), pass_(problem) {
+  Narrower(const Problem& problem, const Norm& norm, Buffers& buffers)
+      : problem_(problem), along_(norm.along), norm_(norm), buffers_(buffers), kernel_(problem), pass_(problem) {
     for (Problem* part : {&kernel_, &pass_}) {
       part->outputs.clear();
       part->graph.results.clear();
     }
     pass_.product.reset();
+    for (const int output : norm.early) add_output(kernel_, problem.graph.results[output], problem.outputs[output]);
+    for (const Normalised& late : norm.late)
+      add_output(pass_, problem.graph.results[late.output], problem.outputs[late.output]);
   }
 
   std::optional<NarrowRows> rewrite(int width) {
-    if (!sort_outputs()) return std::nullopt;
+    const auto is_like_first = [&](const Tensor& output) { return output.type == pass_.outputs.front().type; };
+    if (!are_narrow(pass_.outputs) || !std::ranges::all_of(pass_.outputs, is_like_first)) return std::nullopt;
     stored_ = pass_.outputs.front();
     const bool scales = stored_.type == DType::kF16;
     const bool has_parts = norm_.centres || scales;
     if (has_parts && problem_.extents[along_] % width != 0) return std::nullopt;
 
     int value = norm_.argument;
-    if (has_parts) cut_pass(width);
+    if (has_parts) part_ = add_parts(pass_, along_, problem_.extents[along_] / width, width, width);
     if (norm_.centres) value = centred(value, width);
     if (scales) value = scaled(value);
     store(value);
@@ -80,41 +45,6 @@ class Narrower {
   }
 
  private:
-  static void add_output(Problem& problem, int node, const Tensor& output) {
-    problem.graph.results.push_back(node);
-    problem.outputs.push_back(output);
-  }
-
-  /// False if they do not suit.
-  bool sort_outputs() {
-    const Graph& graph = problem_.graph;
-    const std::vector<bool> needs = needs_sums(graph);
-    const std::vector<int> phases = phases_of(graph);
-    if (!needs[norm_.argument] || phases[norm_.argument] > 0) return false;
-    for (std::size_t slot = 0; slot < problem_.outputs.size(); ++slot) {
-      const int id = graph.results[slot];
-      const Tensor& output = problem_.outputs[slot];
-      if (modes_of(output.strides) != full_modes(problem_) || is_reduction(graph.nodes[id].op)) return false;
-      if (phases[id] > 0 && !is_normalised(graph, needs, norm_, id)) return false;
-      add_output(phases[id] > 0 ? pass_ : kernel_, id, output);
-    }
-    const auto is_like_first = [&](const Tensor& output) { return output.type == pass_.outputs.front().type; };
-    return !pass_.outputs.empty() && are_narrow(pass_.outputs) && std::ranges::all_of(pass_.outputs, is_like_first);
-  }
-
-  /// Gives the pass a mode that counts the parts, and leaves `along` the columns of one.
-  void cut_pass(int width) {
-    part_ = add_mode(pass_, problem_.extents[along_] / width, "part");
-    pass_.extents[along_] = width;
-    for (std::vector<Tensor>* tensors : {&pass_.inputs, &pass_.outputs}) {
-      for (Tensor& tensor : *tensors) tensor.strides[part_] = width * tensor.strides[along_];
-    }
-    for (Strides& index : pass_.indices) index[part_] = width * index[along_];
-    for (Node& node : pass_.graph.nodes) {
-      for (ModeSet* modes : {&node.modes, &node.reduced}) *modes |= contains(*modes, along_) ? mode_bit(part_) : 0;
-    }
-  }
-
   int apply(Op op, const std::vector<int>& arguments) { return add_pointwise(kernel_.graph, op, DType::kF32, arguments); }
   int constant(float value) { return kernel_.graph.add({.value = {.real = value}}); }
   int over_part(Op op, int value) {
@@ -176,7 +106,7 @@ class Narrower {
 
   const Problem& problem_;
   int along_;
-  Norm norm_;
+  const Norm& norm_;
   Buffers& buffers_;
   Problem kernel_;
   Problem pass_;
@@ -188,9 +118,8 @@ class Narrower {
 
 }  // namespace
 
-std::optional<NarrowRows> narrow_rows(const Problem& problem, int along, int width, Buffers& buffers) {
-  const std::optional<Norm> norm = norm_of(problem.graph, along);
-  return norm ? Narrower(problem, along, *norm, buffers).rewrite(width) : std::nullopt;
+std::optional<NarrowRows> narrow_rows(const Problem& problem, const Norm& norm, int width, Buffers& buffers) {
+  return Narrower(problem, norm, buffers).rewrite(width);
 }
 
 }  // namespace einfuse::cuda::rows

@@ -8,6 +8,7 @@
 #include <optional>
 
 #include "cuda/plan/kernel/arrangement.hpp"
+#include "cuda/plan/rows/norm.hpp"
 
 namespace einfuse::cuda::rows {
 
@@ -17,8 +18,7 @@ struct NarrowRows {
   Problem pass;
 };
 
-/// There is no result unless each output that waits for a reduction is a scaled and shifted norm along that mode, in
-/// 16 bits. Where parts are needed, `width` must divide a row.
-std::optional<NarrowRows> narrow_rows(const Problem& problem, int along, int width, Buffers& buffers);
+/// There is no result unless the norm's outputs have one type of 16 bits. Where parts are needed, `width` must divide a row.
+std::optional<NarrowRows> narrow_rows(const Problem& problem, const Norm& norm, int width, Buffers& buffers);
 
 }  // namespace einfuse::cuda::rows

@@ -135,13 +135,13 @@ class MethodSearch {
 
   /// It rounds twice, so it serves only rows that one kernel is slow to hold.
   void try_narrow(int along) {
-    constexpr std::int64_t kLongestExactRow = 1024;
     const std::optional<RowMethod>& forced = context_.options.reduce;
-    if (forced ? forced != RowMethod::kNarrow : problem_.extents[along] <= kLongestExactRow) return;
-    if (problem_.batch_invariant) return;
+    if (forced ? forced != RowMethod::kNarrow : problem_.extents[along] <= kLongestPlainNorm) return;
+    const std::optional<Norm> norm = problem_.batch_invariant ? std::nullopt : norm_of(problem_);
+    if (!norm) return;
     for (const int width : forced_width_ ? std::vector{*forced_width_} : std::vector{256, 192, 128}) {
       Steps trial{.buffers = context_.plan.buffers, .steps = {}};
-      auto narrow = narrow_rows(problem_, along, width, trial.buffers);
+      auto narrow = narrow_rows(problem_, *norm, width, trial.buffers);
       if (!narrow) continue;
       const Goal goal{.rows = narrow->request,
                       .method = RowMethod::kNarrow,

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "cuda/codegen/epilogue_printer.hpp"
 #include "cuda/plan/cost/count.hpp"
 #include "cuda/plan/cost/model.hpp"
 #include "cuda/plan/rows/fusion.hpp"
@@ -37,7 +38,9 @@ bool suits_a_kernel(const Arrangement& arrangement, const Problem& original) {
 
 /// The routes that the options allow, those with fewer passes first.
 std::vector<Route> routes_of(const Problem& problem, bool fuses_rows, const Context& context) {
-  const bool must_detour = !(fuses_rows || fuses(problem)) || (context.options.split > 1 && !problem.batch_invariant);
+  // A product's kernel repeats its epilogue for tens of elements, and can call no function. A long epilogue also takes
+  // longer than the traffic of a detour.
+  const bool must_detour = !(fuses_rows || fuses(problem)) || is_long(problem.graph) || (context.options.split > 1 && !problem.batch_invariant);
   std::vector<Route> routes;
   if (fuses_rows && context.options.split > 1) return routes;
   for (const bool detour : {false, true}) {
