@@ -26,7 +26,8 @@ Field uniform(const Field& like, std::string_view output, std::int64_t seed) {
       return axis == std::string::npos ? 0 : place / dense_strides(like.extents)[axis] % like.extents[axis];
     };
     std::uint64_t counter = 0;
-    for (const char mode : output.substr(0, output.size() - 1)) counter = (counter + coordinate(mode)) * 6364136223846793005U;
+    for (const char mode : output.substr(0, output.size() - 1))
+      counter = (counter + coordinate(mode)) * 6364136223846793005U;
     const std::uint64_t column = coordinate(output.back());
     counter += column / 2 + (static_cast<std::uint64_t>(seed) >> 32U) * 0x9E3779B97F4A7C15U;
     const Words words = philox({static_cast<std::uint32_t>(counter), static_cast<std::uint32_t>(counter >> 32U)},

@@ -79,8 +79,8 @@ struct Axis {
   }
 };
 
-/// One mode of Extent elements, in chunks that start at multiples of their size in the tensor of entry kGuide, wherever a
-/// row starts. So a row's first chunk may be short as well as its last. Length counts the most chunks of any row.
+/// One mode of Extent elements, in chunks that start at multiples of their size in the tensor of entry kGuide, wherever
+/// a row starts. So a row's first chunk may be short as well as its last. Length counts the most chunks of any row.
 template <int kMode, int kChunk, int kGuide, int kGuideElementBytes, class Length, class Extent>
 struct AlignedAxis {
   static EF_DEVICE u32 length(Words words) { return static_cast<u32>(Length::get(words)); }

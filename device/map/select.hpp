@@ -12,11 +12,12 @@
 
 namespace einfuse::device::map {
 
-/// The Tensors have the values as their first input, with contiguous rows. A second input gives each element's position;
-/// without it, that is the element's place in its row plus the first index. The outputs take the values and positions.
+/// The Tensors have the values as their first input, with contiguous rows. A second input gives each element's
+/// position; without it, that is the element's place in its row plus the first index. The outputs take the values and
+/// positions.
 ///
-/// Config has kThreads; kLanes, which divides 32 or is kThreads; the axis Kept; Count; and Length. A row also ends where its
-/// positions reach End. Ranks that it then lacks get the least value.
+/// Config has kThreads; kLanes, which divides 32 or is kThreads; the axis Kept; Count; and Length. A row also ends
+/// where its positions reach End. Ranks that it then lacks get the least value.
 template <class Config, class Tensors>
 class Selector {
  public:
@@ -90,7 +91,8 @@ class Selector {
 
   static EF_DEVICE Candidate across_warp(Candidate best) {
     EF_UNROLL
-    for (int mask = 1; mask < lesser(kLanes, 32); mask *= 2) best.admit({from_other_lane(best.key, mask), from_other_lane(best.place, mask)});
+    for (int mask = 1; mask < lesser(kLanes, 32); mask *= 2)
+      best.admit({from_other_lane(best.key, mask), from_other_lane(best.place, mask)});
     return best;
   }
 

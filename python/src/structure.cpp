@@ -18,7 +18,8 @@ nb::tuple modes_of(const std::vector<int>& modes) { return tuple_of({modes.begin
 /// A ranked mode is minus its extent.
 nb::tuple modes_in(const epilogue::Expression& expression, std::vector<int> modes) {
   for (int& mode : modes) {
-    if (mode >= expression.output_rank) mode = -static_cast<int>(expression.ranked[mode - expression.output_rank].count);
+    if (mode >= expression.output_rank)
+      mode = -static_cast<int>(expression.ranked[mode - expression.output_rank].count);
   }
   return modes_of(modes);
 }

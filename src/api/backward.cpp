@@ -191,8 +191,8 @@ class Deriver {
     }
   }
 
-  /// Writes the gradients of the link's inputs, and returns that of `acc` unless it is zero, unwanted or already used up
-  /// in slabs. If there is a `product`, it gives the gradient of the link's only result.
+  /// Writes the gradients of the link's inputs, and returns that of `acc` unless it is zero, unwanted or already used
+  /// up in slabs. If there is a `product`, it gives the gradient of the link's only result.
   std::optional<Part> through_epilogue(const Link& link, epilogue::GradientRequest request,
                                        std::optional<PartEinsum> product = {}) {
     const DType type = product_type(link);
@@ -319,8 +319,8 @@ class Deriver {
           if (is_wanted(link.operands[position])) add_slab(link, position, {slab, mode, first}, gradients.at(position));
         }
       };
-      if (width < extent && write_in_slabs(writer_, derivative, product_type(link), {outputs.begin() + 1, outputs.end()},
-                                           mode, width, consume))
+      if (width < extent && write_in_slabs(writer_, derivative, product_type(link),
+                                           {outputs.begin() + 1, outputs.end()}, mode, width, consume))
         return true;
     }
     return false;
@@ -330,11 +330,13 @@ class Deriver {
     const Contraction& contraction = link.fusion.contraction();
     const std::vector<int>& own = contraction.dimensions[position];
     const std::int64_t count = slab.array.view().extents[slab.mode];
-    if (!gradient.share) gradient.share = begin_share(link.operands[position], OperandModes(link, position, values_).axes);
+    if (!gradient.share)
+      gradient.share = begin_share(link.operands[position], OperandModes(link, position, values_).axes);
     PartEinsum product = product_for(link, position, slab.array);
     product.spec += letters_of(own);
     product.epilogue = "acc";
-    product.operands[1] = slab_of(product.operands[1], contraction.dimensions[1 - position], slab.mode, slab.first, count);
+    product.operands[1] =
+        slab_of(product.operands[1], contraction.dimensions[1 - position], slab.mode, slab.first, count);
     Share share = *gradient.share;
     if (std::ranges::count(own, slab.mode) != 0) {
       share.array = slab_of(share.array, own, slab.mode, slab.first, count);

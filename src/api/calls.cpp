@@ -151,7 +151,8 @@ void add_bias(Recipe& recipe, Stage& stage, const std::string& name, const std::
 void add_dropout(Recipe& recipe, Stage& stage, const std::optional<api::Dropout>& dropout) {
   if (!dropout) return;
   recipe.input(stage, "probability", dropout->probability);
-  stage.epilogue = recipe.input(stage, "seed", dropout->seed, concat("_flat_dropout(", stage.epilogue, ", probability, seed)"));
+  stage.epilogue =
+      recipe.input(stage, "seed", dropout->seed, concat("_flat_dropout(", stage.epilogue, ", probability, seed)"));
 }
 
 /// The epilogue of the stage is alpha * acc + beta * c.

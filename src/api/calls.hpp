@@ -56,7 +56,7 @@ struct Projection {
 struct FeedForwardOptions {
   std::optional<Projection> gate{};
   std::string activation{};
-  bool transposed = false;  ///< The weights are (in, out).
+  bool transposed = false;           ///< The weights are (in, out).
   std::optional<Dropout> dropout{};  ///< Of the result.
   Settings settings{};
   void* stream = nullptr;

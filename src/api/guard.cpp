@@ -53,9 +53,8 @@ Guard::Guard(const Description& call, const Analysis& analysis, const std::vecto
       continue;
     }
     const Kind kind = argument.value.scalar()->kind;
-    scalars_.push_back(
-        {argument.name, kind == Kind::kInteger && !reads_as_integer(program, slot) ? Kind::kReal : kind,
-         is_probability(call, analysis, static_cast<int>(i))});
+    scalars_.push_back({argument.name, kind == Kind::kInteger && !reads_as_integer(program, slot) ? Kind::kReal : kind,
+                        is_probability(call, analysis, static_cast<int>(i))});
     slot += kind == Kind::kComplex ? 2 : 1;
   }
   for (std::size_t i = 0; i < outputs.size(); ++i) {

@@ -59,7 +59,8 @@ bool write_in_slabs(RoutineWriter& writer, const PartEinsum& einsum, DType type,
   const Fusion given = fusion_of(einsum);
   // Writing its functions out makes an epilogue longer and deeper.
   const std::vector<Term>& terms = given.expression().terms;
-  if (terms.size() > limits::kEpilogueTerms / 16 || std::ranges::max(terms, {}, &Term::depth).depth > limits::kEpilogueDepth / 8)
+  if (terms.size() > limits::kEpilogueTerms / 16 ||
+      std::ranges::max(terms, {}, &Term::depth).depth > limits::kEpilogueDepth / 8)
     return false;
   whole.epilogue = with_bare_reductions(given.expression(), given.scope());
   const Fusion fusion = fusion_of(whole);
@@ -103,7 +104,8 @@ bool write_in_slabs(RoutineWriter& writer, const PartEinsum& einsum, DType type,
       slab.inputs[i].second = slab_of(slab.inputs[i].second, (*readings)[i], mode, first, count);
     slab.inputs.emplace_back(texts->first_name, Part{first});
     std::vector<Part> results{memory.narrowed(mode, 0, count)};
-    for (const auto& [output, dimensions] : of_slabs) results.push_back(slab_of(output, dimensions, mode, first, count));
+    for (const auto& [output, dimensions] : of_slabs)
+      results.push_back(slab_of(output, dimensions, mode, first, count));
     writer.add(slab, results);
     consume(results.front(), first);
   }

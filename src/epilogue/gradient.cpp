@@ -60,7 +60,9 @@ class Differentiator {
   }
 
  private:
-  [[nodiscard]] std::string upstream_name(std::size_t result) const { return concat(statements_.prefix(), 'g', result); }
+  [[nodiscard]] std::string upstream_name(std::size_t result) const {
+    return concat(statements_.prefix(), 'g', result);
+  }
   [[nodiscard]] std::string accumulator_name() const { return follows_product_ ? statements_.prefix() + "acc" : "acc"; }
 
   [[nodiscard]] bool is_like_accumulator(const Term& term, DType stored_type) const {
@@ -100,7 +102,9 @@ class Differentiator {
       if (!has_upstream[i]) continue;
       const Term& result = terms_[results_[i]];
       const std::string read =
-          follows_product_ ? "acc" : concat(upstream_name(i), '[', statements_.names_of(expression_.dimensions_of(result.modes)), ']');
+          follows_product_
+              ? "acc"
+              : concat(upstream_name(i), '[', statements_.names_of(expression_.dimensions_of(result.modes)), ']');
       upstream[i] = statements_.add(is_complex(result.type) ? read : concat("real(", read, ')'));
       gradients_[results_[i]] = plus(gradients_[results_[i]], upstream[i]);
     }
@@ -129,7 +133,8 @@ class Differentiator {
         const std::string pattern = gradient_text(term, place);
         if (!active[argument] || pattern.empty()) continue;
         int share = statements_.add(pattern, term, static_cast<int>(i), gradients_[i]);
-        if (is_complex(term.type) && !is_complex(terms_[argument].type)) share = statements_.add("real($g)", {}, kZero, share);
+        if (is_complex(term.type) && !is_complex(terms_[argument].type))
+          share = statements_.add("real($g)", {}, kZero, share);
         share = over_modes("sum", share, (term.modes | term.over) & ~terms_[argument].modes);
         gradients_[argument] = plus(gradients_[argument], share);
       }

@@ -17,8 +17,8 @@ constexpr ModeSet mode_bit(int mode) { return ModeSet{1} << mode; }
 constexpr bool contains(ModeSet modes, int mode) { return (modes & mode_bit(mode)) != 0; }
 
 // X(enumerator, function, arguments). The function is the operation's one definition, in device/epilogue/functions.hpp.
-// Arguments have the node's type, except that comparisons give bool, `where` takes a bool first, and `uniform` gives f32
-// for three i64.
+// Arguments have the node's type, except that comparisons give bool, `where` takes a bool first, and `uniform` gives
+// f32 for three i64.
 // clang-format off
 #define EINFUSE_POINTWISE_OPS(X) \
   X(kAdd, add, 2) X(kSubtract, subtract, 2) X(kMultiply, multiply, 2) X(kDivide, divide, 2) X(kNegate, negate, 1) \

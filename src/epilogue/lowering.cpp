@@ -21,9 +21,7 @@ Number identity_of(Op op) {
 }
 
 /// Whether the term only selects or repeats its argument's elements, and so rounds nothing.
-bool rearranges(const Term& term) {
-  return term.form == Form::kSlice || term.is(Formula::kBroadcast);
-}
+bool rearranges(const Term& term) { return term.form == Form::kSlice || term.is(Formula::kBroadcast); }
 
 Wire floor_of(Wire x) {
   const Wire nearest = apply(Op::kRound, x);
@@ -242,7 +240,8 @@ Wire Lowering::dropout(const Term& term, const Positions& positions) {
   const Wire x = value(term.arguments[0], positions, term.type).real;
   const Wire given = value(term.arguments[1], positions, term.type).real;
   // A probability that lies on the device cannot be checked, so a wrong one gives NaN.
-  const Wire is_valid = apply(Op::kAnd, apply(Op::kLessEqual, x.like(0), given), apply(Op::kLessEqual, given, x.like(1)));
+  const Wire is_valid =
+      apply(Op::kAnd, apply(Op::kLessEqual, x.like(0), given), apply(Op::kLessEqual, given, x.like(1)));
   const Wire probability = where(is_valid, given, x.like(std::numeric_limits<double>::quiet_NaN()));
   return where(less(uniform(term, positions), probability), x.like(0), x * (x.like(1) / (x.like(1) - probability)));
 }

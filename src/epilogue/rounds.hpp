@@ -12,7 +12,7 @@
 namespace einfuse::epilogue {
 
 struct Round {
-  int depth = 0;  ///< It reads only what rounds of less depth have stored.
+  int depth = 0;      ///< It reads only what rounds of less depth have stored.
   ModeSet ranks = 0;  ///< The ranked modes that it works along.
 
   auto operator<=>(const Round&) const = default;
@@ -27,7 +27,9 @@ class Rounds {
   [[nodiscard]] const std::vector<Round>& all() const { return all_; }
   [[nodiscard]] Round round_of_result(int term) const;
   /// Whether the round stores the term for later ones.
-  [[nodiscard]] bool stores(Round round, int term) const { return terms_[term].is_stored && terms_[term].round == round; }
+  [[nodiscard]] bool stores(Round round, int term) const {
+    return terms_[term].is_stored && terms_[term].round == round;
+  }
   /// Whether the round takes the term from where an earlier one has stored it.
   [[nodiscard]] bool reads(Round round, int term) const;
   /// How many of them compute `acc`.

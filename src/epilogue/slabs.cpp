@@ -32,7 +32,8 @@ bool suits_slabs(const Expression& expression, const std::vector<bool>& is_stati
       return std::ranges::any_of(term.arguments, [&](int argument) -> bool { return reads[argument]; });
     };
     const bool is_floating_value = is_floating(term.type);
-    reads_accumulator.push_back(!is_statistic[i] && (term.form == Form::kAccumulator || any_argument(reads_accumulator)));
+    reads_accumulator.push_back(!is_statistic[i] &&
+                                (term.form == Form::kAccumulator || any_argument(reads_accumulator)));
     reads_statistic.push_back(is_floating_value && (is_statistic[i] || any_argument(reads_statistic)));
     if (!needed[i]) continue;
     const bool draws = term.function != nullptr && term.function->typing == Typing::kSeeded;

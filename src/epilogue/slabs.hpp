@@ -9,7 +9,8 @@
 
 namespace einfuse::epilogue {
 
-/// The same epilogue, with each function that both reduces and keeps its modes written out. So its reductions are terms.
+/// The same epilogue, with each function that both reduces and keeps its modes written out. So its reductions are
+/// terms.
 std::string with_bare_reductions(const Expression& expression, const Scope& scope);
 
 struct SlabTexts {

@@ -146,10 +146,9 @@ std::vector<int> ModeReader::dimensions(std::string_view name, std::span<const s
       modes[dimension] = ranked(name, modes[dimension], extents[dimension]);
       continue;
     }
-    source_.fail(name,
-                 concat("dimension ", dimension, " of ", name, " (", shape_text(extents), ") is ", extents[dimension],
-                        ", but mode ", spelling_of(modes[dimension]), " of the product (",
-                        shape_text(scope_.extents), ") is ", wanted, ". It must be that, or 1 to broadcast."));
+    source_.fail(name, concat("dimension ", dimension, " of ", name, " (", shape_text(extents), ") is ",
+                              extents[dimension], ", but mode ", spelling_of(modes[dimension]), " of the product (",
+                              shape_text(scope_.extents), ") is ", wanted, ". It must be that, or 1 to broadcast."));
   }
   return modes;
 }

@@ -172,7 +172,8 @@ void Fusion::append_to(Program& program, const Memory& memory, const Settings& s
   if (needs_product && !is_empty(contraction.extents)) {
     std::vector<Array> operands;
     for (const Placed& operand : memory.operands) {
-      operands.push_back(array_of(operand.buffer, operand.view, contraction.dimensions[operands.size()], blank.extents));
+      operands.push_back(
+          array_of(operand.buffer, operand.view, contraction.dimensions[operands.size()], blank.extents));
     }
     sum = last_product(program, blank, std::move(operands), contraction.output_modes(), operand_type_);
   }

@@ -9,8 +9,13 @@ namespace {
 constexpr std::int64_t kSeed = -0x123456789ABCDEF;
 
 CONFORMANCE(Dropout, DoesNotDependOnTilesOrLayout, .variants = 7, .emulated = 7) {
-  const std::array options{"family=sm90,tile=128x64",  "family=sm90,swap=1", "family=sm80", "family=map",
-                           "family=sm90,loop=1", "detour=1,workspace=30000", ""};
+  const std::array options{"family=sm90,tile=128x64",
+                           "family=sm90,swap=1",
+                           "family=sm80",
+                           "family=map",
+                           "family=sm90,loop=1",
+                           "detour=1,workspace=30000",
+                           ""};
   check({.extents = mnk(sized(130, 256), variant % 2 == 0 ? sized(80, 320) : 77, 16),
          .epilogue = "dropout(acc, p, seed)",
          .scalars = {{"p", 0.5}, {"seed", kSeed}},
@@ -36,7 +41,9 @@ CONFORMANCE(Dropout, KeepsTheModesOfItsValue) {
          .extents = {{'m', 70}, {'g', 2}, {'n', 40}, {'k', 16}},
          .epilogue = "dropout(acc[g=0] * acc[g=1], 0.125, 3)",
          .results = {{.type = kF32}},
-         .expected = [](const Terms& t) { return dropout(slice(t.acc, 'g', 0) * slice(t.acc, 'g', 1), "mgn", 0.125, 3); }});
+         .expected = [](const Terms& t) {
+           return dropout(slice(t.acc, 'g', 0) * slice(t.acc, 'g', 1), "mgn", 0.125, 3);
+         }});
 }
 
 CONFORMANCE(Dropout, BeforeANorm, .variants = 2, .emulated = 2) {

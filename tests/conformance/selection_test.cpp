@@ -21,24 +21,26 @@ struct Way {
 
 // Small integers tie often. Some rows have NaN in two parts, and some are all -inf, as are the columns past their end.
 CONFORMANCE(Selection, TiesAndSpecialValues, .variants = 9, .emulated = 7) {
-  const Way way = std::array<Way, 9>{{
-      {197, 8, "family=sm90,reduce=parts,part=64", "selects along n"},
-      {133, 32, "family=sm80,reduce=parts,part=32", "selects along n"},
-      {260, 3, "reduce=parts,schedule=sidebyside,part=64", "selects along n"},
-      {300, 5, "reduce=parts,schedule=pingpong,tile=128x128", "selects along n"},
-      {70, 70, "", "select 70 of 70"},
-      {2100, 9, "reduce=detour", "256 threads a row"},
-      {333, 2, "family=map,map=40", "select 2 of 40"},
-      {50257, 8, "", "select 8"},
-      {3000, 1000, "", "select 1000 of 3000"},
-  }}.at(variant);
+  const Way way = std::array<Way, 9>{
+      {
+          {197, 8, "family=sm90,reduce=parts,part=64", "selects along n"},
+          {133, 32, "family=sm80,reduce=parts,part=32", "selects along n"},
+          {260, 3, "reduce=parts,schedule=sidebyside,part=64", "selects along n"},
+          {300, 5, "reduce=parts,schedule=pingpong,tile=128x128", "selects along n"},
+          {70, 70, "", "select 70 of 70"},
+          {2100, 9, "reduce=detour", "256 threads a row"},
+          {333, 2, "family=map,map=40", "select 2 of 40"},
+          {50257, 8, "", "select 8"},
+          {3000, 1000, "", "select 1000 of 3000"},
+      }}.at(variant);
   std::vector<double> special(5 * way.columns, 0);
   std::fill_n(special.begin() + way.columns, way.columns, -kInfinity);
   special[3 * way.columns - 1] = special[3 * way.columns - 66] = kNan;
   special[3 * way.columns + 7] = kInfinity;
   check({.extents = mnk(way.columns > 2000 ? sized(7, 70) : 70, way.columns, 8),
          .values = integers(-1, 1),
-         .epilogue = concat("x = acc + c[m,n] - 20; return topk(x, n, k=", way.count, "), argtopk(x, n, k=", way.count, ")"),
+         .epilogue =
+             concat("x = acc + c[m,n] - 20; return topk(x, n, k=", way.count, "), argtopk(x, n, k=", way.count, ")"),
          .inputs = {{.name = "c", .modes = "mn", .values = listed(special)}},
          .results = {{}, {.type = kI64}},
          .expected = [&](const Terms& t) { return ranks_of(t.acc + t["c"] - 20, 'n', way.count); },

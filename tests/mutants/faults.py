@@ -253,4 +253,28 @@ MUTANTS = (
         "Hopper.GathersBothOperands/0",
         r"no proxy fence",
     ),
+    Mutant(
+        "columns beyond a row's end can be selected",
+        "rows/top.hpp",
+        "column < room ? key_of(value(i / kHeld, column)) : kLeastKey<i32>",
+        "key_of(value(i / kHeld, column))",
+        "Selection.TiesAndSpecialValues/0",
+        WRONG_RESULT,
+    ),
+    Mutant(
+        "a selection's warps do not wait for each other's reads",
+        "map/select.hpp",
+        "% (kLanes / 32) * kBytes));\n      ptx::sync_block();",
+        "% (kLanes / 32) * kBytes));",
+        "Selection.TiesAndSpecialValues/5",
+        r"shared memory|are wrong",
+    ),
+    Mutant(
+        "a row's chunks ignore where it starts",
+        "map/place.hpp",
+        "static_cast<int>(position) * kChunk - overhang",
+        "static_cast<int>(position) * kChunk + 0 * overhang",
+        "LongRows.ReadOnceAtAnyAlignment/0",
+        r"align",
+    ),
 )

@@ -4,7 +4,6 @@ from typing import Any
 
 import ml_dtypes  # noqa: F401  It teaches NumPy the names of its types.
 import numpy as np
-import oracle
 import pytest
 from places import PLACES, Place
 
@@ -56,21 +55,6 @@ def small_slabs_of_rows(monkeypatch):
     monkeypatch.setattr("einfuse.torch._total_loss.SLAB_ROWS", 128)
     monkeypatch.setattr("einfuse.torch._total_loss.LEAST_FEATURES", 1)
     monkeypatch.setattr("einfuse.torch._total_loss.TYPES", (torch.bfloat16, torch.float64))
-
-
-@pytest.fixture
-def same_dropout(monkeypatch):
-    """PyTorch's dropout draws the mask that a fused layer would, by the oracle's formula."""
-    torch = pytest.importorskip("torch")
-
-    def dropout(x, p, training):
-        if not (training and p):
-            return x
-        seed = int(torch.randint(1 << 62, (), device=x.device))
-        drops = torch.from_numpy(oracle.uniform(seed, x.reshape(-1, x.shape[-1]).shape) < p).to(x.device).view(x.shape)
-        return x.masked_fill(drops, 0) / (1 - p if p < 1 else 1)
-
-    monkeypatch.setattr(torch._VF, "dropout", dropout, raising=False)
 
 
 @pytest.fixture

@@ -35,7 +35,10 @@ def test_nan_wins_and_ties_go_to_the_lowest_position(place):
     [
         ("softmax(topk(acc, n, k=3), n)", lambda x: softmax(ranked(x, 3))),
         ("topk(acc, n, k=3) - logsumexp(acc, n)", lambda x: ranked(x, 3) - logsumexp(x)[..., None]),
-        ("mean(topk(acc, n, k=3), n) - min(topk(-acc, n, k=2), n)", lambda x: ranked(x, 3).mean(-1) - ranked(-x, 2)[..., 1]),
+        (
+            "mean(topk(acc, n, k=3), n) - min(topk(-acc, n, k=2), n)",
+            lambda x: ranked(x, 3).mean(-1) - ranked(-x, 2)[..., 1],
+        ),
         ("topk(acc, m, k=2)", lambda x: ranked(x, 2, 1)),
         ("topk(topk(acc, n, k=3), b, k=1)", lambda x: ranked(ranked(x, 3), 1, 0)),
         ("topk(-topk(acc, n, k=4), n, k=2)", lambda x: -ranked(x, 4)[..., :1:-1]),

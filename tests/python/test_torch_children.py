@@ -1,5 +1,6 @@
 """Whatever changes a layer's child is seen by the next call, which then gives what unfused PyTorch gives."""
 
+import contextlib
 import copy
 import dataclasses
 import sys
@@ -8,14 +9,14 @@ from typing import Any
 
 import pytest
 
-pytestmark = [pytest.mark.torch, pytest.mark.usefixtures("fresh_compiler", "same_dropout")]
+pytestmark = [pytest.mark.torch, pytest.mark.usefixtures("fresh_compiler")]
 torch = pytest.importorskip("torch")
 
 import einfuse.torch as eft
 import torch.nn.functional as F
 from torch import nn
 from torch.nn.utils import parametrize, prune
-from torch_cases import values_and_gradients
+from torch_cases import dropout_as_in_layers, values_and_gradients
 from torch_models import architecture, recorded_runs
 
 X, RESIDUAL = torch.randn(2, 2, 3, 32, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
@@ -82,8 +83,10 @@ def step(layer: Any, function: Any, case: Layer) -> list[Any]:
 
 
 def assert_as_plain(layer: Any, case: Layer, function: Any = None) -> None:
-    expected = step(layer, lambda *x: case.plain(layer, *x), case)
-    torch.testing.assert_close(step(layer, layer if function is None else function, case), expected)
+    is_ours = isinstance(layer, eft.MLP | eft.LinearNorm)
+    with dropout_as_in_layers() if is_ours else contextlib.nullcontext():
+        expected = step(layer, lambda *x: case.plain(layer, *x), case)
+        torch.testing.assert_close(step(layer, layer if function is None else function, case), expected)
 
 
 class Doubled(nn.Module):

@@ -11,7 +11,7 @@ from typing import Any
 
 import pytest
 
-pytestmark = [pytest.mark.torch, pytest.mark.usefixtures("fused_at_any_size", "same_dropout")]
+pytestmark = [pytest.mark.torch, pytest.mark.usefixtures("fused_at_any_size")]
 torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")
 

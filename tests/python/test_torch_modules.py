@@ -9,13 +9,13 @@ from typing import Any
 
 import pytest
 
-pytestmark = [pytest.mark.torch, pytest.mark.usefixtures("same_dropout")]
+pytestmark = pytest.mark.torch
 torch = pytest.importorskip("torch")
 
 import einfuse.torch as eft
 import torch.nn.functional as F
 from torch import nn
-from torch_cases import DEVICES, values_and_gradients
+from torch_cases import dropout_as_in_layers, DEVICES, values_and_gradients
 from torch_models import (
     ARCHITECTURES,
     architecture,
@@ -35,7 +35,8 @@ def assert_same_step(module: Any, plain: Any, *inputs: Any) -> None:
         y = function(*inputs)
         return [y, *torch.autograd.grad(y.square().sum(), list(module.parameters()))]
 
-    torch.testing.assert_close(step(module), step(plain))
+    with dropout_as_in_layers():
+        torch.testing.assert_close(step(module), step(plain))
 
 
 def randomised(module: Any) -> Any:

@@ -10,7 +10,7 @@ from typing import Any
 import einfuse as ef
 import pytest
 
-pytestmark = [pytest.mark.torch, pytest.mark.usefixtures("same_dropout")]
+pytestmark = pytest.mark.torch
 torch = pytest.importorskip("torch")
 
 import einfuse.torch as eft

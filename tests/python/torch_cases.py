@@ -3,8 +3,10 @@
 import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any
+from unittest import mock
 
 import einfuse.torch as eft
+import oracle
 import pytest
 import torch
 import torch.nn.functional as F
@@ -39,6 +41,19 @@ class Case:
 
 
 SMALL = {"b": 2, "m": 3, "n": 5, "k": 4, "h": 6}
+
+
+def dropout_as_in_layers():
+    """Meanwhile PyTorch's dropout draws the mask that one of our layers would, by the oracle's formula."""
+
+    def dropout(x, p, training):
+        if not (training and p):
+            return x
+        seed = int(torch.randint(1 << 62, (), device=x.device))
+        drops = torch.from_numpy(oracle.uniform(seed, x.flatten(0, -2).shape) < p).to(x.device).view(x.shape)
+        return x.masked_fill(drops, 0) / (1 - p if p < 1 else 1)
+
+    return mock.patch.object(torch._VF, "dropout", dropout)
 
 
 def as_tuple(results: Any) -> tuple[Tensor, ...]:

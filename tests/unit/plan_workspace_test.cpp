@@ -44,8 +44,9 @@ TEST(Workspace, HoldsNoProductThatMergesInParts) {
 
 TEST(Workspace, HoldsNoProductThatCanRunAgain) {
   constexpr std::int64_t kRows = 32768;
-  for (const std::string epilogue : {"sum(logsumexp(acc, n)) + sum(logsumexp(acc, m))", "sum(abs(acc - mean(acc, n)), n)",
-                                     "p = softmax(acc, n); -sum(where(p > 0, p * log(p), 0), n)"}) {
+  for (const std::string epilogue :
+       {"sum(logsumexp(acc, n)) + sum(logsumexp(acc, m))", "sum(abs(acc - mean(acc, n)), n)",
+        "p = softmax(acc, n); -sum(where(p > 0, p * log(p), 0), n)"}) {
     const Steps steps = plan_of("mk,nk->mn", DType::kBF16, {{kRows, 512}, {kRows, 512}}, epilogue);
     EXPECT_LT(steps.buffers.workspace_bytes(), kRows * kRows * 2 / 20) << epilogue;
     EXPECT_LE(steps.steps.size(), 8) << epilogue;

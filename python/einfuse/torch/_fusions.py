@@ -19,23 +19,12 @@ def activated_linear(x: Tensor, dense: Any, activation: str) -> Tensor | None:
     return run(_signatures.linear(x, weight, bias, activation=activation)) if can_read((x, weight, bias)) else None
 
 
-def _with_dropout(
-    x: Tensor, weights: list[Any], biases: list[Any], activation: str, dropout: Any, transposed: bool = False
-) -> Tensor:
-    """`dropout` is a module that follows the last product, or None."""
-    # The seed would have to be a DTensor.
-    if is_plain(dropout, nn.Dropout) and dropout.training and dropout.p and not is_distributed([x, *weights]):
-        return run(feed_forward_request(x, weights, biases, activation, dropout.p, transposed))
-    y = run(feed_forward_request(x, weights, biases, activation, 0.0, transposed))
-    return y if dropout is None else dropout(y)
-
-
 def feed_forward(
     x: Tensor, layers: Sequence[Any], activation: str, dropout: Any = None, kind: type = nn.Linear
 ) -> Tensor | None:
     """`layers` are the up projection, the gate if there is one, and the down projection, all of the class `kind`.
 
-    Any other class than `nn.Linear` has transposed weights.
+    Any other class than `nn.Linear` has transposed weights. `dropout` is a module that follows the last product.
     """
     weights, biases = [], []
     for layer in layers:
@@ -45,12 +34,13 @@ def feed_forward(
         biases.append(parameter_of(layer, "bias"))
     if are_calls_observed() or not can_read((x, *weights, *biases)):
         return None
-    return _with_dropout(x, weights, biases, activation, dropout, kind is not nn.Linear)
+    # Beside DTensors the seed would have to be one.
+    drops = is_plain(dropout, nn.Dropout) and dropout.training and dropout.p and not is_distributed([x, *weights])
+    y = run(feed_forward_request(x, weights, biases, activation, dropout.p if drops else 0.0, kind is not nn.Linear))
+    return y if drops or dropout is None else dropout(y)
 
 
-def joint_feed_forward(
-    x: Tensor, layers: Sequence[Any], activation: str, gate_half: int, dropout: Any = None
-) -> Tensor | None:
+def joint_feed_forward(x: Tensor, layers: Sequence[Any], activation: str, gate_half: int) -> Tensor | None:
     """`layers` are one that is both the gate and the up projection, a half each, and the down projection."""
     if not all(is_plain(layer, nn.Linear) for layer in layers) or are_calls_observed():
         return None
@@ -60,7 +50,7 @@ def joint_feed_forward(
     for tensors in (weights, biases):
         halves = (None, None) if tensors[0] is None else tensors[0].chunk(2)
         tensors[:1] = halves[1 - gate_half], halves[gate_half]
-    return _with_dropout(x, weights, biases, activation, dropout)
+    return run(feed_forward_request(x, weights, biases, activation))
 
 
 def _default_rms_eps(*tensors: Tensor | None) -> float:
@@ -69,7 +59,10 @@ def _default_rms_eps(*tensors: Tensor | None) -> float:
     return torch.finfo(torch.float64 if is_wide else torch.float32).eps
 
 
-def linear_norm(x: Tensor, residual: Tensor | None, dense: Any, dropout: Any, norm: Any) -> Tensor | None:
+def linear_norm(
+    x: Tensor, residual: Tensor | None, dense: Any, dropout: Any, norm: Any, stock_mask: bool = False
+) -> Tensor | None:
+    """With `stock_mask`, an eager call draws a whole mask, which on the CPU is the one that `dropout` would draw."""
     rms = type(norm) is nn.RMSNorm
     are_plain = (
         is_plain(dense, nn.Linear)
@@ -86,4 +79,5 @@ def linear_norm(x: Tensor, residual: Tensor | None, dense: Any, dropout: Any, no
     request = _signatures.linear_layernorm(x, weight, gamma, beta, bias=bias, residual=residual, eps=eps, rms=rms)
     if dropout.training and dropout.p:
         request.attributes["dropout"] = dropout.p
+        request.attributes["stock_mask"] = stock_mask
     return run(request)

@@ -72,7 +72,9 @@ def write_with_options(
     _einsum("mk,nk->mn", [x, weight], text, inputs, settings).write(*results)
 
     pull = 1 - options.label_smoothing
-    pulls = torch.full_like(gaps, pull) if by_class is None else pull * by_class[target.clamp(0, len(weight) - 1)].to(gaps)
+    pulls = (
+        torch.full_like(gaps, pull) if by_class is None else pull * by_class[target.clamp(0, len(weight) - 1)].to(gaps)
+    )
     extras = 2 * options.z_loss * totals
     torch.addcmul(options.z_loss * totals.square(), pulls, gaps, out=rows)
     if options.label_smoothing:

@@ -95,7 +95,11 @@ def _define(name: str, schema: str, request_of: Callable[..., Request]) -> None:
 
 
 _define("einsum", f"int[] out_dtype, {EINSUM_SCHEMA}", _einsum_request)
-_define("feed_forward", "Tensor x, Tensor[] weights, Tensor?[] biases, str activation, float dropout=0", feed_forward_request)
+_define(
+    "feed_forward",
+    "Tensor x, Tensor[] weights, Tensor?[] biases, str activation, float dropout=0",
+    feed_forward_request,
+)
 for _name, _own in _SCHEMAS.items():
     _schema, _request_of = f"{_own}, int[] out_dtype, {SETTINGS_SCHEMA}", functools.partial(_named_request, _name)
     _define(_name, _schema, _request_of)

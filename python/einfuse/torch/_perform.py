@@ -34,10 +34,10 @@ def _draw(request: Request, is_sharded: bool) -> None:
     """
     values, probability = request.values, request.attributes.pop("dropout")
     x = values["x"]
-    if not is_sharded:
+    if not (request.attributes.pop("stock_mask", False) or is_sharded):
         values["probability"], values["seed"] = probability, torch.randint(1 << 62, (), device=x.device)
         return
-    # The coordinates that a process sees are not those of the whole, so it takes a mask, which is split like the rows.
+    # A shard's coordinates are not those of the whole, so it takes a mask, which is split like the rows.
     weight = values["weight"]
     if x.ndim == 0 or weight.ndim != 2:
         outline_of(request)  # It names what is wrong.

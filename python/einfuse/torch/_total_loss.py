@@ -68,7 +68,9 @@ def _counted(values: Tensor, target: Tensor, classes: int, ignore_index: int, se
     return Einsum("...->...", [values], epilogue, inputs, settings).run(values.dtype)
 
 
-def _empty_results(height: int, halves: bool, wanted: Sequence[bool], x: Tensor, weight: Tensor, has_options: bool) -> Any:
+def _empty_results(
+    height: int, halves: bool, wanted: Sequence[bool], x: Tensor, weight: Tensor, has_options: bool
+) -> Any:
     """The losses, the last slab, and the sums for x, the weight and the bias. What is not wanted is empty."""
     (rows, features), classes, wide = x.shape, weight.shape[0], torch.promote_types(x.dtype, torch.float32)
     return (
@@ -96,7 +98,9 @@ def _forward(
     numbers: Sequence[float] = (),
 ) -> Any:
     """`numbers` are the LossOptions, if the call has any option."""
-    results = losses, memory, of_x, of_weight, of_bias = _empty_results(height, halves, wanted, x, weight, bool(numbers))
+    results = losses, memory, of_x, of_weight, of_bias = _empty_results(
+        height, halves, wanted, x, weight, bool(numbers)
+    )
     classes, starts = len(weight), range(0, len(x), height)[::-1]
     own = Settings(precision, batch_invariant, options)
 
@@ -164,7 +168,9 @@ class _TotalLoss(torch.autograd.Function):
         """The sum, and each row's logsumexp if the request returns that."""
         x, weight = _autocast.cast(x), _autocast.cast(weight)
         ignore_index, settings = request.attributes["ignore_index"], Settings.of(request)
-        options = (request.values["weight_by_class"], list(LossOptions.of(request))) if has_loss_options(request) else ()
+        options = (
+            (request.values["weight_by_class"], list(LossOptions.of(request))) if has_loss_options(request) else ()
+        )
         (rows, features), wanted = x.shape, list(ctx.needs_input_grad[:3])
         # One half's sum may be rounded to the weight's type; many slabs need one in f32. The smaller memory decides.
         halves = _holds(rows <= 2 * SLAB_ROWS + 4 * features)

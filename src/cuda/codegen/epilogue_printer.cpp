@@ -148,7 +148,8 @@ int affordable_copies(const Graph& graph) { return std::max(1, kAffordableInstru
 
 Code reduction_of(const Node& node) { return Code("Reduction<", node.type, ", ", merge_of(node.op), ">"); }
 
-Expressions::Expressions(KernelBuilder& kernel, const Problem& problem, const Graph& graph) : graph_(graph), calls_functions_(is_long(graph)) {
+Expressions::Expressions(KernelBuilder& kernel, const Problem& problem, const Graph& graph)
+    : graph_(graph), calls_functions_(is_long(graph)) {
   for (const Node& node : graph.nodes) {
     words_.push_back(node.op == Op::kScalar ? kernel.scalar(problem.scalars[node.slot], node.type) : -1);
   }

@@ -16,7 +16,8 @@ std::vector<int> phases_of(const Graph& graph);
 /// Whether the cheaper forms of functions vanish in the rounding of each of these outputs.
 bool are_narrow(const std::vector<Tensor>& outputs);
 
-/// Whether a graph's code would be slow to compile with each function written out where it is used. It calls them instead.
+/// Whether a graph's code would be slow to compile with each function written out where it is used. It calls them
+/// instead.
 bool is_long(const Graph& graph);
 /// For how many elements a graph's code may be repeated, for a kernel that compiles quickly. At least 1.
 int affordable_copies(const Graph& graph);

@@ -39,8 +39,8 @@ class Field {
         std::ranges::count_if(program_.problems, [](const Problem& each) { return each.product.has_value(); });
     // These are choices that the search does not vary, or that the cost model finds hardest to weigh.
     for (const FamilyName family : {FamilyName::kMap, FamilyName::kSm80, FamilyName::kSm90}) enter({.family = family});
-    for (const RowMethod method :
-         {RowMethod::kWhole, RowMethod::kParts, RowMethod::kRescale, RowMethod::kTwice, RowMethod::kNarrow, RowMethod::kDetour}) {
+    for (const RowMethod method : {RowMethod::kWhole, RowMethod::kParts, RowMethod::kRescale, RowMethod::kTwice,
+                                   RowMethod::kNarrow, RowMethod::kDetour}) {
       enter({.reduce = method});
     }
     for (const bool fold : {false, true}) enter({.fold = fold});

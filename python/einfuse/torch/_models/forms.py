@@ -34,16 +34,15 @@ class FeedForward:
     #: Those before the down projection, which must be idle.
     dropouts: tuple[str, ...]
 
-    def run(self, children: Children, x: Tensor, last: Any = None) -> Tensor | None:
-        """`last` is a dropout after the down projection."""
+    def run(self, children: Children, x: Tensor) -> Tensor | None:
         for name in self.dropouts:
             dropout = children.get(name)
             if not is_plain(dropout, nn.Dropout) or (dropout.training and dropout.p):  # type: ignore[union-attr]
                 return None
         layers = [children.get(name) for name in self.layers]
         if self.gate_half is not None:
-            return _fusions.joint_feed_forward(x, layers, self.activation, self.gate_half, last)
-        return _fusions.feed_forward(x, layers, self.activation, last, self.kind)
+            return _fusions.joint_feed_forward(x, layers, self.activation, self.gate_half)
+        return _fusions.feed_forward(x, layers, self.activation, kind=self.kind)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,7 +57,7 @@ class LinearNorm:
         if type(dense) is not nn.Linear or x.is_nested or residual.shape != (*x.shape[:-1], dense.out_features):
             return None
         dropout = _NO_DROPOUT if self.dropout is None else children.get(self.dropout)
-        return _fusions.linear_norm(x, residual, dense, dropout, children.get(self.norm))
+        return _fusions.linear_norm(x, residual, dense, dropout, children.get(self.norm), stock_mask=x.is_cpu)
 
 
 Form = ActivatedLinear | FeedForward | LinearNorm

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from einfuse.torch._children import are_calls_observed, is_plain
-from einfuse.torch._models.forms import Children, FeedForward, Form, is_suitable
+from einfuse.torch._models.forms import Children, Form, is_suitable
 from einfuse.torch._models.hidden import Deferral
 from einfuse.torch._models.lazy import Arguments, Keywords, Step, computed
 from einfuse.torch._models.overlay import Overlay, stand_in
@@ -51,12 +51,10 @@ class Shortcut:
         for name in self.dropouts:
             if name not in children:
                 return None
-        fused = 1 if type(self.form) is FeedForward else 0
-        dropouts = [children[name] for name in self.dropouts]
-        y = self.form.run(children, *(args[::-1] if self.is_reversed else args), *dropouts[:fused])
+        y = self.form.run(children, *(args[::-1] if self.is_reversed else args))
         if y is not None:
-            for dropout in dropouts[fused:]:
-                y = dropout(y)
+            for name in self.dropouts:
+                y = children[name](y)
         return y
 
 

@@ -85,7 +85,8 @@ double instructions_of(const Arrangement& arrangement, const Tiling& tiling) {
   const auto draws_alone = [&](const Node& node) {
     return node.op == Op::kUniform && !contains(nodes[node.arguments[2]].modes, tiling.columns[0].mode);
   };
-  return epilogue_instructions(arrangement.problem) + kDrawInstructions * real(std::ranges::count_if(nodes, draws_alone));
+  return epilogue_instructions(arrangement.problem) +
+         kDrawInstructions * real(std::ranges::count_if(nodes, draws_alone));
 }
 
 /// The registers that the epilogue's arithmetic and stores keep in flight, as the assembler allocates them. More

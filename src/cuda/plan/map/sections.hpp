@@ -7,8 +7,8 @@
 
 namespace einfuse::cuda::map {
 
-/// For a pruned problem: others that run in turn, and hand on their values through temporaries. Only the last writes the outputs. It is
-/// empty if the problem is short enough.
+/// For a pruned problem: others that run in turn, and hand on their values through temporaries. Only the last writes
+/// the outputs. It is empty if the problem is short enough.
 std::vector<Problem> sections_of(const Problem& problem, Buffers& buffers);
 
 }  // namespace einfuse::cuda::map

@@ -86,7 +86,9 @@ int choose_items(const Problem& problem, const Sweep& sweep, const Buffers& buff
     if (!sweep.reduced.empty() && stride_of(input, sweep.reduced.front()) == 0 && !is_heavy(problem, input, 4))
       continue;
     const int elements = stride_of(input, sweep.lead()) == 0 ? 1 : sweep.vector;
-    const int width = follows_guide(problem, sweep, input, buffers) ? elements : aligned_width(buffers, input, sweep.lead(), elements);
+    const int width = follows_guide(problem, sweep, input, buffers)
+                          ? elements
+                          : aligned_width(buffers, input, sweep.lead(), elements);
     registers += elements / width * static_cast<int>(ceil_div(std::int64_t{width} * size_of(input.type), 4));
   }
   // Each phase repeats the code for a cut chunk, with its branches.
@@ -167,7 +169,8 @@ void share_rows_invariantly(const Problem& problem, ModeSet reduced, Sweep& swee
   sweep.part_length = kPartElements / chunk;
 }
 
-/// Where a multiprocessor's rows are too long for L1 to serve their later phases, the inputs that those read again wait in shared memory.
+/// Where a multiprocessor's rows are too long for L1 to serve their later phases, the inputs that those read again wait
+/// in shared memory.
 void add_stash(const Problem& problem, Sweep& sweep, const Context& context) {
   constexpr std::int64_t kCachedBytes = 128 << 10;
   constexpr std::int64_t kResidentThreads = 1024;
@@ -258,7 +261,9 @@ bool follows_guide(const Problem& problem, const Sweep& sweep, const Tensor& ten
   const auto starts_aligned = [&](const Tensor& each) {
     return buffers.alignment_of(each) >= sweep.vector * size_of(each.type);
   };
-  const auto are_congruent = [&](std::int64_t first, std::int64_t second) { return (first - second) % sweep.vector == 0; };
+  const auto are_congruent = [&](std::int64_t first, std::int64_t second) {
+    return (first - second) % sweep.vector == 0;
+  };
   return &tensor == &guide || (starts_aligned(tensor) && starts_aligned(guide) &&
                                std::ranges::equal(tensor.strides, guide.strides, are_congruent));
 }

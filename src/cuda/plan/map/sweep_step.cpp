@@ -19,7 +19,8 @@ Code load_of(KernelBuilder& kernel, const Problem& problem, const Tensor& input,
              const Buffers& buffers) {
   const int size = size_of(input.type);
   const int width = width_of(problem, input, sweep, buffers);
-  const bool misaligned = stride_of(input, sweep.lead()) == 1 && sweep.vector * size == kVectorBytes && width * size < 8;
+  const bool misaligned =
+      stride_of(input, sweep.lead()) == 1 && sweep.vector * size == kVectorBytes && width * size < 8;
   std::int64_t begin = 0;
   std::int64_t end = size;
   bool has_gaps = false;
@@ -77,13 +78,15 @@ KernelBuilder::Launch declare_sweep(KernelBuilder& kernel, const Problem& proble
   config.integer("kThreads", sweep.threads).integer("kLanes", sweep.lanes).flag("kAlongReduced", sweep.along_reduced);
   config.integer("kRows", sweep.rows).integer("kSteps", sweep.steps).integer("kVector", sweep.vector);
   config.integer("kLead", sweep.along_reduced ? first_reduced : 0);
-  config.flag("kRagged", sweep.guide >= 0 || extent_of(problem, sweep.lead()) % sweep.vector != 0).flag("kSplit", sweep.parts > 1);
+  config.flag("kRagged", sweep.guide >= 0 || extent_of(problem, sweep.lead()) % sweep.vector != 0)
+      .flag("kSplit", sweep.parts > 1);
   config.type("Kept", declare_axis(kernel, problem, sweep.kept, 0, kept_chunk));
   if (sweep.guide >= 0) {
     const Code length = kernel.word(reduced_length(problem, sweep));
-    config.type("Reduced", Code("map::AlignedAxis<", first_reduced, ", ", sweep.vector, ", ",
-                                std::ssize(problem.inputs) + sweep.guide, ", ", size_of(problem.outputs[sweep.guide].type),
-                                ", ", length, ", ", kernel.word(problem.extents[sweep.lead()]), ">"));
+    config.type("Reduced",
+                Code("map::AlignedAxis<", first_reduced, ", ", sweep.vector, ", ",
+                     std::ssize(problem.inputs) + sweep.guide, ", ", size_of(problem.outputs[sweep.guide].type), ", ",
+                     length, ", ", kernel.word(problem.extents[sweep.lead()]), ">"));
   } else if (!sweep.reduced.empty()) {
     config.type("Reduced", declare_axis(kernel, problem, sweep.reduced, first_reduced, sweep.vector / kept_chunk));
   }

@@ -45,7 +45,8 @@ Node input_node(Problem& problem, Tensor tensor, DType type);
 /// Adds a mode that no tensor or node has, and returns its number.
 int add_mode(Problem& problem, std::int64_t extent, std::string name);
 
-/// Cuts `along` into `count` parts of `width` positions, which start `pitch` apart, and returns the mode that counts them.
+/// Cuts `along` into `count` parts of `width` positions, which start `pitch` apart, and returns the mode that counts
+/// them.
 int add_parts(Problem& problem, int along, std::int64_t count, std::int64_t width, std::int64_t pitch);
 
 inline void add_output(Problem& problem, int node, Tensor output) {

@@ -40,7 +40,8 @@ std::optional<Chain> chain_of(const std::vector<Problem>& problems, const Buffer
   const Product& product = *chain.second.product;
   const bool is_handed_on = buffers[between.buffer].argument < 0 && product.a.buffer == between.buffer;
   const bool is_plain = product.accumulators.size() == 1 && std::has_single_bit(product.contracted) &&
-                        between.strides[norm->along] == 1 && product.a.strides[std::countr_zero(product.contracted)] == 1;
+                        between.strides[norm->along] == 1 &&
+                        product.a.strides[std::countr_zero(product.contracted)] == 1;
   if (!is_handed_on || !is_plain || between.type != DType::kBF16 || product.operand_type != DType::kBF16) return {};
   return chain.first.extents[norm->along] >= kSampledRuns * kRunLength ? std::optional(chain) : std::nullopt;
 }
@@ -65,8 +66,10 @@ class Folder {
     problems_.push_back(pruned(first_));
 
     Problem columns = blank(second_, modes_of(second_.product->b.strides) | second_.product->contracted);
-    const std::optional<Tensor> of_gamma = excess ? std::optional(add_column_sums(columns, chain_.gamma)) : std::nullopt;
-    const std::optional<Tensor> of_beta = chain_.beta >= 0 ? std::optional(add_column_sums(columns, chain_.beta)) : std::nullopt;
+    const std::optional<Tensor> of_gamma =
+        excess ? std::optional(add_column_sums(columns, chain_.gamma)) : std::nullopt;
+    const std::optional<Tensor> of_beta =
+        chain_.beta >= 0 ? std::optional(add_column_sums(columns, chain_.beta)) : std::nullopt;
     if (!columns.outputs.empty()) problems_.push_back(simplified(std::move(columns)));
 
     second_.graph = rewritten(chain_.second.graph, [&](Graph& graph, const Node& node, int) {
@@ -86,7 +89,9 @@ class Folder {
   }
 
  private:
-  static int apply(Problem& problem, Op op, int x, int y) { return add_pointwise(problem.graph, op, DType::kF32, {x, y}); }
+  static int apply(Problem& problem, Op op, int x, int y) {
+    return add_pointwise(problem.graph, op, DType::kF32, {x, y});
+  }
   static int read(Problem& problem, const Tensor& tensor) {
     return problem.graph.add(input_node(problem, tensor, DType::kF32));
   }
@@ -109,7 +114,8 @@ class Folder {
     const int runs = add_parts(sample, along, kSampledRuns, kRunLength, pitch);
     int& result = sample.graph.results[0];
     result = sum_of(sample, result, mode_bit(along) | mode_bit(runs));
-    result = apply(sample, Op::kMultiply, result, sample.graph.add({.value = {.real = 1.0 / (kSampledRuns * kRunLength)}}));
+    result =
+        apply(sample, Op::kMultiply, result, sample.graph.add({.value = {.real = 1.0 / (kSampledRuns * kRunLength)}}));
     problems_.push_back(simplified(std::move(sample)));
     return rough;
   }
@@ -138,7 +144,8 @@ class Folder {
       term = apply(columns, Op::kMultiply, term, read(columns, tensor));
     }
     const std::vector<int> modes = in_order_of(product.b.strides, modes_of(product.b.strides) & ~product.contracted);
-    add_output(columns, sum_of(columns, term, product.contracted), add_temporary(buffers_, columns, DType::kF32, modes));
+    add_output(columns, sum_of(columns, term, product.contracted),
+               add_temporary(buffers_, columns, DType::kF32, modes));
     return columns.outputs.back();
   }
 

@@ -244,7 +244,7 @@ class Cutter {
   Stores early_;               ///< The results that need the sums and are not late.
   Stores late_;                ///< Those that need the sums and are.
   Stores small_;               ///< The others, but for a selection's.
-  int selected_ = -1;  ///< The output that takes a selection's values.
+  int selected_ = -1;          ///< The output that takes a selection's values.
 };
 
 }  // namespace

@@ -45,11 +45,14 @@ class Narrower {
   }
 
  private:
-  int apply(Op op, const std::vector<int>& arguments) { return add_pointwise(kernel_.graph, op, DType::kF32, arguments); }
+  int apply(Op op, const std::vector<int>& arguments) {
+    return add_pointwise(kernel_.graph, op, DType::kF32, arguments);
+  }
   int constant(float value) { return kernel_.graph.add({.value = {.real = value}}); }
   int over_part(Op op, int value) {
     const ModeSet along = mode_bit(along_);
-    return kernel_.graph.add({.op = op, .arguments = {value}, .modes = full_modes(problem_) & ~along, .reduced = along});
+    return kernel_.graph.add(
+        {.op = op, .arguments = {value}, .modes = full_modes(problem_) & ~along, .reduced = along});
   }
 
   /// The kernel stores the statistic, and the pass undoes its effect with `inverse`.
@@ -65,7 +68,8 @@ class Narrower {
   }
 
   int centred(int value, int width) {
-    const int mean = apply(Op::kMultiply, {over_part(Op::kReduceSum, value), constant(1.0F / static_cast<float>(width))});
+    const int mean =
+        apply(Op::kMultiply, {over_part(Op::kReduceSum, value), constant(1.0F / static_cast<float>(width))});
     hand_over(mean, Op::kAdd);
     return apply(Op::kSubtract, {value, mean});
   }

@@ -18,7 +18,8 @@ struct NarrowRows {
   Problem pass;
 };
 
-/// There is no result unless the norm's outputs have one type of 16 bits. Where parts are needed, `width` must divide a row.
+/// There is no result unless the norm's outputs have one type of 16 bits. Where parts are needed, `width` must divide a
+/// row.
 std::optional<NarrowRows> narrow_rows(const Problem& problem, const Norm& norm, int width, Buffers& buffers);
 
 }  // namespace einfuse::cuda::rows

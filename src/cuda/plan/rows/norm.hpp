@@ -15,8 +15,8 @@ constexpr std::int64_t kLongestPlainNorm = 1024;
 /// An output that is the norm, times or plus values that need no sums.
 struct Normalised {
   int output = 0;
-  int mean = -1;    ///< The node that LayerNorm subtracts.
-  int factor = -1;  ///< The reciprocal deviation.
+  int mean = -1;                            ///< The node that LayerNorm subtracts.
+  int factor = -1;                          ///< The reciprocal deviation.
   std::vector<std::pair<Op, int>> steps{};  ///< What follows, in order: an operation and its other argument.
 };
 

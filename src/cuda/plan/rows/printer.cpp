@@ -164,7 +164,8 @@ class PhasePrinter {
   /// Replaces the sums by the furthest values that later phases need, if those fit their registers.
   void keep_for_later(const std::vector<int>& computed) {
     std::vector<int> roots = arguments_of(waiting_);
-    for (const int id : fusion_.graph.results) roots.push_back(is_selection(nodes_[id].op) ? nodes_[id].arguments[0] : id);
+    for (const int id : fusion_.graph.results)
+      roots.push_back(is_selection(nodes_[id].op) ? nodes_[id].arguments[0] : id);
     const auto is_computed = [&](int id) { return std::ranges::count(computed, id) > 0; };
     const Test is_at_hand = [&](int id) {
       return is_computed(id) || place_of(id) >= 0 || nodes_[id].op == Op::kAccumulator;
@@ -297,7 +298,8 @@ std::string declare_rows(const Choice& choice, Printing& printing, std::span<con
 
   const std::string& mode = choice.arrangement.problem.mode_names[fusion.along];
   const bool selects = is_selection(fusion.graph.nodes[fusion.graph.results.back()].op);
-  if (!fusion.request.whole) return concat(selects ? "selects along " : "reduces ", mode, " in parts of ", tiling.width);
+  if (!fusion.request.whole)
+    return concat(selects ? "selects along " : "reduces ", mode, " in parts of ", tiling.width);
   return concat("reduces ", mode, " whole in a ",
                 tiling.cluster.columns > 1 ? "cluster"
                 : tiling.group_columns > 1 ? "block"

@@ -306,8 +306,8 @@ class Splitter {
   Graph* graph_ = nullptr;
   std::map<int, Exponential> exponentials_;  ///< By merged maximum.
   std::map<std::tuple<std::vector<int>, int, ModeSet>, int> local_sums_;
-  std::map<int, Scaled> scaled_;             ///< By their product.
-  std::vector<bool> waits_;                  ///< Whether each node needs a reduction that is not local.
+  std::map<int, Scaled> scaled_;  ///< By their product.
+  std::vector<bool> waits_;       ///< Whether each node needs a reduction that is not local.
 };
 
 }  // namespace

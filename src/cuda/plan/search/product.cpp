@@ -63,7 +63,8 @@ std::pair<std::optional<Choice>, rows::Sequel> choose(const Problem& problem, co
   auto method = rows::best_method(problem, family, context);
   std::optional<Choice> plain;
   const bool may_detour = allows(context.options.detour, true) && allows(context.options.reduce, RowMethod::kDetour);
-  if (method ? may_detour && !problem.batch_invariant && !rows::must_not_store_sums(problem, context.options) && !selects(problem)
+  if (method ? may_detour && !problem.batch_invariant && !rows::must_not_store_sums(problem, context.options) &&
+                   !selects(problem)
              : !selects(problem)) {
     // The detour must gain enough to be worth the memory for all its sums.
     constexpr double kDetourShare = 0.95;
@@ -106,7 +107,9 @@ void add_steps(const Choice& choice, const rows::Sequel& sequel, Context& contex
 /// False, with nothing added, unless the product had better run twice than store its sums.
 bool plan_peeled(const Problem& problem, Context& context) {
   // Which of the two is taken depends on the count of rows, and they differ in their bits.
-  if (problem.batch_invariant || context.options.forces_a_kernel() || !rows::must_not_store_sums(problem, context.options)) return false;
+  if (problem.batch_invariant || context.options.forces_a_kernel() ||
+      !rows::must_not_store_sums(problem, context.options))
+    return false;
   const auto parts = rows::peeled(problem, context.plan.buffers);
   if (parts) add_passes({{"map", (*parts)[0]}, {"map", (*parts)[1]}}, context);
   return parts.has_value();
@@ -163,7 +166,8 @@ void plan_with_selections(const Problem& problem, std::string_view purpose, Cont
     if (problem.product) plan_on_tensor_cores(problem, inner);
   });
   const bool is_forced = context.options.reduce == RowMethod::kParts || problem.batch_invariant;
-  if (!fused.empty() && (is_forced || rows::must_not_store_sums(problem, context.options))) return std::move(fused).append_to(context.plan);
+  if (!fused.empty() && (is_forced || rows::must_not_store_sums(problem, context.options)))
+    return std::move(fused).append_to(context.plan);
   Trial stored(context, nullptr, [&](Context& inner) {
     for (const Problem& part : with_stored_selections(problem, inner.plan.buffers)) plan_problem(part, purpose, inner);
   });

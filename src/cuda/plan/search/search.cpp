@@ -40,7 +40,8 @@ bool suits_a_kernel(const Arrangement& arrangement, const Problem& original) {
 std::vector<Route> routes_of(const Problem& problem, bool fuses_rows, const Context& context) {
   // A product's kernel repeats its epilogue for tens of elements, and can call no function. A long epilogue also takes
   // longer than the traffic of a detour.
-  const bool must_detour = !(fuses_rows || fuses(problem)) || is_long(problem.graph) || (context.options.split > 1 && !problem.batch_invariant);
+  const bool must_detour = !(fuses_rows || fuses(problem)) || is_long(problem.graph) ||
+                           (context.options.split > 1 && !problem.batch_invariant);
   std::vector<Route> routes;
   if (fuses_rows && context.options.split > 1) return routes;
   for (const bool detour : {false, true}) {

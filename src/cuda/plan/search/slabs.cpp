@@ -100,8 +100,8 @@ std::int64_t slabs_for(std::int64_t budget, std::int64_t bytes, const Cut& cut) 
   return std::max<std::int64_t>(2, std::llround(std::ceil(kMargin * real(bytes - fixed) / real(budget - fixed))));
 }
 
-/// A problem whose results are all reductions keeps to a lean workspace, if a few slabs get it there. Its operands' limbs
-/// and packs come on top.
+/// A problem whose results are all reductions keeps to a lean workspace, if a few slabs get it there. Its operands'
+/// limbs and packs come on top.
 std::int64_t tightened(std::int64_t budget, const Problem& problem, std::int64_t bytes) {
   constexpr std::int64_t kMostSlabs = 8;
   constexpr double kLimbBytesPerByte = 3;
@@ -119,8 +119,7 @@ class Slabs {
   void plan(std::int64_t budget, const Problem& problem, Survey* survey = nullptr) {
     // Most slabs are alike, and trying cuts takes several plans.
     const Shape shape{budget, problem.extents, problem.product ? problem.product->contracted : 0, free_modes(problem)};
-    if (const auto known = divisions_.find(shape); known != divisions_.end())
-      return divide(problem, known->second);
+    if (const auto known = divisions_.find(shape); known != divisions_.end()) return divide(problem, known->second);
 
     Trial whole = trial_of(problem, context_, survey);
     budget = tightened(budget, problem, whole.bytes());
