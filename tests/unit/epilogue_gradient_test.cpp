@@ -116,6 +116,8 @@ TEST(Gradient, OfEveryFunctionOfOneValue) {
     if (function.arity != 1 || !epilogue::is_name(name) || name.starts_with('_')) continue;
     // These have no gradient to compare.
     if (name == "detach" || function.typing == epilogue::Typing::kPosition) continue;
+    // These take a seed or a count, and have tests of their own.
+    if (function.typing == epilogue::Typing::kSeeded || function.modes == epilogue::Modes::kRank) continue;
     const std::string modes = function.modes == epilogue::Modes::kNone ? ")" : ", m, n)";
     const bool needs_positive = name == "log" || name == "log2" || name == "log1p" || name.ends_with("sqrt");
     expect_differences_agree(concat(name, needs_positive ? "(acc + 2.5" : "(2 * acc", modes));
