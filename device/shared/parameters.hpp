@@ -45,6 +45,12 @@ struct Word {
   static EF_DEVICE i64 get(Words words) { return words[kIndex]; }
 };
 
+/// The elements between the addresses in two words.
+template <int kFrom, int kTo, int kElementBytes>
+struct Distance {
+  static EF_DEVICE i64 get(Words words) { return (words[kTo] - words[kFrom]) / kElementBytes; }
+};
+
 /// The scalar in a word's low bytes.
 template <class Value, int kIndex>
 EF_DEVICE Value scalar(Words words) {

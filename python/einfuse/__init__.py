@@ -22,6 +22,7 @@ from einfuse._errors import TypeError as TypeError
 from einfuse._errors import ValueError as ValueError
 from einfuse._kernels import CacheCounters, Precompiler, allow_compiling, cache_counters
 from einfuse._plan import Plan, plan
+from einfuse._stack import Stack, stack
 from einfuse._tune import Tuning, tune
 
 __version__ = _core.VERSION
@@ -31,6 +32,7 @@ __all__ = [
     "Error",
     "Plan",
     "Precompiler",
+    "Stack",
     "Tuning",
     "allow_compiling",
     "cache_counters",
@@ -42,5 +44,6 @@ __all__ = [
     "linear_layernorm",
     "linear_layernorm_linear",
     "plan",
+    "stack",
     "tune",
 ]

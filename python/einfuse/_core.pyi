@@ -91,7 +91,7 @@ class Job:
         """Its plans on every GPU model."""
 
 class Card:
-    """What the planner knows of a GPU, for fitting the cost model. Its methods need no GPU."""
+    """What the planner knows of a GPU, for pricing plans and fitting the cost model. Its methods need no GPU."""
 
     name: str
     capability: int
@@ -109,6 +109,8 @@ class Card:
     def of_model(model: str, /) -> Card: ...
     def candidates(self, job: Job, options: str, wide: bool, slack: float, /) -> list[tuple[str, float]]:
         """The options and the estimated seconds of each way that the search weighs, the fastest first."""
+    def seconds(self, job: Job, /) -> float:
+        """The estimate for the plan that the planner takes."""
     def kernels(self, job: Job, options: str, /) -> list[str]:
         """A digest of each kernel of the plan."""
 

@@ -8,6 +8,7 @@ import numpy as np
 from einfuse import _dtypes, _errors
 from einfuse._adapters import adapter_of
 from einfuse._adapters.base import CPU, Adapter, Description, Host, UnknownDeviceError, describe_dlpack
+from einfuse._stack import Stack
 
 COMMON_KEYWORDS = frozenset({"out", "out_dtype", "precision", "batch_invariant", "options", "optimize"})
 _PLAIN = frozenset({type(None), bool, int, float, complex})
@@ -21,6 +22,8 @@ class Request:
     def __init__(self, function: str, values: dict[str, Any], attributes: dict[str, Any], common: Any) -> None:
         self.function, self.values, self.attributes = function, values, attributes
         self.out: Any = None
+        if Stack in map(type, values.values()):  # Only a spec can name one.
+            self.values = {name: x.dense() if isinstance(x, Stack) else x for name, x in values.items()}
         if not common:
             return
         if not COMMON_KEYWORDS.issuperset(common):

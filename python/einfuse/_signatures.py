@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, ParamSpec, TypedDict
 
 from einfuse import _errors, _operands
 from einfuse._request import COMMON_KEYWORDS, Request, as_number
+from einfuse._stack import Stack, with_stacks_in_spec
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -69,6 +70,8 @@ def einsum(spec: str | Array, /, *operands: Array, epilogue: str | None = None, 
     if not operands:
         raise _errors.ValueError(f"einsum: the spec '{spec}' is followed by no operand")
     if any(isinstance(operand, _NUMBERS) or not hasattr(operand, "__dlpack__") for operand in operands):
+        if any(isinstance(operand, Stack) for operand in operands):
+            spec, operands = with_stacks_in_spec(spec, operands)
         operands = _operands.with_numbers_as_arrays(operands)
     values = {f"operand {position}": operand for position, operand in enumerate(operands)}
     common = {}

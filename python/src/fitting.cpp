@@ -36,6 +36,8 @@ std::vector<std::pair<std::string, double>> candidates_of(const Gpu& gpu, const 
   return listed;
 }
 
+double seconds_of(const Gpu& gpu, const api::Job& job) { return plan_of(gpu, job, "").estimated_seconds; }
+
 std::vector<std::string> kernels_of(const Gpu& gpu, const api::Job& job, std::string_view options) {
   std::vector<std::string> digests;
   for (const cuda::Step& step : plan_of(gpu, job, options).steps) digests.push_back(cuda::checksum(step.source));
@@ -78,6 +80,7 @@ void define_fitting(nb::module_& module) {
       .def_rw("clock_hertz", &Gpu::clock_hertz)
       .def_rw("resident_clusters", &Gpu::resident_clusters)
       .def("candidates", candidates_of, unlocked)
+      .def("seconds", seconds_of, unlocked)
       .def("kernels", kernels_of, unlocked);
   nb::class_<Ledger>(module, "Ledger")
       .def(nb::init())

@@ -56,9 +56,13 @@ nb::tuple stage_of(const Checked& checked, std::size_t number) {
     const std::vector<int> modes = fusion.dimensions_of(static_cast<int>(results.size()));
     results.append(nb::make_tuple(static_cast<int>(type.type), modes_in(expression, modes)));
   }
+  nb::dict stacked;
+  for (const Factor& factor : fusion.contraction().factors) {
+    if (factor.is_stack()) stacked[nb::int_(factor.stack_mode)] = fusion.contraction().extents[factor.stack_mode];
+  }
   return nb::make_tuple(stage.spec, stage.epilogue, nb::tuple(nb::cast(stage.sequel)), stage.handed_as,
                         fusion.output_subscripts(), fusion.contraction().output_rank, operands, inputs, results,
-                        modes_of(list_of(fusion.named_modes())));
+                        modes_of(list_of(fusion.named_modes())), stacked, fusion.contraction().summands());
 }
 
 nb::list stages_of(const Checked& checked) {

@@ -54,8 +54,15 @@ bool is_identity(const Link& link) {
 struct OperandModes {
   OperandModes(const Link& link, std::size_t position, const std::vector<Part>& values) {
     const Contraction& contraction = link.fusion.contraction();
+    // Another summand shares only output modes with it.
     ModeSet elsewhere = contraction.output_modes();
+    const Factor& factor = contraction.factor_of(static_cast<int>(position));
+    for (const Factor& other : contraction.factors) {
+      if (other.is_stack() && other.arrays == contraction.extents[other.stack_mode])
+        elsewhere |= mode_bit(other.stack_mode);
+    }
     for (std::size_t operand = 0; operand < link.operands.size(); ++operand) {
+      if (operand != position && &contraction.factor_of(static_cast<int>(operand)) == &factor) continue;
       const std::vector<int>& dimensions = contraction.dimensions[operand];
       for (int dimension = 0; dimension < std::ssize(dimensions); ++dimension) {
         const int mode = dimensions[dimension];
@@ -292,6 +299,7 @@ class Deriver {
     constexpr int kLeastGain = 8;
     const Contraction& contraction = link.fusion.contraction();
     const auto is_large = [&](int value) { return elements_of(values_[value]) > elements / kLeastGain; };
+    if (contraction.has_stacks() || contraction.summands() > 1) return {};
     if (link.operands.size() != 2 || elements / 2 <= slab_elements_ || is_complex(product_type(link))) return {};
     if (std::ranges::any_of(link.results, is_large)) return {};
     ModeSet modes = contraction.output_modes();
@@ -353,14 +361,23 @@ class Deriver {
     write_share(std::move(product), is_last ? share : Share{*gradient.sum});
   }
 
-  /// One operand's gradient is that of `acc` times the other operands. The spec still lacks its output.
+  /// One array's gradient is that of `acc` times the other factors of its summand. In a stack, it meets them only at
+  /// its own position. The spec still lacks its output.
   PartEinsum product_for(const Link& link, std::size_t position, const Part& of_accumulator) {
     const Contraction& contraction = link.fusion.contraction();
-    PartEinsum product{letters_of(epilogue::list_of(contraction.output_modes())), {of_accumulator}};
-    for (std::size_t other = 0; other < link.operands.size(); ++other) {
-      if (other == position) continue;
-      product.spec += concat(',', letters_of(contraction.dimensions[other]));
-      product.operands.push_back(conjugate_of(values_[link.operands[other]]));
+    const Factor& own = contraction.factor_of(static_cast<int>(position));
+    const int member = static_cast<int>(position) - own.first;
+    const int fixed = own.arrays > 1 ? own.stack_mode : Factor::kNoStack;
+    const std::vector<int> output = epilogue::list_of(contraction.output_modes());
+    PartEinsum product{letters_of(output), {slab_of(of_accumulator, output, fixed, member, 1)}};
+    for (Factor other : contraction.factors) {
+      if (other.summand != own.summand || other.first == own.first) continue;
+      if (other.arrays > 1 && other.stack_mode == fixed) other = {.first = other.first + member};
+      const std::vector<int>& dimensions = contraction.dimensions[other.first];
+      product.spec += other.is_stack() ? concat(",[", other.arrays, "]", letters_of({other.stack_mode})) : ",";
+      product.spec += letters_of(dimensions);
+      for (int array = other.first; array < other.first + other.arrays; ++array)
+        product.operands.push_back(conjugate_of(slab_of(values_[link.operands[array]], dimensions, fixed, member, 1)));
     }
     product.spec += "->";
     return product;

@@ -44,6 +44,15 @@ std::int64_t staging_bytes(const ProductPlan& plan) {
   return bytes;
 }
 
+std::vector<const std::byte*> origins_of(const ProductPlan::Operand& operand, const Buffers& buffers,
+                                         const Arguments& arguments) {
+  std::vector<const std::byte*> origins;
+  origins.reserve(operand.planes.size());
+  for (const Tensor& plane : operand.planes)
+    origins.push_back(arguments.address_of(buffers[plane.buffer]) + plane.offset * size_of(plane.type));
+  return origins;
+}
+
 }  // namespace
 
 ProductPlan::ProductPlan(const Problem& problem, const Tiling& tiling)
@@ -59,8 +68,8 @@ ProductPlan::ProductPlan(const Problem& problem, const Tiling& tiling)
       accumulator_bytes(round_up(volume(tiling.blocks.shape()) * size_of(sum_type), Scratch::kAlignment)),
       block_bytes(accumulator_bytes * std::ssize(problem.product->accumulators)) {
   for (const Accumulator& accumulator : problem.product->accumulators) {
-    left.offsets.push_back(left.tensor.offset + accumulator.a_offset);
-    right.offsets.push_back(right.tensor.offset + accumulator.b_offset);
+    left.planes.push_back(accumulator.a.of(left.tensor));
+    right.planes.push_back(accumulator.b.of(right.tensor));
   }
   if (tiling.product.swapped) std::swap(left, right);
   left.modes = tiling.product.m;
@@ -85,9 +94,9 @@ std::string ProductPlan::explain() const {
 
 Multiplier::Multiplier(const ProductPlan& plan, const Buffers& buffers, const Arguments& arguments)
     : plan_(plan),
-      left_{plan.left, arguments.address_of(buffers[plan.left.tensor.buffer]),
+      left_{plan.left, origins_of(plan.left, buffers, arguments),
             Scratch(plan.left.packed_elements * size_of(plan.type))},
-      right_{plan.right, arguments.address_of(buffers[plan.right.tensor.buffer]),
+      right_{plan.right, origins_of(plan.right, buffers, arguments),
              Scratch(plan.right.packed_elements * size_of(plan.type))},
       staging_(staging_bytes(plan)) {}
 
@@ -96,7 +105,7 @@ Matrix Multiplier::fetch(Source& source, int accumulator) {
   const ProductPlan::Operand& operand = source.operand;
   const Tensor& tensor = operand.tensor;
   const std::byte* first =
-      source.origin + (operand.offsets[accumulator] + offset_of(chunk_.origin, tensor.strides)) * size_of(tensor.type);
+      source.origins[accumulator] + offset_of(chunk_.origin, tensor.strides) * size_of(tensor.type);
   if (operand.leading != 0) return {first, operand.leading, !operand.depth_is_inner};
 
   const ModeSet modes = set_of(operand.packed_order);
@@ -152,7 +161,7 @@ void Multiplier::multiply(const Box& block, std::int64_t slice, std::byte* sums)
   for (std::int64_t chunk = first; chunk < chunks * (slice + 1) / plan_.slices; ++chunk) {
     poll_for_stop();
     plan_.chunks.locate(depth_, chunk, chunk_);
-    for (int accumulator = 0; accumulator < std::ssize(plan_.left.offsets); ++accumulator) {
+    for (int accumulator = 0; accumulator < std::ssize(plan_.left.planes); ++accumulator) {
       multiply_chunk(accumulator, sums + accumulator * plan_.accumulator_bytes, chunk != first);
     }
   }

@@ -16,10 +16,10 @@ struct ProductPlan {
 
   struct Operand {
     Tensor tensor;
-    std::vector<std::int64_t> offsets;  ///< One per accumulator.
-    Modes modes;                        ///< Its m or its n.
-    bool depth_is_inner = false;        ///< In the matrix that is multiplied.
-    std::int64_t leading = 0;           ///< 0 if the operand is packed.
+    std::vector<Tensor> planes;   ///< One per accumulator.
+    Modes modes;                  ///< Its m or its n.
+    bool depth_is_inner = false;  ///< In the matrix that is multiplied.
+    std::int64_t leading = 0;     ///< 0 if the operand is packed.
     Modes packed_order{};
     std::int64_t packed_elements = 0;
     PointwiseLoop widen = nullptr;
@@ -52,7 +52,7 @@ class Multiplier {
  private:
   struct Source {
     const ProductPlan::Operand& operand;
-    const std::byte* origin;
+    std::vector<const std::byte*> origins;  ///< Of its planes.
     Scratch packed;
     const std::byte* packed_from = nullptr;  ///< With `packed_sizes`, what `packed` holds.
     Sizes packed_sizes{};

@@ -26,10 +26,8 @@ bool is_degenerate(const Problem& problem) {
 void move_product_into_graph(Problem& problem) {
   const Product product = *problem.product;
   const auto add_accumulator = [&](Graph& graph, const Node& node) {
-    Tensor a = product.a;
-    Tensor b = product.b;
-    a.offset += product.accumulators[node.slot].a_offset;
-    b.offset += product.accumulators[node.slot].b_offset;
+    const Tensor a = product.accumulators[node.slot].a.of(product.a);
+    const Tensor b = product.accumulators[node.slot].b.of(product.b);
     const DType type = product.sum_type;
     const ModeSet modes = modes_of(a.strides) | modes_of(b.strides);
     const ModeSet kept = modes & ~product.contracted;

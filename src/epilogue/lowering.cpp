@@ -39,12 +39,13 @@ Wire power_of(Wire x, Wire exponent) {
 
 }  // namespace
 
-Lowering::Lowering(const Expression& expression, const Scope& scope, GraphBuilder& builder, Leaves& leaves)
+Lowering::Lowering(const Expression& expression, const Scope& scope, GraphBuilder& builder, Leaves& leaves,
+                   ModeSet unrolled)
     : expression_(expression),
       scope_(scope),
       builder_(builder),
       leaves_(leaves),
-      sliced_(expression.sliced_modes()),
+      sliced_(expression.sliced_modes() | unrolled),
       known_(expression.terms.size()) {}
 
 std::vector<std::pair<Positions, Parts>> Lowering::result(int term) {

@@ -37,7 +37,8 @@ class Leaves {
 
 class Lowering {
  public:
-  Lowering(const Expression& expression, const Scope& scope, GraphBuilder& builder, Leaves& leaves);
+  /// It treats the modes of `unrolled` as sliced ones.
+  Lowering(const Expression& expression, const Scope& scope, GraphBuilder& builder, Leaves& leaves, ModeSet unrolled);
 
   /// A result at each position along the sliced modes that it has. The store does its outermost cast.
   std::vector<std::pair<Positions, Parts>> result(int term);

@@ -4,7 +4,6 @@
 #include <map>
 
 #include "core/types.hpp"
-#include "core/views.hpp"
 #include "epilogue/lowering.hpp"
 #include "epilogue/rounds.hpp"
 
@@ -26,6 +25,12 @@ struct Common {
   std::map<int, Array> stored{};  ///< By term.
 };
 
+ModeSet stack_modes_of(const Sum& sum) {
+  ModeSet modes = 0;
+  for (const Array& factor : sum.factors) modes |= factor.members.empty() ? 0 : mode_bit(factor.stack_mode);
+  return modes;
+}
+
 /// Writes one round, and gives its terms their values.
 class RoundWriter final : public epilogue::Leaves {
  public:
@@ -35,7 +40,8 @@ class RoundWriter final : public epilogue::Leaves {
         terms_(common.epilogue.expression.terms),
         extents_(common.blank.extents),
         writer_(common.blank),
-        lowering_(common.epilogue.expression, common.epilogue.scope, writer_.builder(), *this) {}
+        lowering_(common.epilogue.expression, common.epilogue.scope, writer_.builder(), *this,
+                  stack_modes_of(common.sum)) {}
 
   void write() {
     for (int term = 0; term < std::ssize(terms_); ++term) {
@@ -80,13 +86,8 @@ class RoundWriter final : public epilogue::Leaves {
   }
 
  private:
-  /// The last of the modes is the fastest.
   Array temporary(DType type, const std::vector<int>& modes) {
-    ConstView view{.type = type};
-    for (const int mode : modes) view.extents.push_back(extents_[mode]);
-    view = normalized(view, "a value that topk needs");
-    const std::int64_t bytes = checked_count(view.extents, 1, "a value that topk needs") * size_of(type);
-    return array_of(common_.program.buffers.add_temporary(bytes), view, modes, extents_);
+    return temporary_array(common_.program.buffers, type, modes, extents_, "a value that topk needs");
   }
 
   void store_term(int term) {

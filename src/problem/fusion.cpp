@@ -12,6 +12,7 @@
 #include "einfuse/error.hpp"
 #include "problem/epilogue_writer.hpp"
 #include "problem/products.hpp"
+#include "problem/summands.hpp"
 #include "problem/writer.hpp"
 
 namespace einfuse {
@@ -29,11 +30,23 @@ Contraction with_ranked_modes(Contraction contraction, const epilogue::Expressio
   for (std::vector<int>& dimensions : contraction.dimensions) {
     for (int& mode : dimensions) mode += mode < contraction.output_rank ? 0 : added;
   }
+  for (Factor& factor : contraction.factors)
+    factor.stack_mode += factor.stack_mode < contraction.output_rank ? 0 : added;
   for (const epilogue::Ranked& mode : std::views::reverse(expression.ranked)) {
     contraction.extents.insert(contraction.extents.begin() + contraction.output_rank, mode.count);
     contraction.mode_names.insert(contraction.mode_names.begin() + contraction.output_rank, mode.name);
   }
   return contraction;
+}
+
+void check_stack_types(const Contraction& contraction, std::span<const Input> arrays) {
+  for (int array = 0; array < std::ssize(arrays); ++array) {
+    const auto& [first_name, first] = arrays[contraction.factor_of(array).first];
+    const auto& [name, value] = arrays[array];
+    if (value.array()->type == first.array()->type) continue;
+    throw TypeError(concat(first_name, " (", first.array()->type, ") and ", name, " (", value.array()->type,
+                           ") are in one stack, so they need the same type."));
+  }
 }
 
 Key structure_key(std::string_view spec, std::span<const Input> operands, const epilogue::Source& source,
@@ -71,6 +84,7 @@ Fusion::Fusion(std::string_view spec, std::span<const Input> operands, const epi
   }
   Structure structure{key, Spec(spec, shapes)};
   bind(structure.spec, shapes);
+  check_stack_types(contraction_, operands);
   structure.expression = epilogue::read_expression(source, scope_);
   structure_ = known.insert(key, std::make_shared<const Structure>(std::move(structure)));
 }
@@ -169,13 +183,13 @@ void Fusion::append_to(Program& program, const Memory& memory, const Settings& s
   const Contraction contraction = with_ranked_modes(contraction_, expression());
   Problem blank = blank_problem(contraction, settings.precision, settings.batch_invariant);
   Sum sum{.sum_type = real_part_of(scope_.accumulator_type)};
-  if (needs_product && !is_empty(contraction.extents)) {
+  if (needs_product && !is_empty(scope_.extents)) {
     std::vector<Array> operands;
     for (const Placed& operand : memory.operands) {
       operands.push_back(
           array_of(operand.buffer, operand.view, contraction.dimensions[operands.size()], blank.extents));
     }
-    sum = last_product(program, blank, std::move(operands), contraction.output_modes(), operand_type_);
+    sum = whole_sum(program, blank, contraction, std::move(operands), operand_type_, expression());
   }
 
   PlacedEpilogue placed{expression(), scope_, memory.inputs, {}};

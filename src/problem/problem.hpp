@@ -22,10 +22,27 @@ struct Tensor {
   Strides strides{};
 };
 
-/// The product of the operands, each moved by so many elements: one position along the sliced modes.
+/// The part of an operand at one position along the sliced modes.
+struct Plane {
+  static constexpr int kOwnBuffer = -1;
+
+  std::int64_t offset = 0;  ///< In elements, beyond the operand's.
+  int buffer = kOwnBuffer;  ///< Another one holds a later array of a stack.
+
+  [[nodiscard]] Tensor of(Tensor operand) const {
+    operand.offset += offset;
+    if (buffer != kOwnBuffer) operand.buffer = buffer;
+    return operand;
+  }
+  bool operator==(const Plane&) const = default;
+};
+
+/// The product of a plane of each operand.
 struct Accumulator {
-  std::int64_t a_offset = 0;
-  std::int64_t b_offset = 0;
+  Plane a{};
+  Plane b{};
+
+  bool operator==(const Accumulator&) const = default;
 };
 
 struct Product {

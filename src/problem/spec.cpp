@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <array>
+#include <charconv>
+#include <list>
 
 #include "core/limits.hpp"
 #include "core/quoting.hpp"
@@ -17,6 +19,38 @@ constexpr char kEllipsis = '.';
 struct Subscripts {
   std::vector<std::string> operands;
   std::string output;
+  std::vector<Factor> factors;  ///< A stack's mode is not yet numbered, and is 0.
+};
+
+/// The shapes of the arrays that the factors stand for.
+class FactorShapes {
+ public:
+  FactorShapes(std::span<const Factor> factors, std::span<const OperandShape> arrays) {
+    for (const Factor& factor : factors) {
+      const OperandShape& first = arrays[factor.first];
+      shapes_.push_back(first);
+      if (!factor.is_stack()) continue;
+      for (const OperandShape& other : arrays.subspan(factor.first, factor.arrays)) {
+        if (std::ranges::equal(other.extents, first.extents)) continue;
+        throw ValueError(concat(first.name, " (", shape_text(first.extents), ") and ", other.name, " (",
+                                shape_text(other.extents), ") are in one stack, so they need the same shape."));
+      }
+      Stack& stack = stacks_.emplace_back(Stack{concat("the stack that starts at ", first.name), {factor.arrays}});
+      stack.extents.insert(stack.extents.end(), first.extents.begin(), first.extents.end());
+      shapes_.back() = {stack.name, stack.extents};
+    }
+  }
+
+  [[nodiscard]] std::span<const OperandShape> all() const { return shapes_; }
+
+ private:
+  struct Stack {
+    std::string name;
+    std::vector<std::int64_t> extents;
+  };
+
+  std::list<Stack> stacks_;
+  std::vector<OperandShape> shapes_;
 };
 
 bool has(std::string_view subscripts, char label) { return subscripts.find(label) != std::string_view::npos; }
@@ -38,11 +72,20 @@ std::string implicit_output(const std::vector<std::string>& operands) {
   return has(all, kEllipsis) ? output : output.substr(1);
 }
 
+/// The count in "[2]" at the start of the text, or 0 if there is none within the limit.
+int stack_count(std::string_view text) {
+  const std::string_view digits = text.substr(1, text.find(']') - 1);
+  unsigned count = 0;
+  const char* end = std::from_chars(digits.begin(), digits.end(), count).ptr;
+  return has(text, ']') && end == digits.end() && count <= limits::kOperands ? static_cast<int>(count) : 0;
+}
+
 Subscripts split(std::string_view spec) {
   if (spec.size() > limits::kSpecCharacters) {
     throw ValueError(concat("the spec has ", spec.size(), " characters; the limit is ", limits::kSpecCharacters, "."));
   }
   std::vector<std::string> lists(1);
+  std::vector<Factor> factors(1);
   bool has_output = false;
   for (std::size_t at = 0; at < spec.size(); ++at) {
     const std::string_view rest = spec.substr(at);
@@ -55,24 +98,51 @@ Subscripts split(std::string_view spec) {
       if (has(lists.back(), kEllipsis)) fail("an operand or the output may have only one ellipsis.");
       lists.back() += kEllipsis;
       at += 2;
-    } else if (rest[0] == ',' || rest.starts_with("->")) {
+    } else if (rest[0] == '[') {
+      Factor& factor = factors.back();
+      if (has_output || !lists.back().empty() || factor.is_stack() || stack_count(rest) == 0)
+        fail(concat("a stack of 1 to ", limits::kOperands, R"( arrays is counted before its modes, as in "[2]gnk".)"));
+      factor.arrays = stack_count(rest);
+      factor.stack_mode = 0;
+      at += rest.find(']');
+    } else if (has(",+", rest[0]) || rest.starts_with("->")) {
       if (has_output) fail("there is only one output, after the one \"->\".");
-      has_output = rest[0] != ',';
+      has_output = rest[0] == '-';
       at += has_output ? 1 : 0;
+      const Factor last = factors.back();
+      if (!has_output) factors.push_back({last.summand + (rest[0] == '+' ? 1 : 0), last.first + last.arrays});
       lists.emplace_back();
     } else if (!has(" \t\r\n", rest[0])) {
-      fail(R"(a spec consists of letters, commas, "..." and "->", as in "...mk,nk->...mn".)");
+      fail(R"(a spec consists of letters, commas, "+", "..." and "->", as in "...mk,nk->...mn".)");
     }
   }
-  if (!has_output) return {lists, implicit_output(lists)};
-  return {{lists.begin(), lists.end() - 1}, lists.back()};
+  if (has_output) return {{lists.begin(), lists.end() - 1}, lists.back(), factors};
+  if (factors.back().summand > 0) throw ValueError(R"(a sum of products needs its output, after "->".)");
+  return {lists, implicit_output(lists), factors};
+}
+
+void check_stacks(const Subscripts& subscripts) {
+  for (std::size_t i = 0; i < subscripts.factors.size(); ++i) {
+    const std::string& labels = subscripts.operands[i];
+    if (!subscripts.factors[i].is_stack()) continue;
+    if (labels.empty() || labels[0] == kEllipsis || std::ranges::count(labels, labels[0]) > 1) {
+      throw ValueError(concat("the modes of a stack are ", written(labels),
+                              ". They must start with a letter for the stack, which they have only once."));
+    }
+  }
 }
 
 void check_output(const Subscripts& subscripts) {
-  const std::string all = join(subscripts.operands, "");
+  std::vector<std::string> summands(subscripts.factors.back().summand + 1);
+  for (std::size_t i = 0; i < subscripts.factors.size(); ++i)
+    summands[subscripts.factors[i].summand] += subscripts.operands[i];
   for (const char label : subscripts.output) {
     if (label == kEllipsis) continue;
-    if (!has(all, label)) throw ValueError(concat("output mode ", label, " is in no operand."));
+    for (std::size_t i = 0; i < summands.size(); ++i) {
+      if (has(summands[i], label)) continue;
+      throw ValueError(concat("output mode ", label, " is in no operand",
+                              summands.size() > 1 ? concat(" of product ", i + 1, ". Each needs all of them.") : "."));
+    }
     if (std::ranges::count(subscripts.output, label) > 1)
       throw ValueError(concat("the output has mode ", label, " twice."));
   }
@@ -107,9 +177,14 @@ class Numbering {
     if (has(subscripts_.output, kEllipsis)) {
       contraction_.ellipsis = (mode_bit(static_cast<int>(ellipsis_rank_)) - 1) << subscripts_.output.find(kEllipsis);
     }
+    contraction_.factors = subscripts_.factors;
     for (std::size_t operand = 0; operand < operands_.size(); ++operand) {
+      Factor& factor = contraction_.factors[operand];
+      if (operand > 0 && factor.summand != contraction_.factors[operand - 1].summand)
+        summed_from_ = contraction_.rank();
       const std::string& labels = subscripts_.operands[operand];
       contraction_.dimensions.push_back(modes_of(labels, ellipsis_rank(labels, operands_[operand])));
+      if (factor.is_stack()) factor.stack_mode = contraction_.dimensions.back().front();
     }
     return std::move(contraction_);
   }
@@ -117,7 +192,10 @@ class Numbering {
  private:
   int mode_named(const std::string& name) {
     std::vector<std::string>& names = contraction_.mode_names;
-    const auto mode = static_cast<std::size_t>(std::ranges::find(names, name) - names.begin());
+    auto found = std::ranges::find(names, name);
+    if (found - names.begin() >= contraction_.output_rank)
+      found = std::find(names.begin() + summed_from_, names.end(), name);
+    const auto mode = static_cast<std::size_t>(found - names.begin());
     if (mode == limits::kModes)
       throw ValueError(concat("the spec has more than ", limits::kModes, " modes, which is the limit."));
     if (mode == names.size()) {
@@ -145,6 +223,7 @@ class Numbering {
   const Subscripts& subscripts_;
   std::span<const OperandShape> operands_;
   std::size_t ellipsis_rank_ = 0;
+  int summed_from_ = 0;  ///< The modes before it are the output's, or those of earlier summands.
   Contraction contraction_;
 };
 
@@ -210,19 +289,28 @@ class Binder {
 
 }  // namespace
 
-Spec::Spec(std::string_view text, std::span<const OperandShape> operands) {
+Spec::Spec(std::string_view text, std::span<const OperandShape> arrays) {
   Subscripts subscripts = split(text);
-  if (subscripts.operands.size() != operands.size()) {
-    throw ValueError(concat("the spec names ", counted(subscripts.operands.size(), "operand"), ", but the call has ",
-                            operands.size(), "."));
-  }
+  const Factor& last = subscripts.factors.back();
+  if (const std::size_t named = last.first + last.arrays; named != arrays.size())
+    throw ValueError(concat("the spec names ", counted(named, "operand"), ", but the call has ", arrays.size(), "."));
+  check_stacks(subscripts);
   check_output(subscripts);
-  numbered_ = Numbering(subscripts, operands).number_modes();
+  numbered_ = Numbering(subscripts, FactorShapes(subscripts.factors, arrays).all()).number_modes();
   subscripts_ = std::move(subscripts.operands);
 }
 
-Contraction Spec::with_extents(std::span<const OperandShape> operands) const {
-  return Binder(numbered_, subscripts_, operands).bind();
+Contraction Spec::with_extents(std::span<const OperandShape> arrays) const {
+  if (!numbered_.has_stacks()) return Binder(numbered_, subscripts_, arrays).bind();
+  Contraction bound = Binder(numbered_, subscripts_, FactorShapes(numbered_.factors, arrays).all()).bind();
+  bound.dimensions.clear();
+  for (std::size_t i = 0; i < bound.factors.size(); ++i) {
+    const std::vector<int>& modes = numbered_.dimensions[i];
+    const Factor& factor = bound.factors[i];
+    bound.dimensions.insert(bound.dimensions.end(), factor.arrays,
+                            std::vector(modes.begin() + (factor.is_stack() ? 1 : 0), modes.end()));
+  }
+  return bound;
 }
 
 }  // namespace einfuse

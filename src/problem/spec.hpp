@@ -1,6 +1,7 @@
 // Reads an einsum spec against its operands' shapes.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
 #include <span>
@@ -17,29 +18,48 @@ struct OperandShape {
   std::span<const std::int64_t> extents;
 };
 
-/// A spec with its modes numbered: first the output's, in order, then the summed ones.
+/// An operand of a spec, for which the call has one array or a stack of them.
+struct Factor {
+  static constexpr int kNoStack = -1;
+
+  int summand = 0;  ///< Which product of a sum it belongs to.
+  int first = 0;    ///< The position of its first array.
+  int arrays = 1;
+  int stack_mode = kNoStack;  ///< The mode that counts the arrays, which is no dimension of theirs.
+
+  [[nodiscard]] bool is_stack() const { return stack_mode != kNoStack; }
+};
+
+/// A spec with its modes numbered: first the output's, in order, then the summed ones. No two summands share one of
+/// those.
 struct Contraction {
   std::vector<std::string> mode_names;  ///< A letter; or _0, _1 and so on for the dimensions of the ellipsis.
   std::vector<std::int64_t> extents;
   int output_rank = 0;
   std::optional<ModeSet> ellipsis;           ///< Its modes, if the output has it.
-  std::vector<std::vector<int>> dimensions;  ///< The mode of each dimension of each operand.
+  std::vector<std::vector<int>> dimensions;  ///< The mode of each dimension of each array.
+  std::vector<Factor> factors;
 
   [[nodiscard]] int rank() const { return static_cast<int>(extents.size()); }
   [[nodiscard]] ModeSet output_modes() const { return mode_bit(output_rank) - 1; }
+  [[nodiscard]] int summands() const { return factors.back().summand + 1; }
+  [[nodiscard]] bool has_stacks() const { return std::ranges::any_of(factors, &Factor::is_stack); }
+  [[nodiscard]] const Factor& factor_of(int array) const {
+    return *std::ranges::find_if(factors, [&](const Factor& factor) { return array < factor.first + factor.arrays; });
+  }
 };
 
-/// A spec as it reads for operands of certain ranks, whatever their extents.
+/// A spec as it reads for arrays of certain ranks, whatever their extents.
 class Spec {
  public:
-  Spec(std::string_view text, std::span<const OperandShape> operands);
+  Spec(std::string_view text, std::span<const OperandShape> arrays);
 
-  /// The operands have the ranks of those that it was read for.
-  [[nodiscard]] Contraction with_extents(std::span<const OperandShape> operands) const;
+  /// The arrays have the ranks of those that it was read for.
+  [[nodiscard]] Contraction with_extents(std::span<const OperandShape> arrays) const;
 
  private:
   std::vector<std::string> subscripts_;  ///< Of each operand, for messages.
-  Contraction numbered_;                 ///< Each extent is 1.
+  Contraction numbered_;                 ///< Each extent is 1, and `dimensions` are those of the factors.
 };
 
 inline Contraction read_spec(std::string_view spec, std::span<const OperandShape> operands) {

@@ -1,6 +1,7 @@
 #include "problem/writer.hpp"
 
 #include <algorithm>
+#include <tuple>
 #include <utility>
 
 #include "core/types.hpp"
@@ -12,13 +13,8 @@ namespace {
 using epilogue::kEveryPosition;
 using epilogue::Positions;
 
-Tensor moved_to(Tensor tensor, const Positions& positions) {
-  for (std::size_t mode = 0; mode < positions.size(); ++mode) {
-    if (positions[mode] == kEveryPosition) continue;
-    tensor.offset += positions[mode] * tensor.strides[mode];
-    tensor.strides[mode] = 0;
-  }
-  return tensor;
+Plane plane_of(const Tensor& part, const Tensor& whole) {
+  return {part.offset - whole.offset, part.buffer == whole.buffer ? Plane::kOwnBuffer : part.buffer};
 }
 
 Tensor moved_by(Tensor tensor, std::int64_t elements) {
@@ -68,6 +64,25 @@ Array array_of(int buffer, const ConstView& view, std::span<const int> dimension
   return array;
 }
 
+Array temporary_array(Buffers& buffers, DType type, const std::vector<int>& modes,
+                      std::span<const std::int64_t> extents, const std::string& what) {
+  ConstView view{.type = type};
+  for (const int mode : modes) view.extents.push_back(extents[mode]);
+  view = normalized(view, what);
+  return array_of(buffers.add_temporary(checked_count(view.extents, 1, what) * size_of(type)), view, modes, extents);
+}
+
+Array moved_to(Array array, const Positions& positions) {
+  for (int mode = 0; mode < std::ssize(positions); ++mode) {
+    if (positions[mode] == kEveryPosition) continue;
+    array.tensor.offset += positions[mode] * std::exchange(array.tensor.strides[mode], 0);
+    array.modes &= ~mode_bit(mode);
+    if (mode == array.stack_mode && !array.members.empty())
+      array.tensor.buffer = std::exchange(array.members, {})[positions[mode]];
+  }
+  return array;
+}
+
 Wire ProblemWriter::load(const Tensor& tensor) {
   const int slot = slot_of(problem_.inputs, tensor, [&](const Tensor& other) {
     return other.buffer == tensor.buffer && other.offset == tensor.offset && other.strides == tensor.strides;
@@ -76,14 +91,13 @@ Wire ProblemWriter::load(const Tensor& tensor) {
 }
 
 Parts ProblemWriter::load(const Array& array, const Positions& positions) {
-  const Tensor real = moved_to(array.tensor, positions);
+  const Tensor real = moved_to(array, positions).tensor;
   return {load(real), array.is_complex() ? load(moved_by(real, array.imag_offset)) : Wire{}};
 }
 
-Wire ProblemWriter::accumulator(Accumulator offsets, ModeSet modes) {
-  const int slot = slot_of(problem_.product->accumulators, offsets, [&](const Accumulator& other) {
-    return other.a_offset == offsets.a_offset && other.b_offset == offsets.b_offset;
-  });
+Wire ProblemWriter::accumulator(Accumulator planes, ModeSet modes) {
+  const int slot =
+      slot_of(problem_.product->accumulators, planes, [&](const Accumulator& other) { return other == planes; });
   return builder_.leaf(Op::kAccumulator, problem_.product->sum_type, slot, modes);
 }
 
@@ -94,11 +108,19 @@ Wire ProblemWriter::any_term(Sum sum, ModeSet summed, const Positions& positions
   const bool is_short = terms < 0x1p32;
   sum.operand_type = is_short ? DType::kU8 : DType::kI64;
   sum.sum_type = is_short ? DType::kI32 : DType::kI64;
-  const Wire count = evaluate(sum, positions).real;
+  const Wire count = summand(sum, positions).real;
   return apply(Op::kNotEqual, count, count.like(0));
 }
 
 Parts ProblemWriter::evaluate(const Sum& sum, const Positions& positions) {
+  const Parts own = summand(sum, positions);
+  if (!sum.earlier) return own;
+  const Parts earlier = load(*sum.earlier, positions);
+  if (sum.sum_type == DType::kBool) return {apply(Op::kOr, own.real, earlier.real)};
+  return {own.real + earlier.real, own.imag ? own.imag + earlier.imag : earlier.imag};
+}
+
+Parts ProblemWriter::summand(const Sum& sum, const Positions& positions) {
   if (sum.factors.empty()) return {builder_.constant(sum.sum_type, {})};
   const Array& a = sum.factors.front();
   const Array& b = sum.factors.back();
@@ -113,11 +135,13 @@ Parts ProblemWriter::evaluate(const Sum& sum, const Positions& positions) {
   }
 
   Product product{
-      moved_to(a.tensor, positions), moved_to(b.tensor, positions), summed, sum.operand_type, sum.sum_type, {}};
-  const Accumulator real{product.a.offset - a.tensor.offset, product.b.offset - b.tensor.offset};
-  const Accumulator imag{real.a_offset + a.imag_offset, real.b_offset + b.imag_offset};
-  product.a.offset = a.tensor.offset;
-  product.b.offset = b.tensor.offset;
+      moved_to(a, positions).tensor, moved_to(b, positions).tensor, summed, sum.operand_type, sum.sum_type, {}};
+  const Accumulator real{plane_of(product.a, a.tensor), plane_of(product.b, b.tensor)};
+  Accumulator imag = real;
+  imag.a.offset += a.imag_offset;
+  imag.b.offset += b.imag_offset;
+  std::tie(product.a.buffer, product.a.offset) = std::tie(a.tensor.buffer, a.tensor.offset);
+  std::tie(product.b.buffer, product.b.offset) = std::tie(b.tensor.buffer, b.tensor.offset);
   if (!problem_.product) problem_.product = std::move(product);
   ModeSet modes = sum.kept;
   for (std::size_t mode = 0; mode < positions.size(); ++mode) {
@@ -144,7 +168,7 @@ Wire ProblemWriter::index(ModeSet modes) {
 }
 
 void ProblemWriter::store(const Array& array, Parts value, const Positions& positions) {
-  const Tensor real = moved_to(array.tensor, positions);
+  const Tensor real = moved_to(array, positions).tensor;
   problem_.outputs.push_back(real);
   results_.push_back(value.real);
   if (!array.is_complex()) return;

@@ -2,7 +2,9 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "einfuse/view.hpp"
@@ -17,6 +19,9 @@ struct Array {
   Tensor tensor;                 ///< Of the real parts.
   ModeSet modes = 0;             ///< Those that it has, even with stride 0.
   std::int64_t imag_offset = 0;  ///< From each real part to its imaginary one; 0 for a real array.
+  /// Of a stack, the buffer at each position along `stack_mode`. It can only be read with that mode unrolled.
+  std::vector<int> members{};
+  int stack_mode = 0;
 
   [[nodiscard]] bool is_complex() const { return imag_offset != 0; }
 };
@@ -25,6 +30,13 @@ struct Array {
 Array array_of(int buffer, const ConstView& view, std::span<const int> dimensions,
                std::span<const std::int64_t> extents);
 
+/// A new dense array in the workspace. The last of the modes is the fastest. `what` names it in an error.
+Array temporary_array(Buffers& buffers, DType type, const std::vector<int>& modes,
+                      std::span<const std::int64_t> extents, const std::string& what);
+
+/// The part at the unrolled positions, which lacks their modes.
+Array moved_to(Array array, const epilogue::Positions& positions);
+
 /// The product of no, one or two factors, of which at most one is complex, summed over their modes that are not kept.
 /// With no factor it is 0. A sum of type bool says whether any term is true.
 struct Sum {
@@ -32,6 +44,7 @@ struct Sum {
   ModeSet kept = 0;
   DType operand_type = DType::kF32;
   DType sum_type = DType::kF32;
+  std::optional<Array> earlier{};  ///< It is added, and holds the other summands in `sum_type`.
 };
 
 class ProblemWriter {
@@ -56,7 +69,9 @@ class ProblemWriter {
 
  private:
   Wire load(const Tensor& tensor);
-  Wire accumulator(Accumulator offsets, ModeSet modes);
+  Wire accumulator(Accumulator planes, ModeSet modes);
+  /// Without `earlier`.
+  Parts summand(const Sum& sum, const epilogue::Positions& positions);
   Wire any_term(Sum sum, ModeSet summed, const epilogue::Positions& positions);
 
   Problem problem_;

@@ -32,9 +32,9 @@ struct BufferView {
   View view;
 };
 
-BufferView view_of(const Problem& problem, const Tensor& tensor, std::int64_t shift, bool writable) {
+BufferView view_of(const Problem& problem, const Tensor& tensor, bool writable) {
   const i64 size = size_of(tensor.type);
-  View view{static_cast<GlobalAddress>((tensor.offset + shift) * size), size, {}, writable};
+  View view{static_cast<GlobalAddress>(tensor.offset * size), size, {}, writable};
   for (int mode = 0; mode < problem.rank(); ++mode) {
     view.dimensions.push_back({problem.extents[mode], tensor.strides[mode] * size});
   }
@@ -44,12 +44,12 @@ BufferView view_of(const Problem& problem, const Tensor& tensor, std::int64_t sh
 std::vector<BufferView> views_of(const Program& program, const Buffers& buffers) {
   std::vector<BufferView> views;
   for (const Problem& problem : program.problems) {
-    for (const Tensor& input : problem.inputs) views.push_back(view_of(problem, input, 0, false));
-    for (const Tensor& output : problem.outputs) views.push_back(view_of(problem, output, 0, true));
+    for (const Tensor& input : problem.inputs) views.push_back(view_of(problem, input, false));
+    for (const Tensor& output : problem.outputs) views.push_back(view_of(problem, output, true));
     if (!problem.product) continue;
     for (const Accumulator& accumulator : problem.product->accumulators) {
-      views.push_back(view_of(problem, problem.product->a, accumulator.a_offset, false));
-      views.push_back(view_of(problem, problem.product->b, accumulator.b_offset, false));
+      views.push_back(view_of(problem, accumulator.a.of(problem.product->a), false));
+      views.push_back(view_of(problem, accumulator.b.of(problem.product->b), false));
     }
   }
   std::erase_if(views, [&](const BufferView& view) { return buffers[view.buffer].argument < 0; });

@@ -165,6 +165,8 @@ Trial::Results Trial::run(const Checked& checked) {
     shapes.push_back({"", description.arguments[argument].value.array()->extents});
   }
   const Contraction contraction = read_spec(description.stages[0].spec, shapes);
+  // The interpreter knows only plain products.
+  if (contraction.has_stacks() || contraction.summands() > 1) return {};
   const Fusion& fusion = analysis.fusion(0);
   const double space = size_of_space(contraction.extents);
   if (is_large_ || space > kMostElements || space * static_cast<double>(fusion.expression().terms.size()) > 20000) {

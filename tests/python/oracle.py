@@ -55,3 +55,34 @@ def assert_close(actual: Any, expected: Any, tolerance: float = 2e-6) -> None:
     assert actual.shape == np.shape(expected)
     bound = tolerance * np.abs(expected).max()
     np.testing.assert_allclose(wide(actual), expected, rtol=0, atol=bound, equal_nan=False)
+
+
+#: A mode in brackets counts the arrays of a stack.
+STACKS_AND_SUMS = [
+    *("mk,[g]nk->mgn", "[g]mk,nk->gnm", "mk,[h]kn->hmn", "mk,[w]nk->mwn", "mk,[u]nk->mun", "gmk,[g]nk->gmn"),
+    *("[g]mk,[g]nk->gmn", "[g]mk,[h]nk->ghmn", "mgn,[g]nk->mk", "[g]mk,[g]nk->mn", "[g]mk,[h]nk->mn", "mk,[g]nk->mn"),
+    *("[g]mk->mg", "[g]mk->m", "mk,[g]nr->gmn", "mk,[g]kr,rn->mgn", "mz,[g]nz->mgn", "zk,[g]nk->zgn", "mgg,[g]n->mn"),
+    *("mk,nk + mr,nr -> mn", "mk,nk + mk,kr,rn + nm -> mn", "mk,nk + mz,nz -> mn", "mz,nz + mz,nz -> mn", "k,k + r ->"),
+    *("mk,[g]nk + gmr,[g]nr -> gmn", "mk,[g]nk + mr,nr -> mn", "...k,nk + ...r,rn -> ...n"),
+]
+_EXTENTS = {"m": 5, "n": 7, "k": 4, "r": 3, "g": 2, "h": 3, "w": 6, "u": 1, "z": 0, ".": 2}
+
+
+def integer_operands(spec: str, dtype: Any) -> tuple[str, list[Any]]:
+    """The spec without brackets, and small operands whose sums are exact. A stack is a list."""
+    generator, operands = np.random.default_rng(0), []
+    for modes in spec.partition("->")[0].replace("+", ",").replace("...", ".").split(","):
+        shape = [_EXTENTS[mode] for mode in modes if mode in _EXTENTS]
+        real, imag = generator.integers(-2, 3, (2, *shape))
+        array = real > 1 if dtype == np.bool_ else (real + 1j * imag if dtype == np.complex64 else real).astype(dtype)
+        operands.append([one.copy() for one in array] if "[" in modes else array)
+    return spec.replace("[", "").replace("]", ""), operands
+
+
+def sum_of_einsums(framework: Any, spec: str, operands: list[Any]) -> Any:
+    summands, output = spec.split("->")
+    arrays = iter([framework.stack(x) if isinstance(x, list) else x for x in operands])
+    parts = [
+        framework.einsum(f"{one}->{output}", *(next(arrays) for _ in one.split(","))) for one in summands.split("+")
+    ]
+    return sum(parts[1:], parts[0])

@@ -126,7 +126,7 @@ TEST(Problem, AGateIsOneProductWithTwoAccumulators) {
   const Problem& problem = program.problems[0];
   EXPECT_THAT(problem.extents, ElementsAre(4, 6, 8));
   ASSERT_EQ(problem.product->accumulators.size(), 2);
-  EXPECT_EQ(problem.product->accumulators[1].b_offset, 48);
+  EXPECT_EQ(problem.product->accumulators[1].b.offset, 48);
 }
 
 TEST(Problem, AComplexProductExpandsItsSmallerOperand) {

@@ -9,6 +9,7 @@ from einfuse.torch._calls import (
     linear_layernorm,
     linear_layernorm_linear,
 )
+from einfuse.torch._compiler.report import compile_report
 from einfuse.torch._models.fusing import fuse_layers, unfuse_layers
 from einfuse.torch._modules import MLP, GatedMLP, Linear, LinearCrossEntropy, LinearNorm
 
@@ -18,6 +19,7 @@ __all__ = [
     "Linear",
     "LinearCrossEntropy",
     "LinearNorm",
+    "compile_report",
     "einsum",
     "fuse_layers",
     "gemm",

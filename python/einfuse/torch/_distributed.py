@@ -74,6 +74,9 @@ def _sharded_einsum(einsum: Einsum, codes: Sequence[int]) -> list[Tensor]:
     (stage,) = stages_of(outline_of(einsum.request(codes)))
     output = range(stage.output_rank)
     whole = set(stage.named) | {mode for _, modes in stage.results for mode in output if mode not in modes}
+    whole |= stage.stacked.keys()
+    if stage.summands > 1:  # Every process would add the summands that lack the split mode.
+        whole |= {mode for _, modes in stage.operands for mode in modes if mode not in output}
     for readings in [*([modes] for _, modes in stage.operands), *stage.inputs.values()]:
         for modes in readings:  # A diagonal, or an input read in two ways, cannot be split.
             whole |= {mode for mode in modes if modes.count(mode) > 1 or len(set(readings)) > 1}

@@ -36,11 +36,15 @@ class Stage(NamedTuple):
     results: list[tuple[int, Modes]]
     #: The modes that a reduction, a selection, a slice, `index`, `extent` or a random number names.
     named: Modes
+    #: The extent of each mode that counts the arrays of a stack. `operands` lists those arrays, without the mode.
+    stacked: dict[int, int]
+    #: How many products are added.
+    summands: int
 
     def extents(self, shapes: Sequence[Sequence[int]]) -> dict[int, int]:
         """Of each mode, given the operands' shapes."""
         every = [*(modes for _, modes in self.results), *(modes for read in self.inputs.values() for modes in read)]
-        extents = {mode: -mode for modes in every for mode in modes if mode < 0}
+        extents = {mode: -mode for modes in every for mode in modes if mode < 0} | self.stacked
         for shape, (_, modes) in zip(shapes, self.operands, strict=True):
             for mode, extent in zip(modes, shape, strict=True):
                 # Tracing never leaves an extent of 1 symbolic.

@@ -47,6 +47,13 @@ Code KernelBuilder::tensor(const Tensor& tensor, std::span<const int> modes) {
   return Code("Tensor<", tensor.type, ", ", address, ", ", strides(tensor.strides, modes), ">");
 }
 
+Code KernelBuilder::distance(const Tensor& from, const Tensor& to) {
+  if (from.buffer == to.buffer) return word(to.offset - from.offset);
+  const auto first = static_cast<int>(step_.words.size());
+  for (const Tensor* end : {&from, &to}) step_.pointers.push_back({.word = add_word(0), .address = address_of(*end)});
+  return Code("Distance<", first, ", ", first + 1, ", ", size_of(from.type), ">");
+}
+
 int KernelBuilder::scalar(const Scalar& scalar, DType type) {
   const int word = add_word(0);
   step_.scalars.push_back({.word = word, .scalar = scalar, .type = type});

@@ -68,6 +68,8 @@ class KernelBuilder {
   /// A word that holds the address, or 0.
   Code address(std::optional<Address> address);
   Code tensor(const Tensor& tensor, std::span<const int> modes);
+  /// The elements from the start of one tensor to that of another of its type.
+  Code distance(const Tensor& from, const Tensor& to);
 
   /// Each returns a position in the kernel's parameter.
   int scalar(const Scalar& scalar, DType type);

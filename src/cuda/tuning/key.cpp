@@ -52,6 +52,10 @@ std::string text_of(const Tensor& tensor, const Buffers& buffers) {
                 "]");
 }
 
+std::string text_of(const Plane& plane) {
+  return plane.buffer == Plane::kOwnBuffer ? concat(plane.offset) : concat(plane.offset, " of ", plane.buffer);
+}
+
 std::string text_of(const Node& node) {
   return concat(spelling_of(node.op), " ", node.type, " ", node.storage, " ", node.slot, " ", node.modes, " ",
                 node.reduced, " [", join(node.arguments, ","), "]");
@@ -62,7 +66,7 @@ std::string text_of(const Problem& problem, const Buffers& buffers) {
   if (const auto& product = problem.product) {
     text += concat(";product ", text_of(product->a, buffers), text_of(product->b, buffers), product->contracted, " ",
                    product->operand_type, " ", product->sum_type);
-    for (const Accumulator& sums : product->accumulators) text += concat(" ", sums.a_offset, ",", sums.b_offset);
+    for (const Accumulator& sums : product->accumulators) text += concat(" ", text_of(sums.a), ",", text_of(sums.b));
   }
   for (const Tensor& input : problem.inputs) text += concat(";input ", text_of(input, buffers));
   for (const Strides& index : problem.indices) text += concat(";index ", join(index, ","));

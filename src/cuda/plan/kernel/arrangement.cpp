@@ -97,12 +97,11 @@ void pack(Arrangement& arrangement, Side side, std::vector<int> depth, bool dept
     layout.elements *= 16 / size_of(type);
   }
 
-  const std::vector<std::int64_t> offsets = renumber_planes(product, side, layout.elements);
-  const auto copies = static_cast<std::int64_t>(offsets.size());
+  const std::vector<Plane> planes = renumber_planes(product, side, layout.elements);
+  const auto copies = static_cast<std::int64_t>(planes.size());
   const int buffer = arrangement.buffers.add_temporary(copies * layout.elements * size_of(type));
   for (std::int64_t i = 0; i < copies; ++i) {
-    Tensor from = operand;
-    from.offset += offsets[i];
+    const Tensor from = planes[i].of(operand);
     const Tensor to{.buffer = buffer, .offset = i * layout.elements, .type = type, .strides = layout.strides};
     arrangement.before.push_back({side == kA ? "pack A" : "pack B", copy_of(problem, set_of(order), from, to)});
   }
@@ -172,14 +171,14 @@ Detour take_detour(const Problem& problem, int splits, Buffers& buffers) {
   return detour;
 }
 
-std::vector<std::int64_t> renumber_planes(Product& product, Side side, std::int64_t pitch) {
-  std::vector<std::int64_t> offsets;
+std::vector<Plane> renumber_planes(Product& product, Side side, std::int64_t pitch) {
+  std::vector<Plane> planes;
   for (Accumulator& accumulator : product.accumulators) {
-    std::int64_t& offset = side == kA ? accumulator.a_offset : accumulator.b_offset;
-    if (std::ranges::count(offsets, offset) == 0) offsets.push_back(offset);
-    offset = (std::ranges::find(offsets, offset) - offsets.begin()) * pitch;
+    Plane& plane = side == kA ? accumulator.a : accumulator.b;
+    if (std::ranges::count(planes, plane) == 0) planes.push_back(plane);
+    plane = {(std::ranges::find(planes, plane) - planes.begin()) * pitch};
   }
-  return offsets;
+  return planes;
 }
 
 DType multiplied_type(const Product& product, const Tensor& operand) {
@@ -217,7 +216,7 @@ Arrangement arrange(Problem problem, const Route& route, Buffers buffers) {
   result.modes = sort_modes(kernel);
   if (route.swap) {
     std::swap(kernel.product->a, kernel.product->b);
-    for (Accumulator& accumulator : kernel.product->accumulators) std::swap(accumulator.a_offset, accumulator.b_offset);
+    for (Accumulator& accumulator : kernel.product->accumulators) std::swap(accumulator.a, accumulator.b);
     result.modes.m.swap(result.modes.n);
   }
   for (std::vector<int>* side : {&result.modes.m, &result.modes.n, &result.modes.k}) {

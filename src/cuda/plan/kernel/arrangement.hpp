@@ -73,7 +73,7 @@ struct Arrangement {
 
 /// An operand's planes are the matrices that the accumulators read of it. This moves the distinct ones to multiples of
 /// `pitch`, and returns where they were.
-std::vector<std::int64_t> renumber_planes(Product& product, Side side, std::int64_t pitch);
+std::vector<Plane> renumber_planes(Product& product, Side side, std::int64_t pitch);
 
 /// The type in which an operand is multiplied.
 DType multiplied_type(const Product& product, const Tensor& operand);

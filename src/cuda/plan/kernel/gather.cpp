@@ -149,8 +149,7 @@ void declare_gather(const Choice& choice, Side side, Printing& printing) {
   KernelBuilder& kernel = printing.kernel;
 
   std::vector<Code> planes{"Fixed<0>"};
-  for (const Tensor& plane : std::span(operand.planes).subspan(1))
-    planes.push_back(kernel.word(plane.offset - source.offset));
+  for (const Tensor& plane : std::span(operand.planes).subspan(1)) planes.push_back(kernel.distance(source, plane));
   // A cluster's last tiles may lie beyond the slowest mode of a side.
   const Box box = box_of(spec.tiling, side);
   const int slowest = spec.tiling.box_on(side).back().mode;

@@ -212,7 +212,7 @@ double epilogue_instructions(const Problem& problem) {
 std::vector<Tensor> planes_of(const Product& product, Side side) {
   std::vector<Tensor> planes(side == kA ? 1 : product.accumulators.size(), operand_of(product, side));
   for (std::size_t i = 0; i < planes.size(); ++i) {
-    planes[i].offset += side == kA ? product.accumulators[i].a_offset : product.accumulators[i].b_offset;
+    planes[i] = (side == kA ? product.accumulators[i].a : product.accumulators[i].b).of(std::move(planes[i]));
   }
   return planes;
 }

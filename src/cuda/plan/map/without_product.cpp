@@ -13,8 +13,7 @@ int add_cast(Graph& graph, int argument, DType storage, DType type) {
   return cast;
 }
 
-int add_operand(Problem& problem, Graph& graph, const Product& product, Tensor operand, std::int64_t offset) {
-  operand.offset += offset;
+int add_operand(Problem& problem, Graph& graph, const Product& product, Tensor operand) {
   const DType stored = operand.type;
   // Operands of 8 bits keep their own values, and every sum type holds those.
   if (stored == product.operand_type || size_of(stored) == 1) {
@@ -34,8 +33,8 @@ Problem without_product(const Problem& problem) {
   result.graph = rewritten(problem.graph, [&](Graph& graph, Node node, int) {
     if (node.op != Op::kAccumulator) return graph.add(std::move(node));
     const Accumulator& accumulator = product.accumulators[node.slot];
-    const int a = add_operand(result, graph, product, product.a, accumulator.a_offset);
-    const int b = add_operand(result, graph, product, product.b, accumulator.b_offset);
+    const int a = add_operand(result, graph, product, accumulator.a.of(product.a));
+    const int b = add_operand(result, graph, product, accumulator.b.of(product.b));
     int sum = add_pointwise(graph, Op::kMultiply, product.sum_type, {a, b});
     if (product.contracted != 0) {
       sum = graph.add({.op = Op::kReduceSum,

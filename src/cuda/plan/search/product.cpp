@@ -46,13 +46,12 @@ bool is_degenerate(const Problem& problem) {
 
 /// One kernel holds several accumulators side by side only if they share an operand.
 bool shares_an_operand(const Product& product) {
-  const auto all_agree = [&](std::int64_t Accumulator::* offset) {
+  const auto all_agree = [&](Plane Accumulator::* plane) {
     return std::ranges::all_of(product.accumulators, [&](const Accumulator& accumulator) {
-      return accumulator.*offset == product.accumulators[0].*offset;
+      return accumulator.*plane == product.accumulators[0].*plane;
     });
   };
-  return product.accumulators.size() <= kMostAccumulators &&
-         (all_agree(&Accumulator::a_offset) || all_agree(&Accumulator::b_offset));
+  return product.accumulators.size() <= kMostAccumulators && (all_agree(&Accumulator::a) || all_agree(&Accumulator::b));
 }
 
 bool selects(const Problem& problem) { return std::ranges::any_of(problem.graph.nodes, is_selection, &Node::op); }

@@ -27,8 +27,7 @@ bool fuses(const Problem& problem) {
 
 bool suits_a_kernel(const Arrangement& arrangement, const Problem& original) {
   const std::vector<Accumulator>& accumulators = arrangement.product().accumulators;
-  const bool share_a =
-      std::ranges::count(accumulators, accumulators[0].a_offset, &Accumulator::a_offset) == std::ssize(accumulators);
+  const bool share_a = std::ranges::count(accumulators, accumulators[0].a, &Accumulator::a) == std::ssize(accumulators);
   // Along one K mode every design adds the same terms in the same order; packing both operands makes one of several.
   const bool packs_both = arrangement.route.pack == Pack::kBoth;
   const bool one_order = sort_modes(original).k.size() <= 1 || (packs_both && arrangement.modes.k.size() == 1);

@@ -180,8 +180,10 @@ std::int64_t workspace_budget(const Program& program, const Options& options) {
     std::ranges::for_each(problem.inputs, count);
     std::ranges::for_each(problem.outputs, count);
     if (!problem.product) continue;
-    count(problem.product->a);
-    count(problem.product->b);
+    for (const Accumulator& accumulator : problem.product->accumulators) {
+      count(accumulator.a.of(problem.product->a));
+      count(accumulator.b.of(problem.product->b));
+    }
   }
   double arrays = 0;
   for (const auto& [buffer, bytes] : bytes_by_argument) arrays += bytes;

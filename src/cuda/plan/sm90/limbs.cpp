@@ -70,14 +70,13 @@ void cut(Limbs& limbs, Side side, const ModeLists& modes, int limb_mode, Buffers
   if (!mn_major) add(own);
   add(modes.batch);
 
-  const std::vector<std::int64_t> offsets = renumber_planes(*problem.product, side, elements);
-  target.buffer = buffers.add_temporary(std::ssize(offsets) * elements * size_of(target.type));
-  for (std::size_t plane = 0; plane < offsets.size(); ++plane) {
+  const std::vector<Plane> planes = renumber_planes(*problem.product, side, elements);
+  target.buffer = buffers.add_temporary(std::ssize(planes) * elements * size_of(target.type));
+  for (std::size_t plane = 0; plane < planes.size(); ++plane) {
     const ModeSet kept = modes_of(target.strides) & ~mode_bit(limb_mode);
     Problem pass = blank(problem, kept);
     pass.graph = factors(side, operand.type, kept);
-    pass.inputs = {operand};
-    pass.inputs[0].offset += offsets[plane];
+    pass.inputs = {planes[plane].of(operand)};
     for (int product = 0; product < kProducts; ++product) {
       pass.outputs.push_back(target);
       pass.outputs.back().offset = static_cast<std::int64_t>(plane) * elements + product * target.strides[limb_mode];

@@ -1,0 +1,104 @@
+"""What a cut is expected to gain over leaving its members to Inductor, by the library's cost model."""
+
+import functools
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, fx
+
+from einfuse import _core
+from einfuse._adapters.base import CPU
+from einfuse._adapters.torch import CODES
+from einfuse.torch._compiler import table
+from einfuse.torch._compiler.cut import Cut, bytes_of, device_of, request_of, traced_view
+from einfuse.torch._compiler.region import Region
+from einfuse.torch._compiler.terms import Input, reached
+from einfuse.torch._outline import example_of
+from einfuse.torch._tensors import uses_tf32
+
+#: A graph on the CPU is fused as it would be on this GPU, so that it can be checked without one.
+_STAND_IN = "h100"
+#: The share of a product's time by which the model may be wrong.
+_DOUBT = 0.03
+#: An address at which the allocators could put a tensor.
+_ALIGNED = 512
+
+
+class Sketch(NamedTuple):
+    """A call on arrays that are only described, at the traced sizes."""
+
+    spec: str
+    operands: tuple[Any, ...]
+    epilogue: str
+    inputs: tuple[tuple[str, Any], ...]
+    outputs: tuple[Any, ...]
+    tf32: bool = False
+
+    @staticmethod
+    def of(cut: Cut) -> "Sketch":
+        inputs = tuple((name, _described(term)) for name, term in cut.inputs.items())
+        outputs = tuple(_dense(*output) for output in cut.outputs())
+        return Sketch(cut.spec, tuple(map(_described, cut.operands)), cut.epilogue, inputs, outputs, uses_tf32())
+
+    def job(self) -> _core.Job:
+        request = request_of(self.spec, self.operands, self.epilogue, dict(self.inputs))
+        attributes = request.attributes | {"precision": "tf32" if self.tf32 else "highest"}
+        return _core.Job(request.function, request.values, attributes, self.outputs, 0)
+
+
+def _dense(code: int, shape: tuple[int, ...]) -> Any:
+    return _ALIGNED, code, CPU, shape, (), None
+
+
+def _described(term: Input) -> Any:
+    value = term.node.meta["val"]
+    if not isinstance(value, Tensor):
+        return example_of(value)
+    offset = example_of(value.storage_offset()) * value.itemsize
+    return _ALIGNED + offset % _ALIGNED, CODES[value.dtype], CPU, *traced_view(term), None
+
+
+@functools.cache
+def _card(device: torch.device) -> _core.Card:
+    return _core.Card.of_device(device.index) if device.type == "cuda" else _core.Card.of_model(_STAND_IN)
+
+
+@functools.lru_cache(maxsize=4096)
+def _seconds(device: torch.device, sketch: Sketch) -> float:
+    return _card(device).seconds(sketch.job())
+
+
+def _pass_seconds(device: torch.device, moved_bytes: int) -> float:
+    """Of a kernel that reads and writes so much."""
+    if not moved_bytes:
+        return 0
+    half = _dense(CODES[torch.float32], (-(-moved_bytes // 8),))
+    return _seconds(device, Sketch("n->n", (half,), "-acc", (), (half,)))
+
+
+def bare_seconds(product: fx.Node) -> float:
+    """Inductor's own product is taken to be as fast as the library's."""
+    return _seconds(device_of(product), Sketch.of(Cut(Region([product]), 1)))
+
+
+def gain_of(cut: Cut, bare: float) -> float:
+    """In seconds. `bare` is the time of the cut's products alone."""
+    products = {cut.members[product].term: product for product in cut.region.products}
+    computed = {node: value for node, value in cut.results.items() if node not in cut.region.products}
+    terms = reached((value.term for value in computed.values()), products)
+    inputs = {term.node for term in terms if isinstance(term, Input)}
+    read = inputs | {products[term] for term in terms if term in products}
+
+    def feeds_a_kernel(node: fx.Node) -> bool:
+        return any(table.joins_a_kernel(reader) for reader in table.readers_of(node) if reader not in cut.members)
+
+    # Where Inductor still needs a kernel after the cut, that kernel could have done the members' work as well.
+    handed_on = [node for node in cut.results if (node in computed or node in read) and feeds_a_kernel(node)]
+    written = [node for node in computed if node not in handed_on or table.is_in_memory(node)]
+    # An input that it would have computed on the way now takes a kernel too.
+    made = [node for node in inputs if not table.is_in_memory(node)]
+
+    device = device_of(cut.region.products[0])
+    unfused = bare + _pass_seconds(device, sum(map(bytes_of, [*read, *written])))
+    fused = _seconds(device, Sketch.of(cut)) + _pass_seconds(device, sum(map(bytes_of, handed_on)))
+    return unfused - fused - _pass_seconds(device, 2 * sum(map(bytes_of, made))) - _DOUBT * bare

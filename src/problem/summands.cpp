@@ -1,0 +1,171 @@
+#include "problem/summands.hpp"
+
+#include <algorithm>
+#include <functional>
+#include <span>
+#include <utility>
+
+#include "core/types.hpp"
+#include "problem/products.hpp"
+
+namespace einfuse {
+namespace {
+
+using epilogue::kEveryPosition;
+using epilogue::list_of;
+using epilogue::Positions;
+
+/// Its factors.
+using Summand = std::vector<Array>;
+
+/// A stack alone unrolls an epilogue to at most so many positions, which one kernel holds side by side.
+constexpr double kMostUnrolled = 4;
+
+ModeSet modes_of(const Summand& summand) {
+  ModeSet modes = 0;
+  for (const Array& factor : summand) modes |= factor.modes;
+  return modes;
+}
+
+class Summands {
+ public:
+  Summands(Program& program, const Problem& blank, const Contraction& contraction, DType type)
+      : program_(program), blank_(blank), contraction_(contraction), output_(contraction.output_modes()), type_(type) {}
+
+  Sum whole_sum(std::vector<Array> arrays, const epilogue::Expression& expression) {
+    Sum sum{.sum_type = real_part_of(computing_type_of(type_))};
+    std::vector<Summand> summands = written_summands(std::move(arrays));
+    std::erase_if(summands, [&](const Summand& summand) { return count(modes_of(summand) | output_) == 0; });
+    if (contraction_.has_stacks()) summands = with_stacks_resolved(std::move(summands), expression);
+    // The longest sum comes last, since it hides most of the epilogue.
+    std::ranges::stable_sort(summands, {}, [&](const Summand& summand) { return count(modes_of(summand) & ~output_); });
+    for (Summand& summand : summands) {
+      std::optional<Array> earlier;
+      if (!sum.factors.empty()) earlier = stored(sum);
+      sum = last_product(program_, blank_, std::move(summand), output_, type_);
+      sum.earlier = std::move(earlier);
+    }
+    return sum;
+  }
+
+ private:
+  [[nodiscard]] double count(ModeSet modes) const {
+    double elements = 1;
+    for (const int mode : list_of(modes)) elements *= static_cast<double>(blank_.extents[mode]);
+    return elements;
+  }
+
+  [[nodiscard]] Positions only_at(int mode, int position) const {
+    Positions positions(blank_.extents.size(), kEveryPosition);
+    positions[mode] = position;
+    return positions;
+  }
+
+  std::vector<Summand> written_summands(std::vector<Array> arrays) {
+    std::vector<Summand> summands(contraction_.summands());
+    for (const Factor& factor : contraction_.factors) {
+      const auto own = std::span(arrays).subspan(factor.first, factor.arrays);
+      summands[factor.summand].push_back(own.size() == 1 ? std::move(own[0]) : stack_of(own, factor.stack_mode));
+    }
+    return summands;
+  }
+
+  Array stack_of(std::span<const Array> members, int mode) {
+    Array stack = members[0];
+    stack.modes |= mode_bit(mode);
+    const auto lies_alike = [&](const Array& member) { return member.tensor.strides == stack.tensor.strides; };
+    if (count(stack.modes) != 0 && !std::ranges::all_of(members, lies_alike)) return dense_stack(members, mode);
+    stack.stack_mode = mode;
+    for (const Array& member : members) stack.members.push_back(member.tensor.buffer);
+    return stack;
+  }
+
+  Array dense_stack(std::span<const Array> members, int mode) {
+    const Array& first = members[0];
+    std::vector<int> order = list_of(first.modes);
+    std::ranges::stable_sort(order, std::greater{}, [&](int own) { return std::abs(first.tensor.strides[own]); });
+    order.insert(order.begin(), mode);
+    const DType type = first.is_complex() ? complex_of(first.tensor.type) : first.tensor.type;
+    Array dense = temporary_array(program_.buffers, type, order, blank_.extents, "a stack");
+    for (int position = 0; position < std::ssize(members); ++position) {
+      ProblemWriter writer(blank_);
+      writer.store(dense, writer.load(members[position]), only_at(mode, position));
+      program_.problems.push_back(writer.finish());
+    }
+    return dense;
+  }
+
+  Array dense_stack(const Array& stack) {
+    std::vector<Array> members;
+    members.reserve(stack.members.size());
+    for (int i = 0; i < std::ssize(stack.members); ++i) members.push_back(moved_to(stack, only_at(stack.stack_mode, i)));
+    return dense_stack(members, stack.stack_mode);
+  }
+
+  /// A stack along a summed mode becomes a summand for each of its arrays. One along an output mode stays if the last
+  /// product reads it and the epilogue can be unrolled along that mode, and is copied otherwise.
+  std::vector<Summand> with_stacks_resolved(std::vector<Summand> summands, const epilogue::Expression& expression) {
+    const auto is_summed_stack = [&](const Array& x) { return !x.members.empty() && !contains(output_, x.stack_mode); };
+    const ModeSet sliced = expression.sliced_modes();
+    ModeSet unrolled = sliced;
+    for (Summand& summand : summands) {
+      const bool is_last_product = summands.size() == 1 && summand.size() <= 2 && !is_complex(type_) &&
+                                   std::ranges::none_of(summand, is_summed_stack);
+      const ModeSet shared = output_ | (summand.front().modes & summand.back().modes);
+      for (Array& factor : summand) {
+        if (factor.members.empty() || is_summed_stack(factor)) continue;
+        const ModeSet mode = mode_bit(factor.stack_mode);
+        const bool unrolls =
+            (sliced & mode) != 0 || (expression.ranked.empty() && count(unrolled | mode) <= kMostUnrolled);
+        if (is_last_product && unrolls && (factor.modes & ~shared) == 0) {
+          unrolled |= mode;
+        } else {
+          factor = dense_stack(factor);
+        }
+      }
+    }
+    std::vector<Summand> resolved;
+    for (std::size_t next = 0; next < summands.size(); ++next) {
+      Summand summand = std::move(summands[next]);
+      const auto stack = std::ranges::find_if(summand, is_summed_stack);
+      if (stack == summand.end()) {
+        resolved.push_back(std::move(summand));
+        continue;
+      }
+      const int mode = stack->stack_mode;
+      // Each further mode would multiply the count of summands.
+      for (Array& factor : summand) {
+        if (is_summed_stack(factor) && factor.stack_mode != mode) factor = dense_stack(factor);
+      }
+      for (int position = 0; position < std::ssize(stack->members); ++position) {
+        for (Array& factor : summands.emplace_back(summand)) factor = moved_to(factor, only_at(mode, position));
+      }
+    }
+    return resolved;
+  }
+
+  Array stored(const Sum& sum) {
+    Array total = sum.earlier ? *sum.earlier
+                              : temporary_array(program_.buffers, computing_type_of(type_), list_of(output_),
+                                                blank_.extents, "a sum of products");
+    ProblemWriter writer(blank_);
+    writer.store(total, writer.evaluate(sum));
+    program_.problems.push_back(writer.finish());
+    return total;
+  }
+
+  Program& program_;
+  const Problem& blank_;
+  const Contraction& contraction_;
+  ModeSet output_;
+  DType type_;
+};
+
+}  // namespace
+
+Sum whole_sum(Program& program, const Problem& blank, const Contraction& contraction, std::vector<Array> arrays,
+              DType type, const epilogue::Expression& expression) {
+  return Summands(program, blank, contraction, type).whole_sum(std::move(arrays), expression);
+}
+
+}  // namespace einfuse
