@@ -61,3 +61,12 @@ def small_slabs_of_rows(monkeypatch):
 def fused_at_any_size(monkeypatch: pytest.MonkeyPatch) -> None:
     """On a GPU, a fused layer would otherwise run its original code on inputs as small as the tests'."""
     monkeypatch.setattr("einfuse.torch._models.recipe.LEAST_GPU_ELEMENTS", 0)
+
+
+@pytest.fixture
+def any_gain(monkeypatch):
+    """The longest cut that the library accepts is taken, whatever it gains on inputs as small as the tests'."""
+    from einfuse.torch._compiler import graph_pass
+
+    priced = graph_pass.gain_of
+    monkeypatch.setattr(graph_pass, "gain_of", lambda cut, bare: priced(cut, bare) + len(cut.members))

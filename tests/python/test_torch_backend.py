@@ -21,13 +21,6 @@ def tensors(*shapes, dtype=torch.float64, trains=True, device="cpu"):
     return [(torch.randn(shape, generator=generator) / 2).to(device, dtype).requires_grad_(trains) for shape in shapes]
 
 
-@pytest.fixture
-def any_gain(monkeypatch):
-    """The longest cut that the library accepts is taken, so that every step of a region runs."""
-    priced = graph_pass.gain_of
-    monkeypatch.setattr(graph_pass, "gain_of", lambda cut, bare: priced(cut, bare) + len(cut.members))
-
-
 def rotary(x, w, cos):
     q, cos = (x @ w.T).view(2, 5, 3, 4).transpose(1, 2), cos.detach()
     return q * cos + torch.cat([-q[..., 2:], q[..., :2]], -1) * cos.sin()

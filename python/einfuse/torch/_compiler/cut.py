@@ -28,7 +28,8 @@ def memory_order(node: fx.Node) -> list[int]:
 
 
 def request_of(spec: str, operands: Sequence[Any], epilogue: str, inputs: Mapping[str, Any]) -> Request:
-    return Einsum(spec, operands, epilogue, inputs, Settings(None, False, None)).request()
+    """As a named call's stage, whose epilogue may use the library's own functions."""
+    return Einsum(spec, operands, epilogue, inputs, Settings(None, False, None), sequel=()).request()
 
 
 class Cut:

@@ -200,10 +200,9 @@ class Region:
             return Value(Term(table.REDUCTIONS[node.target] + "({0}, {modes})", (term,), modes, dtype), kept)
 
         mean = Term("mean({0}, {modes})", (term,), modes, dtype)
-        squares = Term("{0} * {0}", (Term("{0} - {1}", (term, Term(mean.pattern, (term,), modes))),))
-        variance = Term(mean.pattern, (squares,), modes, dtype)
+        variance = Term("_variance({0}, {modes})", (term,), modes, dtype)
         if (correction := 1 if given["correction"] is None else given["correction"]) != 0:
-            pattern = "sum({0}, {modes}) / maximum(extent({modes}) - {1}, 0)"
-            variance = Term(pattern, (squares, self._translator.argument(correction, ())), modes, dtype)
+            variance.pattern += " * extent({modes}) / maximum(extent({modes}) - {1}, 0)"
+            variance.arguments += (self._translator.argument(correction, ()),)
         values = [Value(variance, kept), Value(mean, kept)]
         return values[0] if node.target is aten.var.correction else values
