@@ -103,14 +103,17 @@ concept SlicedOperand =
     Size<typename Operand::Slices> && Size<typename Operand::SliceLines> && Size<typename Operand::PlaneBytes> &&
     Size<typename Operand::Pieces> && Size<typename Operand::Bytes> && Size<typename Operand::EdgeStart> &&
     Size<typename Operand::EdgePieces> && Size<typename Operand::EdgeBytes> && Size<typename Operand::LastMap> &&
-    Size<typename Operand::EdgeLastMap> && requires { int{Operand::kPlaneMaps}; };
+    Size<typename Operand::EdgeLastMap>;
 
 /// One that a producer loads, for pipeline/. If it is gathered, its lists are empty.
 template <class Operand>
 concept PipelinedOperand =
     StagedOperand<Operand> && (!Operand::kGathered || GatheredOperand<Operand>) &&
     (!Operand::kSliced || SlicedOperand<Operand>) && Listed<typename Operand::Maps> &&
-    Listed<typename Operand::Dimensions> && Listed<typename Operand::Copies> && requires { bool{Operand::kResident}; };
+    Listed<typename Operand::Dimensions> && Listed<typename Operand::Copies> && requires {
+      int{Operand::kPlaneMaps};  // The tensor maps of each plane. Those of the next summand's planes follow them.
+      bool{Operand::kResident};
+    };
 
 template <class Config>
 concept ProductConfig = TileConfig<Config> && ScheduleConfig<Config> && FinishConfig<Config>;
@@ -128,6 +131,7 @@ template <class Config>
 concept HopperConfig =
     ProductConfig<Config> && PipelinedOperand<typename Config::A> && PipelinedOperand<typename Config::B> &&
     Listed<typename Config::InstructionWidths> &&  // The values of kAccumulators * Width, rising.
+    Listed<typename Config::AddendStarts> &&       // Along K, where each further product in the sums begins.
     Divides<typename Config::Stages> && Size<typename Config::StageBytes> && Size<typename Config::BarrierOffset> &&
     Size<typename Config::InboxOffset> && Size<typename Config::MessageBytes> &&  // For sm90/cluster_sum.hpp.
     Size<typename Config::Segments> &&  // The address of the workspace of sm90/stream_sum.hpp.

@@ -11,6 +11,26 @@ EF_DEVICE void prefetch_maps(const TensorMap* maps) {
   for_each(typename Operand::Maps{}, [&]<int kMap>() EF_LAMBDA { ptx::tma_prefetch_map(maps + kMap); });
 }
 
+/// The products of a sum lie end to end along K, which is the corner's last coordinate. Makes that count from the start
+/// of its own product, and returns that one's number.
+template <class AddendStarts, int kRank>
+EF_DEVICE int enter_summand([[maybe_unused]] Words words, Position<kRank>& corner) {
+  const int depth = corner.at[kRank - 1];
+  int summand = 0;
+  for_each(AddendStarts{}, [&]<class Start>() EF_LAMBDA {
+    const int beyond = depth - static_cast<int>(Start::get(words));
+    if (beyond < 0) return;
+    corner.at[kRank - 1] = beyond;
+    ++summand;
+  });
+  return summand;
+}
+
+template <class Operand>
+EF_DEVICE const TensorMap* maps_of(int summand, const TensorMap* first) {
+  return first + summand * Operand::Maps::kSize * Operand::kPlaneMaps;
+}
+
 /// The blocks of a cluster that need the same box of an operand. Each loads a share of it for all of them.
 struct Sharers {
   u32 mine;  ///< The calling block's number among them.
@@ -48,7 +68,7 @@ class SliceLoader {
   [[nodiscard]] EF_DEVICE u32 bytes() const { return bytes_; }
 
   template <bool kMulticasts>
-  EF_DEVICE void load(const int* corner, SharedAddress stage, SharedAddress filled) const {
+  EF_DEVICE void load(int summand, const int* corner, SharedAddress stage, SharedAddress filled) const {
     const u32 mine = kMulticasts ? sharers_.mine : 0;
     if (kMulticasts && mine >= static_cast<u32>(Operand::Slices::get(words_))) return;
     const u32 first_line = mine * static_cast<u32>(Operand::SliceLines::get(words_));
@@ -58,7 +78,7 @@ class SliceLoader {
     for (u32 panel = 0; panel < kPanels; ++panel, box.at[0] += Operand::kSpan / Layout::kElementBytes) {
       const u32 piece = Operand::kMnMajor ? panel : mine;
       if (piece > 0 && piece >= pieces_) break;
-      const TensorMap* map = piece + 1 == pieces_ ? maps_ + last_map_ : maps_;
+      const TensorMap* map = maps_of<Operand>(summand, piece + 1 == pieces_ ? maps_ + last_map_ : maps_);
       const SharedAddress to = stage + Operand::kOffset + panel * Layout::kPanelBytes + first_line * Operand::kSpan;
       EF_UNROLL
       for (int plane = 0; plane < kPlanes; ++plane) {
@@ -96,14 +116,15 @@ class BoxLoader {
   [[nodiscard]] EF_DEVICE u32 bytes() const { return Operand::kGathered ? 0 : Operand::kBytes; }
 
   template <bool kMulticasts>
-  EF_DEVICE void load(const int* corner, SharedAddress stage, SharedAddress filled) const {
+  EF_DEVICE void load(int summand, const int* corner, SharedAddress stage, SharedAddress filled) const {
     for_each(typename Operand::Copies{}, [&]<class Copy>() EF_LAMBDA {
       const auto box = Copy::coordinates(typename Operand::Dimensions{}, words_, corner);
       const SharedAddress to = stage + Operand::kOffset + Copy::kOffset;
+      const TensorMap* map = maps_of<Operand>(summand, maps_ + Copy::kMap);
       if constexpr (!kMulticasts) {
-        ptx::tma_load(to, maps_ + Copy::kMap, box.at, filled);
+        ptx::tma_load(to, map, box.at, filled);
       } else if (sharers_.mine == Copy::kIssuer) {
-        ptx::tma_multicast(to, maps_ + Copy::kMap, box.at, filled, sharers_.ranks);
+        ptx::tma_multicast(to, map, box.at, filled, sharers_.ranks);
       }
     });
   }

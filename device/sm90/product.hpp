@@ -120,7 +120,8 @@ class Product {
       with_sharing([&]<bool kSharesA, bool kSharesB>() EF_LAMBDA {
         EF_NO_UNROLL
         for (int step = 0; step < tile.steps; ++step, ring.advance()) {
-          const auto corner = tiles.corner(tile, step);
+          auto corner = tiles.corner(tile, step);
+          const int summand = enter_summand<typename Config::AddendStarts>(words_, corner);
           const SharedAddress stage = base_ + ring.offset();
           const bool loads_a = !A::kResident || unfilled > 0;
           const bool loads_b = !B::kResident || unfilled > 0;
@@ -133,8 +134,8 @@ class Product {
           // Whatever follows it adds to a small call's time. After the first step it returns at once.
           ptx::wait_for_earlier_kernels();
           if (issues) {
-            if (loads_a) tma_a.template load<kSharesA>(corner.at, stage, ring.slot());
-            if (loads_b) tma_b.template load<kSharesB>(corner.at, stage, ring.slot());
+            if (loads_a) tma_a.template load<kSharesA>(summand, corner.at, stage, ring.slot());
+            if (loads_b) tma_b.template load<kSharesB>(summand, corner.at, stage, ring.slot());
           }
           gather_a.load(corner, stage, ring.slot(), loads_a);
           gather_b.load(corner, stage, ring.slot(), loads_b);

@@ -8,6 +8,7 @@
 #include "api/analysis.hpp"
 #include "core/text.hpp"
 #include "core/views.hpp"
+#include "problem/addends.hpp"
 
 namespace einfuse::api {
 namespace {
@@ -160,9 +161,11 @@ double product_operations(const Routine& routine) {
   for (const auto& [call, outputs] : routine.jobs) {
     for (const Problem& problem : program_of(call, outputs).problems) {
       if (!problem.product) continue;
-      const double terms =
-          std::accumulate(problem.extents.begin(), problem.extents.end(), 1.0, std::multiplies<double>());
-      operations += 2 * terms * static_cast<double>(problem.product->accumulators.size());
+      for (const Problem& summand : summands_of(problem)) {
+        const double terms =
+            std::accumulate(summand.extents.begin(), summand.extents.end(), 1.0, std::multiplies<double>());
+        operations += 2 * terms * static_cast<double>(summand.product->accumulators.size());
+      }
     }
   }
   return operations;

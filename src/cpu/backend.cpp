@@ -198,7 +198,7 @@ class CpuExecutable final : public Executable {
 }  // namespace
 
 std::unique_ptr<Executable> prepare(Program program) {
-  return with_ample_stack([&] { return std::make_unique<CpuExecutable>(rewritten(std::move(program))); });
+  return with_ample_stack([&] { return std::make_unique<CpuExecutable>(without_special_cases(std::move(program))); });
 }
 
 }  // namespace einfuse::cpu

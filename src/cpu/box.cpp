@@ -14,12 +14,6 @@ ModeSet set_of(const Modes& modes) {
   return set;
 }
 
-ModeSet modes_of(const Strides& strides) {
-  ModeSet set = 0;
-  for (int mode = 0; mode < std::ssize(strides); ++mode) set |= strides[mode] != 0 ? mode_bit(mode) : 0;
-  return set;
-}
-
 Modes only(Modes modes, ModeSet kept) {
   std::erase_if(modes, [&](int mode) { return !contains(kept, mode); });
   return modes;

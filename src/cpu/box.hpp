@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "problem/problem.hpp"
+#include "problem/rewrite.hpp"
 
 namespace einfuse::cpu {
 
@@ -23,7 +23,6 @@ struct Box {
 };
 
 ModeSet set_of(const Modes& modes);
-ModeSet modes_of(const Strides& strides);
 /// Those of `modes` that are in `kept`, in the same order.
 Modes only(Modes modes, ModeSet kept);
 Modes joined(Modes inner, const Modes& outer);

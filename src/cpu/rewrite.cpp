@@ -1,20 +1,15 @@
 #include "cpu/rewrite.hpp"
 
 #include <algorithm>
+#include <iterator>
 #include <numeric>
 
 #include "cpu/box.hpp"
+#include "problem/addends.hpp"
 #include "problem/cancellation.hpp"
 
 namespace einfuse::cpu {
 namespace {
-
-int add_input(Problem& problem, Graph& graph, Tensor tensor, DType type) {
-  const ModeSet modes = modes_of(tensor.strides);
-  problem.inputs.push_back(std::move(tensor));
-  return graph.add(
-      {.op = Op::kInput, .type = type, .modes = modes, .slot = static_cast<int>(problem.inputs.size()) - 1});
-}
 
 bool is_degenerate(const Problem& problem) {
   const ModeLists lists = sort_modes(problem);
@@ -31,22 +26,17 @@ void move_product_into_graph(Problem& problem) {
     const DType type = product.sum_type;
     const ModeSet modes = modes_of(a.strides) | modes_of(b.strides);
     const ModeSet kept = modes & ~product.contracted;
-    const int left = add_input(problem, graph, a, type);
-    const int right = add_input(problem, graph, b, type);
+    const int left = graph.add(input_node(problem, a, type));
+    const int right = graph.add(input_node(problem, b, type));
     int value = graph.add({.op = Op::kMultiply, .type = type, .arguments = {left, right}, .modes = modes});
     value = graph.add(
         {.op = Op::kReduceSum, .type = type, .arguments = {value}, .modes = kept, .reduced = product.contracted});
     return graph.add({.op = Op::kCast, .type = node.type, .arguments = {value}, .modes = kept, .storage = node.type});
   };
 
-  Graph graph;
-  std::vector<int> renumbered;
-  for (Node node : problem.graph.nodes) {
-    for (int& argument : node.arguments) argument = renumbered[argument];
-    renumbered.push_back(node.op == Op::kAccumulator ? add_accumulator(graph, node) : graph.add(node));
-  }
-  for (const int result : problem.graph.results) graph.results.push_back(renumbered[result]);
-  problem.graph = std::move(graph);
+  problem.graph = rewritten(problem.graph, [&](Graph& graph, const Node& node, int) {
+    return node.op == Op::kAccumulator ? add_accumulator(graph, node) : graph.add(node);
+  });
   problem.product.reset();
 }
 
@@ -62,9 +52,21 @@ Problem detour(Problem& problem, Tensor& output, Buffers& buffers) {
   Problem copy{.extents = problem.extents, .mode_names = problem.mode_names, .outputs = {output}};
   for (const int mode : only(order, ~modes)) copy.extents[mode] = 1;
   const bool is_wide = output.type == DType::kI32 || output.type == DType::kI64 || output.type == DType::kF64;
-  copy.graph.results = {add_input(copy, copy.graph, temporary, is_wide ? output.type : DType::kF32)};
+  copy.graph.results = {copy.graph.add(input_node(copy, temporary, is_wide ? output.type : DType::kF32))};
   output = temporary;
   return simplified(std::move(copy));
+}
+
+std::vector<Problem> without_addends(Program& program) {
+  std::vector<Problem> problems;
+  for (Problem& problem : program.problems) {
+    if (problem.has_addends()) {
+      std::ranges::move(separate_addends(problem, program.buffers), std::back_inserter(problems));
+    } else {
+      problems.push_back(std::move(problem));
+    }
+  }
+  return problems;
 }
 
 }  // namespace
@@ -77,9 +79,9 @@ bool may_overwrite_input(const Problem& problem, const Tensor& output) {
   return std::ranges::any_of(problem.inputs, [&](const Tensor& input) { return may_be_same_view(output, input); });
 }
 
-Program rewritten(Program program) {
+Program without_special_cases(Program program) {
   std::vector<Problem> problems;
-  for (Problem& problem : program.problems) {
+  for (Problem& problem : without_addends(program)) {
     problem = with_exact_differences(std::move(problem));
     // Several threads read each element of an input that lacks a mode, so none of them may overwrite it.
     const ModeSet contracted = problem.product ? problem.product->contracted : 0;

@@ -9,7 +9,8 @@ namespace einfuse::cpu {
 bool may_be_same_view(const Tensor& output, const Tensor& input);
 bool may_overwrite_input(const Problem& problem, const Tensor& output);
 
-/// In the result, every product has matrices worth the name, and an output that may be an input has every mode.
-Program rewritten(Program program);
+/// In the result, every product has matrices worth the name and no addends, and an output that may be an input has
+/// every mode.
+Program without_special_cases(Program program);
 
 }  // namespace einfuse::cpu

@@ -20,6 +20,8 @@ struct Tensor {
   std::int64_t offset = 0;   ///< In elements, from the buffer's address to coordinate zero.
   DType type = DType::kF32;  ///< Never complex.
   Strides strides{};
+
+  bool operator==(const Tensor&) const = default;
 };
 
 /// The part of an operand at one position along the sliced modes.
@@ -29,6 +31,9 @@ struct Plane {
   std::int64_t offset = 0;  ///< In elements, beyond the operand's.
   int buffer = kOwnBuffer;  ///< Another one holds a later array of a stack.
 
+  static Plane between(const Tensor& operand, const Tensor& part) {
+    return {part.offset - operand.offset, part.buffer == operand.buffer ? kOwnBuffer : part.buffer};
+  }
   [[nodiscard]] Tensor of(Tensor operand) const {
     operand.offset += offset;
     if (buffer != kOwnBuffer) operand.buffer = buffer;
@@ -37,10 +42,28 @@ struct Plane {
   bool operator==(const Plane&) const = default;
 };
 
+/// A further product in the same sums. Its operands have the types of the Product's, and vary along the same modes
+/// outside the contracted ones. Its own summed mode is not among the Problem's.
+struct Addend {
+  struct Operand {
+    Tensor tensor;
+    std::int64_t step = 0;  ///< Its stride along the summed mode.
+
+    bool operator==(const Operand&) const = default;
+  };
+
+  Operand a;
+  Operand b;
+  std::int64_t depth = 1;
+
+  bool operator==(const Addend&) const = default;
+};
+
 /// The product of a plane of each operand.
 struct Accumulator {
   Plane a{};
   Plane b{};
+  std::vector<Addend> addends{};  ///< Those of two accumulators differ only in where their operands start.
 
   bool operator==(const Accumulator&) const = default;
 };
@@ -56,6 +79,16 @@ struct Product {
   std::vector<Accumulator> accumulators{Accumulator{}};
   /// Set by a planner that has cut f32 operands into scaled 16-bit limbs along K.
   bool in_limbs = false;
+
+  [[nodiscard]] std::size_t addends() const { return accumulators.front().addends.size(); }
+  /// A and B, and those of the addends.
+  [[nodiscard]] std::vector<Tensor*> operands() {
+    std::vector<Tensor*> all{&a, &b};
+    for (Accumulator& accumulator : accumulators) {
+      for (Addend& addend : accumulator.addends) all.insert(all.end(), {&addend.a.tensor, &addend.b.tensor});
+    }
+    return all;
+  }
 };
 
 /// A number that reaches a kernel at run time, so that a new value never recompiles.
@@ -82,6 +115,7 @@ struct Problem {
   bool batch_invariant = false;
 
   [[nodiscard]] int rank() const { return static_cast<int>(extents.size()); }
+  [[nodiscard]] bool has_addends() const { return product && product->addends() > 0; }
 };
 
 /// The same problem with no mode of extent 1, and with modes merged wherever every tensor and node agrees.

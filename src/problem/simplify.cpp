@@ -14,7 +14,7 @@ struct ModeTables {
 
   explicit ModeTables(Problem& problem) {
     if (problem.product) {
-      strides = {&problem.product->a.strides, &problem.product->b.strides};
+      for (Tensor* operand : problem.product->operands()) strides.push_back(&operand->strides);
       sets = {&problem.product->contracted};
     }
     for (Tensor& input : problem.inputs) strides.push_back(&input.strides);

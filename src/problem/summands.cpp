@@ -7,6 +7,7 @@
 
 #include "core/types.hpp"
 #include "problem/products.hpp"
+#include "problem/rewrite.hpp"
 
 namespace einfuse {
 namespace {
@@ -20,6 +21,8 @@ using Summand = std::vector<Array>;
 
 /// A stack alone unrolls an epilogue to at most so many positions, which one kernel holds side by side.
 constexpr double kMostUnrolled = 4;
+/// Each takes room in a kernel's parameter.
+constexpr std::size_t kMostAddends = 7;
 
 ModeSet modes_of(const Summand& summand) {
   ModeSet modes = 0;
@@ -37,13 +40,19 @@ class Summands {
     std::vector<Summand> summands = written_summands(std::move(arrays));
     std::erase_if(summands, [&](const Summand& summand) { return count(modes_of(summand) | output_) == 0; });
     if (contraction_.has_stacks()) summands = with_stacks_resolved(std::move(summands), expression);
-    // The longest sum comes last, since it hides most of the epilogue.
+    // The longest sum takes the epilogue, since it hides most of it.
     std::ranges::stable_sort(summands, {}, [&](const Summand& summand) { return count(modes_of(summand) & ~output_); });
+    if (summands.empty()) return sum;
+    sum = last_product(program_, blank_, std::move(summands.back()), output_, type_);
+    summands.pop_back();
     for (Summand& summand : summands) {
-      std::optional<Array> earlier;
-      if (!sum.factors.empty()) earlier = stored(sum);
-      sum = last_product(program_, blank_, std::move(summand), output_, type_);
-      sum.earlier = std::move(earlier);
+      Sum other = last_product(program_, blank_, std::move(summand), output_, type_);
+      if (std::optional<Addend> addend = as_addend(other, sum)) {
+        sum.addends.push_back(std::move(*addend));
+      } else {
+        other.earlier = sum.earlier;
+        sum.earlier = stored(other);
+      }
     }
     return sum;
   }
@@ -98,7 +107,8 @@ class Summands {
   Array dense_stack(const Array& stack) {
     std::vector<Array> members;
     members.reserve(stack.members.size());
-    for (int i = 0; i < std::ssize(stack.members); ++i) members.push_back(moved_to(stack, only_at(stack.stack_mode, i)));
+    for (int i = 0; i < std::ssize(stack.members); ++i)
+      members.push_back(moved_to(stack, only_at(stack.stack_mode, i)));
     return dense_stack(members, stack.stack_mode);
   }
 
@@ -142,6 +152,36 @@ class Summands {
       }
     }
     return resolved;
+  }
+
+  [[nodiscard]] bool are_alike(const Array& x, const Array& y) const {
+    return x.tensor.type == y.tensor.type && std::ranges::all_of(list_of(output_), [&](int mode) {
+             return blank_.extents[mode] == 1 || (x.tensor.strides[mode] == 0) == (y.tensor.strides[mode] == 0);
+           });
+  }
+
+  /// There is none unless its summed modes lie as one in both factors.
+  [[nodiscard]] std::optional<Addend> as_addend(const Sum& sum, const Sum& host) const {
+    // Whether one kernel takes addends depends on strides, and so could change a row's bits with the count of rows.
+    if (blank_.batch_invariant || is_complex(type_) || !is_floating(sum.sum_type)) return std::nullopt;
+    if (sum.factors.size() != 2 || host.factors.size() != 2 || sum.operand_type != host.operand_type ||
+        host.addends.size() == kMostAddends)
+      return std::nullopt;
+    const std::size_t first = are_alike(sum.factors[0], host.factors[0]) ? 0 : 1;
+    const Array& a = sum.factors[first];
+    const Array& b = sum.factors[1 - first];
+    if (!are_alike(a, host.factors[0]) || !are_alike(b, host.factors[1])) return std::nullopt;
+
+    Addend addend{.a = {a.tensor}, .b = {b.tensor}};
+    for (const int mode : in_order_of(a.tensor.strides, (a.modes | b.modes) & ~output_)) {
+      for (Addend::Operand* operand : {&addend.a, &addend.b}) {
+        const std::int64_t stride = std::exchange(operand->tensor.strides[mode], 0);
+        if (addend.depth == 1) operand->step = stride;
+        if (blank_.extents[mode] > 1 && stride != operand->step * addend.depth) return std::nullopt;
+      }
+      addend.depth *= blank_.extents[mode];
+    }
+    return addend;
   }
 
   Array stored(const Sum& sum) {

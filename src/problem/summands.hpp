@@ -1,4 +1,5 @@
-// Brings stacks and sums of products down to one last product, through temporaries where that takes any.
+// Brings stacks and sums of products down to one last product with its addends, through temporaries where that takes
+// any.
 #pragma once
 
 #include <vector>

@@ -6,6 +6,7 @@
 
 #include "core/types.hpp"
 #include "core/views.hpp"
+#include "problem/rewrite.hpp"
 
 namespace einfuse {
 namespace {
@@ -13,21 +14,9 @@ namespace {
 using epilogue::kEveryPosition;
 using epilogue::Positions;
 
-Plane plane_of(const Tensor& part, const Tensor& whole) {
-  return {part.offset - whole.offset, part.buffer == whole.buffer ? Plane::kOwnBuffer : part.buffer};
-}
-
 Tensor moved_by(Tensor tensor, std::int64_t elements) {
   tensor.offset += elements;
   return tensor;
-}
-
-ModeSet modes_with_stride(const Strides& strides) {
-  ModeSet modes = 0;
-  for (std::size_t mode = 0; mode < strides.size(); ++mode) {
-    if (strides[mode] != 0) modes |= mode_bit(static_cast<int>(mode));
-  }
-  return modes;
 }
 
 /// The position of the first entry that is `same`, after appending `entry` if there is none.
@@ -36,18 +25,6 @@ int slot_of(std::vector<Entry>& entries, const Entry& entry, Same same) {
   const auto slot = std::ranges::find_if(entries, same) - entries.begin();
   if (slot == std::ssize(entries)) entries.push_back(entry);
   return static_cast<int>(slot);
-}
-
-/// Drops the entries that no leaf reads. Each entry has at most one leaf.
-template <class Entry>
-void keep_used(std::vector<Entry>& entries, Graph& graph, Op leaf) {
-  std::vector<Entry> used;
-  for (Node& node : graph.nodes) {
-    if (node.op != leaf) continue;
-    used.push_back(std::move(entries[node.slot]));
-    node.slot = static_cast<int>(used.size()) - 1;
-  }
-  entries = std::move(used);
 }
 
 }  // namespace
@@ -87,7 +64,7 @@ Wire ProblemWriter::load(const Tensor& tensor) {
   const int slot = slot_of(problem_.inputs, tensor, [&](const Tensor& other) {
     return other.buffer == tensor.buffer && other.offset == tensor.offset && other.strides == tensor.strides;
   });
-  return builder_.leaf(Op::kInput, computing_type_of(tensor.type), slot, modes_with_stride(tensor.strides));
+  return builder_.leaf(Op::kInput, computing_type_of(tensor.type), slot, modes_of(tensor.strides));
 }
 
 Parts ProblemWriter::load(const Array& array, const Positions& positions) {
@@ -95,7 +72,7 @@ Parts ProblemWriter::load(const Array& array, const Positions& positions) {
   return {load(real), array.is_complex() ? load(moved_by(real, array.imag_offset)) : Wire{}};
 }
 
-Wire ProblemWriter::accumulator(Accumulator planes, ModeSet modes) {
+Wire ProblemWriter::accumulator(const Accumulator& planes, ModeSet modes) {
   const int slot =
       slot_of(problem_.product->accumulators, planes, [&](const Accumulator& other) { return other == planes; });
   return builder_.leaf(Op::kAccumulator, problem_.product->sum_type, slot, modes);
@@ -136,7 +113,10 @@ Parts ProblemWriter::summand(const Sum& sum, const Positions& positions) {
 
   Product product{
       moved_to(a, positions).tensor, moved_to(b, positions).tensor, summed, sum.operand_type, sum.sum_type, {}};
-  const Accumulator real{plane_of(product.a, a.tensor), plane_of(product.b, b.tensor)};
+  Accumulator real{Plane::between(a.tensor, product.a), Plane::between(b.tensor, product.b), sum.addends};
+  for (Addend& addend : real.addends) {
+    for (Tensor* part : {&addend.a.tensor, &addend.b.tensor}) *part = moved_to({.tensor = *part}, positions).tensor;
+  }
   Accumulator imag = real;
   imag.a.offset += a.imag_offset;
   imag.b.offset += b.imag_offset;
@@ -177,18 +157,12 @@ void ProblemWriter::store(const Array& array, Parts value, const Positions& posi
 }
 
 Problem ProblemWriter::finish() {
-  Graph& graph = problem_.graph = builder_.finish(results_);
-  keep_used(problem_.inputs, graph, Op::kInput);
-  keep_used(problem_.scalars, graph, Op::kScalar);
-  keep_used(problem_.indices, graph, Op::kIndex);
-  if (problem_.product) {
-    keep_used(problem_.product->accumulators, graph, Op::kAccumulator);
-    if (problem_.product->accumulators.empty()) problem_.product.reset();
-  }
+  problem_.graph = builder_.finish(results_);
+  problem_ = without_unused_accumulators(pruned(std::move(problem_)));
 
   ModeSet used = problem_.product ? problem_.product->contracted : 0;
-  for (const Node& node : graph.nodes) used |= node.modes | node.reduced;
-  for (const Tensor& output : problem_.outputs) used |= modes_with_stride(output.strides);
+  for (const Node& node : problem_.graph.nodes) used |= node.modes | node.reduced;
+  for (const Tensor& output : problem_.outputs) used |= modes_of(output.strides);
   for (int mode = 0; mode < problem_.rank(); ++mode) {
     if (!contains(used, mode)) problem_.extents[mode] = 1;
   }

@@ -44,7 +44,8 @@ struct Sum {
   ModeSet kept = 0;
   DType operand_type = DType::kF32;
   DType sum_type = DType::kF32;
-  std::optional<Array> earlier{};  ///< It is added, and holds the other summands in `sum_type`.
+  std::vector<Addend> addends{};
+  std::optional<Array> earlier{};  ///< It is added, and holds the summands that are no addends, in `sum_type`.
 };
 
 class ProblemWriter {
@@ -69,7 +70,7 @@ class ProblemWriter {
 
  private:
   Wire load(const Tensor& tensor);
-  Wire accumulator(Accumulator planes, ModeSet modes);
+  Wire accumulator(const Accumulator& planes, ModeSet modes);
   /// Without `earlier`.
   Parts summand(const Sum& sum, const epilogue::Positions& positions);
   Wire any_term(Sum sum, ModeSet summed, const epilogue::Positions& positions);

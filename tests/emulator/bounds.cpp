@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "cuda/backend.hpp"
+#include "problem/addends.hpp"
 
 namespace einfuse::emulator {
 namespace {
@@ -47,9 +48,11 @@ std::vector<BufferView> views_of(const Program& program, const Buffers& buffers)
     for (const Tensor& input : problem.inputs) views.push_back(view_of(problem, input, false));
     for (const Tensor& output : problem.outputs) views.push_back(view_of(problem, output, true));
     if (!problem.product) continue;
-    for (const Accumulator& accumulator : problem.product->accumulators) {
-      views.push_back(view_of(problem, accumulator.a.of(problem.product->a), false));
-      views.push_back(view_of(problem, accumulator.b.of(problem.product->b), false));
+    for (const Problem& summand : summands_of(problem)) {
+      for (const Accumulator& accumulator : summand.product->accumulators) {
+        views.push_back(view_of(summand, accumulator.a.of(summand.product->a), false));
+        views.push_back(view_of(summand, accumulator.b.of(summand.product->b), false));
+      }
     }
   }
   std::erase_if(views, [&](const BufferView& view) { return buffers[view.buffer].argument < 0; });

@@ -254,6 +254,14 @@ MUTANTS = (
         r"no proxy fence",
     ),
     Mutant(
+        "a later summand reads the first one's operands",
+        "pipeline/tma_loader.hpp",
+        "++summand;",
+        ";",
+        "Sums.ShareAnAccumulator/0",
+        WRONG_RESULT,
+    ),
+    Mutant(
         "columns beyond a row's end can be selected",
         "rows/top.hpp",
         "column < room ? key_of(value(i / kHeld, column)) : kLeastKey<i32>",

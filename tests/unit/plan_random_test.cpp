@@ -13,9 +13,9 @@
 #include "cuda/jit/jit.hpp"
 #include "cuda/jit/system.hpp"
 #include "cuda/kernels.hpp"
-#include "cuda/plan/rewrite/rewrite.hpp"
 #include "cuda/plan/search/planner.hpp"
 #include "einfuse/error.hpp"
+#include "problem/rewrite.hpp"
 
 namespace einfuse {
 namespace {
@@ -220,7 +220,7 @@ TEST(RandomCalls, HaveLaunchablePlans) {
 bool resists_slabs(const Problem& problem) {
   ModeSet whole = problem.product && problem.batch_invariant ? problem.product->contracted : 0;
   for (const Node& node : problem.graph.nodes) whole |= node.reduced;
-  return cuda::elements_in(problem, whole) > 1 << 25;
+  return elements_in(problem, whole) > 1 << 25;
 }
 
 TEST(RandomCalls, KeepTheirWorkspaceBounded) {

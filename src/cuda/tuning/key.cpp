@@ -67,6 +67,11 @@ std::string text_of(const Problem& problem, const Buffers& buffers) {
     text += concat(";product ", text_of(product->a, buffers), text_of(product->b, buffers), product->contracted, " ",
                    product->operand_type, " ", product->sum_type);
     for (const Accumulator& sums : product->accumulators) text += concat(" ", text_of(sums.a), ",", text_of(sums.b));
+    for (const Addend& addend : product->accumulators.front().addends) {
+      text += concat(";addend ", addend.depth);
+      for (const Addend::Operand& operand : {addend.a, addend.b})
+        text += concat(" ", text_of(operand.tensor, buffers), operand.step);
+    }
   }
   for (const Tensor& input : problem.inputs) text += concat(";input ", text_of(input, buffers));
   for (const Strides& index : problem.indices) text += concat(";index ", join(index, ","));

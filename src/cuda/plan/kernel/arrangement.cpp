@@ -6,7 +6,8 @@
 #include "core/integers.hpp"
 #include "core/types.hpp"
 #include "cuda/plan/kernel/box.hpp"
-#include "cuda/plan/rewrite/rewrite.hpp"
+#include "problem/addends.hpp"
+#include "problem/rewrite.hpp"
 
 namespace einfuse::cuda {
 namespace {
@@ -108,7 +109,23 @@ void pack(Arrangement& arrangement, Side side, std::vector<int> depth, bool dept
   operand = {.buffer = buffer, .type = type, .strides = layout.strides};
 }
 
+void lay_summands_end_to_end(Arrangement& arrangement) {
+  std::int64_t& extent = arrangement.problem.extents[arrangement.modes.k[0]];
+  arrangement.summand_depths = {extent};
+  for (const Addend& addend : arrangement.product().accumulators.front().addends) {
+    arrangement.summand_depths.push_back(addend.depth);
+    extent = round_up(extent, arrangement.summand_unit()) + addend.depth;
+  }
+}
+
 }  // namespace
+
+void for_each_summand(const Arrangement& arrangement, const std::function<void(const Problem&)>& visit) {
+  if (!arrangement.problem.has_addends()) return visit(arrangement.problem);
+  std::vector<Problem> summands = summands_of(arrangement.problem);
+  summands.front().extents[arrangement.modes.k[0]] = arrangement.summand_depths.front();
+  std::ranges::for_each(summands, visit);
+}
 
 Detour take_detour(const Problem& problem, int splits, Buffers& buffers) {
   const Product& product = *problem.product;
@@ -216,13 +233,17 @@ Arrangement arrange(Problem problem, const Route& route, Buffers buffers) {
   result.modes = sort_modes(kernel);
   if (route.swap) {
     std::swap(kernel.product->a, kernel.product->b);
-    for (Accumulator& accumulator : kernel.product->accumulators) std::swap(accumulator.a, accumulator.b);
+    for (Accumulator& accumulator : kernel.product->accumulators) {
+      std::swap(accumulator.a, accumulator.b);
+      for (Addend& addend : accumulator.addends) std::swap(addend.a, addend.b);
+    }
     result.modes.m.swap(result.modes.n);
   }
   for (std::vector<int>* side : {&result.modes.m, &result.modes.n, &result.modes.k}) {
     if (side->empty()) side->push_back(add_mode(kernel, 1, "1"));
   }
   kernel.product->contracted = set_of(result.modes.k);
+  if (kernel.has_addends()) lay_summands_end_to_end(result);
   result.modes.batch = fastest_first(result.modes.batch, result_order(kernel));
   if (route.detour) {
     result.split_mode = add_mode(kernel, route.splits, "split");

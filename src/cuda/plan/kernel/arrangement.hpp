@@ -2,13 +2,14 @@
 // cannot finish.
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include <array>
 #include "cuda/plan/options.hpp"
-#include "cuda/plan/rewrite/rewrite.hpp"
+#include "cuda/plan/rewrite/pass.hpp"
 
 namespace einfuse::cuda {
 
@@ -63,13 +64,20 @@ struct Arrangement {
   ModeLists modes;
   int split_mode = -1;  ///< On a detour, the last batch mode; neither operand has it.
   std::optional<RowFusion> rows{};
+  /// With addends, all summands lie end to end along the K mode, and these are their depths. Each starts at a multiple
+  /// of `summand_unit` elements.
+  std::vector<std::int64_t> summand_depths{};
 
   [[nodiscard]] const Product& product() const { return *problem.product; }
   [[nodiscard]] int accumulators() const { return static_cast<int>(product().accumulators.size()); }
+  [[nodiscard]] int summand_unit() const { return 128 / size_of(product().operand_type); }
   [[nodiscard]] const Tensor& first_output() const {
     return problem.outputs.empty() ? rows->outputs[0] : problem.outputs[0];
   }
 };
+
+/// Calls `visit` with a problem for each summand, in the order of the sum. Each has its own operands and depth.
+void for_each_summand(const Arrangement& arrangement, const std::function<void(const Problem&)>& visit);
 
 /// An operand's planes are the matrices that the accumulators read of it. This moves the distinct ones to multiples of
 /// `pitch`, and returns where they were.

@@ -219,6 +219,7 @@ class ProductPrinter {
     text += concat(", ", main_loop);
     if (!tiling_.starts_early) text += ", no dependent launch";
     if (arrangement_.accumulators() > 1) text += concat(", ", arrangement_.accumulators(), " accumulators");
+    if (problem_.has_addends()) text += concat(", ", 1 + product_.addends(), " products in one sum");
     if (promotes_sums(problem_)) text += ", promoted sums";
     if (arrangement_.rows) text += concat(", ", rows_description_);
     if (tiling_.cluster.depth > 1) text += ", K split across the cluster";

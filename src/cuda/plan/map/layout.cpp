@@ -5,7 +5,7 @@
 
 #include "core/integers.hpp"
 #include "cuda/codegen/epilogue_printer.hpp"
-#include "cuda/plan/rewrite/rewrite.hpp"
+#include "problem/rewrite.hpp"
 
 namespace einfuse::cuda::map {
 

@@ -12,8 +12,8 @@
 #include "cuda/plan/map/sections.hpp"
 #include "cuda/plan/map/sweep.hpp"
 #include "cuda/plan/map/transpose.hpp"
-#include "cuda/plan/rewrite/rewrite.hpp"
 #include "einfuse/error.hpp"
+#include "problem/rewrite.hpp"
 
 namespace einfuse::cuda {
 namespace map {

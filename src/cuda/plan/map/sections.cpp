@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "cuda/codegen/epilogue_printer.hpp"
-#include "cuda/plan/rewrite/rewrite.hpp"
+#include "problem/rewrite.hpp"
 
 namespace einfuse::cuda::map {
 namespace {

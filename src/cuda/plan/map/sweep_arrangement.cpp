@@ -6,7 +6,7 @@
 #include "cuda/codegen/epilogue_printer.hpp"
 #include "cuda/plan/map/layout.hpp"
 #include "cuda/plan/map/sweep.hpp"
-#include "cuda/plan/rewrite/rewrite.hpp"
+#include "problem/rewrite.hpp"
 
 namespace einfuse::cuda::map {
 namespace {

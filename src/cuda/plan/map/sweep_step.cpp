@@ -4,7 +4,7 @@
 #include "core/integers.hpp"
 #include "cuda/plan/map/layout.hpp"
 #include "cuda/plan/map/sweep.hpp"
-#include "cuda/plan/rewrite/rewrite.hpp"
+#include "problem/rewrite.hpp"
 
 namespace einfuse::cuda::map {
 namespace {

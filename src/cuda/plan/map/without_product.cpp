@@ -2,7 +2,7 @@
 
 #include "core/types.hpp"
 #include "cuda/plan/map/map.hpp"
-#include "cuda/plan/rewrite/rewrite.hpp"
+#include "problem/rewrite.hpp"
 
 namespace einfuse::cuda {
 namespace {

@@ -6,7 +6,7 @@
 
 #include <vector>
 
-#include "cuda/plan/rewrite/rewrite.hpp"
+#include "problem/rewrite.hpp"
 
 namespace einfuse::cuda {
 

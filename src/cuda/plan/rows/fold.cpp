@@ -4,9 +4,9 @@
 #include <bit>
 #include <utility>
 
-#include "cuda/plan/rewrite/rewrite.hpp"
 #include "cuda/plan/rows/long_rows.hpp"
 #include "cuda/plan/rows/norm.hpp"
+#include "problem/rewrite.hpp"
 
 namespace einfuse::cuda::rows {
 namespace {

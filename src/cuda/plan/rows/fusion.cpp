@@ -4,8 +4,8 @@
 #include <bit>
 
 #include "core/integers.hpp"
-#include "cuda/plan/rewrite/rewrite.hpp"
 #include "cuda/plan/rows/split.hpp"
+#include "problem/rewrite.hpp"
 
 namespace einfuse::cuda::rows {
 namespace {

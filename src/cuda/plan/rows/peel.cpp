@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "cuda/plan/rewrite/rewrite.hpp"
 #include "cuda/plan/rows/long_rows.hpp"
 #include "cuda/plan/rows/split.hpp"
+#include "problem/rewrite.hpp"
 
 namespace einfuse::cuda::rows {
 namespace {

@@ -5,9 +5,9 @@
 #include <utility>
 
 #include "cuda/codegen/epilogue_printer.hpp"
-#include "cuda/plan/rewrite/rewrite.hpp"
 #include "cuda/plan/rows/fusion.hpp"
 #include "cuda/plan/rows/split.hpp"
+#include "problem/rewrite.hpp"
 
 namespace einfuse::cuda::rows {
 namespace {

@@ -5,7 +5,7 @@
 
 #include "core/integers.hpp"
 #include "cuda/codegen/kernel_builder.hpp"
-#include "cuda/plan/rewrite/rewrite.hpp"
+#include "problem/rewrite.hpp"
 
 namespace einfuse::cuda::rows {
 namespace {

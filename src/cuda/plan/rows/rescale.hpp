@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cuda/plan/context.hpp"
-#include "cuda/plan/rewrite/rewrite.hpp"
+#include "cuda/plan/rewrite/pass.hpp"
 
 namespace einfuse::cuda::rows {
 

@@ -9,7 +9,7 @@
 #include <tuple>
 
 #include "core/types.hpp"
-#include "cuda/plan/rewrite/rewrite.hpp"
+#include "problem/rewrite.hpp"
 
 namespace einfuse::cuda::rows {
 namespace {

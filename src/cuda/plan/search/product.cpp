@@ -19,6 +19,7 @@
 #include "cuda/plan/sm90/hopper.hpp"
 #include "cuda/plan/sm90/limbs.hpp"
 #include "einfuse/error.hpp"
+#include "problem/addends.hpp"
 
 namespace einfuse::cuda {
 namespace {
@@ -124,14 +125,15 @@ bool plan_on_product_kernels(const Problem& problem, Context& context) {
       return true;
     }
     const auto [choice, sequel] = choose(problem, *family, context);
-    if (!choice && context.options.forces_a_kernel() && !selects(problem) &&
+    if (!choice && context.options.forces_a_kernel() && !selects(problem) && !problem.has_addends() &&
         !(problem.batch_invariant && has_no_kernel(problem, *family, context))) {
       throw ValueError("options: no kernel configuration fits this problem with these options. Leave some out");
     }
     if (!choice) continue;
     const bool is_free = !context.options.family && !context.options.forces_a_kernel() && !problem.batch_invariant &&
                          !problem.product->in_limbs;
-    if (is_free && is_degenerate(problem) && Model(context.gpu).seconds(work_of(problem)) < choice->seconds)
+    const double passes = real(1 + problem.product->addends());
+    if (is_free && is_degenerate(problem) && passes * Model(context.gpu).seconds(work_of(problem)) < choice->seconds)
       return false;
     if (choice->arrangement.route.needs_detour && plan_peeled(problem, context)) return true;
     add_steps(*choice, sequel, context);
@@ -184,6 +186,9 @@ void plan_problem(const Problem& problem, std::string_view purpose, Context& con
   } else if (!problem.product) {
     plan_map(problem, purpose, context);
   } else if (plan_on_tensor_cores(problem, context)) {
+    return;
+  } else if (problem.has_addends()) {
+    for (const Problem& part : separate_addends(problem, context.plan.buffers)) plan_problem(part, purpose, context);
     return;
   } else {
     plan_map(without_product(problem), "product", context);

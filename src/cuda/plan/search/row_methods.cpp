@@ -4,10 +4,10 @@
 
 #include "cuda/plan/cost/count_pass.hpp"
 #include "cuda/plan/cost/model.hpp"
-#include "cuda/plan/rewrite/rewrite.hpp"
 #include "cuda/plan/rows/narrow.hpp"
 #include "cuda/plan/rows/split.hpp"
 #include "cuda/plan/search/search.hpp"
+#include "problem/rewrite.hpp"
 
 namespace einfuse::cuda::rows {
 namespace {

@@ -27,7 +27,11 @@ bool fuses(const Problem& problem) {
 
 bool suits_a_kernel(const Arrangement& arrangement, const Problem& original) {
   const std::vector<Accumulator>& accumulators = arrangement.product().accumulators;
-  const bool share_a = std::ranges::count(accumulators, accumulators[0].a, &Accumulator::a) == std::ssize(accumulators);
+  const bool share_a = std::ranges::all_of(accumulators, [&](const Accumulator& accumulator) {
+    return accumulator.a == accumulators[0].a &&
+           std::ranges::equal(accumulator.addends, accumulators[0].addends, {}, &Addend::a, &Addend::a);
+  });
+  if (original.has_addends() && arrangement.modes.k.size() > 1) return false;
   // Along one K mode every design adds the same terms in the same order; packing both operands makes one of several.
   const bool packs_both = arrangement.route.pack == Pack::kBoth;
   const bool one_order = sort_modes(original).k.size() <= 1 || (packs_both && arrangement.modes.k.size() == 1);
@@ -49,6 +53,7 @@ std::vector<Route> routes_of(const Problem& problem, bool fuses_rows, const Cont
     for (const Pack pack : {Pack::kNone, Pack::kA, Pack::kB, Pack::kBoth}) {
       for (const bool swap : {false, true}) {
         if (!allows(context.options.pack, pack) || !allows(context.options.swap, swap)) continue;
+        if (pack != Pack::kNone && problem.has_addends()) continue;
         routes.push_back({.swap = swap, .pack = pack, .detour = detour, .needs_detour = must_detour});
       }
     }

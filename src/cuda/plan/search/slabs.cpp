@@ -9,10 +9,10 @@
 
 #include "core/integers.hpp"
 #include "cuda/plan/kernel/arrangement.hpp"
-#include "cuda/plan/rewrite/rewrite.hpp"
 #include "cuda/plan/rows/peel.hpp"
 #include "cuda/plan/search/product.hpp"
 #include "cuda/plan/search/trial.hpp"
+#include "problem/rewrite.hpp"
 
 namespace einfuse::cuda {
 namespace {

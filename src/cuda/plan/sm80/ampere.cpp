@@ -104,7 +104,7 @@ class Ampere final : public Family {
 
   [[nodiscard]] bool multiplies(const Problem& problem, const Gpu& /*gpu*/) const override {
     const DType type = problem.product->operand_type;
-    if (problem.product->in_limbs) return false;
+    if (problem.product->in_limbs || problem.has_addends()) return false;
     if (problem.product->sum_type == DType::kF64) return type == DType::kF64;
     return type == DType::kF32 || (size_of(type) <= 2 && type != DType::kBool);
   }

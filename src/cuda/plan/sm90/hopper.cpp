@@ -20,8 +20,8 @@ std::optional<Loader> tma_loader(const Arrangement& arrangement, Side side) {
   const Product& product = arrangement.product();
   const ModeLists& lists = arrangement.modes;
   const std::vector<int>& own = modes_on(lists, side);
-  const std::vector<Tensor> planes = planes_of(product, side);
-  if (planes[0].type != multiplied_type(product, planes[0])) return std::nullopt;
+  const Tensor& operand = operand_of(product, side);
+  if (operand.type != multiplied_type(product, operand)) return std::nullopt;
 
   std::vector<int> modes = lists.k;
   modes.insert(modes.end(), own.begin(), own.end());
@@ -30,11 +30,12 @@ std::optional<Loader> tma_loader(const Arrangement& arrangement, Side side) {
   modes.insert(modes.end(), lists.batch.begin(), lists.batch.end());
   std::erase(modes, arrangement.split_mode);
   for (const int line : lines) {
-    const auto is_readable = [&](const Tensor& plane) {
-      return tma_addresses(plane, modes, line, arrangement.problem, arrangement.buffers);
-    };
-    if (std::ranges::all_of(planes, is_readable))
-      return Loader{.line_mode = line, .mn_major = !contains(product.contracted, line)};
+    bool is_readable = true;
+    for_each_summand(arrangement, [&](const Problem& summand) {
+      for (const Tensor& plane : planes_of(*summand.product, side))
+        is_readable &= tma_addresses(plane, modes, line, summand, arrangement.buffers);
+    });
+    if (is_readable) return Loader{.line_mode = line, .mn_major = !contains(product.contracted, line)};
   }
   return std::nullopt;
 }
@@ -44,7 +45,7 @@ void add_gathers(const Arrangement& arrangement, bool both, std::vector<Loaders>
   const Product& product = arrangement.product();
   const int bytes = size_of(product.operand_type);
   // Only a tensor map rounds to TF32 on the way.
-  if (bytes == 4) return;
+  if (bytes == 4 || arrangement.problem.has_addends()) return;
   for (Loaders loaders : gather_loaders(arrangement, bytes == 2)) {
     for (const Side side : kSides) {
       const auto by_tma = tma_loader(arrangement, side);
@@ -164,6 +165,8 @@ class Hopper final : public Family {
   [[nodiscard]] std::optional<KernelSpec> spec(const Arrangement& arrangement, const Loaders& loaders,
                                                const Tiling& tiling, const Context& context) const override {
     if (arrangement.product().in_limbs && !keeps_limbs_apart(arrangement, tiling)) return std::nullopt;
+    const bool has_addends = arrangement.problem.has_addends();
+    if (has_addends && arrangement.summand_unit() % tiling.depth != 0) return std::nullopt;
     auto spec = compact_spec(arrangement, loaders, tiling, context);
     if (!spec) spec = spec_within(consumer_registers(loaders), arrangement, loaders, tiling, context);
     if (!spec || (tiling.stands_in && stores_scraps(arrangement, *spec))) return std::nullopt;
@@ -171,9 +174,13 @@ class Hopper final : public Family {
     // A matrix always fits a tensor map.
     if (tiling.slices(kA)) return spec;
     for (const Side side : kSides) {
-      const bool loads = loaders[side].gathers() ? plan_gather(*spec, side).has_value()
-                                                 : plan_copies(arrangement.problem, *spec, side, 0).has_value();
-      if (!loads) return std::nullopt;
+      if (loaders[side].gathers()) {
+        if (!plan_gather(*spec, side)) return std::nullopt;
+        continue;
+      }
+      const auto copies = plan_copies(arrangement.problem, *spec, side, spec->operands[side].tensor());
+      // All summands take the same coordinates, but a folded one depends on the strides.
+      if (!copies || (copies->folded && has_addends)) return std::nullopt;
     }
     return spec;
   }
@@ -195,11 +202,10 @@ Summation summation_of(const Arrangement& arrangement, const Loaders& loaders) {
   return promotes_sums(arrangement.problem) ? Summation::kPromoted : Summation::kDirect;
 }
 
-std::optional<TmaPlan> plan_copies(const Problem& problem, const KernelSpec& spec, Side side, int plane) {
+std::optional<TmaPlan> plan_copies(const Problem& problem, const KernelSpec& spec, Side side, const Tensor& plane) {
   const OperandPlan& operand = spec.operands[side];
   const int issuers = issuers_of(spec, side);
-  auto plan =
-      plan_tma(operand.planes[plane], operand.stage.plane, problem, issuers / std::gcd(issuers, operand.plane_count()));
+  auto plan = plan_tma(plane, operand.stage.plane, problem, issuers / std::gcd(issuers, operand.plane_count()));
   if (!plan) return std::nullopt;
   if (spec.tiling.slices(side)) plan->map.box[1] = slices_of(problem, spec, side).lines;
   plan->map.round_to_tf32 = operand.type == DType::kF32;

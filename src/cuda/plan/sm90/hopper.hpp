@@ -31,7 +31,7 @@ inline int issuers_of(const KernelSpec& spec, Side side) {
 }
 
 /// The copies of one plane of an operand.
-std::optional<TmaPlan> plan_copies(const Problem& problem, const KernelSpec& spec, Side side, int plane);
+std::optional<TmaPlan> plan_copies(const Problem& problem, const KernelSpec& spec, Side side, const Tensor& plane);
 
 // The family's methods of these names.
 std::vector<Tiling> tilings(const Arrangement& arrangement, const Loaders& loaders, Breadth breadth,

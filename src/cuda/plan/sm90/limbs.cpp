@@ -8,8 +8,8 @@
 #include "core/types.hpp"
 #include "cuda/plan/cost/count.hpp"
 #include "cuda/plan/cost/model.hpp"
-#include "cuda/plan/rewrite/rewrite.hpp"
 #include "epilogue/builder.hpp"
+#include "problem/rewrite.hpp"
 
 namespace einfuse::cuda::sm90 {
 namespace {
@@ -90,7 +90,7 @@ void cut(Limbs& limbs, Side side, const ModeLists& modes, int limb_mode, Buffers
 
 bool gains_from_limbs(const Problem& problem, const Context& context) {
   const bool full_f32 = problem.product->operand_type == DType::kF32 && problem.precision == Precision::kHighest;
-  if (!full_f32 || problem.batch_invariant || context.gpu.capability != 90) return false;
+  if (!full_f32 || problem.batch_invariant || problem.has_addends() || context.gpu.capability != 90) return false;
   // The limbs are dense, so they would repeat an operand along a mode that it lacks.
   const Product& product = *problem.product;
   for (int mode = 0; mode < problem.rank(); ++mode) {

@@ -1,6 +1,7 @@
 // Declares the loaders and the multiplier of the Hopper product kernel.
 #include <array>
 
+#include "core/integers.hpp"
 #include "cuda/plan/kernel/gather.hpp"
 #include "cuda/plan/kernel/printer.hpp"
 #include "cuda/plan/sm90/elastic.hpp"
@@ -79,40 +80,66 @@ void declare_slices(const Slices& slices, Side side, Printing& printing) {
   members.type("EdgePieces", kernel.word(slices.edge.pieces)).type("EdgeBytes", kernel.word(slices.edge.bytes));
 }
 
+/// Adds the tensor maps of one plane, and returns the first one's number.
+int add_maps(const TensorMapSpec& map, std::span<const Slices::Load> cut_loads, bool mn_major, KernelBuilder& kernel) {
+  const int first = kernel.tensor_map(map);
+  for (const Slices::Load& load : cut_loads) {
+    TensorMapSpec last = map;
+    last.box[mn_major ? 0 : 1] = load.last_piece;
+    kernel.tensor_map(std::move(last));
+  }
+  return first;
+}
+
 void declare_copies(const Choice& choice, Side side, Printing& printing) {
   const KernelSpec& spec = choice.spec;
   const OperandPlan& operand = spec.operands[side];
   Members& members = printing.operands[side];
-  const bool gathered = operand.loader.gathers();
-  members.flag("kGathered", gathered).flag("kSliced", spec.tiling.slices(side));
-  if (gathered) declare_gather(choice, side, printing);
-  if (gathered) members.type("Dimensions", list_of({}));
+  std::vector<Slices::Load> cut_loads;
+  if (spec.tiling.slices(side)) {
+    const Slices slices = slices_of(choice.arrangement.problem, spec, side);
+    declare_slices(slices, side, printing);
+    // Only B's width varies, and slices of lines always divide it.
+    cut_loads = {slices.edge};
+    if (side == kB && operand.loader.mn_major) cut_loads.push_back(slices.whole);
+  }
   std::vector<int> maps;
   std::vector<Code> copies;
-  for (int plane = 0; !gathered && plane < operand.plane_count(); ++plane) {
-    const TmaPlan plan = plan_copies(choice.arrangement.problem, spec, side, plane).value();
-    if (plane == 0) members.type("Dimensions", print_dimensions(printing.kernel, plan, printing.modes));
-    maps.push_back(printing.kernel.tensor_map(plan.map));
-    if (spec.tiling.slices(side)) {
-      const Slices slices = slices_of(choice.arrangement.problem, spec, side);
-      if (plane == 0) declare_slices(slices, side, printing);
-      // Only B's width varies, and slices of lines always divide it.
-      std::vector<Slices::Load> loads{slices.edge};
-      if (side == kB && operand.loader.mn_major) loads.push_back(slices.whole);
-      if (plane == 0) members.integer("kPlaneMaps", 1 + std::ssize(loads));
-      for (const Slices::Load& load : loads) {
-        TensorMapSpec last = plan.map;
-        last.box[operand.loader.mn_major ? 0 : 1] = load.last_piece;
-        printing.kernel.tensor_map(std::move(last));
-      }
+  for_each_summand(choice.arrangement, [&](const Problem& summand) {
+    for (const Tensor& plane : planes_of(*summand.product, side)) {
+      const TmaPlan plan = plan_copies(summand, spec, side, plane).value();
+      const int map = add_maps(plan.map, cut_loads, operand.loader.mn_major, printing.kernel);
+      // Later summands take the first one's copies, with their own maps.
+      if (std::ssize(maps) == operand.plane_count()) continue;
+      if (maps.empty()) members.type("Dimensions", print_dimensions(printing.kernel, plan, printing.modes));
+      const int offset = static_cast<int>(maps.size()) * operand.stage.plane_pitch;
+      for (const TmaCopy& copy : plan.copies)
+        copies.push_back(print_copy(copy, map, offset, static_cast<int>(copies.size()) % issuers_of(spec, side)));
+      maps.push_back(map);
     }
-    for (const TmaCopy& copy : plan.copies) {
-      const int issuer = static_cast<int>(copies.size()) % issuers_of(spec, side);
-      copies.push_back(print_copy(copy, maps.back(), plane * operand.stage.plane_pitch, issuer));
-    }
-  }
-  members.type("Maps", ints_of(maps)).type("Copies", list_of(copies));
+  });
+  members.integer("kPlaneMaps", 1 + std::ssize(cut_loads)).type("Maps", ints_of(maps)).type("Copies", list_of(copies));
+}
+
+void declare_loader(const Choice& choice, Side side, Printing& printing) {
+  const OperandPlan& operand = choice.spec.operands[side];
+  Members& members = printing.operands[side];
+  members.flag("kGathered", operand.loader.gathers()).flag("kSliced", choice.spec.tiling.slices(side));
   members.flag("kResident", operand.resident);
+  if (!operand.loader.gathers()) return declare_copies(choice, side, printing);
+  declare_gather(choice, side, printing);
+  members.integer("kPlaneMaps", 0).type("Maps", ints_of({}));
+  members.type("Dimensions", list_of({})).type("Copies", list_of({}));
+}
+
+void declare_addends(const Arrangement& arrangement, Printing& printing) {
+  std::vector<Code> starts;
+  std::int64_t start = 0;
+  for (std::size_t before = 0; before < arrangement.product().addends(); ++before) {
+    start += round_up(arrangement.summand_depths[before], arrangement.summand_unit());
+    starts.push_back(printing.kernel.word(start));
+  }
+  printing.config.type("AddendStarts", list_of(starts));
 }
 
 std::string describe_loads(const KernelSpec& spec) {
@@ -132,7 +159,8 @@ KernelBuilder::Launch print_main_loop(const Choice& choice, Printing& printing) 
   const KernelSpec& spec = choice.spec;
   declare_instructions(choice, printing);
   declare_resources(spec, printing);
-  for (const Side side : kSides) declare_copies(choice, side, printing);
+  for (const Side side : kSides) declare_loader(choice, side, printing);
+  declare_addends(choice.arrangement, printing);
   printing.config.text(Code("  static constexpr auto kSummation = sm90::Summation::",
                             kSummationNames.at(static_cast<std::size_t>(spec.main_loop.summation)), ";\n"));
   printing.config.flag("kInLimbs", choice.arrangement.product().in_limbs);

@@ -9,13 +9,7 @@
 
 #include "problem/problem.hpp"
 
-namespace einfuse::cuda {
-
-/// A problem that runs before or after a product's kernel.
-struct Pass {
-  std::string purpose;  ///< It opens the pass's line in an explanation.
-  Problem problem;
-};
+namespace einfuse {
 
 /// The same modes with nothing on them. Those outside `kept` have extent 1.
 Problem blank(const Problem& problem, ModeSet kept);
@@ -32,6 +26,9 @@ Problem with_plain_reductions(Problem problem);
 
 /// The same problem without the nodes, inputs, scalars and indices that no result needs.
 Problem pruned(Problem problem);
+
+/// If the graph reads none, the product goes too.
+Problem without_unused_accumulators(Problem problem);
 
 /// The pruned problem that stores these nodes to these outputs. The modes keep their numbers.
 Problem extracted(Problem problem, std::vector<int> nodes, std::vector<Tensor> outputs);
@@ -57,7 +54,7 @@ inline void add_output(Problem& problem, int node, Tensor output) {
 /// A new dense tensor in workspace, over these modes of the problem, the first fastest.
 Tensor add_temporary(Buffers& buffers, const Problem& problem, DType type, std::span<const int> modes);
 
-/// The part of a problem in which `mode` runs from `begin` to `end`.
+/// The part of a problem in which `mode` runs from `begin` to `end`. Addends go with the start of a contracted mode.
 Problem sliced(Problem problem, int mode, std::int64_t begin, std::int64_t end);
 
 /// The modes whose stride is not 0.
@@ -73,4 +70,4 @@ std::vector<int> in_order_of(const Strides& strides, ModeSet modes);
 /// Whether each node is one of `roots` or is needed by one. Unless `through_reductions`, a reduction counts as a leaf.
 std::vector<bool> needed_by(const Graph& graph, std::span<const int> roots, bool through_reductions);
 
-}  // namespace einfuse::cuda
+}  // namespace einfuse

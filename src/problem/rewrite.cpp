@@ -1,10 +1,10 @@
-#include "cuda/plan/rewrite/rewrite.hpp"
+#include "problem/rewrite.hpp"
 
 #include <algorithm>
 #include <limits>
 #include <utility>
 
-namespace einfuse::cuda {
+namespace einfuse {
 namespace {
 
 /// A run-time number, so that problems of other sizes share the kernel.
@@ -108,12 +108,15 @@ Problem extracted(Problem problem, std::vector<int> nodes, std::vector<Tensor> o
   return pruned(std::move(problem));
 }
 
+Problem without_unused_accumulators(Problem problem) {
+  if (!problem.product) return problem;
+  keep_used(problem.product->accumulators, problem.graph, Op::kAccumulator);
+  if (problem.product->accumulators.empty()) problem.product.reset();
+  return problem;
+}
+
 Problem part_of(const Problem& problem, std::vector<int> nodes, std::vector<Tensor> outputs) {
-  Problem part = extracted(problem, std::move(nodes), std::move(outputs));
-  if (!part.product) return simplified(std::move(part));
-  keep_used(part.product->accumulators, part.graph, Op::kAccumulator);
-  if (part.product->accumulators.empty()) part.product.reset();
-  return simplified(std::move(part));
+  return simplified(without_unused_accumulators(extracted(problem, std::move(nodes), std::move(outputs))));
 }
 
 Node input_node(Problem& problem, Tensor tensor, DType type) {
@@ -130,8 +133,7 @@ int add_mode(Problem& problem, std::int64_t extent, std::string name) {
   for (Tensor& output : problem.outputs) output.strides.push_back(0);
   for (Strides& index : problem.indices) index.push_back(0);
   if (problem.product) {
-    problem.product->a.strides.push_back(0);
-    problem.product->b.strides.push_back(0);
+    for (Tensor* operand : problem.product->operands()) operand->strides.push_back(0);
   }
   return problem.rank() - 1;
 }
@@ -144,8 +146,7 @@ int add_parts(Problem& problem, int along, std::int64_t count, std::int64_t widt
   for (Tensor& output : problem.outputs) cut(output.strides);
   std::ranges::for_each(problem.indices, cut);
   if (problem.product) {
-    cut(problem.product->a.strides);
-    cut(problem.product->b.strides);
+    for (Tensor* operand : problem.product->operands()) cut(operand->strides);
   }
   for (Node& node : problem.graph.nodes) {
     for (ModeSet* modes : {&node.modes, &node.reduced}) *modes |= contains(*modes, along) ? mode_bit(part) : 0;
@@ -168,8 +169,10 @@ Problem sliced(Problem problem, int mode, std::int64_t begin, std::int64_t end) 
   for (Tensor& input : problem.inputs) input.offset += begin * input.strides[mode];
   for (Tensor& output : problem.outputs) output.offset += begin * output.strides[mode];
   if (problem.product) {
-    for (Tensor* operand : {&problem.product->a, &problem.product->b})
-      operand->offset += begin * operand->strides[mode];
+    for (Tensor* operand : problem.product->operands()) operand->offset += begin * operand->strides[mode];
+    if (begin > 0 && contains(problem.product->contracted, mode)) {
+      for (Accumulator& accumulator : problem.product->accumulators) accumulator.addends.clear();
+    }
   }
   problem.graph = rewritten(problem.graph, [&](Graph& graph, const Node& node, int) {
     const int id = graph.add(node);
@@ -224,4 +227,4 @@ std::vector<int> in_order_of(const Strides& strides, ModeSet modes) {
   return order;
 }
 
-}  // namespace einfuse::cuda
+}  // namespace einfuse
