@@ -126,6 +126,24 @@ void check_rank(std::string_view name, const ConstView& view, bool holds, std::s
                           "; it must be ", rule, "."));
 }
 
+bool are_alike(const ConstView& a, const ConstView& b) {
+  return a.type == b.type && a.extents == b.extents && a.strides == b.strides;
+}
+
+/// A gate and its up projection as one product. Each stage's epilogue starts with `acc`.
+Stage stacked(const Stage& gate, const Stage& up, const api::FeedForwardOptions& options) {
+  const auto at = [](int position, const Stage& stage) {
+    return concat("acc[g=", position, "]", std::string_view(stage.epilogue).substr(std::string_view("acc").size()));
+  };
+  Stage both{options.transposed ? "...k,[2]gkn->...gn" : "...k,[2]gnk->...gn",
+             {gate.operands[0], gate.operands[1], up.operands[1]},
+             concat(at(1, up), "; gate = ", at(0, gate)),
+             up.inputs,
+             {activated(options.activation, "gate") + " * z"}};
+  both.inputs.insert(both.inputs.end(), gate.inputs.begin(), gate.inputs.end());
+  return both;
+}
+
 /// A product of the operand at `position` with a weight. The summed dimension is `extent` in `source`.
 Stage weighted_stage(Recipe& recipe, int position, std::string_view source_name, const ConstView& source,
                      std::int64_t extent, const std::string& weight_name, const ConstView& weight,
@@ -377,6 +395,7 @@ Call api::feed_forward(const ConstView& x, const Projection& up, const Projectio
                                   options.gate->weight, options.transposed);
       add_bias(recipe, gate, "gate_bias", options.gate->bias);
       gate.handed_as = "gate";
+      if (are_alike(options.gate->weight, up.weight)) recipe.description().first_two = stacked(gate, hidden, options);
       hidden.inputs.push_back(recipe.add_stage(std::move(gate)));
     }
     Stage last =

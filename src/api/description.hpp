@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -48,6 +49,9 @@ struct Description {
   /// Each stage is a Program of its own, and so finds the tuning of a call that is only that stage. Only then may a
   /// stage take what another hands on as an input.
   bool runs_apart = false;
+  /// With `runs_apart`, one einsum that runs in place of the first two stages, which still give the backward pass. It
+  /// has the second one's results, and its epilogue gives a name to what the first hands on.
+  std::optional<Stage> first_two{};
   /// If it is set, it writes the backward pass, which is otherwise derived from the stages.
   std::function<void(const BackwardPass&)> backward{};
   int kept_results = 0;  ///< So many of the results, the last ones, serve only `backward`.

@@ -81,8 +81,10 @@ Routine Training::forward() const {
   };
 
   if (call.backward) writer.add(call_, parts_of(tape_.results));
-  for (std::size_t number = 0; number < call.stages.size() && !call.backward; ++number) {
-    const Stage& stage = call.stages[number];
+  const auto is_saved = [&](int value) { return std::ranges::count(saved_, value) != 0; };
+  for (std::size_t number = call.first_two ? 1 : 0; number < call.stages.size() && !call.backward; ++number) {
+    const bool is_joint = call.first_two && number == 1;
+    const Stage& stage = is_joint ? *call.first_two : call.stages[number];
     const Tape::StageValues& own = tape_.stages[number];
     Stage stored{.epilogue = stage.epilogue};
     std::vector<int> outputs;
@@ -91,12 +93,16 @@ Routine Training::forward() const {
       outputs.push_back(own.results[i]);
       if (!stage.sequel.empty()) stored.sequel.push_back(stage.sequel[i]);
     }
-    if (own.z && std::ranges::count(saved_, *own.z) != 0) {
+    if (own.z && is_saved(*own.z)) {
       outputs.push_back(*own.z);
       stored.sequel.emplace_back("z");
     }
-    PartEinsum einsum{stage.spec, parts_of(own.operands), stored.text()};
-    for (const int input : own.inputs)
+    if (const int handed = tape_.stages[0].results.back(); is_joint && is_saved(handed)) {
+      outputs.push_back(handed);
+      stored.sequel.push_back(call.stages[0].handed_as);
+    }
+    PartEinsum einsum{stage.spec, parts_of(is_joint ? stage.operands : own.operands), stored.text()};
+    for (const int input : is_joint ? stage.inputs : own.inputs)
       einsum.inputs.emplace_back(tape_.values[input].name, values[tape_.values[input].home]);
     writer.add(einsum, parts_of(outputs));
   }
