@@ -2,25 +2,27 @@
 
 import argparse
 import contextlib
+import functools
 import os
 import pathlib
 import re
 import sys
+import tempfile
 import time
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from typing import Any
 
 import torch
 
 from bench import first_call, models, results, supervise, tables, warm
 from bench.groups import GROUPS, cases_of
-from bench.groups.models import STEPS
+from bench.groups.models import COMPILED_GROUP, COMPILED_STEPS, GROUP, STEPS, ModelStep
 from bench.measure import COMPILE_MODES, Settings
 from bench.results import OURS, Row
 
 
 def parse_arguments() -> argparse.Namespace:
-    groups = [*GROUPS, models.GROUP, first_call.GROUP]
+    groups = [*GROUPS, GROUP, COMPILED_GROUP, first_call.GROUP]
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
     add = parser.add_argument
     add("groups", nargs="*", metavar="GROUP", help=f"default: all of {', '.join(groups)}")
@@ -45,6 +47,15 @@ def parse_arguments() -> argparse.Namespace:
     return arguments
 
 
+def compiled_rows(steps: Sequence[ModelStep], settings: Settings) -> Iterator[Row]:
+    with tempfile.TemporaryDirectory() as directory:
+        first_steps = models.first_steps(steps, settings.device, pathlib.Path(directory))
+        work = functools.partial(models.work, caches=pathlib.Path(directory))
+        for row in supervise.measure_all(steps, settings, supervise.COMPILE_LIMIT_SECONDS, work):
+            row.first_seconds = first_steps[row.name]
+            yield row
+
+
 def rows_of(arguments: argparse.Namespace) -> Generator[Row, None, None]:
     def sized(case: Any) -> Any:
         return case.shrunk() if arguments.tiny else case
@@ -62,7 +73,8 @@ def rows_of(arguments: argparse.Namespace) -> Generator[Row, None, None]:
         warm.compile_peers(cases, settings, supervise.COMPILE_LIMIT_SECONDS)
         print(f"torch.compile took {time.perf_counter() - start:.1f} s", flush=True)
     yield from supervise.measure_all(cases, settings, arguments.hang_seconds)
-    yield from supervise.measure_all(chosen(models.GROUP, STEPS), settings, arguments.hang_seconds, models.work)
+    yield from supervise.measure_all(chosen(GROUP, STEPS), settings, arguments.hang_seconds, models.work)
+    yield from compiled_rows(chosen(COMPILED_GROUP, COMPILED_STEPS), settings)
     if first_call.GROUP in arguments.groups:
         yield from first_call.measure_first_call(sized(cases_of("gelu")[0]), arguments.device)
 

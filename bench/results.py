@@ -25,6 +25,8 @@ class Row:
     microseconds: dict[str, float] = dataclasses.field(default_factory=dict)
     #: The peak of a call's allocations, less its results.
     extra_bytes: dict[str, int] = dataclasses.field(default_factory=dict)
+    #: Of a compiled model's first step, with empty caches.
+    first_seconds: dict[str, float] = dataclasses.field(default_factory=dict)
     rms_errors: dict[str, float] = dataclasses.field(default_factory=dict)
     plans: dict[str, str] = dataclasses.field(default_factory=dict)
     failures: dict[str, str] = dataclasses.field(default_factory=dict)

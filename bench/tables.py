@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from bench.results import OURS, Row
 
-GROUPS_WITH_MEMORY = ("logsumexp", "cross-entropy", "selection", "train-loss", "models")
+GROUPS_WITH_MEMORY = ("logsumexp", "cross-entropy", "selection", "train-loss", "models", "compiled-models")
 
 
 def by_group(rows: Iterable[Row]) -> dict[str, list[Row]]:
@@ -47,6 +47,7 @@ def line(row: Row) -> str:
     parts += [f"{speed:.2f}x" for names in _yardsticks([row]).values() if (speed := row.speed_against(names))]
     if row.group in GROUPS_WITH_MEMORY:
         parts += [f"{name} {_megabytes(row, name)} MB" for name in [OURS, *row.peers] if name in row.extra_bytes]
+    parts += [f"{name} first {seconds} s" for name, seconds in row.first_seconds.items()]
     lines = [f"{row.group} {row.name}: " + "  ".join(parts)]
     if swept := sorted((name for name in row.swept if name in row.microseconds), key=row.microseconds.__getitem__):
         lines.append("    " + "  ".join(f"[{name}] {_time(row, name)}" for name in swept[:4]))
@@ -71,15 +72,17 @@ def group_table(rows: Sequence[Row]) -> str:
     peers = _unique(name for row in rows for name in row.peers)
     timed = [OURS, *peers, *_unique(name for row in rows for name in row.references)]
     weighed = [OURS, *peers] if rows[0].group in GROUPS_WITH_MEMORY else []
+    started = [name for name in timed if any(name in row.first_seconds for row in rows)]
     yardsticks = _yardsticks(rows)
     header = ["Case", *(f"{name}, µs" for name in timed), *(f"Speed vs {label}" for label in yardsticks)]
-    header += [f"{name}, extra MB" for name in weighed]
+    header += [f"{name}, extra MB" for name in weighed] + [f"{name}, first step, s" for name in started]
     lines = []
     for row in rows:
         speeds = [row.speed_against(names) for names in yardsticks.values()]
         cells = [f"`{row.name}`", *(_time(row, name) for name in timed)]
         cells += [f"{speed:.2f}x" if speed else "" for speed in speeds]
-        lines.append(cells + [_megabytes(row, name) for name in weighed])
+        cells += [_megabytes(row, name) for name in weighed]
+        lines.append(cells + [str(row.first_seconds.get(name, "")) for name in started])
     machines = _unique(row.machine + (", `--quick`" if row.quick else "") for row in rows if row.machine)
     return _markdown(header, lines) + "\n\nMeasured on " + "; ".join(machines) + "."
 

@@ -4,6 +4,8 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
+GROUP, COMPILED_GROUP = "models", "compiled-models"
+
 # Each shape is that of a published model.
 
 #: Meta's Llama-3.2-1B.
@@ -69,11 +71,19 @@ class ModelStep:
     #: f32 weights under bf16 autocast, and not bf16 weights.
     autocast: bool = False
     fuses_loss: bool = False
-    group: str = "models"
+    #: The mode of `torch.compile`, if the step times einfuse's back end and not `fuse_layers`.
+    mode: str | None = None
+    #: The rank of LoRA adapters on every linear layer, which are then all that is trained.
+    rank: int = 0
+
+    @property
+    def group(self) -> str:
+        return COMPILED_GROUP if self.mode else GROUP
 
     @property
     def name(self) -> str:
-        return f"{self.title}, {self.layers} layers, {'x'.join(map(str, self.batch))}" + ", loss=True" * self.fuses_loss
+        name = f"{self.title}, {self.layers} layers, {'x'.join(map(str, self.batch))}"
+        return name + ", loss=True" * self.fuses_loss + f", LoRA of rank {self.rank}" * (self.rank > 0)
 
     def shrunk(self) -> "ModelStep":
         shape = {key: _TINY.get(key, value) for key, value in self.shape.items()}
@@ -92,4 +102,12 @@ STEPS = [
     ModelStep("BERT forward", "BertModel", BERT, 6, (32, 512)),
     ModelStep("ViT training", "ViTForImageClassification", VIT, 6, (128,), trains=True, autocast=True),
     ModelStep("Qwen3-MoE training", "Qwen3MoeForCausalLM", QWEN3_MOE, 2, (4, 2048), trains=True),
+]
+COMPILED_STEPS = [
+    *(dataclasses.replace(step, mode="default") for step in STEPS if step.shape is not QWEN3_MOE),
+    ModelStep("Llama training", "LlamaForCausalLM", LLAMA, 8, (4, 2048), trains=True, mode="default", rank=16),
+    *(
+        ModelStep("Llama one token in a CUDA graph", "LlamaForCausalLM", LLAMA, 8, (batch, 1), mode="reduce-overhead")
+        for batch in (1, 32)
+    ),
 ]

@@ -28,12 +28,12 @@ def test_every_group_runs_and_is_published(tmp_path: pathlib.Path) -> None:
 
     measured, page = tmp_path / "run.json", tmp_path / "performance.md"
     run("bench", "--device=cpu", "--tiny", "--quick", "--every=8", "--hang-seconds=300", "--json", measured)
-    assert {row.group for row in results.load(measured)} == {*GROUPS, "models", "first-call"}
+    assert {row.group for row in results.load(measured)} == {*GROUPS, "models", "compiled-models", "first-call"}
 
     shutil.copy(ROOT / "docs/performance.md", page)
     run("bench.publish", measured, measured, "--store", tmp_path / "store.json", "--page", page)
     assert len(results.load(tmp_path / "store.json")) == len(results.load(measured))
-    assert page.read_text().count("Measured on CPU") == len(GROUPS) + 2
+    assert page.read_text().count("Measured on CPU") == len(GROUPS) + 3
     assert page.with_suffix(".svg").exists()
 
 
