@@ -12,13 +12,9 @@ import einfuse.torch as eft
 import torch.nn.functional as F
 from einfuse.torch._compiler import graph_pass
 from torch.utils.checkpoint import checkpoint
-from torch_compiled import checked_report, fused_steps, pass_alone, values_and_gradients
+from torch_cases import needs_gpu
+from torch_compiled import checked_report, fused_steps, pass_alone, tensors, values_and_gradients
 from torch_models import recorded_runs
-
-
-def tensors(*shapes, dtype=torch.float64, trains=True, device="cpu"):
-    generator = torch.Generator().manual_seed(0)
-    return [(torch.randn(shape, generator=generator) / 2).to(device, dtype).requires_grad_(trains) for shape in shapes]
 
 
 def rotary(x, w, cos):
@@ -184,6 +180,18 @@ def test_inductors_cache_keeps_the_two_back_ends_apart():
         assert (len(runs), counters["fxgraph_cache_hit"] - before) == (calls, hits)
 
 
+@needs_gpu
+def test_cuda_graphs_follow_new_inputs():
+    compiled = torch.compile(block, backend="einfuse", mode="reduce-overhead")
+    arguments = tensors(*BLOCK, dtype=torch.float32, trains=False, device="cuda")
+    for step in range(5):
+        x = arguments[0] + step
+        with recorded_runs() as runs:
+            y = compiled(x, *arguments[1:]).clone()
+        torch.testing.assert_close(y, block(x, *arguments[1:]), rtol=1e-4, atol=1e-4)
+        assert runs if step == 0 else step < 3 or not runs
+
+
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 
 
@@ -223,7 +231,7 @@ def test_an_error_in_the_pass_leaves_the_graph_as_it_was(monkeypatch):
     def fail(*arguments):
         raise ef.Error("refused")
 
-    monkeypatch.setattr("einfuse.torch._compiler.rewrite._Writer.like", fail)
+    monkeypatch.setattr("einfuse.torch._compiler.writer.Writer.like", fail)
     arguments = tensors(*BLOCK, trains=False)
     with eft.compile_report() as report, recorded_runs() as runs:
         torch.testing.assert_close(torch.compile(block, backend=pass_alone)(*arguments), block(*arguments))

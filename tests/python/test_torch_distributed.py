@@ -170,6 +170,29 @@ def check_fully_sharded_models(mesh: Any) -> None:
             assert bool(runs) == bool(units)
 
 
+def check_the_compiler_back_end(mesh: Any) -> None:
+    """Each process has its own tokens, so the gradients are means over both."""
+    for wrap in (nn.parallel.DistributedDataParallel, partial(sharded_language_model, mesh=mesh, tail="")):
+        torch.compiler.reset()
+        stock, ours = (language_model("Llama", num_hidden_layers=1, use_cache=False) for _ in range(2))
+        with eft.compile_report() as report:
+            compiled = torch.compile(wrap(ours), backend="einfuse")
+            compiled(TOKENS[mesh.get_local_rank(), None]).logits.sin().mean().backward()
+        stock(TOKENS).logits.sin().mean().backward()
+        torch.testing.assert_close(*([whole(x.grad) for x in model.parameters()] for model in (ours, stock)))
+        assert any("exp" in finding.steps for finding in report), str(report)
+
+
+def check_stacks_and_sums(mesh: Any) -> None:
+    x, a, b = (torch.randn(4, 6, dtype=torch.float64) for _ in range(3))
+    for split in "mnk":
+        left, gate, up = placed(mesh, x, "mk", split), placed(mesh, a, "nk", split), placed(mesh, b, "nk", split)
+        gated = eft.einsum("mk,gnk->mgn", left, ef.stack([gate, up]), epilogue="relu(acc[g=0]) * acc[g=1]")
+        torch.testing.assert_close(whole(gated), (x @ a.T).relu() * (x @ b.T))
+        added = eft.einsum("mk,nk + mr,nr -> mn", left, gate, left, placed(mesh, b, "nr", split), epilogue="relu(acc)")
+        torch.testing.assert_close(whole(added), (x @ (a + b).T).relu())
+
+
 def sharded_language_model(model: Any, mesh: Any, tail: str, **options: Any) -> Any:
     """Accelerate makes the last norm and the head a group, with the embedding if it is tied."""
     for layer in model.model.layers:
@@ -312,7 +335,7 @@ def spawn(processes: int, device: str, directory: pathlib.Path, *checks: Callabl
 
 
 def test_calls_in_two_processes(tmp_path: pathlib.Path) -> None:
-    spawn(2, "cpu", tmp_path, check_every_split, check_communication, check_loss)
+    spawn(2, "cpu", tmp_path, check_every_split, check_communication, check_loss, check_stacks_and_sums)
 
 
 def test_layers_in_two_processes(tmp_path: pathlib.Path) -> None:
@@ -327,6 +350,11 @@ def test_fused_models_in_two_processes(tmp_path: pathlib.Path) -> None:
 def test_fused_losses_in_two_processes(tmp_path: pathlib.Path) -> None:
     pytest.importorskip("transformers")
     spawn(2, "cpu", tmp_path, check_fully_sharded_losses, check_unfusing_a_sharded_layer)
+
+
+def test_the_compiler_back_end_in_two_processes(tmp_path: pathlib.Path) -> None:
+    pytest.importorskip("transformers")
+    spawn(2, "cpu", tmp_path, check_the_compiler_back_end)
 
 
 @needs_gpu

@@ -2,12 +2,17 @@
 
 import einfuse.torch as eft
 import torch
-from einfuse.torch._compiler.graph_pass import fuse_products
+from einfuse.torch._compiler.graph_pass import fuse_losses, fuse_products
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch._inductor.decomposition import select_decomp_table
 from torch._inductor.fx_passes.post_grad import view_to_reshape
 from torch.utils._pytree import tree_leaves
+
+
+def tensors(*shapes, dtype=torch.float64, trains=True, device="cpu"):
+    generator = torch.Generator().manual_seed(0)
+    return [(torch.randn(shape, generator=generator) / 2).to(device, dtype).requires_grad_(trains) for shape in shapes]
 
 
 def _interpreted(module, inputs):
@@ -20,6 +25,7 @@ def _interpreted(module, inputs):
 
 def pass_alone(module, inputs):
     """Inductor's graphs and the pass, with no C++ to compile."""
+    fuse_losses(module)
     partition = min_cut_rematerialization_partition
     return aot_autograd(fw_compiler=_interpreted, decompositions=select_decomp_table(), partition_fn=partition)(
         module, inputs

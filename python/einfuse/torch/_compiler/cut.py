@@ -39,19 +39,17 @@ class Cut:
         self.region = region
         self.members: dict[fx.Node, Any] = dict(itertools.islice(region.members.items(), count))
         self.results = self._results()
-        self.operands = [region.left, *region.right]
+        self.operands = [operand for summand in region.summands for operand in summand]
         self.terms = reached(value.term for value in self.results.values())
         inputs = [term for term in self.terms if isinstance(term, Input)]
         self.inputs = {f"x{position}": term for position, term in enumerate(inputs)}
 
         self.output = self._output_modes()
-        modes = dict.fromkeys([*self.output, *layouts.modes_of(region.left.layout)])
+        modes = dict.fromkeys([*self.output, *(mode for one in self.operands for mode in layouts.modes_of(one.layout))])
         if len(modes) > len(string.ascii_letters):
             raise RefusedError("it has too many modes")
         self._letters = dict(zip(modes, string.ascii_letters, strict=False))
-        left, right = (self._named(layouts.modes_of(operand.layout), "") for operand in self.operands[:2])
-        stack = f"[{len(region.right)}]{self._letters[region.stack]}" if region.stack else ""
-        self.spec = f"{left},{stack}{right}->{self._named(self.output, '')}"
+        self.spec = f"{'+'.join(map(self._summand_text, region.summands))}->{self._named(self.output, '')}"
         self.epilogue = self._text()
 
     def _results(self) -> dict[fx.Node, Value]:
@@ -80,6 +78,11 @@ class Cut:
 
     def _named(self, modes: Sequence[Mode], separator: str = ",") -> str:
         return separator.join(self._letters[mode] for mode in layouts.leaves(modes))
+
+    def _summand_text(self, operands: Sequence[Input]) -> str:
+        left, right = (self._named(layouts.modes_of(operand.layout), "") for operand in operands[:2])
+        stack = f"[{len(operands) - 1}]{self._letters[self.region.stack]}" if self.region.stack else ""
+        return f"{left},{stack}{right}"
 
     def _text(self) -> str:
         """Later steps take a result as it is stored, since a backward pass will recompute them from that."""

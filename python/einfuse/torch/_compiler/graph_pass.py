@@ -6,17 +6,22 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import fx
 
 from einfuse import _core, _errors
 from einfuse.torch._compiler import table
 from einfuse.torch._compiler.cut import Cut, device_of
-from einfuse.torch._compiler.inductor import are_equal, inductor_with
+from einfuse.torch._compiler.inductor import are_equal, have_one_shape, inductor_with
 from einfuse.torch._compiler.layouts import RefusedError
-from einfuse.torch._compiler.prices import Sketch, bare_seconds, gain_of
-from einfuse.torch._compiler.region import MOST_SLICES, Region, operands_of
-from einfuse.torch._compiler.report import OPEN_REPORTS, Finding
+from einfuse.torch._compiler.loss import fuse_loss, way_to
+from einfuse.torch._compiler.prices import Sketch, bare_seconds, gain_of, scaling_seconds
+from einfuse.torch._compiler.region import MOST_SLICES, Region
+from einfuse.torch._compiler.report import OPEN_REPORTS, Finding, announce
 from einfuse.torch._compiler.rewrite import rewrite
+from einfuse.torch._compiler.scales import Move, move_of_a_number, move_of_a_row_scale
+from einfuse.torch._compiler.sums import Sum, sum_with
+from einfuse.torch._compiler.table import operands_of
 
 _NO_GAIN = "the cost model expects no gain"
 
@@ -29,11 +34,11 @@ class _Choice(NamedTuple):
     refusals: Mapping[fx.Node, str] = {}
 
 
-def _best_cut(products: Sequence[fx.Node]) -> _Choice:
-    region, bare, refusals = Region(products), sum(map(bare_seconds, products)), {}
+def _best_cut(products: Sequence[fx.Node], total: Sum | None = None) -> _Choice:
+    region, bare, refusals = Region(products, total), sum(map(bare_seconds, products)), {}
     best, members = _Choice(region, refusals=refusals), list(region.members)
     for count, last in enumerate(members, 1):
-        if count <= max(1, *map(members.index, products)) or table.is_view(last):
+        if count <= max(1, *map(members.index, region.needed)) or table.is_view(last):
             continue
         try:
             cut = Cut(region, count)
@@ -46,8 +51,8 @@ def _best_cut(products: Sequence[fx.Node]) -> _Choice:
 
 def _are_alike(a: fx.Node, b: fx.Node) -> bool:
     x, y = a.meta["val"], b.meta["val"]
-    is_same_kind = (x.dtype, x.device, x.ndim) == (y.dtype, y.device, y.ndim)
-    return is_same_kind and all(map(are_equal, (*x.shape, *x.stride()), (*y.shape, *y.stride())))
+    is_same_kind = (x.dtype, x.device) == (y.dtype, y.device)
+    return is_same_kind and have_one_shape(x, y) and all(map(are_equal, x.stride(), y.stride()))
 
 
 def _are_same(a: fx.Node, b: fx.Node) -> bool:
@@ -57,8 +62,21 @@ def _are_same(a: fx.Node, b: fx.Node) -> bool:
     return (a.args[1:], a.kwargs) == (b.args[1:], b.kwargs) and _are_same(table.source_of(a), table.source_of(b))
 
 
+def _as_summand(product: fx.Node, later: Sequence[fx.Node]) -> _Choice | None:
+    """Only if that gains more than the last steps would as the epilogue of any one of the products."""
+    if not (total := sum_with(product, later)):
+        return None
+    try:
+        choice = _best_cut(list(total.factors), total)
+    except RefusedError:
+        return None
+    return choice if choice.gain > max(_best_cut([one]).gain for one in total.factors) else None
+
+
 def _choose(product: fx.Node, later: Sequence[fx.Node]) -> _Choice:
-    """Alone, or together with later products of the same left operand."""
+    """Alone, or together with later products that are added to it or have the same left operand."""
+    if added := _as_summand(product, later):
+        return added
     alone, (left, right) = _best_cut([product]), operands_of(product)
     siblings = [one for one in later if _are_same(left, operands_of(one)[0]) and _are_alike(right, operands_of(one)[1])]
     if not (siblings := siblings[: MOST_SLICES - 1]):
@@ -73,6 +91,20 @@ def _choose(product: fx.Node, later: Sequence[fx.Node]) -> _Choice:
     return together if together.gain > (max(gains) if meet else sum(gains)) else alone
 
 
+def _gain_of_all(products: Sequence[fx.Node]) -> float:
+    if not products:
+        return 0
+    choice = _choose(products[0], products[1:])
+    return choice.gain + _gain_of_all([one for one in products if one not in choice.region.products])
+
+
+def _move_if_it_gains(move: Move, source: fx.Node) -> None:
+    """A norm after the product `source` then needs only sums over its rows, and no whole rows in one block."""
+    products = [source, *sorted(move.products)]
+    least = _gain_of_all(products) + sum(map(scaling_seconds, move.products))
+    move.make(lambda: _gain_of_all(products) > least)
+
+
 def _name_of(node: fx.Node) -> str:
     return str(getattr(getattr(node.target, "overloadpacket", node.target), "__name__", node.name))
 
@@ -80,6 +112,11 @@ def _name_of(node: fx.Node) -> str:
 def _bare_finding(products: Sequence[fx.Node], **fields: Any) -> Finding:
     stack = products[0].meta.get("nn_module_stack") or products[0].meta.get("fwd_nn_module_stack") or {"": ("",)}
     return Finding(tuple(product.name for product in products), list(stack.values())[-1][0], **fields)
+
+
+def _failure(product: fx.Node, error: Exception) -> Finding:
+    reason = str(error) if isinstance(error, RefusedError) else f"{type(error).__name__}: {error}"
+    return _bare_finding([product], reasons=(reason,))
 
 
 def _finding_of(choice: _Choice) -> Finding:
@@ -112,6 +149,8 @@ def compile_meanwhile(gpu: str, sketches: Sequence[Sketch]) -> concurrent.future
 
 
 def fuse_products(graph: fx.Graph) -> None:
+    for move in filter(None, map(move_of_a_number, list(graph.nodes))):
+        move.make()
     waiting = [node for node in graph.nodes if node.target in table.PRODUCTS]
     sketches: dict[torch.device, list[Sketch]] = {}
     while waiting:
@@ -119,6 +158,8 @@ def fuse_products(graph: fx.Graph) -> None:
         try:
             if (device := device_of(product)).type not in ("cpu", "cuda"):
                 raise RefusedError(f"it runs on {device}")
+            for move in filter(None, map(move_of_a_row_scale, Region([product]).members)):
+                _move_if_it_gains(move, product)
             choice = _choose(product, waiting)
             finding = _finding_of(choice)
             if choice.cut:
@@ -127,18 +168,27 @@ def fuse_products(graph: fx.Graph) -> None:
                 sketches.setdefault(device, []).append(sketch)
                 waiting = [*filter(set(waiting).__contains__, graph.nodes)]
         except Exception as error:  # Inductor can compile whatever stays.
-            reason = str(error) if isinstance(error, RefusedError) else f"{type(error).__name__}: {error}"
-            finding = _bare_finding([product], reasons=(reason,))
-        for report in list(OPEN_REPORTS.values()):
-            report.append(finding)
+            finding = _failure(product, error)
+        announce(finding)
     for device, own in sketches.items():
         if device.type == "cuda":
             compile_meanwhile(str(device), own)
+
+
+def fuse_losses(module: fx.GraphModule) -> None:
+    for way in filter(None, map(way_to, module.graph.find_nodes(op="call_function", target=F.cross_entropy))):
+        try:
+            fuse_loss(way)
+            module.recompile()
+            announce(_bare_finding(way[:1], spec="...k,nk->...n", steps=("cross_entropy",)))
+        except Exception as error:
+            announce(_failure(way[0], error))
 
 
 def backend(
     module: fx.GraphModule, inputs: Sequence[Any], mode: str | None = None, options: Mapping[str, Any] | None = None
 ) -> Callable[..., Any]:
     """What `torch.compile(..., backend="einfuse")` calls. A cached graph would tell an open report nothing."""
+    fuse_losses(module)
     compiled: Callable[..., Any] = inductor_with(fuse_products, mode, options, not OPEN_REPORTS)(module, inputs)
     return compiled

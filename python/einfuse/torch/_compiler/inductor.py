@@ -19,6 +19,10 @@ def are_equal(a: Any, b: Any) -> bool:
     return bool(statically_known_true(a == b))
 
 
+def have_one_shape(x: torch.Tensor, y: torch.Tensor) -> bool:
+    return x.ndim == y.ndim and all(map(are_equal, x.shape, y.shape))
+
+
 def plain_size(size: Any) -> Any:
     """An int, if the size is the same in every run."""
     return int(size.node.expr) if isinstance(size, torch.SymInt) and size.node.expr.is_number else size
@@ -35,6 +39,11 @@ def is_operator(target: Any) -> bool:
 def may_write(node: fx.Node) -> bool:
     target: Any = node.target
     return isinstance(target, torch._ops.HigherOrderOperator) or (is_operator(target) and target._schema.is_mutable)
+
+
+def is_never_written(traced: torch.Tensor) -> bool:
+    """Anywhere in Dynamo's graph, through any view."""
+    return not traced.is_inference() and traced._version == 0
 
 
 def arguments_of(node: fx.Node) -> dict[str, Any]:

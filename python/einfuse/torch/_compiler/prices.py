@@ -81,6 +81,12 @@ def bare_seconds(product: fx.Node) -> float:
     return _seconds(device_of(product), Sketch.of(Cut(Region([product]), 1)))
 
 
+def scaling_seconds(product: fx.Node) -> float:
+    """What Inductor would take to scale its result, beyond the kernel that it writes in any case."""
+    has_a_kernel = all(map(table.joins_a_kernel, table.readers_of(product)))
+    return 0 if has_a_kernel else _pass_seconds(device_of(product), 2 * bytes_of(product))
+
+
 def gain_of(cut: Cut, bare: float) -> float:
     """In seconds. `bare` is the time of the cut's products alone."""
     products = {cut.members[product].term: product for product in cut.region.products}
@@ -97,6 +103,9 @@ def gain_of(cut: Cut, bare: float) -> float:
     written = [node for node in computed if node not in handed_on or table.is_in_memory(node)]
     # An input that it would have computed on the way now takes a kernel too.
     made = [node for node in inputs if not table.is_in_memory(node)]
+    # So does a scaled operand, unless the product that makes it can take the factor.
+    scaled = [term.node for term in cut.operands if term.factor != 1]
+    made += [node for node in scaled if table.base_of(node).target not in table.PRODUCTS]
 
     device = device_of(cut.region.products[0])
     unfused = bare + _pass_seconds(device, sum(map(bytes_of, [*read, *written])))

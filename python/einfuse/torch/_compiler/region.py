@@ -11,7 +11,8 @@ from torch import fx
 from einfuse.torch._compiler import layouts, table
 from einfuse.torch._compiler.inductor import are_equal, arguments_of, is_operator, may_write
 from einfuse.torch._compiler.layouts import Layout, Mode, RefusedError
-from einfuse.torch._compiler.table import aten, source_of
+from einfuse.torch._compiler.sums import Sum
+from einfuse.torch._compiler.table import aten, operands_of, source_of
 from einfuse.torch._compiler.terms import Input, Term, Translator, Value, shape_of
 from einfuse.torch._outline import example_of
 
@@ -19,11 +20,6 @@ from einfuse.torch._outline import example_of
 _MOST_MEMBERS = 128
 #: One kernel holds so many slices of its result side by side.
 MOST_SLICES = 4
-
-
-def operands_of(product: fx.Node) -> list[fx.Node]:
-    given = arguments_of(product)
-    return [given[name] for name in table.PRODUCTS[product.target]]
 
 
 def _must_keep_its_place(node: fx.Node) -> bool:
@@ -35,10 +31,10 @@ def _must_keep_its_place(node: fx.Node) -> bool:
 
 
 class Region:
-    """The products share their left operand, and their right ones are alike and become a stack."""
+    """The products are those of a sum. Or else they share their left operand, and the right ones become a stack."""
 
-    def __init__(self, products: Sequence[fx.Node]) -> None:
-        self.products = products
+    def __init__(self, products: Sequence[fx.Node], total: Sum | None = None) -> None:
+        self.products, self.total = products, total
         #: In the graph's order. A step with several results has a list.
         self.members: dict[fx.Node, Any] = {}
         #: For each step that reads a member and is none, the reason.
@@ -46,18 +42,25 @@ class Region:
         self._translator = Translator(products[0].meta["val"], self.members.get)
         self._sliced: list[tuple[Mode, list[Mode]]] = []
 
+        self.layout = layouts.new_layout(shape_of(products[0]))
+        self.stack = Mode(len(products)) if len(products) > 1 and not total else None
+        if self.stack:
+            self._note_slice(self.stack, self.layout[-1])
+        #: Each has a left operand, and then its right ones.
+        self.summands = [self._operands([one]) for one in products] if total else [self._operands(products)]
+        #: A cut must hold these.
+        self.needed = [total.root] if total else products
+        self._grow()
+
+    def _operands(self, products: Sequence[fx.Node]) -> list[Input]:
         left, right = operands_of(products[0])
         if not left.meta["val"].is_floating_point() or 0 in map(example_of, shape_of(left) + shape_of(right)):
             raise RefusedError("it is empty, or not of real floating numbers")
-        self.layout = layouts.new_layout(shape_of(products[0]))
         *batch, rows, columns = self.layout
         (depth,) = layouts.new_layout(shape_of(left)[-1:])
-        self.stack = Mode(len(products)) if len(products) > 1 else None
-        self.left = Input("", node=left, layout=(*batch, rows, depth))
-        self.right = [Input("", node=operands_of(one)[1], layout=(*batch, depth, columns)) for one in products]
-        if self.stack:
-            self._note_slice(self.stack, columns)
-        self._grow()
+        factor = self.total.factors[products[0]] if self.total else 1
+        rights = [Input("", node=operands_of(one)[1], layout=(*batch, depth, columns)) for one in products]
+        return [Input("", node=left, layout=(*batch, rows, depth), factor=factor), *rights]
 
     def _grow(self) -> None:
         """The call will stand where its last member stands, and what reads its results before that will move down."""
@@ -78,14 +81,16 @@ class Region:
                 if _must_keep_its_place(node):
                     break
             node = node.next
-        for product in self.products:
-            if product not in self.members:
-                raise RefusedError(self.refusals.get(product, "the products cannot run at once"))
+        for node in self.needed:
+            if node not in self.members:
+                raise RefusedError(self.refusals.get(node, "the products cannot run at once"))
 
     def _value_of(self, node: fx.Node) -> Any:
         target: Any = node.target
         if node in self.products and not any(operand in self.members for operand in node.all_input_nodes):
             return self._product(node)
+        if node in self.products:
+            raise RefusedError("it needs another one's result")
         if target is operator.getitem:
             return self.members[source_of(node)][node.args[1]]
         if target in table.POINTWISE:
@@ -104,7 +109,7 @@ class Region:
         self._translator.check_type(node)
         for operand in operands_of(node):
             self._translator.check_type(operand)
-        term, given = Term("acc"), arguments_of(node)
+        term, given = Term("0.0" if self.total and node is not self.total.main else "acc"), arguments_of(node)
         if self.stack:
             term = Term(f"{{0}}[{{modes}}={self.products.index(node)}]", (term,), (self.stack,))
         term = self._translator.scaled(given.get("alpha", 1), term)

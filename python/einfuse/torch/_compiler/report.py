@@ -12,7 +12,7 @@ class Finding:
     #: Their names in the graph, and the module that they come from if PyTorch knows it.
     products: tuple[str, ...]
     module: str
-    #: Both are empty if Inductor keeps the product.
+    #: Both are empty if Inductor keeps the product. A loss has no epilogue.
     spec: str = ""
     epilogue: str = ""
     #: The names of the operators that the epilogue stands for, without views.
@@ -35,6 +35,11 @@ class Report(list[Finding]):
 
 #: A backward graph may be compiled on another thread, so every open report hears every graph.
 OPEN_REPORTS: dict[int, Report] = {}
+
+
+def announce(finding: Finding) -> None:
+    for report in list(OPEN_REPORTS.values()):
+        report.append(finding)
 
 
 @contextlib.contextmanager

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import fx
 
-from einfuse.torch._compiler.inductor import is_operator
+from einfuse.torch._compiler.inductor import arguments_of, is_operator
 
 aten, prims = torch.ops.aten, torch.ops.prims
 
@@ -72,6 +72,11 @@ def source_of(node: fx.Node) -> fx.Node:
     """Its first argument."""
     assert isinstance(node.args[0], fx.Node)
     return node.args[0]
+
+
+def operands_of(product: fx.Node) -> list[fx.Node]:
+    given = arguments_of(product)
+    return [given[name] for name in PRODUCTS[product.target]]
 
 
 def is_view(node: fx.Node) -> bool:

@@ -30,6 +30,8 @@ class Input(Term):
 
     node: Any = None
     layout: Layout = ()
+    #: The call is given the tensor times this.
+    factor: float = 1
 
 
 class Value(NamedTuple):

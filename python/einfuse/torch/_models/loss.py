@@ -177,16 +177,25 @@ def _lazy_logits(name: str, head: nn.Module, works: list[_LossWork], *args: Any,
     return Lazy(works[-1], Step(name, (INPUT,)))
 
 
-def _is_spared(value: Any) -> bool:
+def lazy_linear(hidden: Tensor, weight: Tensor, bias: Tensor | None = None) -> Any:
+    """`F.linear`, for a result that may be passed to `cross_entropy`."""
+    head: Any = nn.Linear.__new__(nn.Linear)
+    nn.Module.__init__(head)
+    vars(head).update(weight=weight, bias=bias, out_features=weight.shape[0])
+    return _lazy_logits("head", head, [], hidden)
+
+
+def has_given_a_loss(value: Any) -> bool:
+    """Whether these are lazy logits that were needed for nothing else."""
     return isinstance(value, Lazy) and value._work.gave_loss and value._work.is_open  # type: ignore[attr-defined]
 
 
 def _without_logits(output: Any) -> Any:
     """Transformers' outputs leave out what is None, as tuples too."""
     if isinstance(output, dict):
-        return type(output)(**{key: computed(value) for key, value in output.items() if not _is_spared(value)})
+        return type(output)(**{key: computed(value) for key, value in output.items() if not has_given_a_loss(value)})
     if type(output) is tuple:
-        return tuple([computed(value) for value in output if not _is_spared(value)])
+        return tuple([computed(value) for value in output if not has_given_a_loss(value)])
     return computed(output)
 
 
