@@ -57,7 +57,8 @@ def with_stacks_in_spec(spec: str, operands: Sequence[Any]) -> tuple[str, tuple[
     items = factors.replace(",", "\0,").replace("+", "\0+").split("\0")
     if len(items) != len(operands) or "[" in spec:
         return spec, tuple(x.dense() if isinstance(x, Stack) else x for x in operands)
-    written, arrays = "", []
+    written = ""
+    arrays: list[Any] = []
     for position, (item, operand) in enumerate(zip(items, operands, strict=True)):
         sign, modes = (item[0], item[1:].lstrip()) if position else ("", item.lstrip())
         is_stack, room = isinstance(operand, Stack), _MOST_ARRAYS - len(arrays) - (len(operands) - position - 1)

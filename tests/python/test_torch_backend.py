@@ -73,6 +73,9 @@ def test_values_and_gradients(name):
 
 
 def random_function(seed):
+    def weight(x, c):
+        return c[: 4 * x.shape[-1]].view(-1, 4)
+
     def step(choose, values, c):
         x = choose(values[-3:])
         dimension = choose(range(x.ndim))
@@ -95,7 +98,9 @@ def random_function(seed):
                 lambda: x.mean(dimension, True).expand_as(x) - x,
                 lambda: torch.where(x > 0.1, x, 0.5 * choose(alike)),
                 lambda: x.cumsum(dimension),
-                lambda: x @ c.flatten()[: 4 * x.shape[-1]].view(-1, 4),
+                lambda: x @ weight(x, c),
+                lambda: choose([torch.add, torch.sub])(x @ weight(x, c), choose([1, 3]) * (x.cos() @ weight(x, c[9:]))),
+                lambda: (x * (x.square().mean(-1, True) + 1).rsqrt() * choose([2, choose(alike)])) @ weight(x, c),
             ]
         )()
 
@@ -111,7 +116,7 @@ def random_function(seed):
 @pytest.mark.usefixtures("any_gain")
 @pytest.mark.parametrize("seed", range(25))
 def test_random_graphs(seed):
-    arguments = tensors((4, 4, 6), (6, 4), (6, 4), (256,))
+    arguments = tensors((4, 4, 6), (6, 4), (6, 4), (512,))
     traced = torch.fx.experimental.proxy_tensor.make_fx(random_function(seed))(*arguments)
     assert checked_report(traced, *arguments, fullgraph=True)
 

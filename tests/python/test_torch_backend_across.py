@@ -88,18 +88,20 @@ def normed(x, w, scale, up, also=lambda y: ()):
 NORMED = (2, 5, 8), (8, 12), (12,), (12, 6)
 
 
+@pytest.mark.usefixtures("any_gain")
 @pytest.mark.parametrize(
     ("also", "moves"),
     [(lambda y: (), True), (lambda y: [y], False), (lambda y: [y.mT @ y], False), (lambda y: [y.sum()], False)],
 )
 def test_a_row_scale_moves_past_the_next_product(also, moves, monkeypatch):
-    monkeypatch.setattr(graph_pass, "scaling_seconds", lambda product: -1)
+    monkeypatch.setattr(graph_pass, "scaling_seconds", lambda product: -100)
     report = checked_report(lambda *x: normed(*x, also), *tensors(*NORMED, trains=False))
     assert ("mul" in report[1].steps) == moves, str(report)
 
 
+@pytest.mark.usefixtures("any_gain")
 def test_a_row_scale_stays_where_moving_it_gains_nothing(monkeypatch):
-    monkeypatch.setattr(graph_pass, "scaling_seconds", lambda product: 1)
+    monkeypatch.setattr(graph_pass, "scaling_seconds", lambda product: 100)
     report = checked_report(normed, *tensors(*NORMED, trains=False))
     assert report[1].steps == ("relu",)
 

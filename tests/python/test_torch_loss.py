@@ -9,7 +9,7 @@ torch = pytest.importorskip("torch")
 
 import einfuse.torch as eft
 import torch.nn.functional as F
-from einfuse.torch import _operators, _perform, _total_loss
+from einfuse.torch import _operators, _perform
 from torch_cases import CASES, DEVICES, SMALL, assert_as_accurate, plain_einsum, values_and_gradients
 
 #: With the `slabs_of_rows` fixture, two halves, and then several slabs of which one is short.

@@ -15,7 +15,7 @@ torch = pytest.importorskip("torch")
 import einfuse.torch as eft
 import torch.nn.functional as F
 from torch import nn
-from torch_cases import dropout_as_in_layers, DEVICES, values_and_gradients
+from torch_cases import DEVICES, dropout_as_in_layers, values_and_gradients
 from torch_models import (
     ARCHITECTURES,
     architecture,

@@ -209,7 +209,7 @@ CORNERS = {
         "t = topk(softmax(acc + b[n], n), n, k=2); return t / sum(t, n) * d[n], t[n=0]",
         lambda acc, b, d: (lambda t: (t / t.sum(1, keepdim=True) * d, t[:, 0]))((acc + b).softmax(1).topk(2)[0]),
         b="n",
-        d="b",
+        d="g",
     ),
     "topk along rows, twice": fused(
         "topk(sin(topk(acc, m, k=2)), m, k=1) * mean(topk(acc, n, k=3))",

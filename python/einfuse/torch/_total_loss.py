@@ -133,7 +133,8 @@ def _operations(height: int, halves: bool, wanted: Sequence[bool], x: Tensor, we
 
 def _fake_forward(*arguments: Any) -> Any:
     """The dispatcher leaves out the last arguments where they have their defaults."""
-    return _empty_results(*arguments[:5], has_options=len(arguments) == _forward.__code__.co_argcount)
+    height, halves, wanted, x, weight = arguments[:5]
+    return _empty_results(height, halves, wanted, x, weight, len(arguments) == _forward.__code__.co_argcount)
 
 
 _FORWARD = define_primitive(
@@ -184,7 +185,7 @@ class _TotalLoss(torch.autograd.Function):
         ctx.save_for_backward(factors, *last, *sums, *((x, weight, bias, target) if gives_totals else ()))
         ctx.set_materialize_grads(False)
         total = _counted(losses, target, weight.shape[0], ignore_index, settings).sum()
-        return total, totals.clone() if gives_totals else None
+        return total, totals.clone() if gives_totals and totals is not None else None
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor | None, of_totals: Tensor | None) -> tuple[Tensor | None, ...]:

@@ -88,9 +88,9 @@ class Cut:
         """Later steps take a result as it is stored, since a backward pass will recompute them from that."""
         stored = {value.term for value in self.results.values()}
         texts: dict[Term, str] = {}
-        for name, term in self.inputs.items():
-            modes = self._named(layouts.modes_of(term.layout))
-            texts[term] = f"{name}[{modes}]" if modes else name
+        for name, given in self.inputs.items():
+            modes = self._named(layouts.modes_of(given.layout))
+            texts[given] = f"{name}[{modes}]" if modes else name
         statements: list[str] = []
         for term in self.terms:
             if term in texts:

@@ -35,7 +35,8 @@ class _Choice(NamedTuple):
 
 
 def _best_cut(products: Sequence[fx.Node], total: Sum | None = None) -> _Choice:
-    region, bare, refusals = Region(products, total), sum(map(bare_seconds, products)), {}
+    region, bare = Region(products, total), sum(map(bare_seconds, products))
+    refusals: dict[fx.Node, str] = {}
     best, members = _Choice(region, refusals=refusals), list(region.members)
     for count, last in enumerate(members, 1):
         if count <= max(1, *map(members.index, region.needed)) or table.is_view(last):
@@ -92,10 +93,12 @@ def _choose(product: fx.Node, later: Sequence[fx.Node]) -> _Choice:
 
 
 def _gain_of_all(products: Sequence[fx.Node]) -> float:
+    """Steps where several products meet count once."""
     if not products:
         return 0
     choice = _choose(products[0], products[1:])
-    return choice.gain + _gain_of_all([one for one in products if one not in choice.region.products])
+    taken = set(choice.cut.members if choice.cut else ())
+    return choice.gain + _gain_of_all([one for one in products[1:] if taken.isdisjoint(Region([one]).members)])
 
 
 def _move_if_it_gains(move: Move, source: fx.Node) -> None:

@@ -101,13 +101,14 @@ def gain_of(cut: Cut, bare: float) -> float:
     # Where Inductor still needs a kernel after the cut, that kernel could have done the members' work as well.
     handed_on = [node for node in cut.results if (node in computed or node in read) and feeds_a_kernel(node)]
     written = [node for node in computed if node not in handed_on or table.is_in_memory(node)]
-    # An input that it would have computed on the way now takes a kernel too.
-    made = [node for node in inputs if not table.is_in_memory(node)]
+    # An input that it would have computed on the way now takes a kernel too, whose cost all its readers share.
+    made = {node: 1 / len(table.readers_of(table.base_of(node))) for node in inputs if not table.is_in_memory(node)}
     # So does a scaled operand, unless the product that makes it can take the factor.
     scaled = [term.node for term in cut.operands if term.factor != 1]
-    made += [node for node in scaled if table.base_of(node).target not in table.PRODUCTS]
+    made |= {node: 1 for node in scaled if table.base_of(node).target not in table.PRODUCTS}
 
     device = device_of(cut.region.products[0])
     unfused = bare + _pass_seconds(device, sum(map(bytes_of, [*read, *written])))
     fused = _seconds(device, Sketch.of(cut)) + _pass_seconds(device, sum(map(bytes_of, handed_on)))
-    return unfused - fused - _pass_seconds(device, 2 * sum(map(bytes_of, made))) - _DOUBT * bare
+    fused += max(made.values(), default=0) * _pass_seconds(device, 2 * sum(map(bytes_of, made)))
+    return unfused - fused - _DOUBT * bare

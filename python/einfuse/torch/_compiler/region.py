@@ -64,7 +64,7 @@ class Region:
 
     def _grow(self) -> None:
         """The call will stand where its last member stands, and what reads its results before that will move down."""
-        node, awaited, dependents = self.products[0], set(self.products), set()
+        node, awaited, dependents = self.products[0], set(self.products), set[fx.Node]()
         while awaited and node.op != "output" and len(self.members) < _MOST_MEMBERS and not may_write(node):
             is_late = not dependents.isdisjoint(node.all_input_nodes)
             if node in awaited:
@@ -168,7 +168,7 @@ class Region:
     def _joined(self, node: fx.Node) -> Value:
         """The pieces take the positions along a mode that slices have dropped."""
         given = arguments_of(node)
-        pieces = [self.members.get(piece) for piece in given["tensors"]]
+        pieces: list[Any] = [self.members.get(piece) for piece in given["tensors"]]
         if None in pieces or any(layouts.modes_of(one.layout) != layouts.modes_of(pieces[0].layout) for one in pieces):
             raise RefusedError("it joins other tensors than equal slices of the product")
         self._translator.check_type(node)

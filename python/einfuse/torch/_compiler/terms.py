@@ -124,7 +124,8 @@ class Translator:
             before = tuple(layout[order.index(dimension)] for dimension in range(len(layout)))
             return self._recomputed(table.source_of(node), before, is_repeated)
         adds_no_reading = len(node.all_input_nodes) == 1 or len(node.users) == 1
-        if node.target in table.COPIES or (node.target in table.POINTWISE and adds_no_reading and not is_repeated):
+        is_free = node.target in table.COPIES and (not is_repeated or table.is_in_memory(table.source_of(node)))
+        if is_free or (node.target in table.POINTWISE and adds_no_reading and not is_repeated):
             return self.pointwise(node, layout)
         return None
 

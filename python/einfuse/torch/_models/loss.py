@@ -74,6 +74,10 @@ def _sharded_loss(head: nn.Module, hidden: Tensor, *rest: Any) -> Tensor:
     return result if result.dtype == losses[0].dtype else losses[0]
 
 
+def _is_autocast(x: Tensor) -> bool:
+    return not x.is_meta and torch.is_autocast_enabled(x.device.type)
+
+
 class _LossWork(Work):
     def __init__(self, name: str, head: nn.Module, hidden: Tensor) -> None:
         super().__init__({name: head}, hidden)
@@ -97,6 +101,8 @@ class _LossWork(Work):
             return shape[dimensions[0]] if dimensions else shape
         if name in ("device", "ndim"):
             return getattr(logits.hidden, name)
+        if name == "dtype" and not _is_autocast(logits.hidden):
+            return logits.dtype or logits.hidden.dtype
         if kwargs or self._after(logits, name, args[1:]) is None:
             return None
         return Lazy(self, Step(_Method(name), (args[0]._step, *args[1:])))
@@ -149,8 +155,7 @@ class _LossWork(Work):
         options["weight_by_class"] = weight
         loss = (_loss if type(self.head) is nn.Linear else _sharded_loss)(self.head, hidden, logits, target, options)
         self.gave_loss = True
-        is_autocast = not hidden.is_meta and torch.is_autocast_enabled(hidden.device.type)
-        return loss if is_autocast and dtype is None else loss.to(dtype or hidden.dtype)
+        return loss if _is_autocast(hidden) and dtype is None else loss.to(dtype or hidden.dtype)
 
 
 class _Method:

@@ -250,7 +250,7 @@ class Splitter {
   }
 
   /// The sum within each part of the product of these factors, where the mask holds. Equal sums are one statistic.
-  int local_sum(const Node& whole, std::vector<int> factors, int mask) {
+  int local_sum(const Node& whole, const std::vector<int>& factors, int mask) {
     const auto [known, is_new] = local_sums_.try_emplace({factors, mask, whole.modes | whole.reduced});
     if (!is_new) return known->second;
     int term = factors.empty() ? constant(whole.type, 1) : combined(Op::kMultiply, factors);
