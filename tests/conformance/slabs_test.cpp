@@ -48,6 +48,27 @@ CONFORMANCE(Slabs, AreNotNeededForReductionsAlongRowsAndColumns) {
          .explained = "reduces m"});
 }
 
+// The rows' sums are stored, so that the packed weights can be cut along the mode that the epilogue reduces.
+CONFORMANCE(Slabs, OfAReducedMode) {
+  check({.extents = mnk(20, 600, 72),
+         .values = reals(),
+         .epilogue = "logsumexp(acc + index(n) / 64, n)",
+         .results = {{.type = kF32}},
+         .expected = [](const Terms& t) { return logsumexp(t.acc + t.index('n') / 64, "n"); },
+         .options = "pack=ab,workspace=80000",
+         .explained = "map: reduce 600"});
+}
+
+// No mode is free until the columns' maxima are known.
+CONFORMANCE(Slabs, AfterOneKindOfReduction) {
+  check({.extents = mnk(130, 150, 16),
+         .epilogue = "(acc - max(acc, m)) * sum(acc, n)",
+         .results = {{.type = kF32}},
+         .expected = [](const Terms& t) { return (t.acc - max(t.acc, "m")) * sum(t.acc, "n"); },
+         .options = "workspace=30000",
+         .explained = "reduces m"});
+}
+
 CONFORMANCE(Slabs, OfEveryModeOfAGatedProduct) {
   check({.spec = "mk,gnk->mgn",
          .extents = {{'m', 90}, {'g', 2}, {'n', 40}, {'k', 330}},

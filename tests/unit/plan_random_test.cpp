@@ -216,11 +216,13 @@ TEST(RandomCalls, HaveLaunchablePlans) {
   }
 }
 
-/// No slab cuts a mode that the epilogue reduces, and under batch invariance none cuts a contracted one.
+/// A slab holds all that one reduction takes. Under batch invariance it holds every reduced and contracted mode.
 bool resists_slabs(const Problem& problem) {
   ModeSet whole = problem.product && problem.batch_invariant ? problem.product->contracted : 0;
-  for (const Node& node : problem.graph.nodes) whole |= node.reduced;
-  return elements_in(problem, whole) > 1 << 25;
+  return std::ranges::any_of(problem.graph.nodes, [&](const Node& node) {
+    if (problem.batch_invariant) whole |= node.reduced;
+    return elements_in(problem, whole | node.reduced) > 1 << 25;
+  });
 }
 
 TEST(RandomCalls, KeepTheirWorkspaceBounded) {

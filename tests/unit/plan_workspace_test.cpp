@@ -61,6 +61,26 @@ TEST(Workspace, HoldsAnyOtherProductInSlabs) {
   EXPECT_GT(steps.buffers.workspace_bytes(), kGibibyte / 2);
 }
 
+// Thin slabs would each cut their operands into limbs again, or do without tensor cores.
+TEST(Workspace, CostsLargeProductsInLimbsLittleTime) {
+  const auto seconds_per_term = [](DType type, std::int64_t m, std::int64_t n, std::int64_t k, const char* epilogue) {
+    const Steps steps = plan_of("mk,nk->mn", type, {{m, k}, {n, k}}, epilogue);
+    EXPECT_TRUE(type == DType::kC64 || steps.buffers.workspace_bytes() <= kGibibyte) << m;
+    return steps.estimated_seconds / static_cast<double>(m * n * k * (type == DType::kC64 ? 4 : 1));
+  };
+  const double whole = seconds_per_term(DType::kF32, 4096, 4096, 4096, "");
+  EXPECT_LT(seconds_per_term(DType::kF32, 16384, 16384, 16384, ""), 1.25 * whole);
+  EXPECT_LT(seconds_per_term(DType::kC64, 16384, 16384, 16384, ""), 1.25 * whole);
+  EXPECT_LT(seconds_per_term(DType::kF32, 8192, 151936, 4096, "logsumexp(acc, n)"), 1.6 * whole);
+}
+
+TEST(Workspace, IsBoundedWhereEveryModeIsReduced) {
+  for (const std::string epilogue : {"softmax(acc, m) * softmax(acc, n)", "layer_norm(layer_norm(acc, m), n)"}) {
+    const Steps steps = plan_of("mk,nk->mn", DType::kBF16, {{40000, 512}, {40000, 512}}, epilogue);
+    EXPECT_LE(steps.buffers.workspace_bytes(), kGibibyte) << epilogue;
+  }
+}
+
 // The pack of B lies along a reduced mode, and along one that batch invariance keeps whole.
 TEST(Workspace, IsNotCutForSmallSavings) {
   const auto matrix = [](std::int64_t rows) {

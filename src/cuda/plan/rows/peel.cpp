@@ -63,8 +63,11 @@ std::optional<std::array<Problem, 2>> peeled(const Problem& problem, Buffers& bu
   for (int id = 0; id < std::ssize(graph.nodes); ++id) {
     if (is_reduction(graph.nodes[id].op) && needs[graph.nodes[id].arguments[0]]) reductions.push_back(id);
   }
+  if (reductions.empty()) return std::nullopt;
   std::vector<int> group = first_group(graph, reductions);
-  if (group == reductions) return std::nullopt;
+  const std::vector<bool> follows = depends_on(graph, group);
+  const auto reduces_further = [&](const Node& node) { return is_reduction(node.op) && follows[node.arguments[0]]; };
+  if (group == reductions && std::ranges::none_of(graph.nodes, reduces_further)) return std::nullopt;
 
   Problem rest = problem;
   for (const int id : group) rest.graph.nodes[id].arguments.clear();

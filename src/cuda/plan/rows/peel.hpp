@@ -16,8 +16,8 @@ std::optional<std::int64_t> lean_workspace_of(const Problem& problem);
 /// Whether the problem's sums would take more than that, or than the option `workspace`.
 bool must_not_store_sums(const Problem& problem, const Options& options);
 
-/// A problem that stores the first reductions, and one that reads them and runs the product again for the others. There
-/// is none if all reductions are alike.
+/// A problem that stores the first reductions, and one that reads them and runs the product again if it must. There
+/// is none if all reductions of the sums are alike, and nothing reduces them further.
 std::optional<std::array<Problem, 2>> peeled(const Problem& problem, Buffers& buffers);
 
 }  // namespace einfuse::cuda::rows
