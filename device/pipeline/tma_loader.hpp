@@ -27,8 +27,8 @@ EF_DEVICE int enter_summand([[maybe_unused]] Words words, Position<kRank>& corne
 }
 
 template <class Operand>
-EF_DEVICE const TensorMap* maps_of(int summand, const TensorMap* first) {
-  return first + summand * Operand::Maps::kSize * Operand::kPlaneMaps;
+EF_DEVICE int maps_before(int summand) {
+  return summand * Operand::Maps::kSize * Operand::kPlaneMaps;
 }
 
 /// The blocks of a cluster that need the same box of an operand. Each loads a share of it for all of them.
@@ -74,19 +74,21 @@ class SliceLoader {
     const u32 first_line = mine * static_cast<u32>(Operand::SliceLines::get(words_));
     auto box = box_of(corner);
     box.at[1] += static_cast<int>(first_line);
+    const int earlier = maps_before<Operand>(summand);
     EF_UNROLL
     for (u32 panel = 0; panel < kPanels; ++panel, box.at[0] += Operand::kSpan / Layout::kElementBytes) {
       const u32 piece = Operand::kMnMajor ? panel : mine;
       if (piece > 0 && piece >= pieces_) break;
-      const TensorMap* map = maps_of<Operand>(summand, piece + 1 == pieces_ ? maps_ + last_map_ : maps_);
+      const TensorMap* map = piece + 1 == pieces_ ? maps_ + last_map_ : maps_;
       const SharedAddress to = stage + Operand::kOffset + panel * Layout::kPanelBytes + first_line * Operand::kSpan;
       EF_UNROLL
       for (int plane = 0; plane < kPlanes; ++plane) {
+        const TensorMap* own = map + (earlier + Operand::kPlaneMaps * plane);
         const u32 offset = plane * static_cast<u32>(Operand::PlaneBytes::get(words_));
         if constexpr (kMulticasts) {
-          ptx::tma_multicast(to + offset, map + Operand::kPlaneMaps * plane, box.at, filled, sharers_.ranks);
+          ptx::tma_multicast(to + offset, own, box.at, filled, sharers_.ranks);
         } else {
-          ptx::tma_load(to + offset, map + Operand::kPlaneMaps * plane, box.at, filled);
+          ptx::tma_load(to + offset, own, box.at, filled);
         }
       }
     }
@@ -120,7 +122,7 @@ class BoxLoader {
     for_each(typename Operand::Copies{}, [&]<class Copy>() EF_LAMBDA {
       const auto box = Copy::coordinates(typename Operand::Dimensions{}, words_, corner);
       const SharedAddress to = stage + Operand::kOffset + Copy::kOffset;
-      const TensorMap* map = maps_of<Operand>(summand, maps_ + Copy::kMap);
+      const TensorMap* map = maps_ + Copy::kMap + maps_before<Operand>(summand);
       if constexpr (!kMulticasts) {
         ptx::tma_load(to, map, box.at, filled);
       } else if (sharers_.mine == Copy::kIssuer) {

@@ -48,7 +48,9 @@ Call call_of(const Workload& workload) {
     return view;
   };
   std::vector<ConstView> operands;
-  std::istringstream terms(workload.spec.substr(0, workload.spec.find('-')));
+  std::string factors = workload.spec.substr(0, workload.spec.find('-'));
+  std::ranges::replace(factors, '+', ',');
+  std::istringstream terms(factors);
   for (std::string modes; std::getline(terms, modes, ',');) operands.push_back(array(modes, workload.type));
 
   EinsumOptions options{.epilogue = workload.epilogue, .settings = {.precision = workload.precision}};
@@ -83,6 +85,23 @@ std::vector<Workload> workloads() {
        .spec = "mk,gnk->mgn",
        .extents = {{'m', 4096}, {'g', 2}, {'n', 14336}, {'k', 4096}},
        .epilogue = "silu(acc[g=0]) * acc[g=1]"},
+      {.name = "SwiGluInTraining",
+       .spec = "mk,gnk->mgn",
+       .extents = {{'m', 8192}, {'g', 2}, {'n', 8192}, {'k', 2048}},
+       .epilogue = "silu(acc[g=0]) * acc[g=1], acc[g=0], acc[g=1]"},
+      {.name = "EightSummands",
+       .spec = "mk,kn+ma,an+mb,bn+mc,cn+md,dn+me,en+mf,fn+mg,gn->mn",
+       .extents = {{'m', 8192},
+                   {'n', 2048},
+                   {'k', 2048},
+                   {'a', 16},
+                   {'b', 512},
+                   {'c', 16},
+                   {'d', 512},
+                   {'e', 16},
+                   {'f', 64},
+                   {'g', 8}},
+       .epilogue = "acc + c[m,n]"},
       {.name = "Tf32", .spec = "mk,kn->mn", .type = kF32, .precision = Precision::kTf32},
       {.name = "F32", .type = kF32},
       {.name = "F64", .type = kF64},
