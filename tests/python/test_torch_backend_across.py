@@ -134,6 +134,12 @@ def changed_meanwhile(x, w, bias):
     return LOSSES["plain"](z), hidden
 
 
+def head_alone_under_autocast(*arguments):
+    with torch.autocast("cpu", torch.bfloat16):
+        z = F.linear(*arguments)
+    return LOSSES["plain"](z)
+
+
 @pytest.mark.parametrize(
     ("function", "reason"),
     [
@@ -142,6 +148,7 @@ def changed_meanwhile(x, w, bias):
         (lambda *x: F.cross_entropy(F.linear(*x)[0], torch.eye(5, 40).to(x[0])), "no such step"),
         (lambda x, w, bias: F.cross_entropy(F.linear(x[0], w[:4]), TARGET[0] % 4), "no larger"),
         (changed_meanwhile, "in place"),
+        (head_alone_under_autocast, "autocast"),
     ],
 )
 def test_a_loss_that_stays(function, reason):

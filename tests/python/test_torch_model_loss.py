@@ -169,6 +169,19 @@ def test_a_later_change_that_needs_the_logits_gets_them(name: str) -> None:
     torch.testing.assert_close(step(fused, True), step(stock, True))
 
 
+def test_logits_keep_the_autocast_of_their_head():
+    def loss_in_the_logits_type(logits, labels, vocab_size, **_):
+        with torch.autocast("cpu", enabled=False):
+            return F.cross_entropy(logits.view(-1, vocab_size), labels.view(-1))
+
+    stock, fused = (model.float() for model in stock_and_fused("Gemma3"))
+    stock.loss_function = fused.loss_function = loss_in_the_logits_type
+    with torch.autocast("cpu", torch.bfloat16):
+        ours, expected = (model(input_ids=TOKENS, labels=LABELS).loss for model in (fused, stock))
+    assert expected.dtype == torch.bfloat16
+    torch.testing.assert_close(ours, expected)
+
+
 def test_a_later_soft_cap_is_seen() -> None:
     stock, fused = stock_and_fused("Gemma3")
     stock.config.final_logit_softcapping = fused.config.final_logit_softcapping = 0.5

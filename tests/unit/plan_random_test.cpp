@@ -94,7 +94,8 @@ class RandomCall {
     output_ = batch + m + n;
     if (one_in(12)) operand_modes_.push_back(one_in(2) ? n : m + n);
     if (one_in(20)) operand_modes_ = {output_ + k};
-    if (one_in(20)) operand_modes_[0] += one_in(2) ? group(1) : operand_modes_[0].substr(0, 1);
+    // A diagonal along a huge mode would need an array larger than any that is allowed.
+    if (one_in(20)) operand_modes_[0] += one_in(2) ? group(1) : operand_modes_[0].substr(0, work < 1e9 ? 1 : 0);
     for (std::string& modes : operand_modes_) modes = one_in(2) ? shuffled(modes) : modes;
     if (one_in(3)) output_ = shuffled(output_);
   }

@@ -1,6 +1,7 @@
 """Chooses a cut for each product of a graph, and is the back end's entry point."""
 
 import concurrent.futures
+import contextlib
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -152,8 +153,10 @@ def compile_meanwhile(gpu: str, sketches: Sequence[Sketch]) -> concurrent.future
 
 
 def fuse_products(graph: fx.Graph) -> None:
-    for move in filter(None, map(move_of_a_number, list(graph.nodes))):
-        move.make()
+    for step in list(graph.nodes):
+        with contextlib.suppress(Exception):  # The factor then stays where it is.
+            if move := move_of_a_number(step):
+                move.make()
     waiting = [node for node in graph.nodes if node.target in table.PRODUCTS]
     sketches: dict[torch.device, list[Sketch]] = {}
     while waiting:

@@ -15,6 +15,10 @@ def _example(node: fx.Node) -> Any:
     return node.meta["example_value"]
 
 
+def _has_a_value(node: fx.Node) -> bool:
+    return node.meta.get("example_value") is not None
+
+
 def way_to(loss: fx.Node) -> list[fx.Node]:
     """From a linear layer to this cross-entropy. It is empty unless each step between them takes one tensor."""
     way, sources = [loss], loss.args[:1]
@@ -32,7 +36,11 @@ def fuse_loss(way: list[fx.Node]) -> None:
     if any(len(node.users) > 1 for node in way[:-1]):
         raise RefusedError("the logits have another use than the loss")
     if head.kwargs or not all(is_never_written(_example(node)) for node in head.all_input_nodes):
-        raise RefusedError("one of the head's tensors is changed in place, or is given by name")
+        raise RefusedError("one of the head's tensors may be changed in place, or is given by name")
+    if any(
+        head < node < way[-1] and node.op == "call_function" and not _has_a_value(node) for node in head.graph.nodes
+    ):
+        raise RefusedError("autocast or another mode changes between the head and the loss")
     hidden, logits = _example(head.all_input_nodes[0]), _example(head)
     if example_of(logits.shape[-1]) <= example_of(hidden.shape[-1]):
         raise RefusedError("the logits are no larger than the head's input")

@@ -8,7 +8,7 @@ from torch import Tensor, fx
 
 from einfuse.torch._compiler import table
 from einfuse.torch._compiler.cut import bytes_of
-from einfuse.torch._compiler.inductor import are_equal, fake_mode_of, have_one_shape, rounds_every_step
+from einfuse.torch._compiler.inductor import are_equal, fake_mode_of, have_one_shape, may_write, rounds_every_step
 from einfuse.torch._compiler.layouts import is_one
 from einfuse.torch._compiler.table import aten, prims
 from einfuse.torch._compiler.terms import shape_of
@@ -43,6 +43,11 @@ def _products_after(scaled: fx.Node, by_row: bool) -> list[fx.Node]:
                 ways.append(user)
             else:
                 return []
+    # The products will read the unscaled tensor later than the step did.
+    node = scaled
+    while products and node < max(products):
+        if may_write(node := node.next):
+            return []
     return products
 
 

@@ -53,12 +53,19 @@ def computed(value: Any) -> Any:
     return mapped(lambda tensor: tensor._work.value_of(tensor._step), value)
 
 
+def _autocast_type(x: Any) -> torch.dtype | None:
+    """What autocast would cast it to, if it is on. A symbol of a trace has no device."""
+    if not torch._C._is_any_autocast_enabled() or not isinstance(x, Tensor) or x.is_meta:
+        return None
+    return torch.get_autocast_dtype(x.device.type) if torch.is_autocast_enabled(x.device.type) else None
+
+
 class Work:
     """The steps that a layer has asked for on one input. A subclass says which may wait, and which run fused."""
 
     def __init__(self, children: Mapping[str, Any], *inputs: Any) -> None:
         self.children, self.inputs = children, list(inputs)
-        self.tracks_gradients = torch.is_grad_enabled()
+        self.tracks_gradients, self.cast_type = torch.is_grad_enabled(), _autocast_type(inputs[0])
         #: Once a tensor exists, the model may change it in place. From then on every step runs as it is asked for.
         self.is_open = True
         self._values: list[tuple[Step, Any]] = []
@@ -74,13 +81,18 @@ class Work:
         return function(*computed(args), **computed(dict(kwargs)))
 
     def may_wait(self) -> bool:
-        return self.is_open and self.tracks_gradients == torch.is_grad_enabled()
+        has_same_modes = self.tracks_gradients == torch.is_grad_enabled()
+        return self.is_open and has_same_modes and self.cast_type == _autocast_type(self.inputs[0])
 
     def record(self, function: Any, args: Arguments, kwargs: Keywords) -> "Lazy":
         arguments = tuple([x._step if isinstance(x, Lazy) else x for x in args])
         return Lazy(self, Step(function, arguments, tuple(kwargs.items())))
 
     def value_of(self, step: Step) -> Any:
+        """In the modes that held when the work began."""
+        if self.cast_type != _autocast_type(self.inputs[0]):
+            with torch.autocast(self.inputs[0].device.type, self.cast_type, self.cast_type is not None):
+                return self.value_of(step)
         if self.tracks_gradients == torch.is_grad_enabled():
             value = self._evaluate(step)
         elif self.tracks_gradients and not torch._C._is_fwd_grad_enabled():

@@ -74,10 +74,6 @@ def _sharded_loss(head: nn.Module, hidden: Tensor, *rest: Any) -> Tensor:
     return result if result.dtype == losses[0].dtype else losses[0]
 
 
-def _is_autocast(x: Tensor) -> bool:
-    return not x.is_meta and torch.is_autocast_enabled(x.device.type)
-
-
 class _LossWork(Work):
     def __init__(self, name: str, head: nn.Module, hidden: Tensor) -> None:
         super().__init__({name: head}, hidden)
@@ -101,7 +97,7 @@ class _LossWork(Work):
             return shape[dimensions[0]] if dimensions else shape
         if name in ("device", "ndim"):
             return getattr(logits.hidden, name)
-        if name == "dtype" and not _is_autocast(logits.hidden):
+        if name == "dtype" and self.cast_type is None:
             return logits.dtype or logits.hidden.dtype
         if kwargs or self._after(logits, name, args[1:]) is None:
             return None
@@ -155,7 +151,7 @@ class _LossWork(Work):
         options["weight_by_class"] = weight
         loss = (_loss if type(self.head) is nn.Linear else _sharded_loss)(self.head, hidden, logits, target, options)
         self.gave_loss = True
-        return loss if _is_autocast(hidden) and dtype is None else loss.to(dtype or hidden.dtype)
+        return loss if self.cast_type is not None and dtype is None else loss.to(dtype or hidden.dtype)
 
 
 class _Method:
