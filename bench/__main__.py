@@ -2,21 +2,19 @@
 
 import argparse
 import contextlib
-import functools
 import os
 import pathlib
 import re
 import sys
-import tempfile
 import time
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Sequence
 from typing import Any
 
 import torch
 
-from bench import first_call, models, results, supervise, tables, warm
+from bench import compiled, first_call, models, results, supervise, tables, warm
 from bench.groups import GROUPS, cases_of
-from bench.groups.models import COMPILED_GROUP, COMPILED_STEPS, GROUP, STEPS, ModelStep
+from bench.groups.models import COMPILED_GROUP, COMPILED_STEPS, GROUP, STEPS
 from bench.measure import COMPILE_MODES, Settings
 from bench.results import OURS, Row
 
@@ -47,15 +45,6 @@ def parse_arguments() -> argparse.Namespace:
     return arguments
 
 
-def compiled_rows(steps: Sequence[ModelStep], settings: Settings) -> Iterator[Row]:
-    with tempfile.TemporaryDirectory() as directory:
-        first_steps = models.first_steps(steps, settings.device, pathlib.Path(directory))
-        work = functools.partial(models.work, caches=pathlib.Path(directory))
-        for row in supervise.measure_all(steps, settings, supervise.COMPILE_LIMIT_SECONDS, work):
-            row.first_seconds = first_steps[row.name]
-            yield row
-
-
 def rows_of(arguments: argparse.Namespace) -> Generator[Row, None, None]:
     def sized(case: Any) -> Any:
         return case.shrunk() if arguments.tiny else case
@@ -74,7 +63,7 @@ def rows_of(arguments: argparse.Namespace) -> Generator[Row, None, None]:
         print(f"torch.compile took {time.perf_counter() - start:.1f} s", flush=True)
     yield from supervise.measure_all(cases, settings, arguments.hang_seconds)
     yield from supervise.measure_all(chosen(GROUP, STEPS), settings, arguments.hang_seconds, models.work)
-    yield from compiled_rows(chosen(COMPILED_GROUP, COMPILED_STEPS), settings)
+    yield from compiled.measure_all(chosen(COMPILED_GROUP, COMPILED_STEPS), settings)
     if first_call.GROUP in arguments.groups:
         yield from first_call.measure_first_call(sized(cases_of("gelu")[0]), arguments.device)
 

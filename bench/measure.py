@@ -151,7 +151,7 @@ class _Measurement:
 
 
 def enter_all(
-    row: Row, entries: Mapping[str, Callable[[str], None]], barred: Mapping[str, str], announce: Callable[[str], None]
+    row: Row, entries: Mapping[str, Callable[[str], object]], barred: Mapping[str, str], announce: Callable[[str], None]
 ) -> None:
     """Leaves out the barred contenders, and announces each other one before it runs. The row gets the failures."""
     for name, enter in entries.items():

@@ -5,8 +5,6 @@ import contextlib
 import copy
 import dataclasses
 import gc
-import os
-import pathlib
 import time
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -21,11 +19,8 @@ from bench.check import WrongResultError
 from bench.groups.models import ModelStep
 from bench.measure import Settings, describe_machine, enter_all, extra_bytes_of
 from bench.results import OURS, Row
-from bench.supervise import COMPILE_LIMIT_SECONDS, ChildFailedError, child
 
 STOCK, INDUCTOR, LAYERS_ALONE = "eager", "compile", "layers alone"
-#: So many training steps fit in a GPU of 80 GB.
-_FIRST_STEPS_AT_ONCE = 6
 #: Of the relative RMS difference from the stock model. Both round to bf16 in every layer, and so differ by about 2%.
 TOLERANCE = 0.08
 
@@ -77,7 +72,13 @@ class _Contenders:
             return first.detach(), torch.autograd.grad(first, parameters) if self.step.trains else ()
 
     def pass_of(self, model: nn.Module, training: bool) -> Callable[[], Any]:
-        return partial(self.run, model.train(training), [one for one in model.parameters() if one.requires_grad])
+        parameters = [one for one in model.parameters() if one.requires_grad]
+
+        def run() -> tuple[Tensor, Sequence[Tensor]]:
+            return self.run(model if model.training == training else model.train(training), parameters)
+
+        model.train(training)
+        return run
 
 
 def _difference(ours: Sequence[Tensor], stock: Sequence[Tensor]) -> float:
@@ -106,98 +107,72 @@ def _compile_kernels(steps: Sequence[ModelStep], device: torch.device) -> None:
     timing.synchronize()
 
 
-def _use_inductor_cache(caches: pathlib.Path, step: ModelStep, name: str) -> pathlib.Path:
-    """Each contender of each step has its own, so that none finds another's kernels."""
-    own = caches / step.name.replace(" ", "") / name
-    os.environ.update(TORCHINDUCTOR_CACHE_DIR=str(own), TRITON_CACHE_DIR=str(own / "triton"))
-    return own
+class Trial:
+    """One step's contenders. Entering them compiles them, and may share the GPU; timing them may not."""
 
+    def __init__(self, step: ModelStep, settings: Settings) -> None:
+        self.step, self.settings, self.contenders = step, settings, _Contenders(step, settings.device)
+        self.row = Row(step.group, step.name, describe_machine(settings.device), settings.quick)
+        self.row.peers = [STOCK, INDUCTOR] if step.mode else [STOCK]
+        self.row.references = [LAYERS_ALONE] * (step.fuses_loss and not step.mode)
+        self.passes: dict[str, timing.Pass] = {}
+        #: The passes whose results are compared, which have no dropout.
+        self.checks: dict[str, Callable[[], Any]] = {}
 
-def _time_first_step(
-    step: ModelStep, name: str, device: torch.device, caches: pathlib.Path, send: Callable[[Any], None]
-) -> None:
-    os.environ["EINFUSE_CACHE_DIR"] = str(_use_inductor_cache(caches, step, name) / "einfuse")
-    os.environ["CUDA_CACHE_DISABLE"] = "1"  # NVRTC has a cache of its own.
-    contenders = _Contenders(step, device)
-    timing.synchronize()
-    start = time.perf_counter()
-    model = contenders.model(name)
-    contenders.pass_of(model, step.trains)()
-    timing.synchronize()
-    seconds = time.perf_counter() - start
-    contenders.pass_of(model, training=False)()  # The check's graph has no dropout.
-    send(round(seconds, 1))
-
-
-def first_steps(steps: Sequence[ModelStep], device: torch.device, caches: pathlib.Path) -> dict[str, dict[str, float]]:
-    """The seconds of each compiler's first step in a new process, by the step's name. It fills the empty `caches`."""
-    seconds: dict[str, dict[str, float]] = {step.name: {} for step in steps}
-
-    def run(job: tuple[ModelStep, str]) -> None:
-        # The measurement meets the same error, and records it.
-        with contextlib.suppress(ChildFailedError), child(partial(_time_first_step, *job, device, caches)) as receive:
-            seconds[job[0].name][job[1]] = receive(COMPILE_LIMIT_SECONDS)
-
-    with concurrent.futures.ThreadPoolExecutor(_FIRST_STEPS_AT_ONCE) as pool:
-        list(pool.map(run, [(step, name) for step in steps for name in (OURS, INDUCTOR)]))
-    return seconds
-
-
-def _measure(
-    step: ModelStep,
-    settings: Settings,
-    barred: Mapping[str, str],
-    announce: Callable[[str], None],
-    caches: pathlib.Path | None,
-) -> Row:
-    contenders, passes = _Contenders(step, settings.device), {}
-    row = Row(step.group, step.name, describe_machine(settings.device), settings.quick)
-    row.peers = [STOCK, INDUCTOR] if step.mode else [STOCK]
-    row.references = [LAYERS_ALONE] * (step.fuses_loss and not step.mode)
-    expected = list(contenders.pass_of(contenders.stock, training=False)())
-
-    def enter(name: str) -> None:
-        if caches:
-            _use_inductor_cache(caches, step, name)
+    def enter(self, name: str) -> float:
+        """Gives the seconds of the contender's first step."""
+        contenders = self.contenders
+        drops = any(isinstance(module, nn.Dropout) and module.p > 0 for module in contenders.stock.modules())
+        timing.synchronize()
+        start = time.perf_counter()
         model = contenders.model(name)
-        if name != STOCK:
-            first, gradients = contenders.pass_of(model, training=False)()
-            errors = [_difference([first], expected[:1]), *([_difference(gradients, expected[1])] if gradients else [])]
-            if not all(error <= TOLERANCE for error in errors):
-                raise WrongResultError(f"the output and the gradients differ by {errors}, tolerance {TOLERANCE}")
-            row.rms_errors[name] = max(errors)
-        run = contenders.pass_of(model, step.trains)
+        run = contenders.pass_of(model, self.step.trains)
         run()
-        if settings.device.type == "cuda":
-            row.extra_bytes[name] = extra_bytes_of(run)
-        passes[name] = run
+        timing.synchronize()
+        seconds = time.perf_counter() - start
+        check = contenders.pass_of(model, self.step.trains and not drops)
+        check()
+        self.passes[name], self.checks[name] = run, check
+        return seconds
 
-    enter_all(row, dict.fromkeys([*row.peers, *row.references, OURS], enter), barred, announce)
-    expected.clear()
-    effort = timing.QUICK_MODELS if settings.quick else timing.MODELS
-    times = timing.side_by_side(passes, partial(timing.host_clock, waits_for_device=True), effort) if passes else {}
-    row.microseconds = {name: round(time) for name, time in times.items()}
-    return row
+    def finish(self) -> Row:
+        row, expected = self.row, self.checks.pop(STOCK)()
+        for name, check in self.checks.items():
+            first, gradients = check()
+            errors = [_difference([first], expected[:1]), *([_difference(gradients, expected[1])] if gradients else [])]
+            if all(error <= TOLERANCE for error in errors):
+                row.rms_errors[name] = max(errors)
+            else:
+                row.failures[name] = f"the output and the gradients differ by {errors}, tolerance {TOLERANCE}"
+                del self.passes[name]
+        del expected
+        if self.settings.device.type == "cuda":
+            row.extra_bytes = {name: extra_bytes_of(run) for name, run in self.passes.items()}
+        effort = timing.QUICK_MODELS if self.settings.quick else timing.MODELS
+        times = timing.side_by_side(self.passes, partial(timing.host_clock, waits_for_device=True), effort)
+        row.microseconds = {name: round(time) for name, time in times.items()}
+        return row
 
 
-def work(
-    steps: Sequence[ModelStep],
-    settings: Settings,
-    barred: Mapping[str, str],
-    send: Callable[[Any], None],
-    caches: pathlib.Path | None = None,
-) -> None:
-    """For `supervise.measure_all`. Compiled steps need the `caches` that `first_steps` has filled."""
-    on_gpu = settings.device.type == "cuda"
-    if on_gpu:
-        torch.cuda.set_device(settings.device.index or 0)
-    if not caches:
-        _compile_kernels(steps, settings.device)
+def select_device(device: torch.device) -> None:
+    if device.type == "cuda":
+        torch.cuda.set_device(device.index or 0)
+
+
+def release_memory() -> None:
+    gc.collect()
+    torch.cuda.empty_cache()
+
+
+def work(steps: Sequence[ModelStep], settings: Settings, barred: Mapping[str, str], send: Callable[[Any], None]) -> None:
+    """For `supervise.measure_all`."""
+    select_device(settings.device)
+    _compile_kernels(steps, settings.device)
     send(None)
     for position, step in enumerate(steps):
-        if caches:
-            torch.compiler.reset()  # Steps share code, and one function may only be compiled a few times.
-        gc.collect()
-        if on_gpu:
-            torch.cuda.empty_cache()
-        send(_measure(step, settings, barred if position == 0 else {}, send, caches))
+        trial = Trial(step, settings)
+        entries = dict.fromkeys([*trial.row.peers, *trial.row.references, OURS], trial.enter)
+        enter_all(trial.row, entries, barred if position == 0 else {}, send)
+        send(trial.finish())
+        del trial, entries
+        release_memory()
