@@ -91,6 +91,16 @@ EF_DEVICE To convert(From from) {
   }
 }
 
+/// The value that `from` has once it is stored as a Storage.
+template <class To, class Storage, class From>
+EF_DEVICE To rounded(From from) {
+  if constexpr (kSame<Storage, bf16> && kSame<From, f32> && ptx::kConverts<bf16>) {
+    return convert<To>(bit_cast<f32>(ptx::pair_from_f32<bf16>(0, from)));
+  } else {
+    return convert<To>(convert<Storage>(from));
+  }
+}
+
 /// Two values of f16, bf16 or an FP8 type side by side, the first in the lowest bits.
 template <class To>
 EF_DEVICE u32 convert_pair(f32 low, f32 high) {

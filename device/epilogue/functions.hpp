@@ -97,7 +97,8 @@ EF_DEVICE f64 sigmoid(f64 x) { return 1 / (1 + exp(-x)); }
 EF_DEVICE f64 silu(f64 x) { return x / (1 + exp(-x)); }
 EF_DEVICE f64 softplus(f64 x) { return relu(x) + ptx::log1p(exp(-abs(x))); }
 EF_DEVICE f64 hardswish(f64 x) { return x * minimum(relu(x + 3) * (1.0 / 6), 1.0); }
-EF_DEVICE f64 gelu(f64 x) { return 0.5 * x * ptx::erfc(x * -0.70710678118654752440); }
+EF_DEVICE f64 normal_cdf(f64 x) { return 0.5 * ptx::erfc(x * -0.70710678118654752440); }
+EF_DEVICE f64 gelu(f64 x) { return x * normal_cdf(x); }
 EF_DEVICE f64 gelu_tanh(f64 x) { return x * sigmoid(1.59576912160573071176 * x * (1 + 0.044715 * x * x)); }
 
 /// The same operations for results of 16 bits or fewer. Those that differ take fewer instructions.
@@ -142,14 +143,16 @@ EF_DEVICE f32 exp(f32 x) { return ptx::exp2(x * series::kLog2E); }
 EF_DEVICE f32 sigmoid(f32 x) { return ptx::reciprocal(1 + exp(-x)); }
 EF_DEVICE f32 silu(f32 x) { return x * sigmoid(x); }
 EF_DEVICE f32 hardswish(f32 x) { return x * ptx::saturate(ptx::fma(x, 1.0F / 6, 0.5F)); }
-EF_DEVICE f32 gelu(f32 x) {
-  return series::gelu(x, -1.150879F, -0.46008176F, -0.05157844F, 0.0069471984F, -0.00045096554F);
+EF_DEVICE f32 normal_cdf(f32 x) {
+  return series::normal_cdf(x, -1.150879F, -0.46008176F, -0.05157844F, 0.0069471984F, -0.00045096554F);
 }
+EF_DEVICE f32 gelu(f32 x) { return x * normal_cdf(x); }
 
 EF_DEVICE f64 exp(f64 x) { return device::exp(x); }
 EF_DEVICE f64 sigmoid(f64 x) { return device::sigmoid(x); }
 EF_DEVICE f64 silu(f64 x) { return device::silu(x); }
 EF_DEVICE f64 hardswish(f64 x) { return device::hardswish(x); }
+EF_DEVICE f64 normal_cdf(f64 x) { return device::normal_cdf(x); }
 EF_DEVICE f64 gelu(f64 x) { return device::gelu(x); }
 
 }  // namespace narrow

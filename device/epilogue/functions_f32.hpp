@@ -25,9 +25,9 @@ EF_DEVICE f32 polynomial([[maybe_unused]] f32 x, f32 lowest, Higher... higher) {
 
 /// The coefficients give log2 of the normal distribution's tail. The last is negative, so large |x| needs no clamp.
 template <class... Coefficients>
-EF_DEVICE f32 gelu(f32 x, Coefficients... coefficients) {
+EF_DEVICE f32 normal_cdf(f32 x, Coefficients... coefficients) {
   const f32 tail = ptx::exp2(polynomial(ptx::abs(x), -1.0F, coefficients...));
-  return x * (x > 0 ? 1 - tail : tail);
+  return x > 0 ? 1 - tail : tail;
 }
 
 EF_DEVICE f32 infinity() { return bit_cast<f32>(0x7f800000U); }
@@ -202,10 +202,11 @@ EF_DEVICE f32 softplus(f32 x) {
   return (x > 0 ? x : 0.0F) + ptx::fma(curve * small, small, small);
 }
 
-EF_DEVICE f32 gelu(f32 x) {
-  return series::gelu(x, -1.1511052F, -0.45920852F, -0.052495245F, 0.0070621124F, -0.00013595799F, -0.0001865781F,
-                      3.946019e-05F, -2.8417107e-06F);
+EF_DEVICE f32 normal_cdf(f32 x) {
+  return series::normal_cdf(x, -1.1511052F, -0.45920852F, -0.052495245F, 0.0070621124F, -0.00013595799F, -0.0001865781F,
+                            3.946019e-05F, -2.8417107e-06F);
 }
+EF_DEVICE f32 gelu(f32 x) { return x * normal_cdf(x); }
 
 /// x * sigmoid(2u), which equals x * (1 + tanh(u)) / 2 and neither cancels nor overflows into NaN.
 EF_DEVICE f32 gelu_tanh(f32 x) {

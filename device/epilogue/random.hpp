@@ -1,6 +1,7 @@
 // Random numbers that are a function of a seed and a place.
 #pragma once
 
+#include "ptx/math.hpp"
 #include "shared/base.hpp"
 
 namespace einfuse::device {
@@ -12,7 +13,7 @@ EF_DEVICE u64 philox(u64 counter, u32 key) {
   auto second = static_cast<u32>(counter >> 32);
   EF_UNROLL
   for (u32 round = 0; round < 10; ++round) {
-    const u64 product = u64{first} * 0xD256D193U;
+    const u64 product = ptx::wide_product(first, 0xD256D193U);
     first = static_cast<u32>(product >> 32) ^ (key + round * 0x9E3779B9U) ^ second;
     second = static_cast<u32>(product);
   }

@@ -93,9 +93,7 @@ class Finisher {
 
   /// The block's shared memory must outlive the stores that read it.
   EF_DEVICE void close() const {
-    if constexpr (Config::kStoresByTma) {
-      if (lane_.thread == 0) ptx::tma_wait_until_read<0>();
-    }
+    if constexpr (Config::kStoresByTma) ptx::tma_wait_until_read<0>();
   }
 
  private:
@@ -158,21 +156,27 @@ class Finisher {
     if (buffers > 3) ptx::tma_wait_until_read<2>();
   }
 
+  /// All wait at the next barrier for the warp that issues a store, so the warps share the outputs.
+  EF_DEVICE void issue_stores(const Region<Map>& chunk) const {
+    constexpr int kWarps = Lane::kWarpgroupThreads / 32;
+    const int warp = lane_.thread / 32;
+    if (warp >= kOutputs || !ptx::elect()) return;
+    for_each(Range<kOutputs>{}, [&]<int kSlot>() EF_LAMBDA {
+      if constexpr (Output<kSlot>::kUsesTma) {
+        if (warp == kSlot % kWarps) Output<kSlot>::drain_by_tma(maps_, words_, buffer(), chunk);
+      }
+    });
+    ptx::tma_commit_stores();
+  }
+
   /// One barrier serves twice: past it, this buffer is written and the next one is free.
   EF_DEVICE void drain(const Region<Map>& chunk) {
     if constexpr (Config::kStoresByTma) {
       ptx::fence_async_proxy();
-      if (lane_.thread == 0) wait_for_next_buffer();
+      wait_for_next_buffer();
     }
     ptx::sync_named<Lane::kWarpgroupThreads>(barrier_);
-    if constexpr (Config::kStoresByTma) {
-      if (lane_.thread == 0) {
-        for_each(Range<kOutputs>{}, [&]<int kSlot>() EF_LAMBDA {
-          if constexpr (Output<kSlot>::kUsesTma) Output<kSlot>::drain_by_tma(maps_, words_, buffer(), chunk);
-        });
-        ptx::tma_commit_stores();
-      }
-    }
+    if constexpr (Config::kStoresByTma) issue_stores(chunk);
     for_each(Range<kOutputs>{}, [&]<int kSlot>() EF_LAMBDA {
       if constexpr (!Output<kSlot>::kUsesTma) Output<kSlot>::drain_by_threads(words_, buffer(), chunk, lane_);
     });

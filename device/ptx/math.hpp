@@ -10,6 +10,12 @@ EF_DEVICE f32 fma(f32 a, f32 b, f32 c) { return __fmaf_rn(a, b, c); }
 EF_DEVICE f64 fma(f64 a, f64 b, f64 c) { return __fma_rn(a, b, c); }
 /// A product that the compiler does not fuse into a following sum.
 EF_DEVICE f64 rounded_product(f64 a, f64 b) { return __dmul_rn(a, b); }
+/// The compiler would make two instructions of a product by a constant.
+EF_DEVICE u64 wide_product(u32 a, u32 b) {
+  u64 result;
+  asm("mul.wide.u32 %0, %1, %2;" : "=l"(result) : "r"(a), "r"(b));
+  return result;
+}
 EF_DEVICE f32 abs(f32 x) { return ::fabsf(x); }
 EF_DEVICE f64 abs(f64 x) { return ::fabs(x); }
 /// To the nearest integer, ties to even.

@@ -67,9 +67,9 @@ struct Chunks {
     const auto take = [&](int chunk) EF_LAMBDA {
       if constexpr (!Config::kLoadsAhead) load<kPhase>(words, region, lane, chunk, ahead);
       Inputs inputs = ahead;
-      if (Config::kLoadsAhead && chunk + 1 < kCount) load<kPhase>(words, region, lane, chunk + 1, ahead);
       for_each(typename At<kPhase, typename Epilogue::Phases>::Inputs{},
                [&]<int kSlot>() EF_LAMBDA { get<kSlot>(inputs).trade(lane); });
+      if (Config::kLoadsAhead && chunk + 1 < kCount) load<kPhase>(words, region, lane, chunk + 1, ahead);
       visit(chunk, inputs);
     };
     if constexpr (Config::kLoopsOverChunks) {

@@ -59,6 +59,22 @@ CONFORMANCE(Pointwise, Functions, .variants = 3 * kFunctionGroups.size(), .emula
   }
 }
 
+CONFORMANCE(Pointwise, ActivationsThatAreSpelledOut, .variants = 2, .emulated = 1) {
+  check({.extents = ragged(),
+         .type = variant == 0 ? kF16 : kBF16,
+         .operands = {{.values = listed({0})}, {}},
+         .epilogue = "x = acc + c[m,n]; return x / (exp(-x) + 1), 1 / (1 + exp(-x)), 2 / (1 + exp(-x)), "
+                     "x * 0.5 * (erf(x * 0.7071067811865476) + 1), 0.5 + 0.5 * erf(x / 1.4142135623730951), "
+                     "(1 + erf(x * 0.7)) * 0.5",
+         .inputs = {{.name = "c", .modes = "mn", .values = reals(-3, 8)}},
+         .expected = [](const Terms& t) {
+           const Field x = t.acc + t["c"];
+           const Field sigmoid = function_named("sigmoid")(x);
+           const auto cdf = [&](double scale) { return (function_named("erf")(x * scale) + 1) * 0.5; };
+           return Results{x * sigmoid, sigmoid, sigmoid * 2, gelu(x), cdf(0.7071067811865476), cdf(0.7)};
+         }});
+}
+
 CONFORMANCE(Pointwise, Powers, .variants = 3, .emulated = 1) {
   check({.extents = ragged(),
          .type = std::array{kF32, kF16, kF64}.at(variant),

@@ -13,9 +13,12 @@ constexpr int kAffordableInstructions = 2400;
 bool is_series(const Node& node) { return node.op == Op::kDivide || node.op > Op::kRelu; }
 
 /// About how many instructions a graph's code has for one element, with each function written out where it is used.
-int code_size_of(const Graph& graph) {
+/// Elements share the functions of values that lack a mode of `along`.
+int code_size_of(const Graph& graph, ModeSet along = 0) {
   int instructions = 0;
-  for (const Node& node : graph.nodes) instructions += !is_series(node) ? 1 : node.type == DType::kF64 ? 120 : 15;
+  for (const Node& node : graph.nodes) {
+    instructions += !is_series(node) || (along & ~node.modes) != 0 ? 1 : node.type == DType::kF64 ? 120 : 15;
+  }
   // Each reduction holds registers for every copy, and more than a few make a kernel hard to allocate.
   const auto reductions = static_cast<int>(std::ranges::count_if(graph.nodes, is_reduction, &Node::op));
   return instructions + 64 * std::max(0, reductions - 10);
@@ -144,7 +147,9 @@ bool is_long(const Graph& graph) {
   return code_size_of(graph) > kMostInstructions;
 }
 
-int affordable_copies(const Graph& graph) { return std::max(1, kAffordableInstructions / code_size_of(graph)); }
+int affordable_copies(const Graph& graph, ModeSet along) {
+  return std::max(1, kAffordableInstructions / code_size_of(graph, along));
+}
 
 Code reduction_of(const Node& node) { return Code("Reduction<", node.type, ", ", merge_of(node.op), ">"); }
 
@@ -169,7 +174,7 @@ Code Expressions::of(int id, const std::vector<Code>& arguments, bool narrow) co
     case Op::kConstant:
       return constant(node);
     case Op::kCast:
-      return Code("convert<", node.type, ">(convert<", node.storage, ">(", arguments[0], "))");
+      return Code("rounded<", node.type, ", ", node.storage, ">(", arguments[0], ")");
     default:
       if (calls_functions_ && is_series(node)) {
         const DType argument = graph_.nodes[node.arguments[0]].type;

@@ -19,8 +19,9 @@ bool are_narrow(const std::vector<Tensor>& outputs);
 /// Whether a graph's code would be slow to compile with each function written out where it is used. It calls them
 /// instead.
 bool is_long(const Graph& graph);
-/// For how many elements a graph's code may be repeated, for a kernel that compiles quickly. At least 1.
-int affordable_copies(const Graph& graph);
+/// For how many elements a graph's code may be repeated, for a kernel that compiles quickly. At least 1. If the
+/// elements differ along just one mode, `along` has it.
+int affordable_copies(const Graph& graph, ModeSet along = 0);
 
 /// The `Reduction` type of a plain reduction.
 Code reduction_of(const Node& node);

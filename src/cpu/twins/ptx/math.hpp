@@ -8,6 +8,7 @@ namespace einfuse::device::ptx {
 inline f32 fma(f32 a, f32 b, f32 c) { return __builtin_fmaf(a, b, c); }
 inline f64 fma(f64 a, f64 b, f64 c) { return __builtin_fma(a, b, c); }
 inline f64 rounded_product(f64 a, f64 b) { return fma(a, b, 0.0); }
+inline u64 wide_product(u32 a, u32 b) { return u64{a} * b; }
 inline f32 abs(f32 x) { return __builtin_fabsf(x); }
 inline f64 abs(f64 x) { return __builtin_fabs(x); }
 inline f32 round(f32 x) { return __builtin_rintf(x); }

@@ -71,7 +71,7 @@ class ProductClocks {
     const double lone_product = has_producer_ ? product : tile_product(tensor, 1);
     const double stores = store_clocks();
     const double exposed_stores = rates_.exposed_store_share * stores;
-    const double arithmetic = epilogue_clocks();
+    const double arithmetic = epilogue_clocks() + input_wait_clocks();
     const double epilogue = slowest(arithmetic, exposed_stores);
 
     // Teams hide each other's epilogues. TMA both loads and stores.
@@ -168,6 +168,14 @@ class ProductClocks {
                          rates_.input_load_clocks * work.input_loads * (work.loads_ahead ? 1 : 2);
     return rates_.issue_clocks * work.elements * instructions + work.chunks * chunk +
            rates_.exchange_clocks * work.exchanged_parts;
+  }
+
+  /// With one team on each, all multiprocessors finish their tiles together, and then all wait for memory. The fit's
+  /// calls have too few large inputs to tell for how long, so the share is set by hand.
+  [[nodiscard]] double input_wait_clocks() const {
+    constexpr double kExposedShare = 0.5;
+    if (!has_producer_ || work_.teams > 1) return 0;
+    return kExposedShare * memory_clocks(work_.input_bytes / work_.tiles, gpu_, rates_);
   }
 
   [[nodiscard]] double split_sum_clocks() const {

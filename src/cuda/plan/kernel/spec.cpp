@@ -12,8 +12,9 @@ namespace {
 constexpr int kWidestSpan = 128;
 constexpr int kNarrowestSpan = 16;
 constexpr int kBarrierPairBytes = 16;
-// For an element's random number, and for each rank of a selection. Integer units run at half the rate of the others.
-constexpr double kDrawInstructions = 20;
+// For an element's random number, and for each rank of a selection. Integer units run at half the rate of the others,
+// and a random number's wide products slower still.
+constexpr double kDrawInstructions = 30;
 constexpr double kRankInstructions = 9;
 
 /// `widest` is the tiling at its capacity.
@@ -118,8 +119,12 @@ bool fit_registers(Finish& finish, const Problem& problem, const Resources& reso
   const bool reduces = std::ranges::any_of(problem.graph.nodes, is_reduction, &Node::op);
   const int working = working_registers(problem, finish) + (draws ? kForKeysAndCounters * (reduces ? 2 : 1) : 0);
   const int inputs = finish.staging.input_registers();
+  // So much arithmetic takes more registers if it can get them, and a load's wait is little beside it.
+  constexpr double kLongInstructions = 32;
+  constexpr int kForLongArithmetic = 24;
+  const int ahead = inputs + (finish.instructions > kLongInstructions && !draws ? kForLongArithmetic : 0);
   finish.loads_ahead =
-      inputs > 0 && std::max(resources.loop_registers + inputs, working + 2 * inputs) <= resources.spare_registers;
+      inputs > 0 && std::max(resources.loop_registers + inputs, working + inputs + ahead) <= resources.spare_registers;
   return std::max(resources.loop_registers, working + std::min(inputs, kMostInputRegisters)) <=
          resources.spare_registers;
 }
@@ -165,6 +170,25 @@ void make_room_for_exchange(KernelSpec& spec, const Arrangement& arrangement, St
   request.buffer_bytes /= 2;
   Staging full = std::exchange(spec.finish.staging, plan_staging(arrangement, request).value());
   if (stages_beside(spec, 2) == stages) spec.finish.staging = std::move(full);
+}
+
+/// Several results share a buffer, so their chunks are small, and each chunk costs a barrier and its stores. Takes
+/// larger buffers if those leave enough stages, and registers to load the inputs ahead.
+void enlarge_chunks(KernelSpec& spec, const Arrangement& arrangement, StagingRequest request,
+                    const Resources& resources) {
+  constexpr int kEnoughStages = 4;
+  const Problem& problem = arrangement.problem;
+  if (problem.outputs.size() < 2 || arrangement.rows || !spec.finish.staging.drains_by_tma()) return;
+  request.buffer_bytes = request.buffer_bytes * (problem.outputs.size() == 3 ? 3 : 4) / 2;
+  KernelSpec larger = spec;
+  larger.finish.staging = plan_staging(arrangement, request).value();
+  // A chunk's inputs leave their registers as the next ones arrive.
+  const int inputs = larger.finish.staging.input_registers();
+  const int registers = std::max(resources.loop_registers, working_registers(problem, larger.finish) + inputs / 4);
+  const bool keeps_inputs = inputs == spec.finish.staging.input_registers() ||
+                            (spec.finish.loads_ahead && registers + inputs <= resources.spare_registers);
+  if (keeps_inputs && spec.tiling.sharing != DepthSharing::kCluster && stages_beside(larger, 2) >= kEnoughStages)
+    spec.finish.staging = std::move(larger.finish.staging);
 }
 
 }  // namespace
@@ -245,6 +269,7 @@ std::optional<KernelSpec> lay_out(const Arrangement& arrangement, const Loaders&
   spec.finish = {.staging = std::move(*staging), .instructions = instructions_of(arrangement, tiling)};
   if (arrangement.rows && !context.options.stages) make_room_for_exchange(spec, arrangement, request);
   if (!fit_registers(spec.finish, arrangement.problem, resources)) return std::nullopt;
+  if (!context.options.stages) enlarge_chunks(spec, arrangement, request, resources);
   return spec;
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "cuda/plan/cost/model.hpp"
+#include "cuda/plan/rewrite/activations.hpp"
 #include "cuda/plan/rows/fold.hpp"
 #include "cuda/plan/search/slabs.hpp"
 #include "cuda/plan/search/trial.hpp"
@@ -12,7 +13,9 @@ namespace einfuse::cuda {
 namespace {
 
 void plan_all(std::int64_t budget, std::vector<Problem> problems, Context& context) {
-  for (Problem& problem : problems) plan_within(budget, with_exact_differences(std::move(problem)), context);
+  for (Problem& problem : problems) {
+    plan_within(budget, with_whole_activations(with_exact_differences(std::move(problem))), context);
+  }
 }
 
 void plan_or_fold(std::int64_t budget, std::vector<Problem> problems, Context& context) {

@@ -86,7 +86,7 @@ bool streams_whole_lines(const Problem& problem, const KernelSpec& spec, Side si
 
 /// An epilogue that would outgrow the instruction cache is a loop.
 bool loops_over_chunks(const Arrangement& arrangement, const KernelSpec& spec, const Context& context) {
-  constexpr double kMostInstructions = 2000;
+  constexpr double kMostInstructions = 3400;
   const double instructions = spec.tiling.slabs * spec.tiling.capacity() / 2.0 * spec.finish.instructions;
   return !arrangement.rows && context.options.loop.value_or(instructions > kMostInstructions);
 }
