@@ -35,6 +35,7 @@ EF_DEVICE Value merge_tree(const Value* values) {
 ///                     which their results are stored, and BlocksPerSplit a Divisor
 ///   ElementOutputs    the outputs that have the reduced modes, and ElementInputs, the inputs that they need
 ///   RowOutputs        the others, and RowInputs
+///   HeldInputs        if the chunks in flight are a thread's whole share: the inputs that stay in registers
 ///   Stash             which inputs only the first phase loads. It keeps none unless kRows is 1
 template <class Config, class Epilogue>
 class Sweep {
@@ -59,6 +60,15 @@ class Sweep {
   static constexpr int kLanesInWarp = kLaneStride >= 32 ? 1 : lesser(kLanes, 32 / kLaneStride);
   static constexpr int kWarpsInTeam = kLanes / kLanesInWarp;
   static constexpr int kLastPhase = Epilogue::Phases::kSize - 1;
+  static constexpr int kItems = Config::kSteps * kRows;
+  static constexpr int kValues = Config::kAlongReduced ? 1 : kVector;  ///< Of a reduction, in one thread.
+  static constexpr bool kHolds = Config::HeldInputs::kSize > 0;
+
+  /// The chunks that a thread has in flight.
+  struct Round {
+    Here places[kItems];
+    Work chunks[kItems];
+  };
 
   EF_DEVICE explicit Sweep(Words words) : words_(words) {
     const u32 thread = ptx::thread_index();
@@ -88,12 +98,13 @@ class Sweep {
     Work endings[kRows];
     EF_UNROLL
     for (int row = 0; row < kRows; ++row) endings[row].load(typename Config::RowInputs{}, words_, in_first_lane(row));
+    if constexpr (kHolds) load<0>(typename Config::HeldInputs{}, lane_, held_);
 
     for_each(Range<kLastPhase>{}, [&]<int kPhase>() EF_LAMBDA {
       using Phase = At<kPhase, typename Epilogue::Phases>;
       for_each(typename Phase::Reductions{}, [&]<int kSlot>() EF_LAMBDA { this->template start<kSlot>(); });
       this->template walk<kPhase>(typename Phase::Inputs{}, Ints<>{});
-      for_each(typename Phase::Reductions{}, [&]<int kSlot>() EF_LAMBDA { this->template merge<kSlot>(); });
+      this->merge(typename Phase::Reductions{});
     });
 
     if constexpr (Config::ElementOutputs::kSize > 0) {
@@ -121,46 +132,91 @@ class Sweep {
     }
   }
 
-  /// Runs a phase on the lane's share of its rows.
-  template <int kPhase, class Inputs, class Outputs>
-  EF_DEVICE void walk(Inputs inputs, Outputs outputs) {
-    constexpr int kItems = Config::kSteps * kRows;
-    EF_NO_UNROLL
-    for (u32 first = begin_ + lane_; first < end_; first += Config::kSteps * kLanes) {
-      Here places[kItems];
-      Work chunks[kItems];
-      EF_UNROLL
-      for (int item = 0; item < kItems; ++item) {
-        const u32 position = first + item / kRows * kLanes;
-        places[item] = Config::Reduced::along(words_, rows_[item % kRows], position, kVector);
-        if (position >= end_) places[item].count = 0;
-        for_each(inputs, [&]<int kSlot>() EF_LAMBDA {
-          auto& held = get<kSlot>(chunks[item].inputs);
-          if (kPhase > 0 && Stash::template holds<kSlot>(words_, position / kLanes)) {
-            Stash::template take<kSlot>(position / kLanes, held);
-          } else {
-            held.load(words_, places[item].entries[kSlot], places[item].count);
-          }
-        });
-      }
-      EF_UNROLL
-      for (int item = 0; item < kItems; ++item) {
-        if constexpr (kPhase == 0) {
-          for_each(inputs, [&]<int kSlot>() EF_LAMBDA {
-            Stash::template put<kSlot>(words_, first / kLanes + item, get<kSlot>(chunks[item].inputs));
-          });
+  template <int kPhase, class Inputs>
+  EF_DEVICE void load(Inputs inputs, u32 first, Round& round) const {
+    EF_UNROLL
+    for (int item = 0; item < kItems; ++item) {
+      const u32 position = first + item / kRows * kLanes;
+      Here& place = round.places[item];
+      place = Config::Reduced::along(words_, rows_[item % kRows], position, kVector);
+      if (position >= end_) place.count = 0;
+      for_each(inputs, [&]<int kSlot>() EF_LAMBDA {
+        auto& held = get<kSlot>(round.chunks[item].inputs);
+        if (kPhase > 0 && Stash::template holds<kSlot>(words_, position / kLanes)) {
+          Stash::template take<kSlot>(position / kLanes, held);
+        } else {
+          held.load(words_, place.entries[kSlot], place.count);
         }
-        chunks[item].template run<kPhase>(outputs, words_, places[item], totals_[item % kRows]);
-      }
-      if constexpr (kRows > 1) break;
+      });
     }
   }
 
-  /// Leaves the whole row's value with every lane.
+  template <int kPhase, class Inputs, class Outputs>
+  EF_DEVICE void compute(Inputs inputs, Outputs outputs, u32 first, const Round& round) {
+    EF_UNROLL
+    for (int item = 0; item < kItems; ++item) {
+      // Later chunks then reuse what the first has computed for the whole row.
+      if (kRows == 1 && round.places[item].count == 0) break;
+      if constexpr (kPhase == 0) {
+        for_each(inputs, [&]<int kSlot>() EF_LAMBDA {
+          Stash::template put<kSlot>(words_, first / kLanes + item, get<kSlot>(round.chunks[item].inputs));
+        });
+      }
+      round.chunks[item].template run<kPhase>(outputs, words_, round.places[item], totals_[item % kRows]);
+    }
+  }
+
+  /// Runs a phase on the lane's share of its rows.
+  template <int kPhase, class Inputs, class Outputs>
+  EF_DEVICE void walk(Inputs inputs, Outputs outputs) {
+    if constexpr (kHolds) {
+      compute<kPhase>(inputs, outputs, lane_, held_);
+    } else {
+      EF_NO_UNROLL
+      for (u32 first = begin_ + lane_; first < end_; first += Config::kSteps * kLanes) {
+        Round round;
+        load<kPhase>(inputs, first, round);
+        compute<kPhase>(inputs, outputs, first, round);
+        if constexpr (kRows > 1) break;
+      }
+    }
+  }
+
+  /// Leaves each reduction's value for the whole row with every lane. Along rows, each has shared memory of its own,
+  /// so that one barrier serves them all.
+  template <class Slots>
+  EF_DEVICE void merge(Slots slots) {
+    for_each(slots, [&]<int kSlot>() EF_LAMBDA {
+      this->template merge_lanes<kSlot>();
+      if constexpr (kWarpsInTeam > 1 && !Config::kAlongReduced) {
+        ptx::sync_block();
+        this->template merge_warps<kSlot>();
+        ptx::sync_block();
+      }
+    });
+    if constexpr (Config::kAlongReduced) {
+      if constexpr (kWarpsInTeam > 1) ptx::sync_block();
+      for_each(slots, [&]<int kSlot>() EF_LAMBDA {
+        if constexpr (kWarpsInTeam > 1) this->template merge_warps<kSlot>();
+        EF_UNROLL
+        for (int i = 0; i < kRows * kVector; ++i) {
+          get<kSlot>(totals_[i / kVector])[i % kVector] = get<kSlot>(totals_[i / kVector])[0];
+        }
+      });
+    }
+  }
+
+  /// Where a warp leaves one of its values for the others of its team.
+  template <int kSlot, class Value>
+  EF_DEVICE SharedAddress mailbox(int i, u32 warp) const {
+    constexpr u32 kFirst = Config::kAlongReduced ? kSlot * kWarpsInTeam * kTeams * 8 : 0;
+    return ptx::shared_base() + kFirst + ((i * kWarpsInTeam + warp) * kTeams + team_) * u32{sizeof(Value)};
+  }
+
   template <int kSlot>
-  EF_DEVICE void merge() {
+  EF_DEVICE void merge_lanes() {
+    static_assert(kWarpsInTeam == 1 || kRows == 1);
     using Reduction = At<kSlot, typename Epilogue::Reductions>;
-    constexpr int kValues = Config::kAlongReduced ? 1 : kVector;
     EF_UNROLL
     for (int row = 0; row < kRows; ++row) {
       auto& values = get<kSlot>(totals_[row]);
@@ -172,30 +228,26 @@ class Sweep {
           values[i] = Reduction::merge(values[i], from_other_lane(values[i], distance * kLaneStride));
         }
       }
-      if constexpr (kWarpsInTeam > 1) merge_warps<Reduction, kValues>(values);
       EF_UNROLL
-      for (int i = kValues; i < kVector; ++i) values[i] = values[0];
+      for (int i = 0; kWarpsInTeam > 1 && i < kValues; ++i) {
+        ptx::store_shared(mailbox<kSlot, typename Reduction::Value>(i, lane_ / kLanesInWarp), values[i],
+                          lane_ % kLanesInWarp == 0);
+      }
     }
   }
 
-  template <class Reduction, int kValues, class Value>
-  EF_DEVICE void merge_warps(Value* values) const {
-    const auto address = [&](int i, u32 warp) EF_LAMBDA {
-      return ptx::shared_base() + ((i * kWarpsInTeam + warp) * kTeams + team_) * u32{sizeof(Value)};
-    };
-    EF_UNROLL
-    for (int i = 0; i < kValues; ++i) {
-      ptx::store_shared(address(i, lane_ / kLanesInWarp), values[i], lane_ % kLanesInWarp == 0);
-    }
-    ptx::sync_block();
+  template <int kSlot>
+  EF_DEVICE void merge_warps() {
+    using Reduction = At<kSlot, typename Epilogue::Reductions>;
+    using Value = typename Reduction::Value;
     EF_UNROLL
     for (int i = 0; i < kValues; ++i) {
       Value totals[kWarpsInTeam];
       EF_UNROLL
-      for (int warp = 0; warp < kWarpsInTeam; ++warp) totals[warp] = ptx::load_shared<Value>(address(i, warp));
-      values[i] = merge_tree<Reduction, kWarpsInTeam>(totals);
+      for (int warp = 0; warp < kWarpsInTeam; ++warp)
+        totals[warp] = ptx::load_shared<Value>(mailbox<kSlot, Value>(i, warp));
+      get<kSlot>(totals_[0])[i] = merge_tree<Reduction, kWarpsInTeam>(totals);
     }
-    ptx::sync_block();
   }
 
   Words words_;
@@ -205,6 +257,7 @@ class Sweep {
   u32 end_ = 0;
   Here rows_[kRows];
   typename Work::Totals totals_[kRows];
+  Round held_;
 };
 
 }  // namespace einfuse::device::map

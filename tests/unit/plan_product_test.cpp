@@ -217,13 +217,12 @@ TEST(Planner, ReadsOnlyAlignedRowsOfAnInputInPieces) {
 }
 
 TEST(Planner, GivesFewRowsMoreThreads) {
-  const auto described = [](std::int64_t rows) {
-    return steps_of(Call::einsum("mn->mn", {array({rows, 2048})}, {.epilogue = "layer_norm(acc, n)"}))
-        .at(0)
-        .description;
+  const auto described = [](std::int64_t rows, const char* epilogue = "logsumexp(acc, n)") {
+    return steps_of(Call::einsum("mn->mn", {array({rows, 2048})}, {.epilogue = epilogue})).at(0).description;
   };
-  EXPECT_NE(described(16).find(" 128 threads a row"), std::string::npos) << described(16);
+  EXPECT_NE(described(16).find(" 64 threads a row"), std::string::npos) << described(16);
   EXPECT_NE(described(8192).find(" 32 threads a row"), std::string::npos) << described(8192);
+  EXPECT_TRUE(described(8192, "layer_norm(acc, n)").ends_with(" 64 threads a row, rows kept in registers"));
 }
 
 TEST(Planner, NeverRepeatsAnOperandAlongAModeThatItLacks) {

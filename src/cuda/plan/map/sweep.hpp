@@ -25,6 +25,7 @@ struct Sweep {
   int guide = -1;
   std::vector<int> stashed{};  ///< The inputs whose chunks wait in shared memory for the later phases.
   int stashed_steps = 0;       ///< Of each thread. It loads the others again.
+  bool holds_rows = false;     ///< Its chunks stay in registers instead.
 
   [[nodiscard]] int lead() const { return along_reduced ? reduced.front() : kept.front(); }
 };
@@ -33,6 +34,9 @@ Sweep arrange_sweep(const Problem& problem, ModeSet reduced, const Context& cont
 
 /// The positions along the reduced axis.
 std::int64_t reduced_length(const Problem& problem, const Sweep& sweep);
+
+/// The shared memory through which a team's warps merge their reductions.
+int mailbox_bytes(const Problem& problem, const Sweep& sweep);
 
 /// Whether the tensor's chunks are aligned wherever those of the sweep's guide are.
 bool follows_guide(const Problem& problem, const Sweep& sweep, const Tensor& tensor, const Buffers& buffers);

@@ -94,7 +94,9 @@ int choose_items(const Problem& problem, const Sweep& sweep, const Buffers& buff
   // Each phase repeats the code for a cut chunk, with its branches.
   const bool is_ragged = sweep.guide >= 0 || extent_of(problem, sweep.lead()) % sweep.vector != 0;
   const bool is_branchy = is_ragged && reductions_in(problem) > 1;
-  const int copies = std::min(affordable_copies(problem.graph), (is_branchy ? 2 : 8) * sweep.vector);
+  const bool is_one_row = sweep.along_reduced && reduced_length(problem, sweep) > 16;
+  const ModeSet along = is_one_row ? mode_bit(sweep.lead()) : 0;
+  const int copies = std::min(affordable_copies(problem.graph, along), (is_branchy ? 2 : 8) * sweep.vector);
   // A short sum across rows, such as that of a split product, costs little but the latency of each round of loads.
   const bool sums_across = !sweep.reduced.empty() && !sweep.along_reduced;
   int items = sums_across || (sweep.vector <= 2 && registers <= 2) ? 8 : 4;
@@ -128,20 +130,31 @@ int lanes_along_kept(const Problem& problem, const Sweep& sweep, const Gpu& gpu)
   return 32;
 }
 
-/// Each phase waits for each round of its loads. Where rows are too few to hide that, more lanes make fewer rounds.
-void spread_few_rows(const Problem& problem, Sweep& sweep, int items, const Gpu& gpu) {
+bool has_full_output(const Problem& problem) {
+  return std::ranges::any_of(problem.outputs,
+                             [&](const Tensor& output) { return modes_of(output.strides) == all_modes(problem); });
+}
+
+/// Each phase waits for each round of its loads. More lanes make fewer rounds, which pays where rows are too few to
+/// hide that, or where a row then stays in registers.
+void spread_rows(const Problem& problem, Sweep& sweep, int items, const Gpu& gpu) {
   constexpr int kMostLanes = 256;
-  if (!sweep.along_reduced || reductions_in(problem) < 2) return;
-  while (sweep.lanes >= 32 && sweep.lanes < kMostLanes &&
-         reduced_length(problem, sweep) > std::int64_t{items} * sweep.lanes &&
-         2 * kept_length(problem, sweep) * sweep.lanes <= kBusyThreads * gpu.multiprocessors) {
+  if (!sweep.along_reduced) return;
+  const std::int64_t length = reduced_length(problem, sweep);
+  const bool would_be_held = has_full_output(problem) && length <= std::int64_t{items} * kMostLanes;
+  const auto are_few = [&] {
+    return reductions_in(problem) > 1 &&
+           2 * kept_length(problem, sweep) * sweep.lanes <= kBusyThreads * gpu.multiprocessors;
+  };
+  while (sweep.lanes >= 32 && sweep.lanes < kMostLanes && length > std::int64_t{items} * sweep.lanes &&
+         (would_be_held || are_few())) {
     sweep.lanes *= 2;
   }
 }
 
 void share_rows(const Problem& problem, Sweep& sweep, int items, const Gpu& gpu) {
   sweep.lanes = sweep.along_reduced ? lanes_along_reduced(problem, sweep) : lanes_along_kept(problem, sweep, gpu);
-  spread_few_rows(problem, sweep, items, gpu);
+  spread_rows(problem, sweep, items, gpu);
   sweep.threads = std::max(sweep.lanes, sweep.along_reduced || sweep.lanes == 1 ? 128 : 256);
 
   // Parts cost further kernels, one for each reduction that waits for another and one to finish.
@@ -174,7 +187,6 @@ void share_rows_invariantly(const Problem& problem, ModeSet reduced, Sweep& swee
 void add_stash(const Problem& problem, Sweep& sweep, const Context& context) {
   constexpr std::int64_t kCachedBytes = 128 << 10;
   constexpr std::int64_t kResidentThreads = 1024;
-  constexpr int kOtherSharedBytes = 2048;
   if (!sweep.along_reduced || sweep.parts > 1 || sweep.rows > 1) return;
   const std::vector<int> phases = phases_of(problem.graph);
   std::vector<int> first;
@@ -199,9 +211,16 @@ void add_stash(const Problem& problem, Sweep& sweep, const Context& context) {
   const std::int64_t resident_rows =
       std::min(kResidentThreads / sweep.lanes, ceil_div(kept_length(problem, sweep), context.gpu.multiprocessors));
   if (!context.options.stash.value_or(resident_rows * length * chunk_bytes >= kCachedBytes)) return;
-  const std::int64_t most = (context.gpu.shared_bytes_per_block - kOtherSharedBytes) / (chunk_bytes * sweep.threads);
+  const std::int64_t most =
+      (context.gpu.shared_bytes_per_block - mailbox_bytes(problem, sweep)) / (chunk_bytes * sweep.threads);
   sweep.stashed = std::move(slots);
   sweep.stashed_steps = static_cast<int>(std::clamp<std::int64_t>(most, 0, ceil_div(length, sweep.lanes)));
+}
+
+/// Whether one round of loads brings in a whole row, which is then walked more than once.
+bool holds_rows(const Problem& problem, const Sweep& sweep) {
+  if (!sweep.along_reduced || sweep.parts > 1 || !sweep.stashed.empty() || sweep.lanes < 32) return false;
+  return has_full_output(problem) && reduced_length(problem, sweep) <= std::int64_t{sweep.steps} * sweep.lanes;
 }
 
 /// Whether each large output can be stored in whole vectors only if the chunks follow where each long row starts.
@@ -255,6 +274,13 @@ std::int64_t reduced_length(const Problem& problem, const Sweep& sweep) {
   return axis_length(problem, sweep.reduced, sweep.along_reduced ? sweep.vector : 1);
 }
 
+int mailbox_bytes(const Problem& problem, const Sweep& sweep) {
+  constexpr int kValueBytes = 8;
+  const int warps = sweep.lanes == 1 ? 0 : sweep.threads / 32;
+  const std::int64_t values = sweep.along_reduced ? reductions_in(problem) : sweep.vector * sweep.threads / sweep.lanes;
+  return static_cast<int>(round_up(values * warps * kValueBytes, kVectorBytes));
+}
+
 bool follows_guide(const Problem& problem, const Sweep& sweep, const Tensor& tensor, const Buffers& buffers) {
   if (sweep.guide < 0 || stride_of(tensor, sweep.lead()) != 1) return false;
   const Tensor& guide = problem.outputs[sweep.guide];
@@ -277,6 +303,7 @@ Sweep arrange_sweep(const Problem& problem, ModeSet reduced, const Context& cont
     if (needs_guide(problem, guided, context.plan.buffers)) sweep = std::move(guided);
   }
   add_stash(problem, sweep, context);
+  sweep.holds_rows = holds_rows(problem, sweep);
   return sweep;
 }
 

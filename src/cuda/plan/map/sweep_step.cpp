@@ -2,6 +2,7 @@
 #include <cstdlib>
 
 #include "core/integers.hpp"
+#include "cuda/codegen/epilogue_printer.hpp"
 #include "cuda/plan/map/layout.hpp"
 #include "cuda/plan/map/sweep.hpp"
 #include "problem/rewrite.hpp"
@@ -34,8 +35,19 @@ Code load_of(KernelBuilder& kernel, const Problem& problem, const Tensor& input,
   return Code("map::Window<", first, ", ", kernel.word(end), ">");
 }
 
-/// Declares the outputs that have the reduced modes, or those that lack them, and the inputs that they need.
-void declare_outputs(Members& config, const Problem& problem, const Sweep& sweep, bool per_element) {
+std::vector<int> inputs_of(const Graph& graph, const std::vector<int>& roots) {
+  const std::vector<bool> needed = needed_by(graph, roots, false);
+  std::vector<int> inputs;
+  for (std::size_t id = 0; id < needed.size(); ++id) {
+    const Node& node = graph.nodes[id];
+    if (needed[id] && node.op == Op::kInput && std::ranges::count(inputs, node.slot) == 0) inputs.push_back(node.slot);
+  }
+  return inputs;
+}
+
+/// Declares the outputs that have the reduced modes, or those that lack them, and the inputs that they need. Returns
+/// their nodes.
+std::vector<int> declare_outputs(Members& config, const Problem& problem, const Sweep& sweep, bool per_element) {
   std::vector<int> outputs;
   std::vector<int> results;
   for (int slot = 0; slot < std::ssize(problem.outputs); ++slot) {
@@ -43,14 +55,10 @@ void declare_outputs(Members& config, const Problem& problem, const Sweep& sweep
     outputs.push_back(slot);
     results.push_back(problem.graph.results[slot]);
   }
-  const std::vector<bool> needed = needed_by(problem.graph, results, false);
-  std::vector<int> inputs;
-  for (std::size_t id = 0; id < needed.size(); ++id) {
-    const Node& node = problem.graph.nodes[id];
-    if (needed[id] && node.op == Op::kInput && std::ranges::count(inputs, node.slot) == 0) inputs.push_back(node.slot);
-  }
   const std::string_view kind = per_element ? "Element" : "Row";
-  config.type(Code(kind, "Outputs"), ints_of(outputs)).type(Code(kind, "Inputs"), ints_of(inputs));
+  config.type(Code(kind, "Outputs"), ints_of(outputs));
+  config.type(Code(kind, "Inputs"), ints_of(inputs_of(problem.graph, results)));
+  return results;
 }
 
 std::string describe(const Problem& problem, const Sweep& sweep, std::string_view purpose) {
@@ -62,11 +70,20 @@ std::string describe(const Problem& problem, const Sweep& sweep, std::string_vie
                 sweep.lanes == 1 ? " thread" : " threads", " a row",
                 sweep.parts > 1 ? concat(", in ", sweep.parts, " parts") : "",
                 sweep.guide >= 0 ? ", chunks aligned in each row" : "",
+                sweep.holds_rows ? ", rows kept in registers" : "",
                 sweep.stashed.empty() ? "" : ", rows kept in shared memory");
 }
 
+/// A block only loads in its first phase, so a third one is worth a few registers.
+int stashing_blocks(const Problem& problem, const Sweep& sweep, int shared_bytes, const Gpu& gpu) {
+  constexpr int kReservedBytes = 1024;
+  const bool is_light = problem.inputs.size() == 1 && affordable_copies(problem.graph) >= sweep.steps * sweep.vector;
+  return is_light && 3 * (shared_bytes + kReservedBytes) <= gpu.shared_bytes_per_block ? 3 : 1;
+}
+
 KernelBuilder::Launch declare_sweep(KernelBuilder& kernel, const Problem& problem, const Sweep& sweep,
-                                    std::string_view purpose, const Buffers& buffers) {
+                                    std::string_view purpose, const Context& context) {
+  const Buffers& buffers = context.plan.buffers;
   const int first_reduced = static_cast<int>(sweep.kept.size());
   const int kept_chunk = sweep.along_reduced ? 1 : sweep.vector;
   const int teams = sweep.threads / sweep.lanes;
@@ -104,11 +121,14 @@ KernelBuilder::Launch declare_sweep(KernelBuilder& kernel, const Problem& proble
   for (const Tensor& input : problem.inputs) loads.push_back(load_of(kernel, problem, input, sweep, buffers));
   for (const Tensor& output : problem.outputs) stores.push_back(pieces_of(width_of(problem, output, sweep, buffers)));
   config.type("Loads", list_of(loads)).type("Stores", list_of(stores));
-  declare_outputs(config, problem, sweep, true);
+  std::vector<int> of_elements = declare_outputs(config, problem, sweep, true);
+  for (const Node& node : problem.graph.nodes) {
+    if (is_reduction(node.op)) of_elements.push_back(node.arguments[0]);
+  }
+  config.type("HeldInputs", ints_of(sweep.holds_rows ? inputs_of(problem.graph, of_elements) : std::vector<int>{}));
   declare_outputs(config, problem, sweep, false);
 
-  // Warps merge through one value, of at most 8 bytes, for each row of the block and warp of its team.
-  int shared_bytes = sweep.lanes == 1 ? 0 : kept_chunk * teams * (sweep.threads / 32) * 8;
+  int shared_bytes = mailbox_bytes(problem, sweep);
   Code stash("map::Stash<", sweep.threads, ", ", shared_bytes, ", ");
   stash.add(sweep.stashed.empty() ? "Fixed<0>" : kernel.word(sweep.stashed_steps));
   for (const int slot : sweep.stashed) {
@@ -124,15 +144,16 @@ KernelBuilder::Launch declare_sweep(KernelBuilder& kernel, const Problem& proble
           .description = describe(problem, sweep, purpose),
           .blocks = blocks * sweep.parts,
           .threads = sweep.threads,
+          .blocks_per_multiprocessor =
+              sweep.stashed.empty() ? 1 : stashing_blocks(problem, sweep, shared_bytes, context.gpu),
           .shared_bytes = shared_bytes};
 }
 
 }  // namespace
 
 Step sweep_step(const Problem& problem, const Sweep& sweep, std::string_view purpose, const Context& context) {
-  return KernelBuilder::build(context.gpu, [&](KernelBuilder& kernel) {
-    return declare_sweep(kernel, problem, sweep, purpose, context.plan.buffers);
-  });
+  return KernelBuilder::build(
+      context.gpu, [&](KernelBuilder& kernel) { return declare_sweep(kernel, problem, sweep, purpose, context); });
 }
 
 }  // namespace einfuse::cuda::map

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <limits>
 
 #include "core/integers.hpp"
 #include "cuda/plan/rows/split.hpp"
@@ -57,6 +58,34 @@ Graph with_narrow_comparisons(const Graph& graph, const Problem& problem, int al
   });
 }
 
+/// Lets the search for a first column, as `argmax` has it, compare positions in 32 bits.
+Graph with_narrow_searches(const Graph& graph, const Problem& problem, int along) {
+  return rewritten(graph, [&](Graph& result, Node node, int) {
+    const Node choice = node.op == Op::kReduceMin ? result.nodes[node.arguments[0]] : Node{};
+    if (choice.op != Op::kWhere || node.type != DType::kI64) return result.add(std::move(node));
+    Node index = result.nodes[choice.arguments[1]];
+    const Node otherwise = result.nodes[choice.arguments[2]];
+    if (index.op != Op::kIndex || index.modes != mode_bit(along) || problem.indices[index.slot][along] != 1 ||
+        otherwise.op != Op::kConstant || otherwise.value.integer != std::numeric_limits<std::int64_t>::max()) {
+      return result.add(std::move(node));
+    }
+    const auto cast = [&](int value, DType type) {
+      const int id = add_pointwise(result, Op::kCast, type, {value});
+      result.nodes[id].storage = type;
+      return id;
+    };
+    const int distance = result.add({.op = Op::kIndex, .type = DType::kI32, .modes = index.modes, .slot = index.slot});
+    index.modes = 0;
+    const int column = add_pointwise(result, Op::kAdd, DType::kI32, {cast(result.add(index), DType::kI32), distance});
+    const int none = result.add({.type = DType::kI32, .value = {.integer = std::numeric_limits<std::int32_t>::max()}});
+    node.type = DType::kI32;
+    node.arguments[0] = add_pointwise(result, Op::kWhere, DType::kI32, {choice.arguments[0], column, none});
+    const int found = result.add(std::move(node));
+    const int is_none = add_pointwise(result, Op::kEqual, DType::kBool, {found, none});
+    return add_pointwise(result, Op::kWhere, DType::kI64, {is_none, choice.arguments[2], cast(found, DType::kI64)});
+  });
+}
+
 }  // namespace
 
 bool may_alias(const Tensor& output, const Tensor& input) {
@@ -69,7 +98,8 @@ bool fuse_rows(Arrangement& arrangement, const RowRequest& request) {
   RowFusion fusion{.request = request, .along = std::countr_zero(reduced), .graph = {}};
   if (std::ranges::count(arrangement.modes.n, fusion.along) == 0) return false;
 
-  fusion.graph = with_narrow_comparisons(problem.graph, problem, fusion.along);
+  fusion.graph =
+      with_narrow_searches(with_narrow_comparisons(problem.graph, problem, fusion.along), problem, fusion.along);
   const std::size_t staged = problem.outputs.size() - request.row_outputs;
   fusion.outputs.assign(problem.outputs.begin() + static_cast<std::ptrdiff_t>(staged), problem.outputs.end());
   problem.outputs.resize(staged);
