@@ -55,6 +55,11 @@ def test_a_large_sum_takes_three_products(names, reduction, device, small_slabs_
     assert counter.get_total_flops() == 3 * 2 * 300 * inputs[1].numel()
 
 
+@pytest.mark.parametrize("softcap", [64.0, 500.0])
+def test_a_large_sum_with_logits_that_reach_their_cap(softcap, small_slabs_of_rows):
+    assert_agrees(ours, {"softcap": softcap, "temperature": 0.01}, rows=150)
+
+
 def test_a_large_sum_in_bf16_is_as_accurate_as_pytorch(small_slabs_of_rows):
     options = {name: value for name, value in LOSS_OPTIONS.items() if name != "return_logsumexp"} | {"softcap": 20.0}
     inputs, keywords = loss_inputs(options, classes=3000, rows=150)

@@ -9,8 +9,9 @@ from torch import Tensor
 from einfuse._request import Request
 from einfuse.torch._einsum import Einsum, Settings
 
-#: With a larger cap, a probability may underflow in bf16, and then no longer tells what its logit was.
-_LARGEST_SMOOTHED_CAP = 32
+#: Capped logits' exponentials stay in the slab as they are, so that each still tells what its logit was. With a larger
+#: cap they would leave the range of bf16.
+_LARGEST_CAP = 64
 
 
 class LossOptions(NamedTuple):
@@ -26,7 +27,7 @@ class LossOptions(NamedTuple):
         return LossOptions(*(request.attributes.get(name) or off for name, off in LossOptions._field_defaults.items()))
 
     def suit_slabs(self) -> bool:
-        return not self.label_smoothing or self.softcap <= _LARGEST_SMOOTHED_CAP
+        return self.softcap <= _LARGEST_CAP
 
 
 def _einsum(spec: str, operands: list[Tensor], epilogue: str, inputs: Mapping[str, Any], settings: Settings) -> Einsum:
@@ -55,16 +56,17 @@ def write_with_options(
     options: LossOptions,
     by_class: Tensor | None,
 ) -> None:
-    """`losses` has a second row for the logsumexps. One more pass turns the probabilities into the gradient."""
+    """`losses` has a second row for the logsumexps. One more pass turns the slab into the gradient."""
     rows, totals = losses
     gaps, spreads = torch.empty_like(losses)
-    inputs = {"bias": bias, "target": target, "by_class": by_class, "totals": totals, "gaps": gaps, **options._asdict()}
+    inputs = {"bias": bias, "target": target, "by_class": by_class, **options._asdict()}
     each = "1.0" if by_class is None else "by_class[n]"
 
     text = "z = (acc" + ("" if bias is None else " + bias[n]") + ") * (1 / temperature)\n"
     if options.softcap:
         text += "z = softcap * tanh(z * (1 / softcap))\n"
-    text += "total = logsumexp(z, n); return softmax(z, n), total, total - sum(where(index(n) == target[m], z, 0.0), n)"
+    text += f"total = logsumexp(z, n); return {'exp(z)' if options.softcap else 'softmax(z, n)'}, total, "
+    text += "total - sum(where(index(n) == target[m], z, 0.0), n)"
     results = [slab, totals, gaps]
     if options.label_smoothing:
         text += f", mean({each} * z, n)"
@@ -82,12 +84,13 @@ def write_with_options(
         extras += options.label_smoothing * mean
         rows += options.label_smoothing * (totals * mean - spreads)
 
-    text = "p = slab[m,n]; at_target = pulls[m] * expm1(-gaps[m]) + extras[m] * exp(-gaps[m])\n"
-    text += "d = where(index(n) == target[m], at_target, (pulls[m] + extras[m]) * p)\n"
+    factors = (pulls + extras) * (torch.exp(-totals) if options.softcap else 1)
+    at_targets = pulls * torch.expm1(-gaps) + extras * torch.exp(-gaps)
+    text = "p = slab[m,n]; d = where(index(n) == target[m], at_targets[m], factors[m] * p)\n"
     if options.label_smoothing:
         text += f"d = d - label_smoothing / extent(n) * {each}\n"
     if options.softcap:
-        text += "t = clamp((log(p) + totals[m]) * (1 / softcap), -1, 1); d = d * (1 - t * t)\n"
-    inputs |= {"slab": slab, "pulls": pulls, "extras": extras}
+        text += "t = clamp(log(p) * (1 / softcap), -1, 1); d = d * (1 - t * t)\n"
+    inputs |= {"slab": slab, "factors": factors, "at_targets": at_targets}
     lender = gaps.new_empty(()).expand(slab.shape)  # It lends the epilogue its modes and its type.
     _einsum("mn->mn", [lender], text + "d * (1 / temperature)", inputs, settings).write(slab)

@@ -25,7 +25,7 @@ from einfuse.torch._tensors import ORDINARY_CLASSES, are_concrete, check_tensors
 #: Each slab reads and writes the weight's whole gradient, which must cost little beside the slab's products.
 SLAB_ROWS = 4096
 #: With fewer features, the product that is saved costs little more than the pass that normalises a slab.
-LEAST_FEATURES = 2048
+LEAST_FEATURES = 512
 #: f16 would lose small probabilities that a loss scale is meant to keep, and f32 products copy their whole operands.
 TYPES = (torch.bfloat16,)
 _ROW_GRANULE = 128
