@@ -2,7 +2,7 @@
 
 import einfuse.torch as eft
 import torch
-from einfuse.torch._compiler.graph_pass import fuse_losses, fuse_products
+from einfuse.torch._compiler.graph_pass import fuse_losses, fuse_products, multiply_patches
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch._inductor.decomposition import select_decomp_table
@@ -25,6 +25,7 @@ def _interpreted(module, inputs):
 
 def pass_alone(module, inputs):
     """Inductor's graphs and the pass, with no C++ to compile."""
+    multiply_patches(module)
     fuse_losses(module)
     partition = min_cut_rematerialization_partition
     return aot_autograd(fw_compiler=_interpreted, decompositions=select_decomp_table(), partition_fn=partition)(

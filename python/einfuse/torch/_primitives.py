@@ -30,7 +30,7 @@ def define_primitive(name: str, schema: str, kernel: Any, fake: Any, operations:
 
 
 @functools.lru_cache(maxsize=1024)
-def _decoded(call: str) -> tuple[str, list[str], dict[str, Any]]:
+def decoded(call: str) -> tuple[str, list[str], dict[str, Any]]:
     function, names, attributes = json.loads(call)
     return function, names, {name: tuple(x) if isinstance(x, list) else x for name, x in attributes.items()}
 
@@ -60,7 +60,7 @@ class Flat(NamedTuple):
         return Flat(call, list(tensors.values()), list(numbers.values()), codes)
 
     def request(self) -> Request:
-        function, names, attributes = _decoded(self.call)
+        function, names, attributes = decoded(self.call)
         return Request(function, dict(zip(names, [*self.tensors, *self.numbers], strict=True)), attributes, None)
 
     def outline(self) -> _core.Outline:

@@ -33,7 +33,9 @@ def request_of(spec: str, operands: Sequence[Any], epilogue: str, inputs: Mappin
 
 
 class Cut:
-    """A member that something else reads is a result. For a view, its base is, and the view stays in the graph."""
+    """A member that something else reads is a result. But a view stays in the graph, and so does a pointwise step of
+    which only a few elements are picked: what they read is a result instead.
+    """
 
     def __init__(self, region: Region, count: int) -> None:
         self.region = region
@@ -53,16 +55,22 @@ class Cut:
         self.epilogue = self._text()
 
     def _results(self) -> dict[fx.Node, Value]:
-        needed: set[fx.Node] = set()
+        staying, needed = set[fx.Node](), set[fx.Node]()
         for node in reversed(self.members):
-            if any(user not in self.members or (user in needed and table.is_view(user)) for user in node.users):
-                needed.add(node)
-        results = {node: value for node, value in self.members.items() if node in needed and not table.is_view(node)}
+            if users := [user for user in node.users if user not in self.members or user in staying]:
+                is_picked = node.target in table.POINTWISE and all(self._picks(user, staying) for user in users)
+                (staying if table.is_view(node) or is_picked else needed).add(node)
+        results = {node: value for node, value in self.members.items() if node in needed}
         for node, value in results.items():
             if not isinstance(value, Value):
                 raise RefusedError("it would end within a step")
             layouts.check_whole(value.layout, shape_of(node))
         return results
+
+    def _picks(self, user: fx.Node, staying: set[fx.Node]) -> bool:
+        if not table.is_view(user):
+            return user in staying or table.only_picks(user)
+        return all(self._picks(one, staying) for one in user.users if one not in self.members or one in staying)
 
     def _output_modes(self) -> list[Mode]:
         """In an order that gives each result the strides that the graph expects."""

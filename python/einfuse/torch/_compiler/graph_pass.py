@@ -16,6 +16,7 @@ from einfuse.torch._compiler.cut import Cut, device_of
 from einfuse.torch._compiler.inductor import are_equal, have_one_shape, inductor_with
 from einfuse.torch._compiler.layouts import RefusedError
 from einfuse.torch._compiler.loss import fuse_loss, way_to
+from einfuse.torch._compiler.patches import multiply_patches
 from einfuse.torch._compiler.prices import Sketch, bare_seconds, gain_of, scaling_seconds
 from einfuse.torch._compiler.region import MOST_SLICES, Region
 from einfuse.torch._compiler.report import OPEN_REPORTS, Finding, announce
@@ -23,6 +24,7 @@ from einfuse.torch._compiler.rewrite import rewrite
 from einfuse.torch._compiler.scales import Move, move_of_a_number, move_of_a_row_scale
 from einfuse.torch._compiler.sums import Sum, sum_with
 from einfuse.torch._compiler.table import operands_of
+from einfuse.torch._compiler.tables import store_tables
 
 _NO_GAIN = "the cost model expects no gain"
 
@@ -40,7 +42,7 @@ def _best_cut(products: Sequence[fx.Node], total: Sum | None = None) -> _Choice:
     refusals: dict[fx.Node, str] = {}
     best, members = _Choice(region, refusals=refusals), list(region.members)
     for count, last in enumerate(members, 1):
-        if count <= max(1, *map(members.index, region.needed)) or table.is_view(last):
+        if count <= max(map(members.index, region.needed)) or table.is_view(last):
             continue
         try:
             cut = Cut(region, count)
@@ -157,6 +159,7 @@ def fuse_products(graph: fx.Graph) -> None:
         with contextlib.suppress(Exception):  # The factor then stays where it is.
             if move := move_of_a_number(step):
                 move.make()
+    store_tables(graph)
     waiting = [node for node in graph.nodes if node.target in table.PRODUCTS]
     sketches: dict[torch.device, list[Sketch]] = {}
     while waiting:
@@ -195,6 +198,7 @@ def backend(
     module: fx.GraphModule, inputs: Sequence[Any], mode: str | None = None, options: Mapping[str, Any] | None = None
 ) -> Callable[..., Any]:
     """What `torch.compile(..., backend="einfuse")` calls. A cached graph would tell an open report nothing."""
+    multiply_patches(module)
     fuse_losses(module)
     compiled: Callable[..., Any] = inductor_with(fuse_products, mode, options, not OPEN_REPORTS)(module, inputs)
     return compiled

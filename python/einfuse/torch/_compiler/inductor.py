@@ -7,11 +7,26 @@ from typing import Any
 
 import torch
 from torch import fx
-from torch._inductor import config
+from torch._inductor import config, inductor_prims, ir, lowering, select_algorithm
 from torch._inductor.custom_graph_pass import CustomGraphPass, get_hash_for_files
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols, statically_known_true
 
 from einfuse import _core
+
+#: Gives its argument, which then lies in memory with strides in the order of the given ones.
+STORE = inductor_prims.force_stride_order
+
+
+def call_directly(operator: Any, function: Callable[..., list[torch.Tensor]]) -> None:
+    """Inductor's Python code then calls `function` for the operator, since the dispatcher doubles a call's time."""
+
+    @lowering.register_lowering(operator, type_promotion_kind=None)  # type: ignore[untyped-decorator]
+    def _(*arguments: Any) -> list[Any]:
+        results = ir.FallbackKernel.create(operator, *arguments)
+        results[0].inputs[0].set_python_kernel_name("extern_kernels.einfuse")
+        return [ir.TensorBox.create(result) for result in results]
+
+    select_algorithm.extern_kernels.einfuse = function  # type: ignore[attr-defined]
 
 
 def are_equal(a: Any, b: Any) -> bool:

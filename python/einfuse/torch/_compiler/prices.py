@@ -20,6 +20,10 @@ from einfuse.torch._tensors import uses_tf32
 _STAND_IN = "h100"
 #: The share of a product's time by which the model may be wrong.
 _DOUBT = 0.03
+#: The same for f32 and f64, where cuBLAS has more kernels for odd shapes than the library.
+_DOUBT_OF_WIDE_TYPES = 0.25
+#: By so much a call on a GPU starts sooner than one of Inductor's products, on the host and on the device.
+_HEAD_START_SECONDS = 2e-6
 #: An address at which the allocators could put a tensor.
 _ALIGNED = 512
 
@@ -76,6 +80,10 @@ def _pass_seconds(device: torch.device, moved_bytes: int) -> float:
     return _seconds(device, Sketch("n->n", (half,), "-acc", (), (half,)))
 
 
+def _head_start(device: torch.device) -> float:
+    return _HEAD_START_SECONDS if device.type == "cuda" else 0
+
+
 def bare_seconds(product: fx.Node) -> float:
     """Inductor's own product is taken to be as fast as the library's."""
     return _seconds(device_of(product), Sketch.of(Cut(Region([product]), 1)))
@@ -96,7 +104,8 @@ def gain_of(cut: Cut, bare: float) -> float:
     read = inputs | {products[term] for term in terms if term in products}
 
     def feeds_a_kernel(node: fx.Node) -> bool:
-        return any(table.joins_a_kernel(reader) for reader in table.readers_of(node) if reader not in cut.members)
+        readers = [reader for reader in table.readers_of(node) if reader not in cut.members]
+        return any(table.joins_a_kernel(reader) and not table.only_picks(reader) for reader in readers)
 
     # Where Inductor still needs a kernel after the cut, that kernel could have done the members' work as well.
     handed_on = [node for node in cut.results if (node in computed or node in read) and feeds_a_kernel(node)]
@@ -111,4 +120,6 @@ def gain_of(cut: Cut, bare: float) -> float:
     unfused = bare + _pass_seconds(device, sum(map(bytes_of, [*read, *written])))
     fused = _seconds(device, Sketch.of(cut)) + _pass_seconds(device, sum(map(bytes_of, handed_on)))
     fused += max(made.values(), default=0) * _pass_seconds(device, 2 * sum(map(bytes_of, made)))
-    return unfused - fused - _DOUBT * bare
+    if cut.operands[0].node.meta["val"].itemsize > 2 and device.type == "cuda":
+        return unfused - fused - _DOUBT_OF_WIDE_TYPES * bare
+    return unfused - fused - _DOUBT * bare + len(products) * _head_start(device)

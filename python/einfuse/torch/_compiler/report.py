@@ -23,6 +23,8 @@ class Finding:
     def __str__(self) -> str:
         place = " and ".join(self.products) + (f" in {self.module}" if self.module else "")
         outcome = f"fused with {', '.join(self.steps) or 'each other'}" if self.spec else "left to Inductor"
+        if self.spec and not self.steps and len(self.products) == 1:
+            outcome = "taken alone"
         return "\n    ".join([f"{place}: {outcome}", *self.reasons])
 
 

@@ -4,10 +4,11 @@ import operator
 
 from torch import Tensor, fx
 
+from einfuse.torch._compiler.call import CUT
 from einfuse.torch._compiler.cut import Cut, request_of
 from einfuse.torch._compiler.inductor import fake_mode_of
 from einfuse.torch._compiler.writer import Writer
-from einfuse.torch._primitives import FORWARD, Flat
+from einfuse.torch._primitives import Flat
 
 
 def _write_call(cut: Cut, writer: Writer) -> list[fx.Node]:
@@ -17,7 +18,7 @@ def _write_call(cut: Cut, writer: Writer) -> list[fx.Node]:
     flat = Flat.of(request_of(cut.spec, [node.meta["val"] for node in operands], cut.epilogue, values), {})
     tensors = [node for name, node in inputs.items() if isinstance(values[name], Tensor)]
     numbers = [node for node in inputs.values() if not isinstance(node.meta["val"], Tensor)]
-    call = writer.call(FORWARD, flat.call, operands + tensors, numbers, [])
+    call = writer.call(CUT, flat.call, operands + tensors, numbers)
     return [writer.like(writer.call(operator.getitem, call, i), node) for i, node in enumerate(cut.results)]
 
 

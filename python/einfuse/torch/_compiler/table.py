@@ -64,6 +64,7 @@ VIEWS = RESHAPES | SPLITS | {aten.permute.default, aten.expand.default, aten.sli
 
 #: Inductor computes these within the kernel of whatever reads them.
 _INLINED = {aten.cat.default, aten.full.default, aten.slice_scatter.default, aten.select_scatter.default}
+_PICKS = {aten.gather.default}
 
 CASTS = {torch.float16: "f16", torch.bfloat16: "bf16", torch.float32: "f32", torch.float64: "f64"}
 
@@ -90,7 +91,7 @@ def base_of(node: fx.Node) -> fx.Node:
 def joins_a_kernel(node: fx.Node) -> bool:
     """Whether Inductor writes a kernel for it, which can take in the pointwise work beside it."""
     target: Any = node.target
-    if target in POINTWISE or target in REDUCTIONS or target in MOMENTS or target in _INLINED:
+    if target in POINTWISE or target in REDUCTIONS or target in MOMENTS or target in _INLINED | _PICKS:
         return True
     return is_operator(target) and torch.Tag.pointwise in target.tags
 
@@ -98,6 +99,11 @@ def joins_a_kernel(node: fx.Node) -> bool:
 def readers_of(node: fx.Node) -> list[fx.Node]:
     """Its users, looking through views."""
     return [reader for user in node.users for reader in (readers_of(user) if is_view(user) else [user])]
+
+
+def only_picks(node: fx.Node) -> bool:
+    """Whether it leads to nothing but a few chosen elements, which Inductor computes alone."""
+    return node.target in _PICKS or (node.target in POINTWISE and all(map(only_picks, readers_of(node))))
 
 
 def is_in_memory(node: fx.Node) -> bool:
