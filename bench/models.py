@@ -33,6 +33,11 @@ class _Contenders:
 
         self.step, self.device, kind = step, device, getattr(transformers, step.kind)
         config = kind.config_class(**step.shape, num_hidden_layers=step.layers, use_cache=False)
+        if step.mode:
+            # While it is traced, transformers builds masks that eager mode leaves out, and they select slower kernels.
+            # An attention under another name gets no mask.
+            transformers.AttentionInterface.register("unmasked", transformers.AttentionInterface()["sdpa"])
+            config._attn_implementation = "unmasked"
         torch.manual_seed(0)
         with torch.device(device):
             self.stock = kind(config).to(torch.float32 if step.autocast else torch.bfloat16)
@@ -164,7 +169,9 @@ def release_memory() -> None:
     torch.cuda.empty_cache()
 
 
-def work(steps: Sequence[ModelStep], settings: Settings, barred: Mapping[str, str], send: Callable[[Any], None]) -> None:
+def work(
+    steps: Sequence[ModelStep], settings: Settings, barred: Mapping[str, str], send: Callable[[Any], None]
+) -> None:
     """For `supervise.measure_all`."""
     select_device(settings.device)
     _compile_kernels(steps, settings.device)
