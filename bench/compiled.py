@@ -28,26 +28,18 @@ def _use_caches(directory: pathlib.Path) -> None:
     os.environ.update({name: str(directory / name) for name in names})
 
 
-def _start_seconds(step: ModelStep, settings: Settings, caches: pathlib.Path) -> float:
-    """What a process pays once, with either compiler: the first compilation of a tiny model, less its second."""
-    seconds = []
-    for attempt in ("first", "second"):
-        _use_caches(caches / attempt)
-        trial = models.Trial(dataclasses.replace(step.shrunk(), layers=1, mode="default"), settings)
-        seconds.append(trial.enter(models.INDUCTOR))
-        torch.compiler.reset()
-    return max(seconds[0] - seconds[1], 0)
-
-
 def _work(step: ModelStep, settings: Settings, caches: pathlib.Path, turn: Event, send: Callable[[Any], None]) -> None:
     os.environ["CUDA_CACHE_DISABLE"] = "1"  # NVRTC has a cache of its own.
     models.select_device(settings.device)
-    start = _start_seconds(step, settings, caches)
+    # Inductor's own start is counted for neither compiler, and whatever else the first leaves behind helps the peer.
+    _use_caches(caches)
+    models.Trial(dataclasses.replace(step.shrunk(), layers=1, mode="default"), settings).enter(models.INDUCTOR)
+    torch.compiler.reset()
     trial = models.Trial(step, settings)
 
     def enter(name: str) -> None:
         _use_caches(caches / name)
-        trial.row.first_seconds[name] = round(start + trial.enter(name), 1)
+        trial.row.first_seconds[name] = round(trial.enter(name), 1)
         models.release_memory()
 
     enter_all(trial.row, dict.fromkeys([OURS, models.INDUCTOR], enter), {}, lambda name: None)
