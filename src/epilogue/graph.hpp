@@ -29,7 +29,7 @@ constexpr bool contains(ModeSet modes, int mode) { return (modes & mode_bit(mode
   X(kSigmoid, sigmoid, 1) X(kTanh, tanh, 1) X(kSoftplus, softplus, 1) X(kErf, erf, 1) \
   X(kExp, exp, 1) X(kLog, log, 1) X(kSqrt, sqrt, 1) X(kRsqrt, rsqrt, 1) X(kSin, sin, 1) X(kCos, cos, 1) \
   X(kExp2, exp2, 1) X(kLog2, log2, 1) X(kExpm1, expm1, 1) X(kLog1p, log1p, 1) X(kPow, pow, 2) \
-  X(kUniform, uniform, 3) X(kNormalCdf, normal_cdf, 1)
+  X(kUniform, uniform, 3)
 // clang-format on
 
 enum class Op : std::uint8_t {

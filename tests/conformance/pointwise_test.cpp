@@ -60,7 +60,7 @@ CONFORMANCE(Pointwise, Functions, .variants = 3 * kFunctionGroups.size(), .emula
 }
 
 CONFORMANCE(Pointwise, ActivationsThatAreSpelledOut, .variants = 2, .emulated = 1) {
-  check({.extents = ragged(),
+  check({.extents = mnk(200, 136, 24),
          .type = variant == 0 ? kF16 : kBF16,
          .operands = {{.values = listed({0})}, {}},
          .epilogue = "x = acc + c[m,n]; return x / (exp(-x) + 1), 1 / (1 + exp(-x)), 2 / (1 + exp(-x)), "

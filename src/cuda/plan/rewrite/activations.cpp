@@ -37,15 +37,10 @@ Wire as_sigmoid(Wire dividend, Wire divisor) {
   return x.node == dividend.node ? x * apply(Op::kSigmoid, x) : apply(Op::kSigmoid, x);
 }
 
-Wire as_normal_cdf(Op op, Wire first, Wire second) {
-  if (op == Op::kAdd) {
-    const Wire x = is(first, 0.5F) ? under_erf(beside(Op::kMultiply, 0.5F, second)) : Wire{};
-    return x ? apply(Op::kNormalCdf, x) : Wire{};
-  }
+Wire as_gelu(Wire first, Wire second) {
   const Wire x = under_erf(beside(Op::kAdd, 1, second));
-  if (x && is(first, 0.5F)) return apply(Op::kNormalCdf, x);
-  const Wire factor = beside(Op::kMultiply, 0.5F, first);
-  return x && factor ? factor * apply(Op::kNormalCdf, x) : Wire{};
+  const Wire halved = beside(Op::kMultiply, 0.5F, first);
+  return x && halved && x.node == halved.node ? apply(Op::kGelu, x) : Wire{};
 }
 
 }  // namespace
@@ -58,9 +53,9 @@ Problem with_whole_activations(Problem problem) {
   problem.graph = rebuilt(problem.graph, [](const Node& node, const std::vector<Wire>& arguments) {
     if (node.type != DType::kF32) return Wire{};
     if (node.op == Op::kDivide) return as_sigmoid(arguments[0], arguments[1]);
-    if (node.op != Op::kAdd && node.op != Op::kMultiply) return Wire{};
-    const Wire found = as_normal_cdf(node.op, arguments[0], arguments[1]);
-    return found ? found : as_normal_cdf(node.op, arguments[1], arguments[0]);
+    if (node.op != Op::kMultiply) return Wire{};
+    const Wire found = as_gelu(arguments[0], arguments[1]);
+    return found ? found : as_gelu(arguments[1], arguments[0]);
   });
   return problem;
 }
