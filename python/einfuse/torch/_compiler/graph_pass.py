@@ -22,9 +22,9 @@ from einfuse.torch._compiler.region import MOST_SLICES, Region
 from einfuse.torch._compiler.report import OPEN_REPORTS, Finding, announce
 from einfuse.torch._compiler.rewrite import rewrite
 from einfuse.torch._compiler.scales import Move, move_of_a_number, move_of_a_row_scale
+from einfuse.torch._compiler.sines import store_tables
 from einfuse.torch._compiler.sums import Sum, sum_with
 from einfuse.torch._compiler.table import operands_of
-from einfuse.torch._compiler.tables import store_tables
 
 _NO_GAIN = "the cost model expects no gain"
 
