@@ -243,10 +243,16 @@ def test_an_error_in_the_pass_leaves_the_graph_as_it_was(monkeypatch):
     assert (runs, report[0].reasons) == ([], ("Error: refused",))
 
 
+@pytest.mark.parametrize("step", ["store_tables", "multiply_patches"])
+def test_an_error_before_the_pass_fails_no_model(monkeypatch, step):
+    monkeypatch.setattr(graph_pass, step, lambda graph: 1 / 0)
+    assert checked_report(block, *tensors(*BLOCK, trains=False), backend="einfuse")
+
+
 def test_kernels_compile_in_the_background(monkeypatch, tmp_path):
     monkeypatch.setenv("EINFUSE_CACHE_DIR", str(tmp_path))
     sketches, rewrite = [], graph_pass.rewrite
     monkeypatch.setattr(graph_pass, "rewrite", lambda cut: (sketches.append(graph_pass.Sketch.of(cut)), rewrite(cut)))
     checked_report(lambda a, b: (a @ b).cos(), *tensors((64, 64), (64, 64), dtype=torch.float32, trains=False))
-    assert graph_pass.compile_meanwhile("h100", sketches).result() > 0
-    assert graph_pass.compile_meanwhile("h100", sketches).result() == 0
+    assert graph_pass.compile_meanwhile("h100", *sketches).result() > 0
+    assert graph_pass.compile_meanwhile("h100", *sketches).result() == 0

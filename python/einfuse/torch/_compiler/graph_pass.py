@@ -143,14 +143,13 @@ def _finding_of(choice: _Choice) -> Finding:
     return _bare_finding(region.products, spec=cut.spec, epilogue=cut.epilogue, steps=steps, reasons=tuple(reasons))
 
 
-_COMPILER = concurrent.futures.ThreadPoolExecutor(1, "einfuse-compiler")
+_COMPILER = concurrent.futures.ThreadPoolExecutor(thread_name_prefix="einfuse-compiler")
 
 
-def compile_meanwhile(gpu: str, sketches: Sequence[Sketch]) -> concurrent.futures.Future[int]:
-    """While Inductor compiles its own kernels. A call whose kernel is missing compiles it, and reports any error."""
+def compile_meanwhile(gpu: str, sketch: Sketch) -> concurrent.futures.Future[int]:
+    """While the pass goes on, and Inductor after it. A call whose kernel is missing compiles it, and reports any error."""
     precompiler = _core.Precompiler(gpu)
-    for sketch in dict.fromkeys(sketches):
-        precompiler.add(sketch.job())
+    precompiler.add(sketch.job())
     return _COMPILER.submit(precompiler.compile, None)
 
 
@@ -159,9 +158,10 @@ def fuse_products(graph: fx.Graph) -> None:
         with contextlib.suppress(Exception):  # The factor then stays where it is.
             if move := move_of_a_number(step):
                 move.make()
-    store_tables(graph)
+    with contextlib.suppress(Exception):  # Inductor then computes a table at each use.
+        store_tables(graph)
     waiting = [node for node in graph.nodes if node.target in table.PRODUCTS]
-    sketches: dict[torch.device, list[Sketch]] = {}
+    started: set[tuple[torch.device, Sketch]] = set()
     while waiting:
         product = waiting.pop(0)
         try:
@@ -174,14 +174,13 @@ def fuse_products(graph: fx.Graph) -> None:
             if choice.cut:
                 sketch = Sketch.of(choice.cut)
                 rewrite(choice.cut)
-                sketches.setdefault(device, []).append(sketch)
                 waiting = [*filter(set(waiting).__contains__, graph.nodes)]
+                if device.type == "cuda" and (device, sketch) not in started:
+                    started.add((device, sketch))
+                    compile_meanwhile(str(device), sketch)
         except Exception as error:  # Inductor can compile whatever stays.
             finding = _failure(product, error)
         announce(finding)
-    for device, own in sketches.items():
-        if device.type == "cuda":
-            compile_meanwhile(str(device), own)
 
 
 def fuse_losses(module: fx.GraphModule) -> None:
@@ -198,7 +197,8 @@ def backend(
     module: fx.GraphModule, inputs: Sequence[Any], mode: str | None = None, options: Mapping[str, Any] | None = None
 ) -> Callable[..., Any]:
     """What `torch.compile(..., backend="einfuse")` calls. A cached graph would tell an open report nothing."""
-    multiply_patches(module)
+    with contextlib.suppress(Exception):  # A convolution then stays one.
+        multiply_patches(module)
     fuse_losses(module)
     compiled: Callable[..., Any] = inductor_with(fuse_products, mode, options, not OPEN_REPORTS)(module, inputs)
     return compiled

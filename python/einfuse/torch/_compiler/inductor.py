@@ -44,7 +44,8 @@ def plain_size(size: Any) -> Any:
 
 
 def depends_on_data(value: Any) -> bool:
-    return bool(free_unbacked_symbols(value))
+    is_static = isinstance(value, torch.Tensor) and not value._has_symbolic_sizes_strides
+    return not is_static and bool(free_unbacked_symbols(value))
 
 
 def is_operator(target: Any) -> bool:
