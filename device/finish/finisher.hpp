@@ -159,7 +159,8 @@ class Finisher {
   /// All wait at the next barrier for the warp that issues a store, so the warps share the outputs.
   EF_DEVICE void issue_stores(const Region<Map>& chunk) const {
     constexpr int kWarps = Lane::kWarpgroupThreads / 32;
-    const int warp = lane_.thread / 32;
+    // Unless the compiler sees that a warp's threads agree here, it keeps the main loop out of uniform registers.
+    const auto warp = static_cast<int>(ptx::shuffle(lane_.thread / 32, 0));
     if (warp >= kOutputs || !ptx::elect()) return;
     for_each(Range<kOutputs>{}, [&]<int kSlot>() EF_LAMBDA {
       if constexpr (Output<kSlot>::kUsesTma) {

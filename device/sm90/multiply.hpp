@@ -114,7 +114,9 @@ class Multiplier {
     on_issued();
     if constexpr (Config::kSummation == Summation::kDirect) {
       ptx::wgmma_wait<0>();
-      ring.release(previous);
+      // It runs once. Outside a loop, the assembler may put the release at the end of the epilogue.
+      EF_NO_UNROLL
+      for (int left = lesser(steps, 1); left > 0; left -= lesser(steps, 1)) ring.release(previous);
     }
     EF_UNROLL
     for (int slab = 0; slab < Config::kSlabs; ++slab) pin<kCapacity>(sums[slab]);

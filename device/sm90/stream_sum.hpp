@@ -61,8 +61,9 @@ class StreamSum {
   }
 
  private:
+  /// The shuffle shows the compiler that a warp's threads agree, which keeps the main loop in uniform registers.
   [[nodiscard]] EF_DEVICE bool tell_all(bool news) const {
-    return ptx::any_named<Lane::kWarpgroupThreads>(barrier_, news);
+    return ptx::shuffle(ptx::any_named<Lane::kWarpgroupThreads>(barrier_, news) ? 1 : 0, 0) != 0;
   }
 
   /// A cluster has two slots: one for a segment that continues another cluster's tile, and one for a first segment.
