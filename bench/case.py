@@ -23,6 +23,8 @@ class Array:
     fan_in: str = ""
     #: If set, entries are positions along this mode.
     indexes: str = ""
+    #: If set, it makes the entries from the extents.
+    draw: Callable[[Mapping[str, int]], torch.Tensor] | None = None
 
     def shape(self, extents: Mapping[str, int]) -> list[int]:
         return [extents[mode] for mode in self.modes]
@@ -32,6 +34,8 @@ class Array:
 
     def random(self, extents: Mapping[str, int], device: torch.device) -> torch.Tensor:
         shape = self.shape(extents)
+        if self.draw:
+            return self.draw(extents).to(device, self.dtype)
         if self.indexes:
             return torch.randint(extents[self.indexes], shape, dtype=self.dtype, device=device)
         if self.dtype == torch.int8:
@@ -77,6 +81,8 @@ class Case:
     against_tuned: bool = False
     #: Option strings to time beside the planner's own choice.
     sweep: tuple[str, ...] = ()
+    #: A shrunk extent is a multiple of it.
+    unit: int = 1
     group: str = ""
 
     def random_inputs(self, device: torch.device) -> list[torch.Tensor]:
@@ -92,7 +98,10 @@ class Case:
 
     def shrunk(self) -> "Case":
         """The same case at a size that a CPU runs at once."""
-        extents = {mode: extent if extent <= 8 else 3 + extent % 5 for mode, extent in self.extents.items()}
+        extents = {
+            mode: extent if extent <= 8 else math.ceil((3 + extent % 5) / self.unit) * self.unit
+            for mode, extent in self.extents.items()
+        }
         if "r" in extents and "n" in extents:  # A selection needs as many columns as it has ranks.
             extents["n"] = max(extents["n"], extents["r"])
         return dataclasses.replace(self, extents=extents)

@@ -46,6 +46,7 @@ concept ScheduleConfig =
     Size<typename Config::StepsPerSplit> && Size<typename Config::StreamedVisits> &&
     Size<typename Config::StreamSteps> && Divides<typename Config::StreamPitch> &&
     Divides<typename Config::StreamShare> && requires {
+      typename Config::Groups;         // Of tile/groups.hpp.
       bool{Config::kStreams};          // Whether StreamedVisits can be more than 0.
       bool{Config::kSplitsInCluster};  // Whether ClusterDepth can be more than 1.
       int{Config::kSplitMode};         // The batch mode that counts ranges of K for a later pass to add, or -1.
@@ -89,6 +90,8 @@ concept GatheredOperand = StagedOperand<Operand> && Listed<typename Operand::Ext
                           Listed<typename Operand::Axes> && Listed<typename Operand::ThreadAxes> &&
                           Listed<typename Operand::RoundAxes> && requires {
                             typename Operand::Source;
+                            typename Operand::Lookup;  // Of tile/lookup.hpp, or void.
+                            int{Operand::kRaggedMode};
                             int{Operand::kPlaneBytes};
                             int{Operand::kGatherers};
                             int{Operand::kRounds};

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Callable, Iterable
 
 from bench.case import Case
-from bench.groups import contractions, fusions, host, layers, memory, planning, products, rows, training
+from bench.groups import contractions, experts, fusions, host, layers, memory, planning, products, rows, training
 
 GROUPS: dict[str, Callable[[], Iterable[Case]]] = {
     "dense": products.dense,
@@ -36,6 +36,9 @@ GROUPS: dict[str, Callable[[], Iterable[Case]]] = {
     "train-mlp": training.mlp,
     "train-products": training.mlp_products,
     "train-loss": training.loss,
+    "grouped": experts.grouped,
+    "gathered": experts.gathered,
+    "experts": experts.experts,
     "host": host.host,
     "tccg": contractions.tccg,
     "tccg-odd": contractions.tccg_odd,

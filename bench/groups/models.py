@@ -104,7 +104,7 @@ STEPS = [
     ModelStep("Qwen3-MoE training", "Qwen3MoeForCausalLM", QWEN3_MOE, 2, (4, 2048), trains=True),
 ]
 COMPILED_STEPS = [
-    *(dataclasses.replace(step, mode="default") for step in STEPS if step.shape is not QWEN3_MOE),
+    *(dataclasses.replace(step, mode="default") for step in STEPS),
     ModelStep("Llama training", "LlamaForCausalLM", LLAMA, 8, (4, 2048), trains=True, mode="default", rank=16),
     *(
         ModelStep("Llama one token in a CUDA graph", "LlamaForCausalLM", LLAMA, 8, (batch, 1), mode="reduce-overhead")

@@ -60,14 +60,22 @@ def _step(forward: Function) -> Function:
     return step
 
 
-def _training(
-    modes: str, shape: Sequence[int], arrays: list[Array], eager: Function, ours: Function, result: str, **fields: Any
+def training(
+    modes: str,
+    shape: Sequence[int],
+    arrays: list[Array],
+    eager: Function,
+    ours: Function,
+    result: str,
+    exact: Function | None = None,
+    **fields: Any,
 ) -> Case:
     return fusion(
         modes,
         shape,
         arrays,
-        _step(eager),
+        _step(exact or eager),
+        peers={"eager": _step(eager)},
         ours=lambda *inputs: partial(_step(ours), *inputs),
         results=(result, *(array.modes for array in arrays if not array.indexes)),
         sampled="",
@@ -80,7 +88,7 @@ def _training(
 
 
 def mlp() -> Iterator[Case]:
-    yield _training(
+    yield training(
         "mkh",
         (8192, 1024, 4096),
         _arrays("mk hk h kh k"),
@@ -89,7 +97,7 @@ def mlp() -> Iterator[Case]:
         name="GELU 1024->4096->1024",
         result="mk",
     )
-    yield _training(
+    yield training(
         "mkh",
         (8192, 4096, 14336),
         _arrays("mk hk hk kh"),
@@ -167,7 +175,7 @@ def _loss_with_options(x: Tensor, w: Tensor, target: Tensor) -> Tensor:
 
 def loss() -> Iterator[Case]:
     for shape in VOCABULARIES:
-        yield _training(
+        yield training(
             "mnk",
             shape,
             [*_arrays("mk nk"), Array("m", torch.int64, indexes="n")],
@@ -175,7 +183,7 @@ def loss() -> Iterator[Case]:
             eft.linear_cross_entropy,
             result="",
         )
-    yield _training(
+    yield training(
         "mnk",
         VOCABULARIES[0],
         [*_arrays("mk nk"), Array("m", torch.int64, indexes="n")],

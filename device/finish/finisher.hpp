@@ -19,6 +19,7 @@ class Finisher {
   static constexpr int kInputs = Epilogue::Inputs::kSize;
   static constexpr int kOutputs = Epilogue::Outputs::kSize;
   static constexpr int kLastPhase = Epilogue::Phases::kSize - 1;
+  static constexpr bool kPicksRows = Config::Groups::kPicksRows;
 
   using Reducer = Select<kSame<typename Config::Rows, void>, NoRows, RowReducer<Config>>;
   using Rows = typename Reducer::Values;
@@ -113,6 +114,7 @@ class Finisher {
   EF_DEVICE void store(const Region<Map>& region, Sums& sums, Rows& rows, Owns& owns) {
     const auto store_chunk = [&](int chunk, const Inputs& inputs) EF_LAMBDA {
       if (!owns(chunk) || !Chunk::has_column(region, Chunk::first_column(chunk))) return;
+      if (kPicksRows && region.room.at[0] <= Chunk::first_slab(chunk) * Lane::kSlabRows) return;
       EF_UNROLL
       for (int slab = 0; slab < Config::kChunkSlabs; ++slab) {
         EF_UNROLL
@@ -156,6 +158,11 @@ class Finisher {
     if (buffers > 3) ptx::tma_wait_until_read<2>();
   }
 
+  /// TMA would store such a chunk's last rows over the next group's, so threads store it.
+  static EF_DEVICE bool is_cut(const Region<Map>& chunk) {
+    return kPicksRows && chunk.room.at[0] < Config::kChunkSlabs * Lane::kSlabRows;
+  }
+
   /// All wait at the next barrier for the warp that issues a store, so the warps share the outputs.
   EF_DEVICE void issue_stores(const Region<Map>& chunk) const {
     constexpr int kWarps = Lane::kWarpgroupThreads / 32;
@@ -164,7 +171,7 @@ class Finisher {
     if (warp >= kOutputs || !ptx::elect()) return;
     for_each(Range<kOutputs>{}, [&]<int kSlot>() EF_LAMBDA {
       if constexpr (Output<kSlot>::kUsesTma) {
-        if (warp == kSlot % kWarps) Output<kSlot>::drain_by_tma(maps_, words_, buffer(), chunk);
+        if (warp == kSlot % kWarps && !is_cut(chunk)) Output<kSlot>::drain_by_tma(maps_, words_, buffer(), chunk);
       }
     });
     ptx::tma_commit_stores();
@@ -179,7 +186,9 @@ class Finisher {
     ptx::sync_named<Lane::kWarpgroupThreads>(barrier_);
     if constexpr (Config::kStoresByTma) issue_stores(chunk);
     for_each(Range<kOutputs>{}, [&]<int kSlot>() EF_LAMBDA {
-      if constexpr (!Output<kSlot>::kUsesTma) Output<kSlot>::drain_by_threads(words_, buffer(), chunk, lane_);
+      if constexpr (!Output<kSlot>::kUsesTma || kPicksRows) {
+        if (!Output<kSlot>::kUsesTma || is_cut(chunk)) Output<kSlot>::drain_by_threads(words_, buffer(), chunk, lane_);
+      }
     });
     turn_ = turn_ + 1 == Config::Buffers::get(words_) ? 0 : turn_ + 1;
   }

@@ -11,7 +11,9 @@
 #include "map/chunk.hpp"
 #include "map/stash.hpp"
 #include "ptx/thread.hpp"
+#include "tile/groups.hpp"
 #include "tile/lanes.hpp"
+#include "tile/lookup.hpp"
 
 namespace einfuse::device::map {
 
@@ -26,6 +28,13 @@ EF_DEVICE Value merge_tree(const Value* values) {
   }
 }
 
+/// Input kSlot lies where input kIndexSlot says.
+template <int kSlotValue, int kIndexSlotValue, class LookupType>
+struct IndexedInput : LookupType {
+  static constexpr int kSlot = kSlotValue;
+  static constexpr int kIndexSlot = kIndexSlotValue;
+};
+
 /// Besides what Chunk needs, Config has:
 ///   kThreads, kLanes, kAlongReduced
 ///   kRows, kSteps     a thread has kSteps chunks of each of kRows rows in flight; with several rows, that
@@ -37,6 +46,9 @@ EF_DEVICE Value merge_tree(const Value* values) {
 ///   RowOutputs        the others, and RowInputs
 ///   HeldInputs        if the chunks in flight are a thread's whole share: the inputs that stay in registers
 ///   Stash             which inputs only the first phase loads. It keeps none unless kRows is 1
+///   Lookups           an IndexedInput for each lookup of a routed product
+///   kGroupSlot        the input that has each row's entry of tile/groups.hpp, or -1. A row's elements are then those
+///                     of the entry's rows, with GroupPitch positions for each. kRows is 1 in both cases
 template <class Config, class Epilogue>
 class Sweep {
  public:
@@ -63,6 +75,7 @@ class Sweep {
   static constexpr int kItems = Config::kSteps * kRows;
   static constexpr int kValues = Config::kAlongReduced ? 1 : kVector;  ///< Of a reduction, in one thread.
   static constexpr bool kHolds = Config::HeldInputs::kSize > 0;
+  static constexpr bool kLooksUp = Config::Lookups::kSize > 0;
 
   /// The chunks that a thread has in flight.
   struct Round {
@@ -94,6 +107,11 @@ class Sweep {
   }
 
   EF_DEVICE void run_phases() {
+    if constexpr (Config::kGroupSlot >= 0) {
+      const auto group = ptx::load_global<GroupRows>(rows_[0].entries[Config::kGroupSlot], rows_[0].count > 0);
+      begin_ = group.first * static_cast<u32>(Config::GroupPitch::get(words_));
+      end_ = group.end * static_cast<u32>(Config::GroupPitch::get(words_));
+    }
     // What the first lane needs at the end travels while the reductions run.
     Work endings[kRows];
     EF_UNROLL
@@ -132,14 +150,40 @@ class Sweep {
     }
   }
 
-  template <int kPhase, class Inputs>
-  EF_DEVICE void load(Inputs inputs, u32 first, Round& round) const {
+  /// All of a round's indices are on their way before it waits for one. A chunk with no selected position adds nothing.
+  template <class Indexed>
+  EF_DEVICE void look_up(Round& round) const {
+    typename Indexed::Index::Element indices[kItems];
     EF_UNROLL
     for (int item = 0; item < kItems; ++item) {
-      const u32 position = first + item / kRows * kLanes;
+      const Here& place = round.places[item];
+      indices[item] =
+          ptx::load_global<typename Indexed::Index::Element>(place.entries[Indexed::kIndexSlot], place.count > 0);
+    }
+    EF_UNROLL
+    for (int item = 0; item < kItems; ++item) {
       Here& place = round.places[item];
-      place = Config::Reduced::along(words_, rows_[item % kRows], position, kVector);
-      if (position >= end_) place.count = 0;
+      using Element = typename At<Indexed::kSlot, typename Epilogue::Inputs>::Element;
+      place.entries[Indexed::kSlot] += static_cast<u64>(Indexed::offset(words_, indices[item])) * sizeof(Element);
+      if (!Indexed::selects(words_, indices[item])) place.count = 0;
+    }
+  }
+
+  template <int kPhase, class Inputs>
+  EF_DEVICE void load(Inputs inputs, u32 first, Round& round) const {
+    const auto locate = [&](int item) EF_LAMBDA {
+      const u32 position = first + item / kRows * kLanes;
+      round.places[item] = Config::Reduced::along(words_, rows_[item % kRows], position, kVector);
+      if (position >= end_) round.places[item].count = 0;
+    };
+    EF_UNROLL
+    for (int item = 0; kLooksUp && item < kItems; ++item) locate(item);
+    for_each(typename Config::Lookups{}, [&]<class Indexed>() EF_LAMBDA { this->template look_up<Indexed>(round); });
+    EF_UNROLL
+    for (int item = 0; item < kItems; ++item) {
+      if constexpr (!kLooksUp) locate(item);
+      const u32 position = first + item / kRows * kLanes;
+      const Here& place = round.places[item];
       for_each(inputs, [&]<int kSlot>() EF_LAMBDA {
         auto& held = get<kSlot>(round.chunks[item].inputs);
         if (kPhase > 0 && Stash::template holds<kSlot>(words_, position / kLanes)) {
@@ -156,7 +200,7 @@ class Sweep {
     EF_UNROLL
     for (int item = 0; item < kItems; ++item) {
       // Later chunks then reuse what the first has computed for the whole row.
-      if (kRows == 1 && round.places[item].count == 0) break;
+      if (kRows == 1 && !kLooksUp && round.places[item].count == 0) break;
       if constexpr (kPhase == 0) {
         for_each(inputs, [&]<int kSlot>() EF_LAMBDA {
           Stash::template put<kSlot>(words_, first / kLanes + item, get<kSlot>(round.chunks[item].inputs));

@@ -10,11 +10,13 @@ namespace einfuse::device {
 template <class Operand, int kTileRank, bool kGathered = Operand::kGathered>
 struct GatherLoader {
   static constexpr int kArrivals = 0;
+  static constexpr bool kLooksUp = false;
 
   EF_DEVICE GatherLoader(Words, Lane) {}
-  EF_DEVICE void start(const Position<kTileRank>&) {}
+  EF_DEVICE void start(const Tile<kTileRank>&) {}
   template <class Corner>
-  EF_DEVICE void load(const Corner&, SharedAddress, SharedAddress, bool) {}
+  EF_DEVICE void seek(const Corner&) {}
+  EF_DEVICE void load(SharedAddress, SharedAddress, bool) {}
 };
 
 template <class Operand, int kTileRank>
@@ -24,13 +26,11 @@ struct GatherLoader<Operand, kTileRank, true> : Gather<Operand, kTileRank, Lane:
 
   EF_DEVICE GatherLoader(Words words, Lane lane) : Base(words, lane.thread) {}
 
-  /// Without `copies`, the stage already holds the operand.
-  template <class Corner>
-  EF_DEVICE void load(const Corner& corner, SharedAddress stage, SharedAddress filled, bool copies) {
+  /// Call `seek` first. Without `copies`, the stage already holds the operand.
+  EF_DEVICE void load(SharedAddress stage, SharedAddress filled, bool copies) {
     // The producer has few registers for elements on their way.
     constexpr int kPortions = Base::kAsynchronous ? 1 : (Base::kCopies + 15) / 16;
     if (copies) {
-      this->seek(corner);
       for_each(Range<kPortions>{}, [&]<int kPortion>() EF_LAMBDA { this->template copy<kPortion, kPortions>(stage); });
     }
     if constexpr (Base::kAsynchronous) {

@@ -65,6 +65,15 @@ class Ring {
     }
   }
 
+  /// Releases stages without reading them.
+  EF_DEVICE void pass(int count) {
+    EF_NO_UNROLL
+    for (; count > 0; --count, advance()) {
+      ptx::mbarrier_wait(slot_, lap_);
+      release(slot_);
+    }
+  }
+
   /// Passes over stages, such as those that another team reads.
   EF_DEVICE void skip(u32 count) {
     u32 laps = (slot_ - first_) / kSlotBytes + count;

@@ -59,15 +59,16 @@ class Feeder {
 
   EF_DEVICE void start_tile() {
     const auto tile = tiles_.tile();
-    a_.start(tile.origin, !tiles_.done());
-    b_.start(tile.origin, !tiles_.done());
+    a_.start(tile, !tiles_.done());
+    b_.start(tile, !tiles_.done());
+    depth_ = {.steps = tile.steps, .rows = tile.rows};
     step_ = tile.first_step;
     end_ = tiles_.done() ? -1 : tile.first_step + tile.steps;
     if (tiles_.done()) step_ = 0;
   }
 
   EF_DEVICE void seek() {
-    const auto corner = tiles_.corner({}, step_);
+    const auto corner = tiles_.corner(depth_, step_);
     a_.seek(corner);
     b_.seek(corner);
   }
@@ -88,6 +89,7 @@ class Feeder {
   Tiles tiles_;
   Gather<typename Config::A, kRank, kThreads> a_;
   Gather<typename Config::B, kRank, kThreads> b_;
+  Tile<kRank> depth_{};  ///< Only what says where the tile's steps lie.
   int step_ = 0;
   int end_ = 0;
   u32 written_ = 0;  ///< The offset of the stage that is being filled.

@@ -35,10 +35,11 @@ class Product {
     Stages stages(words, ptx::thread_index());
     for (Tiles tiles(words); !tiles.done(); tiles.advance()) {
       const auto tile = tiles.tile();
-      const Region<Map> region = Chunks<Config>::region_at(words, tile.origin + Map::position(first_row, first_column));
+      const Region<Map> region = Chunks<Config>::region_at(words, tile, first_row, first_column);
       finisher.prepare(region);
       Sums sums = {};
       multiply(unit, stages, tile.steps, sums);
+      if (tiles.lacks_group(tile)) Chunks<Config>::clear(sums);
       finisher.finish(region, sums, [](int) EF_LAMBDA { return true; });
     }
     finish_copies();

@@ -27,6 +27,8 @@ class Product {
   using GatherA = GatherLoader<A, Map::kRank>;
   using GatherB = GatherLoader<B, Map::kRank>;
   static constexpr bool kGathers = A::kGathered || B::kGathered;
+  /// The producer then reads global memory before its first copy.
+  static constexpr bool kReadsIndices = Tiles::kHasGroups || GatherA::kLooksUp || GatherB::kLooksUp;
   using Stages = Ring<Config, kGathers>;
   using Sums = typename Multiplier<Config>::Sums;
 
@@ -101,6 +103,7 @@ class Product {
   }
 
   EF_DEVICE void produce() const {
+    if constexpr (kReadsIndices) ptx::wait_for_earlier_kernels();
     Tiles tiles(words_);
     const u32 rows = Tiles::cluster_rows(words_);
     const auto row_ranks = static_cast<u16>(Config::RowRanks::get(words_) << tiles.row_rank());
@@ -115,8 +118,8 @@ class Product {
       const auto tile = tiles.tile();
       tma_a.start(tiles.corner(tile, 0).at);
       tma_b.start(tiles.corner(tile, 0).at);
-      gather_a.start(tile.origin);
-      gather_b.start(tile.origin);
+      gather_a.start(tile);
+      gather_b.start(tile);
       with_sharing([&]<bool kSharesA, bool kSharesB>() EF_LAMBDA {
         EF_NO_UNROLL
         for (int step = 0; step < tile.steps; ++step, ring.advance()) {
@@ -126,6 +129,8 @@ class Product {
           const bool loads_a = !A::kResident || unfilled > 0;
           const bool loads_b = !B::kResident || unfilled > 0;
           if (unfilled > 0) --unfilled;
+          gather_a.seek(corner);
+          gather_b.seek(corner);
           ring.wait_until_empty();
           const bool issues = !kGathers || this_lane().thread == 0;
           if (issues) {
@@ -137,8 +142,8 @@ class Product {
             if (loads_a) tma_a.template load<kSharesA>(summand, corner.at, stage, ring.slot());
             if (loads_b) tma_b.template load<kSharesB>(summand, corner.at, stage, ring.slot());
           }
-          gather_a.load(corner, stage, ring.slot(), loads_a);
-          gather_b.load(corner, stage, ring.slot(), loads_b);
+          gather_a.load(stage, ring.slot(), loads_a);
+          gather_b.load(stage, ring.slot(), loads_b);
         }
       });
     }
@@ -152,6 +157,7 @@ class Product {
     const int first_column = Config::kGroupColumns > 1 ? consumer * Config::kColumns : 0;
     const Multiplier<Config> multiplier(words_, base_, lane, first_row, first_column * Config::kAccumulators);
     Finisher<Config> finisher(maps_, words_, lane, consumer);
+    if constexpr (Tiles::kHasGroups) ptx::wait_for_earlier_kernels();
     Tiles tiles(words_);
     Stages ring = stages(tiles.depth_rank(), lane.lane());
     Turns turns(barriers(), consumer);
@@ -167,11 +173,16 @@ class Product {
     ptx::release_next_kernel();
     for (; !tiles.done(); tiles.advance(), skip_other_team()) {
       const auto tile = tiles.tile();
-      const Region<Map> region =
-          Chunks<Config>::region_at(words_, tile.origin + Map::position(first_row, first_column));
+      const Region<Map> region = Chunks<Config>::region_at(words_, tile, first_row, first_column);
+      // A group may end before this warpgroup's rows, which leaves the tensor cores to the other.
+      if (Config::Groups::kPicksRows && Config::kGroupRows > 1 && region.room.at[0] <= 0) {
+        ring.pass(tile.steps);
+        continue;
+      }
       Sums sums;
       prepare(finisher, region, sums);
       multiply(multiplier, ring, turns, tile, sums, [&]() EF_LAMBDA { finisher.prefetch(region); });
+      if (tiles.lacks_group(tile)) Chunks<Config>::clear(sums);
       finish(finisher, tiles, kPingPong ? 0 : consumer, region, sums);
     }
     finisher.close();

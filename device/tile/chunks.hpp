@@ -4,6 +4,7 @@
 #include "epilogue/phases.hpp"
 #include "ptx/thread.hpp"
 #include "tile/inputs.hpp"
+#include "tile/schedule.hpp"
 
 namespace einfuse::device {
 
@@ -36,14 +37,26 @@ struct Chunks {
   static EF_DEVICE int first_slab(int chunk) { return chunk / kAcross * Config::kChunkSlabs; }
   static EF_DEVICE int first_column(int chunk) { return chunk % kAcross * Config::kChunkColumns; }
 
-  /// The region that starts at `origin`.
-  static EF_DEVICE Region<Map> region_at(Words words, const typename Map::Point& origin) {
+  /// The region that starts at this row and column of the tile. It ends with the tile's group; if that is none, it lies
+  /// beyond the last, where inputs read as 0.
+  static EF_DEVICE Region<Map> region_at(Words words, const Tile<Map::kRank>& tile, int row, int column) {
+    auto origin = tile.origin + Map::position(row, column);
+    if constexpr (Config::Groups::kPicksRows) origin.at[Config::Groups::kMode] = tile.rows.group;
     Region<Map> region{origin, Map::room(words, origin)};
+    if constexpr (Config::Groups::kPicksRows) region.room.at[0] = tile.rows.end - origin.at[0];
     if constexpr (Config::kElastic) {
       region.room.at[Map::kLeadColumn] =
           lesser(region.room.at[Map::kLeadColumn], static_cast<int>(Config::Width::get(words)));
     }
     return region;
+  }
+
+  static EF_DEVICE void clear(Sums& sums) {
+    EF_UNROLL
+    for (auto& slab : sums) {
+      EF_UNROLL
+      for (auto& sum : slab) sum = 0;
+    }
   }
 
   /// False only where work on this column of the region, and on all later ones, can be left out.

@@ -4,7 +4,9 @@
 
 #include "ptx/async_copy.hpp"
 #include "ptx/memory.hpp"
+#include "tile/lookup.hpp"
 #include "tile/operand.hpp"
+#include "tile/schedule.hpp"
 
 namespace einfuse::device {
 
@@ -23,6 +25,8 @@ EF_DEVICE void finish_copies() {
 ///   Extents            for each mode its extent, or void where no position lies beyond it
 ///   kVector            the elements in one copy, which are neighbours along kLineMode
 ///   kCutsVectors       whether that mode may end within a copy
+///   Lookup             void, or where each copy's position along a further mode comes from
+///   kRaggedMode        -1, or the mode of a group's rows. For one of K, see Schedule::corner
 /// Modes from kTileRank on are those of K. What lies beyond the problem becomes zero.
 template <class Operand, int kTileRank, int kThreads>
 class Gather {
@@ -32,8 +36,11 @@ class Gather {
   using Point = Position<kRank>;
 
   static constexpr int kCopyBytes = Operand::kVector * sizeof(Element);
+  using Lookup = typename Operand::Lookup;
+  using Index = typename Select<kSame<Lookup, void>, device::Lookup<Source, void, void>, Lookup>::Index::Element;
 
  public:
+  static constexpr bool kLooksUp = !kSame<Lookup, void>;
   static constexpr int kCopies = Operand::kRounds * Operand::Planes::kSize;
   /// Narrower copies pass through registers, and are complete when `copy` returns.
   static constexpr bool kAsynchronous = kCopyBytes >= 4;
@@ -43,14 +50,19 @@ class Gather {
         idle_(Operand::kGatherers < kThreads && thread >= Operand::kGatherers),
         mine_(position_of<kRank>(typename Operand::ThreadAxes{}, thread)) {}
 
-  /// Moves to the tile at this origin. One that does not exist is all zeros.
-  EF_DEVICE void start(const Position<kTileRank>& origin, bool exists = true) {
+  /// Moves to the tile. One that does not exist is all zeros.
+  EF_DEVICE void start(const Tile<kTileRank>& tile, bool exists = true) {
     Point first = mine_;
     EF_UNROLL
-    for (int mode = 0; mode < kTileRank; ++mode) first.at[mode] += origin.at[mode];
+    for (int mode = 0; mode < kTileRank; ++mode) first.at[mode] += tile.origin.at[mode];
     tile_address_ = Source::address(words_, offset(first));
     tile_rounds_ = exists ? ~0U : 0;
     for_each(Range<kTileRank>{}, [&]<int kMode>() EF_LAMBDA { tile_rounds_ &= bound<kMode>(first.at[kMode]); });
+    if constexpr (Operand::kRaggedMode == 0) tile_rounds_ &= rounds_before<0>(tile.rows.end - first.at[0]);
+    if constexpr (kLooksUp) {
+      tile_index_ = Lookup::Index::address(words_, index_offset(first));
+      if constexpr (!looks_up_each_step()) load_indices(tile_index_, tile_rounds_);
+    }
   }
 
   /// Moves to the step at this corner, of which only the K modes count.
@@ -60,10 +72,12 @@ class Gather {
     for_each(Range<kRank>{}, [&]<int kMode>() EF_LAMBDA {
       if constexpr (kMode >= kTileRank) {
         depth.at[kMode] = corner.at[kMode];
-        rounds_ &= bound<kMode>(corner.at[kMode] + mine_.at[kMode]);
+        const int first = corner.at[kMode] + mine_.at[kMode];
+        rounds_ &= kMode == Operand::kRaggedMode ? ~rounds_before<kMode>(-first) : bound<kMode>(first);
       }
     });
     address_ = tile_address_ + offset(depth) * sizeof(Element);
+    if constexpr (looks_up_each_step()) load_indices(tile_index_ + index_offset(depth) * sizeof(Index), rounds_);
   }
 
   /// Issues one of kPortions portions of the step's copies.
@@ -97,23 +111,51 @@ class Gather {
     return rounds;
   }
 
+  /// The rounds that lie less than `room` past the thread's first, along the mode.
+  template <int kMode>
+  static EF_DEVICE u32 rounds_before(int room) {
+    u32 rounds = room <= 0 ? 0 : ~0U;
+    for_each(typename Operand::RoundAxes{}, [&]<class Axis>() EF_LAMBDA {
+      EF_UNROLL
+      for (u32 step = 1; Axis::kMode == kMode && step < Axis::kExtent; ++step) {
+        if (room <= static_cast<int>(step * Axis::kUnit)) rounds &= ~rounds_at<Axis>(step);
+      }
+    });
+    return rounds;
+  }
+
   /// The rounds that stay within the mode, when the thread's first lies at this coordinate.
   template <int kMode>
-  EF_DEVICE u32 bound(int first) {
+  EF_DEVICE u32 bound([[maybe_unused]] int first) {
     using Extent = At<kMode, typename Operand::Extents>;
-    u32 rounds = ~0U;
     if constexpr (!kSame<Extent, void>) {
       const int room = static_cast<int>(Extent::get(words_)) - first;
       if (kMode == Operand::kLineMode) line_room_ = room;
-      if (room <= 0) rounds = 0;
-      for_each(typename Operand::RoundAxes{}, [&]<class Axis>() EF_LAMBDA {
-        EF_UNROLL
-        for (u32 step = 1; Axis::kMode == kMode && step < Axis::kExtent; ++step) {
-          if (room <= static_cast<int>(step * Axis::kUnit)) rounds &= ~rounds_at<Axis>(step);
-        }
-      });
+      return rounds_before<kMode>(room);
     }
-    return rounds;
+    return ~0U;
+  }
+
+  static EF_DEVICE constexpr bool looks_up_each_step() {
+    if constexpr (kLooksUp) return has_depth<typename Lookup::Index>(Range<kRank>{});
+    return false;
+  }
+  template <class Tensor, int... kModes>
+  static EF_DEVICE constexpr bool has_depth(Ints<kModes...>) {
+    return ((kModes >= kTileRank && Tensor::template kHas<kModes>) || ...);
+  }
+
+  [[nodiscard]] EF_DEVICE i64 index_offset(const Point& position) const {
+    return dot(typename Lookup::Index::Strides{}, words_, position.at);
+  }
+
+  /// Nothing waits for them before the copies.
+  EF_DEVICE void load_indices(GlobalAddress first, u32 rounds) {
+    EF_UNROLL
+    for (int round = 0; round < Operand::kRounds; ++round) {
+      indices_[round] =
+          ptx::load_global<Index>(first + index_offset(round_of(round)) * sizeof(Index), (rounds >> round & 1) != 0);
+    }
   }
 
   [[nodiscard]] EF_DEVICE i64 offset(const Point& position) const {
@@ -127,7 +169,9 @@ class Gather {
   [[nodiscard]] EF_DEVICE GlobalAddress from(int copy) const {
     int share[Operand::Planes::kSize] = {};
     share[copy / Operand::kRounds] = 1;
-    return address_ + (offset(round_of(copy)) + dot(typename Operand::Planes{}, words_, share)) * sizeof(Element);
+    i64 elements = offset(round_of(copy)) + dot(typename Operand::Planes{}, words_, share);
+    if constexpr (kLooksUp) elements += Lookup::offset(words_, indices_[copy % Operand::kRounds]);
+    return address_ + elements * sizeof(Element);
   }
 
   [[nodiscard]] EF_DEVICE SharedAddress to(SharedAddress stage, int copy) const {
@@ -140,7 +184,9 @@ class Gather {
   [[nodiscard]] EF_DEVICE u32 bytes(int copy) const {
     const int left = line_room_ - round_of(copy).at[Operand::kLineMode];
     const u32 length = Operand::kCutsVectors ? lesser(left, Operand::kVector) * sizeof(Element) : kCopyBytes;
-    return (rounds_ & 1U << copy % Operand::kRounds) != 0 ? length : 0;
+    bool exists = (rounds_ & 1U << copy % Operand::kRounds) != 0;
+    if constexpr (kLooksUp) exists &= Lookup::selects(words_, indices_[copy % Operand::kRounds]);
+    return exists ? length : 0;
   }
 
   Words words_;
@@ -151,6 +197,8 @@ class Gather {
   int line_room_ = 0;
   GlobalAddress tile_address_ = 0;
   GlobalAddress address_ = 0;
+  GlobalAddress tile_index_ = 0;
+  Index indices_[kLooksUp ? Operand::kRounds : 1];
 };
 
 }  // namespace einfuse::device

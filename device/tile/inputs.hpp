@@ -33,7 +33,8 @@ class InputChunk {
  public:
   using Element = typename Tensor::Element;
 
-  /// The chunk starts at this row of the thread's, and this column of the region. What is out of range has any value.
+  /// The chunk starts at this row of the thread's, and this column of the region. With kRagged, what is out of range is
+  /// 0.
   EF_DEVICE void load(Words words, const Region<Map>& region, Lane lane, int first_row, int first_column) {
     EF_UNROLL
     for (int row = 0; row < kHeldRows; ++row) {

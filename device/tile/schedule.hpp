@@ -2,6 +2,7 @@
 #pragma once
 
 #include "ptx/thread.hpp"
+#include "tile/groups.hpp"
 #include "tile/tile_map.hpp"
 
 namespace einfuse::device {
@@ -31,6 +32,7 @@ struct Tile {
   Position<kRank> origin;
   int first_step;  ///< Along K.
   int steps;       ///< At least 1.
+  GroupRows rows;  ///< In a product with groups, those of the tile's own.
 };
 
 /// The range of one tile's steps that a cluster takes under stream-K. Consecutive clusters take the tile's segments.
@@ -46,9 +48,14 @@ struct Segment {
 /// Under stream-K, the steps of the first StreamedVisits lie end to end, StreamPitch for each, and every cluster takes
 /// the next StreamShare of them. The other visits, which fill whole waves, follow. A cluster takes its segments last
 /// to first. Then all start at the beginning of K and stop at its end, so that they still share operands in L2.
+///
+/// With groups, a table says where each tile's rows lie, or which rows it sums. So the kernels before must have ended.
 template <class Tiling>
 class Schedule {
+  using Groups = typename Tiling::Groups;
+
  public:
+  static constexpr bool kHasGroups = Groups::kPicksRows || Groups::kSumsRows;
   using Map = TileMap<typename Tiling::Modes>;
 
   /// A cluster's blocks lie along the rows, then along the columns; or they share one tile's K range.
@@ -62,6 +69,8 @@ class Schedule {
       streamed_ = streamed_visits() == 0 || left <= 0 ? 0 : lesser(static_cast<u32>(left), stream_share());
       visit_ += streamed_visits();
     }
+    if constexpr (Groups::kPicksRows)
+      visits_ = Groups::table(words).size() * static_cast<u32>(Groups::Visits::get(words));
   }
 
   static EF_DEVICE u32 cluster_rows(Words words) { return static_cast<u32>(Tiling::ClusterRows::get(words)); }
@@ -74,7 +83,7 @@ class Schedule {
   [[nodiscard]] EF_DEVICE u32 depth_rank() const { return depth_rank_; }
 
   [[nodiscard]] EF_DEVICE bool done() const {
-    return !streams() && visit_ >= static_cast<u32>(Tiling::Visits::get(words_));
+    return !streams() && visit_ >= (Groups::kPicksRows ? visits_ : static_cast<u32>(Tiling::Visits::get(words_)));
   }
   EF_DEVICE void advance() {
     if (streams()) {
@@ -110,6 +119,10 @@ class Schedule {
     if (band % 2 == 1) column = static_cast<u32>(Tiling::LastColumn::get(words_)) - column;
 
     Tile<Map::kRank> tile{};
+    if constexpr (Groups::kPicksRows) {
+      tile.rows = Groups::table(words_).at(row, !done());
+      row = 0;
+    }
     row = row * cluster_rows(words_) + row_rank_;
     column = column * cluster_columns(words_) + column_rank_;
     spread_digits<typename Tiling::RowDigits>(words_, row, tile.origin.at);
@@ -128,19 +141,45 @@ class Schedule {
       tile.first_step = static_cast<int>(end - lesser(streamed_, end));
       tile.steps = lesser(static_cast<int>(end), tile.steps) - tile.first_step;
     }
+    if constexpr (Groups::kPicksRows) {
+      // Rows of no group take one step with the first, whose sums are dropped.
+      const bool has_group = !lacks_group(tile);
+      tile.origin.at[0] += tile.rows.first;
+      tile.origin.at[Groups::kMode] = has_group ? tile.rows.group : 0;
+      tile.steps = has_group ? tile.steps : 1;
+    } else if constexpr (Groups::kSumsRows) {
+      tile.rows = Groups::table(words_).at(tile.origin.at[Groups::kMode], !done());
+      const int length = tile.rows.end - tile.rows.first;
+      tile.steps = length == 0 ? 1 : (length + Tiling::kDepth - 1) / Tiling::kDepth;
+    }
     return tile;
   }
 
+  [[nodiscard]] EF_DEVICE bool lacks_group([[maybe_unused]] const Tile<Map::kRank>& tile) const {
+    if constexpr (Groups::kPicksRows)
+      return tile.rows.group == At<Groups::kMode, typename Tiling::Modes>::Extent::get(words_);
+    return false;
+  }
+
   /// The tile's origin, followed by the coordinates along the K modes at which this step starts.
+  ///
+  /// A group's rows fill whole steps but for the first, since loads give zero before a coordinate of 0. So their mode
+  /// has two coordinates: one that is negative by as many rows as the step lacks, and the step's first row.
   [[nodiscard]] EF_DEVICE auto corner(const Tile<Map::kRank>& tile, int step) const {
-    Position<Map::kRank + Tiling::DepthDigits::kSize> corner{};
+    Position<Map::kRank + Tiling::DepthDigits::kSize + (Groups::kSumsRows ? 1 : 0)> corner{};
     const auto room = Map::room(words_, tile.origin);
     EF_UNROLL
     for (int mode = 0; mode < Map::kRank; ++mode) {
       // TMA is slow to fill what is out of range, so a tile beyond the problem loads the first one's operands.
       corner.at[mode] = cluster_tiles(words_) == 1 || room.at[mode] > 0 ? tile.origin.at[mode] : 0;
     }
-    spread_digits<typename Tiling::DepthDigits>(words_, tile.first_step + step, corner.at);
+    if constexpr (Groups::kSumsRows) {
+      const int row = tile.rows.end - (tile.steps - step) * Tiling::kDepth;
+      corner.at[Map::kRank] = lesser(row - tile.rows.first, 0);
+      corner.at[Map::kRank + 1] = row - corner.at[Map::kRank];
+    } else {
+      spread_digits<typename Tiling::DepthDigits>(words_, tile.first_step + step, corner.at);
+    }
     return corner;
   }
 
@@ -164,6 +203,7 @@ class Schedule {
   Words words_;
   u32 visit_ = ptx::block_index();  ///< The next whole one.
   u32 streamed_ = 0;                ///< The streamed steps that are still to do.
+  u32 visits_ = 0;                  ///< Where the table of groups says how many there are.
   u32 row_rank_;
   u32 column_rank_;
   u32 depth_rank_;

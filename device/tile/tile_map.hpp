@@ -61,7 +61,8 @@ struct TileMap<List<Modes...>> {
     return {{static_cast<int>(Modes::Extent::get(words)) - origin.at[mode++]...}};
   }
 
-  /// Whether `fixed + step` lies within `room`, along the modes that the tensor has, or all of them for void.
+  /// Whether `fixed + step` lies within `room`, along the modes that the tensor has; for void, along rows and
+  /// columns.
   /// `step` should be the part that is known at compile time.
   template <class Tensor = void>
   static EF_DEVICE bool inside(const Point& room, const Point& fixed, const Point& step = {}) {
@@ -87,7 +88,7 @@ struct TileMap<List<Modes...>> {
   template <class Tensor, int kMode>
   static EF_DEVICE constexpr bool has() {
     if constexpr (kSame<Tensor, void>) {
-      return true;
+      return At<kMode, List<Modes...>>::kSide != Side::kBatch;
     } else {
       return Tensor::template kHas<kMode>;
     }

@@ -56,4 +56,13 @@ inline void linear_cross_entropy(const ConstView& x, const ConstView& weight, co
   Call::linear_cross_entropy(x, weight, target, options).run(outputs);
 }
 
+/// For each token, the weighted sum of the gated feed-forward layers of its chosen experts. `x` is (tokens, K),
+/// `gate_up` is (E, 2N, K) with the gate's rows first, `down` is (E, K, N), and `experts` and `weights` are (tokens,
+/// choices).
+inline void mixture_of_experts(const ConstView& x, const ConstView& gate_up, const ConstView& down,
+                               const ConstView& experts, const ConstView& weights, const View& output,
+                               const MixtureOfExpertsOptions& options = {}) {
+  Call::mixture_of_experts(x, gate_up, down, experts, weights, options).run({output});
+}
+
 }  // namespace einfuse

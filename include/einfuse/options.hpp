@@ -52,6 +52,12 @@ struct LinearOptions {
   void* stream = nullptr;
 };
 
+struct MixtureOfExpertsOptions {
+  std::string activation = "silu";
+  Settings settings{};
+  void* stream = nullptr;
+};
+
 /// Results: the probabilities; the logits; each row's maximum and each row's sum of exp(logit - maximum).
 struct GemmSoftmaxOptions {
   std::optional<ConstView> c{};

@@ -36,6 +36,9 @@ class Call {
                                       const ConstView& w1, const LinearLayerNormLinearOptions& options = {});
   static Call linear_cross_entropy(const ConstView& x, const ConstView& weight, const ConstView& target,
                                    const LinearCrossEntropyOptions& options = {});
+  static Call mixture_of_experts(const ConstView& x, const ConstView& gate_up, const ConstView& down,
+                                 const ConstView& experts, const ConstView& weights,
+                                 const MixtureOfExpertsOptions& options = {});
 
   /// Checks the call, and gives the type and extents of each result.
   [[nodiscard]] std::vector<ResultType> results() const;

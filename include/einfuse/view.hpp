@@ -13,6 +13,9 @@
 
 namespace einfuse {
 
+/// Whether a view stands for an array of 0 and 1. See `segments` and `one_hot`.
+enum class Selects : std::uint8_t { kNothing, kSegments, kOneHot };
+
 /// An array that a call reads. `data` may be null where a call is only described or planned.
 struct ConstView {
   const void* data = nullptr;  ///< The element at coordinate zero.
@@ -20,7 +23,16 @@ struct ConstView {
   Device device{};
   std::vector<std::int64_t> extents{};
   std::vector<std::int64_t> strides{};  ///< In elements, of either sign. Empty means dense and row-major.
+  Selects selects = Selects::kNothing;
 };
+
+/// An operand of einsum that stands for the (rows, groups) matrix of 0 and 1 in which group g has the rows from
+/// ends[g - 1] up to ends[g]. `ends` is a vector of i32 or i64.
+ConstView segments(const ConstView& ends, std::int64_t rows);
+
+/// An operand of einsum that stands for the (..., count) array that is 1 at each index, and 0 elsewhere. `index` is i32
+/// or i64, and -1 selects nothing.
+ConstView one_hot(const ConstView& index, std::int64_t count);
 
 /// An array that a call may write.
 struct View {

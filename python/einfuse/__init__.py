@@ -14,6 +14,7 @@ from einfuse._calls import (
     linear_cross_entropy,
     linear_layernorm,
     linear_layernorm_linear,
+    mixture_of_experts,
 )
 from einfuse._errors import DeviceError, Error
 
@@ -22,7 +23,7 @@ from einfuse._errors import TypeError as TypeError
 from einfuse._errors import ValueError as ValueError
 from einfuse._kernels import CacheCounters, Precompiler, allow_compiling, cache_counters
 from einfuse._plan import Plan, plan
-from einfuse._stack import Stack, stack
+from einfuse._stand_ins import Selector, Stack, one_hot, segments, stack
 from einfuse._tune import Tuning, tune
 
 __version__ = _core.VERSION
@@ -32,6 +33,7 @@ __all__ = [
     "Error",
     "Plan",
     "Precompiler",
+    "Selector",
     "Stack",
     "Tuning",
     "allow_compiling",
@@ -43,7 +45,10 @@ __all__ = [
     "linear_cross_entropy",
     "linear_layernorm",
     "linear_layernorm_linear",
+    "mixture_of_experts",
+    "one_hot",
     "plan",
+    "segments",
     "stack",
     "tune",
 ]

@@ -8,9 +8,10 @@ import numpy as np
 from einfuse import _dtypes, _errors
 from einfuse._adapters import adapter_of
 from einfuse._adapters.base import CPU, Adapter, Description, Host, UnknownDeviceError, describe_dlpack
-from einfuse._stack import Stack
+from einfuse._stand_ins import Repeated, Selector, Stack, StandIn
 
 COMMON_KEYWORDS = frozenset({"out", "out_dtype", "precision", "batch_invariant", "options", "optimize"})
+_STAND_INS = frozenset({Stack, Selector})
 _PLAIN = frozenset({type(None), bool, int, float, complex})
 
 
@@ -22,8 +23,8 @@ class Request:
     def __init__(self, function: str, values: dict[str, Any], attributes: dict[str, Any], common: Any) -> None:
         self.function, self.values, self.attributes = function, values, attributes
         self.out: Any = None
-        if Stack in map(type, values.values()):  # Only a spec can name one.
-            self.values = {name: x.dense() if isinstance(x, Stack) else x for name, x in values.items()}
+        if not _STAND_INS.isdisjoint(map(type, values.values())):  # Only a spec can name one.
+            self.values = {name: x.dense() if isinstance(x, StandIn) else x for name, x in values.items()}
         if not common:
             return
         if not COMMON_KEYWORDS.issuperset(common):
@@ -50,13 +51,15 @@ class Described:
 
     def __init__(self, request: Request) -> None:
         self.values: dict[str, Any] = {}
-        self.inputs = request.values.values()
+        repeated = {name: x for name, x in request.values.items() if type(x) is Repeated}
+        given = request.values | {name: x.selector.integers for name, x in repeated.items()}
+        self.inputs = given.values()
         #: The GPU arrays of other frameworks than the first operand's.
         self.borrowed: tuple[Description, ...] = ()
         self.out = () if request.out is None else as_tuple(request.out)
         self.outputs: tuple[Description, ...] = ()
         self.allocated: list[Any] = []
-        items = iter(request.values.items())
+        items = iter(given.items())
         name, first = next(items)
         try:
             adapter = adapter_of(first) or adapter_of(first := unlisted(first))
@@ -74,8 +77,10 @@ class Described:
                         self.borrowed += (described,)
                     # A 0-d array in host memory goes with any device, as it does in PyTorch.
                     on_host = type(described) is tuple and described[2] == CPU != device and not described[3]
-                    value = value.item() if on_host else described
+                    value = value.item() if on_host and name not in repeated else described
                 self.values[name] = value
+            for name, value in repeated.items():
+                self.values[name] = value.view(self.values[name])
             name = "out"
             for array in self.out:
                 self.outputs += (_describe_output(array, adapter),)

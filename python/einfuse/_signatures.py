@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, ParamSpec, TypedDict
 
 from einfuse import _errors, _operands
 from einfuse._request import COMMON_KEYWORDS, Request, as_number
-from einfuse._stack import Stack, with_stacks_in_spec
+from einfuse._stand_ins import Selector, StandIn, with_marks_in_spec
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -70,9 +70,11 @@ def einsum(spec: str | Array, /, *operands: Array, epilogue: str | None = None, 
     if not operands:
         raise _errors.ValueError(f"einsum: the spec '{spec}' is followed by no operand")
     if any(isinstance(operand, _NUMBERS) or not hasattr(operand, "__dlpack__") for operand in operands):
-        if any(isinstance(operand, Stack) for operand in operands):
-            spec, operands = with_stacks_in_spec(spec, operands)
-        operands = _operands.with_numbers_as_arrays(operands)
+        if any(isinstance(operand, StandIn) for operand in operands):
+            spec, operands = with_marks_in_spec(spec, operands)
+        operands = tuple(
+            x.operand() if isinstance(x, Selector) else x for x in _operands.with_numbers_as_arrays(operands)
+        )
     values = {f"operand {position}": operand for position, operand in enumerate(operands)}
     common = {}
     for name in sorted(inputs):  # The order of keywords must not matter to a plan.
@@ -206,6 +208,25 @@ def linear_layernorm_linear(
         "return_stats": return_stats,
     }
     return Request("linear_layernorm_linear", values, attributes, common)
+
+
+def mixture_of_experts(
+    x: Array,
+    gate_up: Array,
+    down: Array,
+    experts: Array,
+    weights: Array,
+    *,
+    activation: str = "silu",
+    **common: Unpack[Common],
+) -> Request:
+    """For each token, the weighted sum of the gated feed-forward layers of its chosen experts.
+
+    `x` is (tokens, K), `gate_up` is (E, 2N, K) with the gate's rows first, and `down` is (E, K, N). `experts` and
+    `weights` are (tokens, choices). An expert of -1 adds nothing.
+    """
+    values = {"x": x, "gate_up": gate_up, "down": down, "experts": experts, "weights": weights}
+    return Request("mixture_of_experts", values, {"activation": activation}, common)
 
 
 def _real(name: str, value: Any) -> float:

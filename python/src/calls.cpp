@@ -2,6 +2,7 @@
 
 #include "api/calls.hpp"
 #include "api/description.hpp"
+#include "api/mixture.hpp"
 #include "einfuse/error.hpp"
 
 namespace einfuse::python {
@@ -122,6 +123,12 @@ Call feed_forward(const Arguments& in, void* stream) {
                            {in.array("down_weight"), in.optional_array("down_bias")}, options);
 }
 
+Call mixture_of_experts(const Arguments& in, void* stream) {
+  return api::mixture_of_experts(
+      in.array("x"), in.array("gate_up"), in.array("down"), in.array("experts"), in.array("weights"),
+      {.activation = in.text("activation"), .settings = in.settings(), .stream = stream}, in.trains());
+}
+
 Reduction reduction_named(const std::string& name) {
   if (name == "none") return Reduction::kNone;
   if (name == "mean") return Reduction::kMean;
@@ -160,6 +167,7 @@ Call named_by(const Arguments& arguments, void* stream) {
   if (function == "linear_layernorm_linear") return linear_layernorm_linear(arguments, stream);
   if (function == "linear_cross_entropy") return linear_cross_entropy(arguments, stream);
   if (function == "feed_forward") return feed_forward(arguments, stream);
+  if (function == "mixture_of_experts") return mixture_of_experts(arguments, stream);
   throw ValueError("einfuse has no call named '" + std::string(function) + "'");
 }
 

@@ -49,7 +49,13 @@ nb::tuple stage_of(const Checked& checked, std::size_t number) {
   for (const int input : stage.inputs) inputs[name_of(input).c_str()] = nb::list();
   for (const Term& term : expression.terms) {
     if (term.form != Term::Form::kInput) continue;
-    inputs[name_of(stage.inputs[term.input]).c_str()].attr("append")(modes_in(expression, term.dimensions));
+    nb::list modes(modes_in(expression, term.dimensions));
+    for (std::size_t i = 0; i < term.dimensions.size(); ++i) {
+      if (term.dimensions[i] >= 0) continue;
+      const int selector = fusion.scope().fixed[epilogue::fixed_mode(term.dimensions[i])].selector;
+      modes[i] = fusion.contraction().dimensions[selector].back();
+    }
+    inputs[name_of(stage.inputs[term.input]).c_str()].attr("append")(nb::tuple(modes));
   }
   nb::list results;
   for (const ResultType& type : checked.analysis.results_of(number)) {
@@ -57,12 +63,14 @@ nb::tuple stage_of(const Checked& checked, std::size_t number) {
     results.append(nb::make_tuple(static_cast<int>(type.type), modes_in(expression, modes)));
   }
   nb::dict stacked;
+  nb::dict repeated;
   for (const Factor& factor : fusion.contraction().factors) {
+    if (factor.selects()) repeated[nb::int_(factor.first)] = factor.mark == Mark::kSegments ? 0 : -1;
     if (factor.is_stack()) stacked[nb::int_(factor.stack_mode)] = fusion.contraction().extents[factor.stack_mode];
   }
   return nb::make_tuple(stage.spec, stage.epilogue, nb::tuple(nb::cast(stage.sequel)), stage.handed_as,
                         fusion.output_subscripts(), fusion.contraction().output_rank, operands, inputs, results,
-                        modes_of(list_of(fusion.named_modes())), stacked, fusion.contraction().summands());
+                        modes_of(list_of(fusion.named_modes())), stacked, fusion.contraction().summands(), repeated);
 }
 
 nb::list stages_of(const Checked& checked) {

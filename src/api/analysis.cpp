@@ -176,6 +176,11 @@ Program Analysis::lowered(const std::vector<ConstView>& outputs) const {
     memories[results_[i].stage].stores.push_back({results_[i].position, {buffer, outputs[i]}});
   }
 
+  if (call_.forward) {
+    call_.forward(program, call_, outputs);
+    return program;
+  }
+
   std::vector<Fusion::Placed> handed(fusions_.size());
   const auto placed = [&](int position) {
     return position < 0 ? handed[Stage::handed_by(position)]

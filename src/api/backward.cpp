@@ -14,6 +14,7 @@ namespace einfuse::api {
 namespace {
 
 using Link = Tape::Link;
+using InputGradient = epilogue::Gradient::InputGradient;
 /// For each axis of a view, the dimensions of an array that it walks. Several are a diagonal.
 using Axes = std::vector<std::vector<int>>;
 
@@ -26,6 +27,14 @@ std::string letters_of(const std::vector<int>& modes) {
     letters += kLetters[mode];
   }
   return letters;
+}
+
+/// Each axis has one of `modes`.
+void add_to_axis(std::vector<int>& modes, Axes& axes, int mode, int dimension) {
+  const auto axis = std::ranges::find(modes, mode) - modes.begin();
+  if (axis == std::ssize(modes)) modes.push_back(mode);
+  axes.resize(modes.size());
+  axes[axis].push_back(dimension);
 }
 
 Part along(const Part& array, const Axes& axes) {
@@ -46,7 +55,7 @@ std::int64_t elements_of(const Part& array) {
 
 bool is_identity(const Link& link) {
   const Contraction& contraction = link.fusion.contraction();
-  return contraction.dimensions.size() == 1 &&
+  return contraction.dimensions.size() == 1 && !contraction.has_selectors() &&
          contraction.dimensions[0] == epilogue::list_of(contraction.output_modes());
 }
 
@@ -72,10 +81,7 @@ struct OperandModes {
           elsewhere |= mode_bit(mode);
           continue;
         }
-        const auto axis = std::ranges::find(own, mode) - own.begin();
-        if (axis == std::ssize(own)) own.push_back(mode);
-        axes.resize(own.size());
-        axes[axis].push_back(dimension);
+        add_to_axis(own, axes, mode, dimension);
       }
     }
     for (const int mode : own) {
@@ -135,8 +141,10 @@ class Deriver {
 
   [[nodiscard]] DType product_type(const Link& link) const {
     std::vector<DType> types;
-    for (const int operand : link.operands) types.push_back(type_of(operand));
-    return gradient_product_type(types);
+    for (int position = 0; position < std::ssize(link.operands); ++position) {
+      if (!link.fusion.contraction().factor_of(position).selects()) types.push_back(type_of(link.operands[position]));
+    }
+    return types.empty() ? DType::kF32 : gradient_product_type(types);
   }
 
   [[nodiscard]] std::vector<std::string> wanted_inputs(const Link& link) const {
@@ -226,9 +234,14 @@ class Deriver {
     }
     // An input has a share for each way in which it is read, as in v[m] + v[n].
     std::vector<std::pair<Part, Share>> later_shares;
-    for (const auto& [name, result_axes] : derivative->inputs) {
-      const int input = input_named(link, name);
-      const Share share = begin_share(input, axes_of(values_[input].view(), result_axes));
+    std::vector<std::pair<Part, const InputGradient*>> to_scatter;
+    for (const InputGradient& gradient : derivative->inputs) {
+      const int input = input_named(link, gradient.name);
+      if (!gradient.modes.empty()) {
+        outputs.push_back(to_scatter.emplace_back(unscattered(link, gradient), &gradient).first);
+        continue;
+      }
+      const Share share = begin_share(input, axes_of(values_[input].view(), gradient.axes));
       outputs.push_back(share.adds ? writer_.made(share.array.view().type, share.array.view().extents) : share.array);
       if (share.adds) later_shares.emplace_back(outputs.back(), share);
     }
@@ -239,7 +252,47 @@ class Deriver {
       writer_.add(einsum, outputs);
     }
     for (const auto& [part, share] : later_shares) write_share({"...->...", {part}, "acc"}, share);
+    for (const auto& [part, gradient] : to_scatter) scatter(link, *gradient, part);
     return of_accumulator;
+  }
+
+  /// For the gradient of an input that has fixed modes, as the epilogue's derivative gives it.
+  Part unscattered(const Link& link, const InputGradient& gradient) {
+    std::vector<std::int64_t> extents;
+    for (const int mode : link.fusion.expression().dimensions_of(gradient.result_modes))
+      extents.push_back(link.fusion.expression().extent_in(link.fusion.scope(), mode));
+    return writer_.made(*tape_.values[input_named(link, gradient.name)].gradient_type, extents);
+  }
+
+  /// Its product with the selectors that fix the input's modes is the input's gradient.
+  void scatter(const Link& link, const InputGradient& gradient, const Part& of_elements) {
+    const Contraction& contraction = link.fusion.contraction();
+    const int input = input_named(link, gradient.name);
+    // Ranked modes have the numbers of summed ones, so they take letters beyond those.
+    const auto lettered = [&](int mode) { return mode < contraction.output_rank ? mode : mode + contraction.rank(); };
+    std::vector<int> modes = link.fusion.expression().dimensions_of(gradient.result_modes);
+    std::ranges::transform(modes, modes.begin(), lettered);
+    PartEinsum product{letters_of(modes), {of_elements}};
+    Axes axes;
+    std::vector<int> own;
+    for (int dimension = 0; dimension < std::ssize(gradient.modes); ++dimension) {
+      int mode = gradient.modes[dimension];
+      if (mode < 0) {
+        const int selector = link.fusion.scope().fixed[epilogue::fixed_mode(mode)].selector;
+        const std::vector<int>& dimensions = contraction.dimensions[selector];
+        if (std::ranges::count(own, dimensions.back()) == 0) {
+          product.spec += concat(",", text_of(contraction.factor_of(selector).mark), letters_of(dimensions));
+          product.operands.push_back(values_[link.operands[selector]]);
+        }
+        mode = dimensions.back();
+      } else {
+        mode = lettered(mode);
+      }
+      if (values_[input].view().extents[dimension] != 1) add_to_axis(own, axes, mode, dimension);
+    }
+    product.spec += "->" + letters_of(own);
+    product.epilogue = "acc";
+    write_share(std::move(product), begin_share(input, axes));
   }
 
   static Axes axes_of(const ConstView& input, const std::vector<int>& result_axes) {
@@ -260,7 +313,7 @@ class Deriver {
       einsum = std::move(*product);
       if (derivative.needs_accumulator)
         einsum.inputs.emplace_back(derivative.accumulator_name, values_[link.operands[0]]);
-    } else if (derivative.needs_accumulator) {
+    } else if (derivative.needs_accumulator || derivative.needs_selectors) {
       einsum.spec = link.spec;
       for (const int operand : link.operands) einsum.operands.push_back(values_[operand]);
     } else {
@@ -299,7 +352,7 @@ class Deriver {
     constexpr int kLeastGain = 8;
     const Contraction& contraction = link.fusion.contraction();
     const auto is_large = [&](int value) { return elements_of(values_[value]) > elements / kLeastGain; };
-    if (contraction.has_stacks() || contraction.summands() > 1) return {};
+    if (contraction.has_stacks() || contraction.has_selectors() || contraction.summands() > 1) return {};
     if (link.operands.size() != 2 || elements / 2 <= slab_elements_ || is_complex(product_type(link))) return {};
     if (std::ranges::any_of(link.results, is_large)) return {};
     ModeSet modes = contraction.output_modes();
@@ -375,7 +428,7 @@ class Deriver {
       if (other.arrays > 1 && other.stack_mode == fixed) other = {.first = other.first + member};
       const std::vector<int>& dimensions = contraction.dimensions[other.first];
       product.spec += other.is_stack() ? concat(",[", other.arrays, "]", letters_of({other.stack_mode})) : ",";
-      product.spec += letters_of(dimensions);
+      product.spec += concat(text_of(other.mark), letters_of(dimensions));
       for (int array = other.first; array < other.first + other.arrays; ++array)
         product.operands.push_back(conjugate_of(slab_of(values_[link.operands[array]], dimensions, fixed, member, 1)));
     }

@@ -5,77 +5,29 @@
 #include "api/calls.hpp"
 #include "api/description.hpp"
 #include "api/loss_backward.hpp"
+#include "api/recipe.hpp"
 #include "core/limits.hpp"
 #include "core/quoting.hpp"
 #include "core/text.hpp"
 #include "core/types.hpp"
-#include "core/views.hpp"
 #include "einfuse/plan.hpp"
-#include "epilogue/function_table.hpp"
 #include "epilogue/lexer.hpp"
+#include "problem/spec.hpp"
 
 namespace einfuse {
 namespace {
 
+using api::activated;
+using api::check_rank;
 using api::Description;
 using api::LearntFactors;
 using api::LossFormulas;
 using api::NormExtras;
+using api::Recipe;
 using api::Stage;
 
 constexpr const char* kGemmSpec = "...mk,...kn->...mn";
 constexpr const char* kLinearSpec = "...k,nk->...n";
-
-/// Gathers a call's arguments. They are added in the order that api/prepared.hpp promises.
-class Recipe {
- public:
-  template <class Options, class Function>
-  static Description describe(const std::string& name, const Options& options, Function write) {
-    Recipe recipe;
-    recipe.description_.name = name;
-    recipe.description_.arguments.reserve(kUsualArguments);
-    recipe.description_.settings = options.settings;
-    recipe.description_.stream = options.stream;
-    api::in_call(name, [&] { write(recipe); });
-    return std::move(recipe.description_);
-  }
-
-  int add(const std::string& name, const Value& value) {
-    std::vector<Input>& arguments = description_.arguments;
-    if (const ConstView* array = value.array()) {
-      ConstView view = normalized(*array, name);
-      if (arguments.empty()) description_.device = view.device;
-      if (view.device != description_.device) {
-        throw ValueError(concat(name, " is on ", device_text(view.device), ", but ", arguments[0].name, " is on ",
-                                device_text(description_.device), ". Put all arrays on one device."));
-      }
-      arguments.push_back({name, std::move(view)});
-    } else {
-      arguments.push_back({name, value});
-    }
-    return static_cast<int>(arguments.size()) - 1;
-  }
-
-  /// If the value is given, makes it an input of the stage and returns `use`; else returns nothing.
-  std::string input(Stage& stage, const std::string& name, const std::optional<Value>& value, std::string use = {}) {
-    if (!value) return {};
-    stage.inputs.push_back(add(name, *value));
-    return use;
-  }
-
-  /// Returns the position by which later stages take what this one hands on.
-  int add_stage(Stage stage) {
-    description_.stages.push_back(std::move(stage));
-    return Stage::handed_by(static_cast<int>(description_.stages.size()) - 1);
-  }
-
-  Description& description() { return description_; }
-
- private:
-  static constexpr std::size_t kUsualArguments = 8;
-
-  Description description_;
-};
 
 void check_input_name(const std::vector<Input>& inputs, const std::string& name) {
   if (!epilogue::is_name(name) || name == "acc" || name == "inf" || name == "return") {
@@ -85,21 +37,6 @@ void check_input_name(const std::vector<Input>& inputs, const std::string& name)
   }
   if (std::ranges::count(inputs, name, &Input::name) > 1)
     throw ValueError(concat("two inputs are named ", in_quotes(name), "."));
-}
-
-bool is_activation(const epilogue::Function& function) {
-  return function.arity == 1 && function.modes == epilogue::Modes::kNone &&
-         function.typing != epilogue::Typing::kSeeded && epilogue::is_name(function.name);
-}
-
-std::string activated(const std::string& activation, std::string_view value) {
-  const epilogue::Function* named = epilogue::find_function(activation, 1);
-  if (named != nullptr && is_activation(*named)) return concat(activation, "(", value, ")");
-  std::vector<std::string_view> names;
-  for (const epilogue::Function& function : epilogue::functions()) {
-    if (is_activation(function)) names.push_back(function.name);
-  }
-  throw ValueError(concat("unknown activation ", in_quotes(activation), ". Choose from ", join(names, ", "), "."));
 }
 
 /// Applies the activation, if there is one, and then appends `rest`.
@@ -118,12 +55,6 @@ void check_inner_extents(std::string_view left_name, const ConstView& left, std:
   if (left_extent == right_extent) return;
   throw ValueError(concat("the summed dimension is ", left_extent, " in ", left_name, " (", shape_text(left.extents),
                           ") but ", right_extent, " in ", right_name, " (", shape_text(right.extents), "). ", rule));
-}
-
-void check_rank(std::string_view name, const ConstView& view, bool holds, std::string_view rule) {
-  if (holds) return;
-  throw ValueError(concat(name, " (", shape_text(view.extents), ") has ", counted(view.extents.size(), "dimension"),
-                          "; it must be ", rule, "."));
 }
 
 bool are_alike(const ConstView& a, const ConstView& b) {
@@ -292,9 +223,18 @@ Call Call::einsum(std::string_view spec, const std::vector<ConstView>& operands,
       throw ValueError(concat("there are ", options.inputs.size(), " inputs; the limit is ", limits::kInputs, "."));
     }
     Stage stage{std::string(spec), {}, options.epilogue};
+    std::vector<Mark> marks;
     for (const ConstView& operand : operands) {
-      stage.operands.push_back(recipe.add(concat("operand ", stage.operands.size()), operand));
+      if (operand.selects == Selects::kNothing) {
+        stage.operands.push_back(recipe.add(concat("operand ", stage.operands.size()), operand));
+        continue;
+      }
+      marks.resize(stage.operands.size());
+      marks.push_back(operand.selects == Selects::kSegments ? Mark::kSegments : Mark::kOneHot);
+      const ConstView integers{operand.data, operand.type, operand.device, operand.extents, operand.strides};
+      stage.operands.push_back(recipe.add(concat("operand ", stage.operands.size()), integers));
     }
+    if (!marks.empty()) stage.spec = with_marks(spec, marks);
     for (const Input& input : options.inputs) {
       check_input_name(options.inputs, input.name);
       recipe.input(stage, input.name, input.value);

@@ -11,6 +11,10 @@
 #include "einfuse/options.hpp"
 #include "einfuse/view.hpp"
 
+namespace einfuse {
+struct Program;
+}
+
 namespace einfuse::api {
 
 /// One einsum. A call's results are those of its stages, from the last stage to the first.
@@ -52,6 +56,9 @@ struct Description {
   /// With `runs_apart`, one einsum that runs in place of the first two stages, which still give the backward pass. It
   /// has the second one's results, and its epilogue gives a name to what the first hands on.
   std::optional<Stage> first_two{};
+  /// If it is set, it writes the Program, and the stages only say what the results are like. It gets the outputs,
+  /// and a Program whose buffers are the arguments, which are all arrays, and then those outputs.
+  std::function<void(Program&, const Description&, const std::vector<ConstView>&)> forward{};
   /// If it is set, it writes the backward pass, which is otherwise derived from the stages.
   std::function<void(const BackwardPass&)> backward{};
   int kept_results = 0;  ///< So many of the results, the last ones, serve only `backward`.

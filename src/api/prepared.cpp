@@ -175,7 +175,8 @@ void Prepared::run(std::span<void* const> pointers, std::span<const HostScalar> 
     state_->guard.check_workspace(pointers, workspace, state_->workspace);
     return state_->guard.numbers(scalars);
   });
-  if (state_->executable) state_->executable->run({pointers, numbers, workspace, stream});
+  if (!state_->executable) return;
+  in_call(state_->call.description().name, [&] { state_->executable->run({pointers, numbers, workspace, stream}); });
 }
 
 void Prepared::run_allocating(std::span<void* const> pointers, std::span<const HostScalar> scalars,

@@ -9,6 +9,7 @@
 #include "core/text.hpp"
 #include "core/views.hpp"
 #include "problem/addends.hpp"
+#include "problem/routing.hpp"
 
 namespace einfuse::api {
 namespace {
@@ -164,7 +165,7 @@ double product_operations(const Routine& routine) {
       for (const Problem& summand : summands_of(problem)) {
         const double terms =
             std::accumulate(summand.extents.begin(), summand.extents.end(), 1.0, std::multiplies<double>());
-        operations += 2 * terms * static_cast<double>(summand.product->accumulators.size());
+        operations += 2 * terms * share_of_terms(problem) * static_cast<double>(summand.product->accumulators.size());
       }
     }
   }

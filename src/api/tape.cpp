@@ -43,7 +43,9 @@ void Tape::add_stage(const Description& call, const Analysis& analysis, int numb
   const Stage& stage = call.stages[number];
   const Fusion& whole = analysis.fusion(number);
   StageValues own{stage.operands, stage.inputs};
-  bool trains = false;
+  // The stages of a call that writes its own program need not name all that it reads.
+  bool trains =
+      call.forward && std::ranges::any_of(values, [](const Entry& one) { return one.gradient_type.has_value(); });
   for (std::vector<int>* list : {&own.operands, &own.inputs}) {
     for (int& value : *list) {
       if (value < 0) value = stages[Stage::handed_by(value)].results.back();

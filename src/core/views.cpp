@@ -82,4 +82,24 @@ ConstView normalized(ConstView view, std::string_view name) {
   return view;
 }
 
+ConstView segments(const ConstView& ends, std::int64_t rows) {
+  ConstView view = normalized(ends, "segments: ends");
+  if (view.extents.size() != 1)
+    throw ValueError(concat("segments: ends (", shape_text(view.extents), ") must have one dimension."));
+  if (rows < 0) throw ValueError(concat("segments: rows is ", rows, "; it must be at least 0."));
+  view.extents.insert(view.extents.begin(), rows);
+  view.strides.insert(view.strides.begin(), 0);
+  view.selects = Selects::kSegments;
+  return view;
+}
+
+ConstView one_hot(const ConstView& index, std::int64_t count) {
+  ConstView view = normalized(index, "one_hot: index");
+  if (count < 0) throw ValueError(concat("one_hot: count is ", count, "; it must be at least 0."));
+  view.extents.push_back(count);
+  view.strides.push_back(0);
+  view.selects = Selects::kOneHot;
+  return view;
+}
+
 }  // namespace einfuse

@@ -5,12 +5,14 @@
 #include <cstring>
 #include <optional>
 #include <utility>
+#include <variant>
 
 #include "core/stack.hpp"
 #include "core/text.hpp"
 #include "cpu/blas.hpp"
 #include "cpu/evaluator.hpp"
 #include "cpu/rewrite.hpp"
+#include "cpu/routing.hpp"
 #include "cpu/threads.hpp"
 #include "cpu/walk.hpp"
 
@@ -169,21 +171,38 @@ class Run {
 
 class CpuExecutable final : public Executable {
  public:
-  explicit CpuExecutable(Program program) : buffers_(std::move(program.buffers)) {
-    for (Problem& problem : program.problems) steps_.emplace_back(std::move(problem));
+  explicit CpuExecutable(Program program)
+      : buffers_(std::move(program.buffers)), requirements_(std::move(program.requirements)) {
+    for (Problem& problem : program.problems) {
+      if (problem.sorting) {
+        steps_.emplace_back(std::move(*problem.sorting));
+      } else {
+        steps_.emplace_back(std::in_place_type<Step>, std::move(problem));
+      }
+    }
   }
 
   [[nodiscard]] std::int64_t workspace_bytes() const override { return buffers_.workspace_bytes(); }
 
   [[nodiscard]] std::string explain() const override {
     std::string text;
-    for (const Step& step : steps_) text += concat(step.explain(), "\n");
+    for (const auto& each : steps_) {
+      const Sorting* sorting = std::get_if<Sorting>(&each);
+      text += sorting != nullptr ? concat("cpu sort of ", sorting->length, " indices\n")
+                                 : concat(std::get<Step>(each).explain(), "\n");
+    }
     return text;
   }
 
   void run(const Arguments& arguments) const override {
     const int threads = thread_limit();
-    for (const Step& step : steps_) {
+    for (const Requirement& requirement : requirements_) check(requirement, buffers_, arguments);
+    for (const auto& each : steps_) {
+      if (const Sorting* sorting = std::get_if<Sorting>(&each)) {
+        sort(*sorting, buffers_, arguments);
+        continue;
+      }
+      const Step& step = std::get<Step>(each);
       std::optional<SerialBlas> serial;
       if (step.product) serial.emplace();
       Run(step, buffers_, arguments, threads).finish();
@@ -192,7 +211,8 @@ class CpuExecutable final : public Executable {
 
  private:
   Buffers buffers_;
-  std::vector<Step> steps_;
+  std::vector<Requirement> requirements_;
+  std::vector<std::variant<Sorting, Step>> steps_;
 };
 
 }  // namespace

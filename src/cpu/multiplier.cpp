@@ -1,8 +1,11 @@
 #include "cpu/multiplier.hpp"
 
 #include <algorithm>
-
+#include <bit>
+#include <cstring>
 #include <optional>
+#include <ranges>
+
 #include "core/integers.hpp"
 #include "core/text.hpp"
 #include "core/types.hpp"
@@ -23,11 +26,14 @@ void lay_out(ProductPlan::Operand& operand, const Problem& problem, const Produc
   operand.leading = needs_inner_columns ? 0 : leading_dimension(problem, tensor, sizes, operand.modes, tiling.k);
   operand.depth_is_inner = operand.leading != 0;
   if (operand.leading == 0) operand.leading = leading_dimension(problem, tensor, sizes, tiling.k, operand.modes);
+  // A group cuts a block anywhere, so its modes no longer lie as one.
+  const bool is_cut = problem.product->groups && (operand.modes.size() > 1 || tiling.k.size() > 1);
+  if (operand.lookup || is_cut) operand.leading = 0;
   if (operand.leading != 0) return;
 
   // BLAS takes either orientation, so packing keeps the operand's own and need not transpose.
   const Modes own = by_stride(joined(tiling.k, operand.modes), tensor.strides);
-  operand.depth_is_inner = !needs_inner_columns && contains(set_of(tiling.k), own.front());
+  operand.depth_is_inner = !needs_inner_columns && !own.empty() && contains(set_of(tiling.k), own.front());
   operand.packed_order =
       joined(operand.depth_is_inner ? joined(tiling.k, operand.modes) : joined(operand.modes, tiling.k),
              only(tiling.batch, modes_of(tensor.strides)));
@@ -53,11 +59,30 @@ std::vector<const std::byte*> origins_of(const ProductPlan::Operand& operand, co
   return origins;
 }
 
+std::optional<Integers> index_of(const ProductPlan::Operand& operand, const Buffers& buffers,
+                                 const Arguments& arguments) {
+  return operand.lookup ? std::optional(Integers(operand.lookup->index, buffers, arguments)) : std::nullopt;
+}
+
+// Each takes one mode, or none for one of extent 1.
+std::pair<std::int64_t, std::int64_t> range_of(const Box& box, ModeSet mode) {
+  if (mode == 0) return {0, 1};
+  const int number = std::countr_zero(mode);
+  return {box.origin[number], box.origin[number] + box.sizes[number]};
+}
+
+void narrow(Box& box, ModeSet mode, std::int64_t first, std::int64_t end) {
+  if (mode == 0) return;
+  box.origin[std::countr_zero(mode)] = first;
+  box.sizes[std::countr_zero(mode)] = end - first;
+}
+
 }  // namespace
 
 ProductPlan::ProductPlan(const Problem& problem, const Tiling& tiling)
-    : left{.tensor = problem.product->a},
-      right{.tensor = problem.product->b},
+    : left{.tensor = problem.product->a, .lookup = problem.product->lookups[0]},
+      right{.tensor = problem.product->b, .lookup = problem.product->lookups[1]},
+      groups(problem.product->groups),
       extents(problem.extents),
       batch(tiling.product.batch),
       sums_order(joined(joined(tiling.product.n, tiling.product.m), batch)),
@@ -88,33 +113,64 @@ ProductPlan::ProductPlan(const Problem& problem, const Tiling& tiling)
 
 std::string ProductPlan::explain() const {
   const int packed = (left.leading == 0 ? 1 : 0) + (right.leading == 0 ? 1 : 0);
-  return concat(type, " product by ", uses_blas ? "BLAS" : "ordered loops", ", depth ", volume(chunks.shape()),
-                slices > 1 ? concat(" in ", slices, " slices") : "", ", ", packed, " of 2 operands packed by block");
+  return concat(type, groups ? " grouped" : "", " product by ", uses_blas ? "BLAS" : "ordered loops", ", depth ",
+                volume(chunks.shape()), slices > 1 ? concat(" in ", slices, " slices") : "", ", ", packed,
+                " of 2 operands packed by block", left.lookup || right.lookup ? ", through an index" : "");
 }
 
 Multiplier::Multiplier(const ProductPlan& plan, const Buffers& buffers, const Arguments& arguments)
     : plan_(plan),
       left_{plan.left, origins_of(plan.left, buffers, arguments),
-            Scratch(plan.left.packed_elements * size_of(plan.type))},
+            Scratch(plan.left.packed_elements * size_of(plan.type)), index_of(plan.left, buffers, arguments)},
       right_{plan.right, origins_of(plan.right, buffers, arguments),
-             Scratch(plan.right.packed_elements * size_of(plan.type))},
-      staging_(staging_bytes(plan)) {}
+             Scratch(plan.right.packed_elements * size_of(plan.type)), index_of(plan.right, buffers, arguments)},
+      staging_(staging_bytes(plan)),
+      group_sums_(plan.groups ? plan.block_bytes : 0) {
+  if (plan.groups) ends_.emplace(plan.groups->ends, buffers, arguments);
+}
+
+/// Copies the operand's part of the chunk, one position of its index after another.
+void Multiplier::look_up(const Source& source, const std::byte* first, std::byte* to) {
+  const ProductPlan::Operand& operand = source.operand;
+  const Lookup& lookup = *operand.lookup;
+  const int bytes = size_of(operand.tensor.type);
+  const ModeSet indexed = modes_of(lookup.index.strides);
+  const ModeSet modes = set_of(operand.packed_order);
+  std::memset(to, 0, volume(chunk_.sizes, modes) * bytes);
+  const Grid rows(Sizes(chunk_.sizes.size(), 1), only(operand.packed_order, indexed));
+  const Box chunk = Box::at_zero(chunk_.sizes);
+  Walk walk(chunk_.sizes, operand.packed_order, modes & ~indexed, source.packed_strides, lookup.strides);
+  for (std::int64_t row = 0; row < rows.count(chunk.sizes); ++row) {
+    rows.locate(chunk, row, row_);
+    const std::int64_t position = (*source.index)[source.packed_index + offset_of(row_.origin, lookup.index.strides)];
+    if (position < 0 || position >= lookup.count) continue;
+    walk.copy(to + offset_of(row_.origin, source.packed_strides) * bytes,
+              first + (offset_of(row_.origin, lookup.strides) + position * lookup.step) * bytes, bytes);
+  }
+}
 
 /// The operand's part of the chunk, with its m or n as rows.
 Matrix Multiplier::fetch(Source& source, int accumulator) {
   const ProductPlan::Operand& operand = source.operand;
   const Tensor& tensor = operand.tensor;
-  const std::byte* first =
-      source.origins[accumulator] + offset_of(chunk_.origin, tensor.strides) * size_of(tensor.type);
+  const Strides& strides = operand.lookup ? operand.lookup->strides : tensor.strides;
+  const std::byte* first = source.origins[accumulator] + offset_of(chunk_.origin, strides) * size_of(tensor.type);
   if (operand.leading != 0) return {first, operand.leading, !operand.depth_is_inner};
 
   const ModeSet modes = set_of(operand.packed_order);
-  if (first != source.packed_from || !agree(chunk_.sizes, source.packed_sizes, modes)) {
+  const std::int64_t index = operand.lookup ? offset_of(chunk_.origin, operand.lookup->index.strides) : 0;
+  if (first != source.packed_from || index != source.packed_index || !agree(chunk_.sizes, source.packed_sizes, modes)) {
     source.packed_from = first;
+    source.packed_index = index;
     source.packed_sizes = chunk_.sizes;
     set_dense(source.packed_strides, chunk_.sizes, operand.packed_order);
-    Walk(chunk_.sizes, operand.packed_order, modes, source.packed_strides, tensor.strides)
-        .copy(operand.widen != nullptr ? staging_.data() : source.packed.data(), first, size_of(tensor.type));
+    std::byte* to = operand.widen != nullptr ? staging_.data() : source.packed.data();
+    if (operand.lookup) {
+      look_up(source, first, to);
+    } else {
+      Walk(chunk_.sizes, operand.packed_order, modes, source.packed_strides, strides)
+          .copy(to, first, size_of(tensor.type));
+    }
     if (operand.widen != nullptr) {
       operand.widen(source.packed.data(), staging_.data(), nullptr, nullptr, volume(chunk_.sizes, modes));
     }
@@ -156,7 +212,42 @@ void Multiplier::multiply(const Box& block, std::int64_t slice, std::byte* sums)
   for (int mode = 0; mode < std::ssize(plan_.extents); ++mode) {
     if (!contains(free, mode)) depth_.sizes[mode] = plan_.extents[mode];
   }
-  const std::int64_t chunks = plan_.chunks.count(plan_.extents);
+  plan_.groups ? multiply_groups(block, sums) : multiply_depth(slice, sums);
+}
+
+/// Each group that meets the block is a product of its own.
+void Multiplier::multiply_groups(const Box& block, std::byte* sums) {
+  const Groups& groups = *plan_.groups;
+  const Box whole = depth_;
+  const auto [first_row, end_row] = range_of(whole, groups.rows);
+  auto [group, end_group] = range_of(whole, groups.mode);
+  const std::int64_t step = groups.mode == 0 ? 0 : groups.ends.strides[std::countr_zero(groups.mode)];
+  const auto end_of = [&](std::int64_t number) { return number < 0 ? 0 : (*ends_)[number * step]; };
+  const auto numbers = std::views::iota(group, end_group);
+  group += std::ranges::upper_bound(numbers, first_row, {}, end_of) - numbers.begin();
+
+  Strides strides;
+  Strides part_strides;
+  set_dense(strides, block.sizes, plan_.sums_order);
+  const int bytes = size_of(plan_.sum_type);
+  std::memset(sums, 0, plan_.block_bytes);
+  for (; group < end_group && end_of(group - 1) < end_row; ++group) {
+    const std::int64_t first = std::max(first_row, end_of(group - 1));
+    const std::int64_t end = std::min(end_row, end_of(group));
+    if (first >= end) continue;
+    narrow(depth_, groups.rows, first, end);
+    narrow(depth_, groups.mode, group, group + 1);
+    multiply_depth(0, group_sums_.data());
+    set_dense(part_strides, depth_.sizes, plan_.sums_order);
+    const std::int64_t offset = offset_of(depth_.origin, strides) - offset_of(block.origin, strides);
+    Walk walk(depth_.sizes, plan_.sums_order, kAllModes, strides, part_strides);
+    for (std::int64_t start = 0; start < plan_.block_bytes; start += plan_.accumulator_bytes)
+      walk.copy(sums + start + offset * bytes, group_sums_.data() + start, bytes);
+  }
+}
+
+void Multiplier::multiply_depth(std::int64_t slice, std::byte* sums) {
+  const std::int64_t chunks = plan_.chunks.count(depth_.sizes);
   const std::int64_t first = chunks * slice / plan_.slices;
   for (std::int64_t chunk = first; chunk < chunks * (slice + 1) / plan_.slices; ++chunk) {
     poll_for_stop();

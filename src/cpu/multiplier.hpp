@@ -1,9 +1,11 @@
 // The product's sums over one block.
 #pragma once
 
+#include <optional>
 #include <string>
 
 #include "cpu/loops/loops.hpp"
+#include "cpu/routing.hpp"
 #include "cpu/scratch.hpp"
 #include "cpu/tiling.hpp"
 #include "problem/executable.hpp"
@@ -16,16 +18,18 @@ struct ProductPlan {
 
   struct Operand {
     Tensor tensor;
-    std::vector<Tensor> planes;   ///< One per accumulator.
-    Modes modes;                  ///< Its m or its n.
-    bool depth_is_inner = false;  ///< In the matrix that is multiplied.
-    std::int64_t leading = 0;     ///< 0 if the operand is packed.
+    std::optional<Lookup> lookup;
+    std::vector<Tensor> planes{};  ///< One per accumulator.
+    Modes modes{};                 ///< Its m or its n.
+    bool depth_is_inner = false;   ///< In the matrix that is multiplied.
+    std::int64_t leading = 0;      ///< 0 if the operand is packed.
     Modes packed_order{};
     std::int64_t packed_elements = 0;
     PointwiseLoop widen = nullptr;
   };
 
   Operand left, right;
+  std::optional<Groups> groups;
   Sizes extents;
   Modes batch;
   Modes sums_order;
@@ -54,9 +58,11 @@ class Multiplier {
     const ProductPlan::Operand& operand;
     std::vector<const std::byte*> origins;  ///< Of its planes.
     Scratch packed;
+    std::optional<Integers> index;
     const std::byte* packed_from = nullptr;  ///< With `packed_sizes`, what `packed` holds.
     Sizes packed_sizes{};
     Strides packed_strides{};
+    std::int64_t packed_index = 0;
 
     [[nodiscard]] const Strides& strides() const {
       return operand.leading != 0 ? operand.tensor.strides : packed_strides;
@@ -64,12 +70,18 @@ class Multiplier {
   };
 
   Matrix fetch(Source& source, int accumulator);
+  void look_up(const Source& source, const std::byte* first, std::byte* to);
+  /// Over the contracted modes as `depth_` has them.
+  void multiply_depth(std::int64_t slice, std::byte* sums);
+  void multiply_groups(const Box& block, std::byte* sums);
   void multiply_chunk(int accumulator, std::byte* sums, bool accumulate);
 
   const ProductPlan& plan_;
   Source left_, right_;
+  std::optional<Integers> ends_;
   Scratch staging_;
-  Box depth_, chunk_;
+  Scratch group_sums_;
+  Box depth_, chunk_, row_;
 };
 
 }  // namespace einfuse::cpu

@@ -7,6 +7,7 @@
 #include "cpu/box.hpp"
 #include "problem/addends.hpp"
 #include "problem/cancellation.hpp"
+#include "problem/routing.hpp"
 
 namespace einfuse::cpu {
 namespace {
@@ -57,11 +58,13 @@ Problem detour(Problem& problem, Tensor& output, Buffers& buffers) {
   return simplified(std::move(copy));
 }
 
-std::vector<Problem> without_addends(Program& program) {
+std::vector<Problem> without_addends_or_group_inputs(Program& program) {
   std::vector<Problem> problems;
   for (Problem& problem : program.problems) {
     if (problem.has_addends()) {
       std::ranges::move(separate_addends(problem, program.buffers), std::back_inserter(problems));
+    } else if (has_group_inputs(problem)) {
+      std::ranges::move(without_group_inputs(std::move(problem), program.buffers), std::back_inserter(problems));
     } else {
       problems.push_back(std::move(problem));
     }
@@ -81,7 +84,7 @@ bool may_overwrite_input(const Problem& problem, const Tensor& output) {
 
 Program without_special_cases(Program program) {
   std::vector<Problem> problems;
-  for (Problem& problem : without_addends(program)) {
+  for (Problem& problem : without_addends_or_group_inputs(program)) {
     problem = with_exact_differences(std::move(problem));
     // Several threads read each element of an input that lacks a mode, so none of them may overwrite it.
     const ModeSet contracted = problem.product ? problem.product->contracted : 0;
@@ -94,7 +97,7 @@ Program without_special_cases(Program program) {
         copies.push_back(detour(problem, output, program.buffers));
       }
     }
-    if (problem.product && is_degenerate(problem)) move_product_into_graph(problem);
+    if (problem.product && !problem.is_routed() && is_degenerate(problem)) move_product_into_graph(problem);
     problems.push_back(std::move(problem));
     problems.insert(problems.end(), copies.begin(), copies.end());
   }

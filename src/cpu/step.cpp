@@ -5,6 +5,7 @@
 #include "core/text.hpp"
 #include "cpu/statistic.hpp"
 #include "cpu/threads.hpp"
+#include "problem/routing.hpp"
 
 namespace einfuse::cpu {
 namespace {
@@ -19,7 +20,7 @@ int useful_threads_of(const Step& step) {
   auto elements = static_cast<double>(volume(step.space.whole.sizes));
   if (const std::optional<Product>& product = step.problem.product) {
     const auto size = [&](ModeSet modes) { return static_cast<double>(volume(step.problem.extents, modes)); };
-    elements += elements * size(product->contracted) / kMultiplicationsPerElement;
+    elements += elements * size(product->contracted) * share_of_terms(step.problem) / kMultiplicationsPerElement;
     elements += (size(modes_of(product->a.strides)) + size(modes_of(product->b.strides))) / 2;
   }
   return static_cast<int>(std::clamp(elements / kElementsPerThread, 1.0, 1e6));

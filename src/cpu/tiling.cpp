@@ -137,7 +137,7 @@ class ProductTiler {
     const bool right_lies_well = avoid_packing(*right_, tiling_.n, tiling_.m, sizes);
 
     const std::int64_t depth = extent(tiling_.k);
-    if (block_count < enough_tasks()) {
+    if (block_count < enough_tasks() && !problem_.product->groups) {
       const std::int64_t shortest = std::max(kShortestSlice, 4 * kCachedBlock / volume(block));
       tiling_.slices = std::clamp<std::int64_t>(depth / shortest, 1, 2 * enough_tasks() / block_count);
     }

@@ -178,7 +178,8 @@ class Checker {
     if (given.array() != nullptr) extents = given.array()->extents;
     term.type = given.array() != nullptr ? type_of_element(given.array()->type) : type_of_number(*given.scalar());
     term.dimensions = modes_.dimensions(name, extents, items);
-    term.modes = set_of(term.dimensions);
+    for (const int mode : term.dimensions)
+      term.modes |= mode < 0 ? scope_.fixed[fixed_mode(mode)].domain : mode_bit(mode);
     return add(name, std::move(term));
   }
 

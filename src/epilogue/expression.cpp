@@ -83,6 +83,7 @@ bool Expression::reads_in_place(int input, int result) const {
     reads[i] = (term.form == Term::Form::kInput && term.input == input) ||
                std::ranges::any_of(term.arguments, [&](int argument) { return reads[argument]; });
     if (!needed[i] || !reads[i]) continue;
+    if (term.has_fixed_modes()) return false;
     const bool reads_other_positions = term.form == Term::Form::kSlice && (term.over & own) != 0;
     if (reads_other_positions || ((term.modes | term.over) & ~allowed) != 0) return false;
   }

@@ -1,6 +1,7 @@
 // An epilogue as the user means it: typed terms with complex values, slices and whole functions.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -14,6 +15,16 @@
 
 namespace einfuse::epilogue {
 
+/// A summed mode of which a selector picks one position at most for each output element. An input may have it.
+struct FixedMode {
+  std::string name;
+  std::int64_t extent = 0;
+  ModeSet domain = 0;  ///< The output modes that decide the position.
+  int selector = 0;    ///< Its position among the call's operands.
+};
+/// Among an input's dimensions, stands for a fixed mode in place of an output mode. Given that, it returns the number.
+constexpr int fixed_mode(int number) { return -1 - number; }
+
 /// What an epilogue's names can refer to.
 struct Scope {
   /// The spec's output modes, in order. Those of its ellipsis are named _0, _1 and so on.
@@ -22,6 +33,7 @@ struct Scope {
   std::optional<ModeSet> ellipsis;  ///< Absent if the spec's output has none.
   DType accumulator_type = DType::kF32;
   std::vector<Input> inputs;  ///< Only kinds, types and extents count.
+  std::vector<FixedMode> fixed{};
 
   [[nodiscard]] ModeSet all_modes() const { return mode_bit(static_cast<int>(extents.size())) - 1; }
 };
@@ -53,12 +65,15 @@ struct Term {
   const Function* function = nullptr;
   DType argument_type = DType::kF32;  ///< To which a function's arguments convert; a cast's target.
   int input = 0;                      ///< A position in Scope::inputs.
-  std::vector<int> dimensions{};      ///< The mode of each of the input's dimensions.
+  std::vector<int> dimensions{};      ///< The mode of each of the input's dimensions. See also `fixed_mode`.
   int position = 0;                   ///< A slice's, or a selection's count.
   HostScalar literal{};
 
   [[nodiscard]] bool is(Formula formula) const { return function != nullptr && function->formula == formula; }
   [[nodiscard]] bool drops_out() const { return is(Formula::kDropout) || is(Formula::kFlatDropout); }
+  [[nodiscard]] bool has_fixed_modes() const {
+    return std::ranges::any_of(dimensions, [](int mode) { return mode < 0; });
+  }
   [[nodiscard]] bool selects() const { return function != nullptr && function->modes == Modes::kRank; }
 };
 
@@ -77,6 +92,7 @@ struct Expression {
   /// The modes in the order in which a result has them.
   [[nodiscard]] std::vector<int> dimensions_of(ModeSet modes) const;
   [[nodiscard]] std::int64_t extent_in(const Scope& scope, int mode) const {
+    if (mode < 0) return scope.fixed[fixed_mode(mode)].extent;
     return mode < output_rank ? scope.extents[mode] : ranked[mode - output_rank].count;
   }
   /// Of the scope's modes and then the ranked ones.

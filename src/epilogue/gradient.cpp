@@ -145,19 +145,30 @@ class Differentiator {
     const std::string& name = scope_.inputs[input].name;
     const std::vector<std::int64_t>& extents = scope_.inputs[input].value.array()->extents;
     std::map<std::vector<int>, int> totals;  // By the modes of the dimensions that do not broadcast.
+    const auto kept_by = [&](const std::vector<int>& modes) {
+      ModeSet kept = 0;
+      for (const int mode : modes) kept |= mode < 0 ? scope_.fixed[fixed_mode(mode)].domain : mode_bit(mode);
+      return kept;
+    };
     for (std::size_t i = 0; i < terms_.size(); ++i) {
       if (terms_[i].form != Form::kInput || terms_[i].input != input || gradients_[i] == kZero) continue;
       std::vector<int> modes;
       for (std::size_t dimension = 0; dimension < extents.size(); ++dimension) {
-        if (extents[dimension] != 1) modes.push_back(terms_[i].dimensions[dimension]);
+        // Even where it broadcasts, a fixed mode leaves out the rows for which nothing is selected.
+        const int mode = terms_[i].dimensions[dimension];
+        if (extents[dimension] != 1 || terms_[i].has_fixed_modes()) modes.push_back(mode);
       }
       int& total = totals.try_emplace(modes, kZero).first->second;
-      total = plus(total, over_modes("sum", gradients_[i], terms_[i].modes & ~set_of(modes)));
+      total = plus(total, over_modes("sum", gradients_[i], terms_[i].modes & ~kept_by(modes)));
     }
     for (const auto& [modes, total] : totals) {
-      const ModeSet kept = set_of(modes);
+      const ModeSet kept = kept_by(modes);
       returned_.push_back(over_modes("broadcast", total, kept));
       gradient.inputs.push_back({name, {}});
+      if (std::ranges::any_of(modes, [](int mode) { return mode < 0; })) {
+        gradient.inputs.back() = {.name = name, .modes = modes, .result_modes = kept};
+        continue;
+      }
       const std::vector<int> axes = expression_.dimensions_of(kept);
       for (const int mode : modes)
         gradient.inputs.back().axes.push_back(static_cast<int>(std::ranges::find(axes, mode) - axes.begin()));
@@ -171,6 +182,7 @@ class Differentiator {
     for (std::size_t i = 0; i < terms_.size(); ++i) {
       if (!needed[i]) continue;
       if (terms_[i].form == Form::kAccumulator) gradient.needs_accumulator = true;
+      if (terms_[i].has_fixed_modes()) gradient.needs_selectors = true;
       if (terms_[i].form == Form::kInput) reads_input[terms_[i].input] = true;
     }
     for (std::size_t i = 0; i < reads_input.size(); ++i) {

@@ -20,13 +20,14 @@ struct GradientRequest {
   std::vector<std::string> product_modes{};
 };
 
-/// Run as einsum(spec, operands, epilogue, inputs) with the forward call's spec. Where `needs_accumulator` is false
-/// any contraction with the same output modes and extents will do, such as one operand with zero strides.
+/// Run as einsum(spec, operands, epilogue, inputs) with the forward call's spec. Where it needs neither `acc` nor
+/// selectors, any contraction with the same output modes and extents will do, such as one operand with zero strides.
 struct Gradient {
   /// Empty if it would have no result. Its results are d(acc), unless that is unwanted or zero, with all of the spec's
   /// output modes; then those of `inputs`. None is cast: choose their types with `out_types`.
   std::string epilogue;
   bool needs_accumulator = false;
+  bool needs_selectors = false;  ///< The text reads an input along a fixed mode.
   bool has_accumulator_gradient = false;
   /// If not negative, d(acc) is this forward result's upstream gradient, unchanged, and `epilogue` leaves it out.
   int accumulator_gradient_is_upstream = -1;
@@ -43,6 +44,10 @@ struct Gradient {
     /// The result's axis along each of the input's dimensions, except those of extent 1. Dimensions that share an axis
     /// are a diagonal, off which the gradient is zero.
     std::vector<int> axes;
+    /// If the input is read along a fixed mode, this stands in place of `axes`: the mode of each of its dimensions.
+    /// The result then has `result_modes`, and the selectors must still scatter it.
+    std::vector<int> modes{};
+    ModeSet result_modes = 0;
   };
   /// In the order of the request. An input whose gradient is zero is left out. One that is read under
   /// several different subscripts is listed once for each: add them up.

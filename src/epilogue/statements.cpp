@@ -44,7 +44,7 @@ std::string Statements::name_of(int statement) const { return concat(prefix_, 'v
 std::string Statements::names_of(const std::vector<int>& modes) const {
   std::vector<std::string_view> names;
   names.reserve(modes.size());
-  for (const int mode : modes) names.emplace_back(mode_names_[mode]);
+  for (const int mode : modes) names.emplace_back(mode < 0 ? scope_.fixed[fixed_mode(mode)].name : mode_names_[mode]);
   return join(names, ", ");
 }
 

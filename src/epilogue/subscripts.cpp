@@ -135,14 +135,16 @@ std::vector<int> ModeReader::dimensions(std::string_view name, std::span<const s
   for (const Syntax& item : items) {
     if (item.kind == Kind::kEllipsis) {
       modes.insert(modes.end(), ellipsis.end() - static_cast<int>(extents.size() - named), ellipsis.end());
-    } else {
-      modes.push_back(mode(item));
+      continue;
     }
+    const auto fixed = std::ranges::find(scope_.fixed, item.text, &FixedMode::name);
+    const bool is_fixed = item.kind == Kind::kName && fixed != scope_.fixed.end();
+    modes.push_back(is_fixed ? fixed_mode(static_cast<int>(fixed - scope_.fixed.begin())) : mode(item));
   }
   for (std::size_t dimension = 0; dimension < extents.size(); ++dimension) {
     const std::int64_t wanted = extent_of(modes[dimension]);
     if (extents[dimension] == wanted || extents[dimension] == 1) continue;
-    if (std::ranges::count(counts_, extents[dimension]) != 0) {
+    if (modes[dimension] >= 0 && std::ranges::count(counts_, extents[dimension]) != 0) {
       modes[dimension] = ranked(name, modes[dimension], extents[dimension]);
       continue;
     }

@@ -45,7 +45,7 @@ class ModeReader {
   int named(std::string_view name);
   [[nodiscard]] int in_place_of(int mode, ModeSet present) const;
   [[nodiscard]] const std::string& spelling_of(int mode) const {
-    return scope_.mode_names[expression_.origin_of(mode)];
+    return mode < 0 ? scope_.fixed[fixed_mode(mode)].name : scope_.mode_names[expression_.origin_of(mode)];
   }
 
   const Source& source_;

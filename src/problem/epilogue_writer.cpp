@@ -1,11 +1,15 @@
 #include "problem/epilogue_writer.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <map>
 
 #include "core/types.hpp"
+#include "core/views.hpp"
 #include "epilogue/lowering.hpp"
 #include "epilogue/rounds.hpp"
+#include "problem/rewrite.hpp"
+#include "problem/router.hpp"
 
 namespace einfuse {
 namespace {
@@ -22,7 +26,8 @@ struct Common {
   const Sum& sum;
   const PlacedEpilogue& epilogue;
   const epilogue::Rounds& rounds;
-  std::map<int, Array> stored{};  ///< By term.
+  std::map<int, Array> stored{};                                 ///< By term.
+  std::map<std::pair<int, std::vector<int>>, Array> selected{};  ///< By an input and its dimensions.
 };
 
 ModeSet stack_modes_of(const Sum& sum) {
@@ -59,6 +64,7 @@ class RoundWriter final : public epilogue::Leaves {
   Parts input(const Term& term, const Positions& positions, DType type) override {
     const int slot = common_.epilogue.slots[term.input];
     if (const ConstView* array = common_.epilogue.scope.inputs[term.input].value.array()) {
+      if (term.has_fixed_modes()) return selected_input(term, slot, *array, positions);
       return writer_.load(array_of(slot, *array, term.dimensions, extents_), positions);
     }
     return {writer_.scalar({.argument = slot}, type, 0),
@@ -86,6 +92,36 @@ class RoundWriter final : public epilogue::Leaves {
   }
 
  private:
+  /// The last product's kernel reads an input at each row's group. For any other, a copy is made first.
+  Parts selected_input(const Term& term, int buffer, const ConstView& view, const Positions& positions) {
+    const auto selects_nothing = [&](int mode) {
+      return mode < 0 && common_.epilogue.scope.fixed[epilogue::fixed_mode(mode)].extent == 0;
+    };
+    if (is_empty(view.extents) || std::ranges::any_of(term.dimensions, selects_nothing))
+      return {writer_.builder().constant(real_part_of(computing_type_of(view.type)), {})};
+    std::vector<int> dimensions = term.dimensions;
+    std::vector<Array> selectors;
+    for (int& mode : dimensions) {
+      if (mode >= 0) continue;
+      const Array& selector = common_.epilogue.selectors[epilogue::fixed_mode(mode)];
+      // If the selector broadcasts along its mode, this dimension has extent 1, and the spare mode stands in.
+      mode = selector.selector->mode != 0 ? std::countr_zero(selector.selector->mode) : selector.selector->flat_mode;
+      selectors.push_back(selector);
+    }
+    Array array = array_of(buffer, view, dimensions, extents_);
+    for (const Array& selector : selectors) array.modes &= ~mode_bit(selector.selector->flat_mode);
+    const std::optional<Groups>& groups = common_.sum.groups;
+    const Selector& first = *selectors.front().selector;
+    if (selectors.size() == 1 && groups && !groups->sums_rows && groups->ends == selectors.front().tensor &&
+        groups->rows == first.domain && (modes_of(array.tensor.strides) & groups->mode & first.mode) != 0 &&
+        common_.epilogue.expression.ranked.empty()) {
+      return writer_.load_by_group(array, common_.sum, first.domain, positions);
+    }
+    const auto [copy, is_new] = common_.selected.try_emplace({term.input, term.dimensions});
+    if (is_new) copy->second = selected_from(common_.program, common_.blank, array, std::move(selectors));
+    return writer_.load(copy->second, positions);
+  }
+
   Array temporary(DType type, const std::vector<int>& modes) {
     return temporary_array(common_.program.buffers, type, modes, extents_, "a value that topk needs");
   }

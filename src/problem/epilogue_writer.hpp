@@ -15,6 +15,7 @@ struct PlacedEpilogue {
   const epilogue::Scope& scope;
   std::span<const int> slots;  ///< Of each input: an array's buffer, or a number's place among the scalars.
   std::vector<std::pair<int, Array>> stores;  ///< A term, and where it goes.
+  std::vector<Array> selectors{};             ///< For each of the scope's fixed modes.
 };
 
 /// The modes of `blank` are the scope's, then the ranked ones, then any others. `sum` is `acc`.

@@ -12,6 +12,7 @@
 #include "einfuse/error.hpp"
 #include "problem/epilogue_writer.hpp"
 #include "problem/products.hpp"
+#include "problem/selectors.hpp"
 #include "problem/summands.hpp"
 #include "problem/writer.hpp"
 
@@ -69,28 +70,33 @@ Fusion::Fusion(std::string_view spec, std::span<const Input> operands, const epi
   static auto& known = Cache<const Structure>::lasting(kKnownStructures);
   std::vector<OperandShape> shapes;
   shapes.reserve(operands.size());
-  for (const Input& operand : operands) {
-    const ConstView& view = *operand.value.array();
-    operand_type_ = shapes.empty() ? view.type : promote(operand_type_, view.type);
-    shapes.push_back({operand.name, view.extents});
-  }
+  for (const Input& operand : operands) shapes.push_back({operand.name, operand.value.array()->extents});
   const Key key = structure_key(spec, operands, source, inputs);
   scope_.inputs = std::move(inputs);
   structure_ = known.find(key);
   if (structure_) {
-    bind(structure_->spec, shapes);
+    bind(structure_->spec, shapes, operands);
     // Where the extents do not fit, reading the text again gives an error that points into it.
     if (expression().holds_in(scope_)) return;
   }
   Structure structure{key, Spec(spec, shapes)};
-  bind(structure.spec, shapes);
+  bind(structure.spec, shapes, operands);
   check_stack_types(contraction_, operands);
   structure.expression = epilogue::read_expression(source, scope_);
   structure_ = known.insert(key, std::make_shared<const Structure>(std::move(structure)));
 }
 
-void Fusion::bind(const Spec& spec, std::span<const OperandShape> operands) {
-  contraction_ = spec.with_extents(operands);
+void Fusion::bind(const Spec& spec, std::span<const OperandShape> shapes, std::span<const Input> operands) {
+  contraction_ = spec.with_extents(shapes);
+  std::optional<DType> promoted;
+  for (int position = 0; position < std::ssize(operands); ++position) {
+    const DType type = operands[position].value.array()->type;
+    if (!contraction_.factor_of(position).selects()) promoted = promoted ? promote(*promoted, type) : type;
+  }
+  // Selectors alone are counted.
+  operand_type_ = promoted.value_or(DType::kU8);
+  check_selectors(contraction_, operands);
+  scope_.fixed = fixed_modes_of(contraction_, operands);
   const int rank = contraction_.output_rank;
   scope_.mode_names.assign(contraction_.mode_names.begin(), contraction_.mode_names.begin() + rank);
   scope_.extents.assign(contraction_.extents.begin(), contraction_.extents.begin() + rank);
@@ -168,7 +174,16 @@ bool Fusion::may_replace(int result, const ConstView& output, int input) const {
   return std::ranges::none_of(expression().terms, reads_elsewhere);
 }
 
+void Fusion::append_requirements(Program& program, const Memory& memory) const {
+  for (const Factor& factor : contraction_.factors) {
+    const auto& [buffer, view] = memory.operands[factor.first];
+    if (!factor.selects() || is_empty(view.extents) || memory.are_checked) continue;
+    program.requirements.push_back(requirement_of(factor.mark, concat("operand ", factor.first), buffer, view));
+  }
+}
+
 void Fusion::append_to(Program& program, const Memory& memory, const Settings& settings) const {
+  append_requirements(program, memory);
   std::vector<int> roots;
   for (const auto& [result, place] : memory.stores) {
     if (!is_empty(place.view.extents)) roots.push_back(expression().results[result]);
@@ -180,19 +195,17 @@ void Fusion::append_to(Program& program, const Memory& memory, const Settings& s
     needs_product = needs_product || (needed[i] && expression().terms[i].form == Term::Form::kAccumulator);
   }
 
-  const Contraction contraction = with_ranked_modes(contraction_, expression());
+  const Contraction contraction = with_flat_modes(with_ranked_modes(contraction_, expression()));
   Problem blank = blank_problem(contraction, settings.precision, settings.batch_invariant);
   Sum sum{.sum_type = real_part_of(scope_.accumulator_type)};
-  if (needs_product && !is_empty(scope_.extents)) {
-    std::vector<Array> operands;
-    for (const Placed& operand : memory.operands) {
-      operands.push_back(
-          array_of(operand.buffer, operand.view, contraction.dimensions[operands.size()], blank.extents));
-    }
-    sum = whole_sum(program, blank, contraction, std::move(operands), operand_type_, expression());
-  }
-
+  std::vector<Array> operands;
+  for (const auto& [buffer, view] : memory.operands)
+    operands.push_back(operand_of(contraction, static_cast<int>(operands.size()), buffer, view, blank.extents));
   PlacedEpilogue placed{expression(), scope_, memory.inputs, {}};
+  for (const epilogue::FixedMode& mode : scope_.fixed) placed.selectors.push_back(operands[mode.selector]);
+  if (needs_product && !is_empty(scope_.extents))
+    sum = whole_sum(program, blank, contraction, std::move(operands), operand_type_, expression());
+
   for (const auto& [result, place] : memory.stores) {
     placed.stores.emplace_back(expression().results[result],
                                array_of(place.buffer, place.view, dimensions_of(result), blank.extents));

@@ -53,6 +53,7 @@ class Fusion {
     std::vector<Placed> operands;
     std::vector<int> inputs;  ///< A buffer for each array, a place among the scalars for each number.
     std::vector<std::pair<int, Placed>> stores;  ///< A result, and where it goes.
+    bool are_checked = false;                    ///< The selectors' integers come from the library.
   };
   void append_to(Program& program, const Memory& memory, const Settings& settings) const;
 
@@ -64,8 +65,10 @@ class Fusion {
     epilogue::Expression expression{};
   };
 
-  /// Sets the contraction, and the scope but for its inputs.
-  void bind(const Spec& spec, std::span<const OperandShape> operands);
+  /// Sets the contraction, the operands' type, and the scope but for its inputs.
+  void bind(const Spec& spec, std::span<const OperandShape> shapes, std::span<const Input> operands);
+  /// Of the selectors that the caller has given.
+  void append_requirements(Program& program, const Memory& memory) const;
   [[nodiscard]] const epilogue::Term& term_of(int result) const {
     return expression().terms[expression().results[result]];
   }

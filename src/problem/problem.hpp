@@ -2,12 +2,13 @@
 // Nothing here depends on a device or holds an address.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <string>
 #include <vector>
 
-#include "einfuse/types.hpp"
+#include "einfuse/view.hpp"
 #include "epilogue/graph.hpp"
 
 namespace einfuse {
@@ -68,6 +69,28 @@ struct Accumulator {
   bool operator==(const Accumulator&) const = default;
 };
 
+/// An operand's position along one further mode, which is not among the Problem's, comes from an array of integers.
+/// Where that is out of range, the operand is 0.
+///
+/// The operand's own Tensor then only says which modes it varies along, and in about which order.
+struct Lookup {
+  Tensor index;
+  Strides strides;        ///< The operand's true ones.
+  std::int64_t step = 0;  ///< Its stride along the further mode.
+  std::int64_t count = 1;
+};
+
+/// Keeps only the terms whose row lies in their group. Group g has the rows from ends[g - 1] up to ends[g].
+struct Groups {
+  Tensor ends;
+  // Each is one mode, or none if that has extent 1.
+  ModeSet rows = 0;
+  ModeSet mode = 0;
+  /// Whether the rows are contracted, and each group has results of its own. Otherwise the groups are contracted. Each
+  /// row then meets one group at most, and inputs may vary along the groups too; they are 0 in a row that has none.
+  bool sums_rows = false;
+};
+
 struct Product {
   Tensor a;
   Tensor b;
@@ -79,7 +102,13 @@ struct Product {
   std::vector<Accumulator> accumulators{Accumulator{}};
   /// Set by a planner that has cut f32 operands into scaled 16-bit limbs along K.
   bool in_limbs = false;
+  // A product that has any of these is routed. It has no addends.
+  std::optional<Groups> groups{};
+  std::array<std::optional<Lookup>, 2> lookups{};  ///< Of A and B.
 
+  [[nodiscard]] bool is_routed() const { return groups || lookups[0] || lookups[1]; }
+  /// The mode of the groups, if each row meets one of them.
+  [[nodiscard]] ModeSet picked_mode() const { return groups && !groups->sums_rows ? groups->mode : 0; }
   [[nodiscard]] std::size_t addends() const { return accumulators.front().addends.size(); }
   /// A and B, and those of the addends.
   [[nodiscard]] std::vector<Tensor*> operands() {
@@ -89,6 +118,20 @@ struct Product {
     }
     return all;
   }
+};
+
+/// A stable sort of positions by their keys. Keys that are not from 0 to under `count` come last. The tensors have no
+/// strides, and the results are dense i32.
+struct Sorting {
+  Tensor keys;
+  std::int64_t step = 1;  ///< From one key to the next.
+  std::int64_t length = 1;
+  std::int64_t count = 1;
+  Tensor order;                       ///< The positions, sorted.
+  Tensor ends;                        ///< For each key, how many are not greater.
+  std::optional<Tensor> places{};     ///< Where each position stands in the order, or -1 if its key is out of range.
+  std::optional<Tensor> quotients{};  ///< The order, divided by `divisor`.
+  std::int64_t divisor = 1;
 };
 
 /// A number that reaches a kernel at run time, so that a new value never recompiles.
@@ -113,10 +156,15 @@ struct Problem {
   Graph graph;
   Precision precision = Precision::kHighest;
   bool batch_invariant = false;
+  std::optional<Sorting> sorting{};  ///< A problem with one has nothing else.
 
+  [[nodiscard]] bool is_routed() const { return product && product->is_routed(); }
   [[nodiscard]] int rank() const { return static_cast<int>(extents.size()); }
   [[nodiscard]] bool has_addends() const { return product && product->addends() > 0; }
 };
+
+/// Every list in it that has a stride for each mode.
+std::vector<Strides*> strides_in(Problem& problem);
 
 /// The same problem with no mode of extent 1, and with modes merged wherever every tensor and node agrees.
 /// The remaining modes keep their order.
@@ -130,7 +178,8 @@ struct SelectionOutputs {
 };
 std::vector<SelectionOutputs> selections_of(const Problem& problem);
 
-/// The modes of a product. A mode that neither operand has counts as N.
+/// The modes of a product. A mode that neither operand has counts as N. That of groups counts as a batch mode, but is
+/// in no list if it is contracted.
 struct ModeLists {
   std::vector<int> batch, m, n, k;
 };
@@ -170,10 +219,20 @@ class Buffers {
   std::int64_t workspace_bytes_ = 0;
 };
 
+/// What an argument's integers must satisfy. A back end checks that only if it can read them without waiting.
+struct Requirement {
+  std::string name;
+  int buffer = 0;
+  ConstView view;  ///< Its address is not set.
+  std::int64_t limit = 0;
+  bool are_ends = false;  ///< They rise from 0 to `limit` at most. Otherwise they are -1, or from 0 to under `limit`.
+};
+
 /// Simplified problems that run in order.
 struct Program {
   Buffers buffers;
   std::vector<Problem> problems;
+  std::vector<Requirement> requirements{};
 };
 
 }  // namespace einfuse

@@ -59,6 +59,7 @@ class ProductChain {
   /// A mode that only one operand has is summed first. Those sums keep the computing type.
   void sum_private_modes(std::vector<Array>& operands, ModeSet output) {
     for (Array& operand : operands) {
+      if (operand.lookup) continue;
       ModeSet shared = output;
       for (const Array& other : operands) shared |= &other == &operand ? 0 : other.modes;
       const Sum sum{{operand}, operand.modes & shared, type_, computing_type_of(type_)};

@@ -108,8 +108,25 @@ Problem extracted(Problem problem, std::vector<int> nodes, std::vector<Tensor> o
   return pruned(std::move(problem));
 }
 
+bool has_group_inputs(const Problem& problem) {
+  const ModeSet picked = problem.product ? problem.product->picked_mode() : 0;
+  return picked != 0 && std::ranges::any_of(problem.inputs, [&](const Tensor& input) {
+           return (modes_of(input.strides) & picked) != 0;
+         });
+}
+
+bool has_pointwise_epilogue(const Problem& problem) {
+  const ModeSet kept = (mode_bit(problem.rank()) - 1) & ~problem.product->contracted;
+  const auto is_whole = [&](const Tensor& output) { return (kept & ~modes_of(output.strides)) == 0; };
+  return std::ranges::all_of(problem.outputs, is_whole) &&
+         std::ranges::none_of(problem.graph.nodes, is_reduction, &Node::op);
+}
+
 Problem without_unused_accumulators(Problem problem) {
   if (!problem.product) return problem;
+  // The product says which group a row has.
+  if (has_group_inputs(problem) && std::ranges::count(problem.graph.nodes, Op::kAccumulator, &Node::op) == 0)
+    return problem;
   keep_used(problem.product->accumulators, problem.graph, Op::kAccumulator);
   if (problem.product->accumulators.empty()) problem.product.reset();
   return problem;
@@ -129,25 +146,14 @@ int add_mode(Problem& problem, std::int64_t extent, std::string name) {
   problem.mode_names.resize(problem.extents.size());
   problem.mode_names.push_back(std::move(name));
   problem.extents.push_back(extent);
-  for (Tensor& input : problem.inputs) input.strides.push_back(0);
-  for (Tensor& output : problem.outputs) output.strides.push_back(0);
-  for (Strides& index : problem.indices) index.push_back(0);
-  if (problem.product) {
-    for (Tensor* operand : problem.product->operands()) operand->strides.push_back(0);
-  }
+  for (Strides* strides : strides_in(problem)) strides->push_back(0);
   return problem.rank() - 1;
 }
 
 int add_parts(Problem& problem, int along, std::int64_t count, std::int64_t width, std::int64_t pitch) {
   const int part = add_mode(problem, count, "part");
   problem.extents[along] = width;
-  const auto cut = [&](Strides& strides) { strides[part] = pitch * strides[along]; };
-  for (Tensor& input : problem.inputs) cut(input.strides);
-  for (Tensor& output : problem.outputs) cut(output.strides);
-  std::ranges::for_each(problem.indices, cut);
-  if (problem.product) {
-    for (Tensor* operand : problem.product->operands()) cut(operand->strides);
-  }
+  for (Strides* strides : strides_in(problem)) (*strides)[part] = pitch * (*strides)[along];
   for (Node& node : problem.graph.nodes) {
     for (ModeSet* modes : {&node.modes, &node.reduced}) *modes |= contains(*modes, along) ? mode_bit(part) : 0;
   }
@@ -169,7 +175,12 @@ Problem sliced(Problem problem, int mode, std::int64_t begin, std::int64_t end) 
   for (Tensor& input : problem.inputs) input.offset += begin * input.strides[mode];
   for (Tensor& output : problem.outputs) output.offset += begin * output.strides[mode];
   if (problem.product) {
-    for (Tensor* operand : problem.product->operands()) operand->offset += begin * operand->strides[mode];
+    const std::vector<Tensor*> operands = problem.product->operands();
+    for (std::size_t i = 0; i < operands.size(); ++i) {
+      Lookup* lookup = i < 2 && problem.product->lookups.at(i) ? &*problem.product->lookups.at(i) : nullptr;
+      operands[i]->offset += begin * (lookup != nullptr ? lookup->strides : operands[i]->strides)[mode];
+      if (lookup != nullptr) lookup->index.offset += begin * lookup->index.strides[mode];
+    }
     if (begin > 0 && contains(problem.product->contracted, mode)) {
       for (Accumulator& accumulator : problem.product->accumulators) accumulator.addends.clear();
     }

@@ -27,6 +27,12 @@ Problem with_plain_reductions(Problem problem);
 /// The same problem without the nodes, inputs, scalars and indices that no result needs.
 Problem pruned(Problem problem);
 
+/// Whether an input varies along the groups of which each row meets one.
+bool has_group_inputs(const Problem& problem);
+
+/// Whether the product's epilogue reduces nothing, and each output has all its modes.
+bool has_pointwise_epilogue(const Problem& problem);
+
 /// If the graph reads none, the product goes too.
 Problem without_unused_accumulators(Problem problem);
 
@@ -55,6 +61,7 @@ inline void add_output(Problem& problem, int node, Tensor output) {
 Tensor add_temporary(Buffers& buffers, const Problem& problem, DType type, std::span<const int> modes);
 
 /// The part of a problem in which `mode` runs from `begin` to `end`. Addends go with the start of a contracted mode.
+/// It is no mode of the product's groups.
 Problem sliced(Problem problem, int mode, std::int64_t begin, std::int64_t end);
 
 /// The modes whose stride is not 0.

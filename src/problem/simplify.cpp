@@ -12,14 +12,11 @@ struct ModeTables {
   std::vector<Strides*> strides;
   std::vector<ModeSet*> sets;
 
-  explicit ModeTables(Problem& problem) {
-    if (problem.product) {
-      for (Tensor* operand : problem.product->operands()) strides.push_back(&operand->strides);
-      sets = {&problem.product->contracted};
+  explicit ModeTables(Problem& problem) : strides(strides_in(problem)) {
+    if (std::optional<Product>& product = problem.product) {
+      sets = {&product->contracted};
+      if (product->groups) sets.insert(sets.end(), {&product->groups->rows, &product->groups->mode});
     }
-    for (Tensor& input : problem.inputs) strides.push_back(&input.strides);
-    for (Tensor& output : problem.outputs) strides.push_back(&output.strides);
-    for (Strides& index : problem.indices) strides.push_back(&index);
     for (Node& node : problem.graph.nodes) sets.insert(sets.end(), {&node.modes, &node.reduced});
   }
 };
@@ -57,6 +54,21 @@ bool merge_a_pair(Problem& problem, const ModeTables& tables) {
 
 }  // namespace
 
+std::vector<Strides*> strides_in(Problem& problem) {
+  std::vector<Strides*> all;
+  if (std::optional<Product>& product = problem.product) {
+    for (Tensor* operand : product->operands()) all.push_back(&operand->strides);
+    if (product->groups) all.push_back(&product->groups->ends.strides);
+    for (std::optional<Lookup>& lookup : product->lookups) {
+      if (lookup) all.insert(all.end(), {&lookup->index.strides, &lookup->strides});
+    }
+  }
+  for (Tensor& input : problem.inputs) all.push_back(&input.strides);
+  for (Tensor& output : problem.outputs) all.push_back(&output.strides);
+  for (Strides& index : problem.indices) all.push_back(&index);
+  return all;
+}
+
 Problem simplified(Problem problem) {
   problem.mode_names.resize(problem.extents.size());
   const ModeTables tables(problem);
@@ -85,7 +97,9 @@ ModeLists sort_modes(const Problem& problem) {
   ModeLists lists;
   const std::optional<Product>& product = problem.product;
   for (int mode = 0; mode < problem.rank(); ++mode) {
-    if (product && contains(product->contracted, mode)) {
+    if (product && product->groups && contains(product->groups->mode, mode)) {
+      if (product->groups->sums_rows) lists.batch.push_back(mode);
+    } else if (product && contains(product->contracted, mode)) {
       lists.k.push_back(mode);
     } else if (!product || product->a.strides[mode] == 0) {
       lists.n.push_back(mode);

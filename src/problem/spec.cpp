@@ -80,6 +80,13 @@ int stack_count(std::string_view text) {
   return has(text, ']') && end == digits.end() && count <= limits::kOperands ? static_cast<int>(count) : 0;
 }
 
+Mark mark_at(std::string_view text) {
+  for (const Mark mark : {Mark::kSegments, Mark::kOneHot, Mark::kRows}) {
+    if (text.starts_with(text_of(mark))) return mark;
+  }
+  return Mark::kNone;
+}
+
 Subscripts split(std::string_view spec) {
   if (spec.size() > limits::kSpecCharacters) {
     throw ValueError(concat("the spec has ", spec.size(), " characters; the limit is ", limits::kSpecCharacters, "."));
@@ -100,10 +107,11 @@ Subscripts split(std::string_view spec) {
       at += 2;
     } else if (rest[0] == '[') {
       Factor& factor = factors.back();
-      if (has_output || !lists.back().empty() || factor.is_stack() || stack_count(rest) == 0)
+      const bool is_first = !has_output && lists.back().empty() && !factor.is_stack() && !factor.selects();
+      if (!is_first || (stack_count(rest) == 0 && mark_at(rest) == Mark::kNone))
         fail(concat("a stack of 1 to ", limits::kOperands, R"( arrays is counted before its modes, as in "[2]gnk".)"));
-      factor.arrays = stack_count(rest);
-      factor.stack_mode = 0;
+      factor.mark = mark_at(rest);
+      if (!factor.selects()) factor = {factor.summand, factor.first, stack_count(rest), 0};
       at += rest.find(']');
     } else if (has(",+", rest[0]) || rest.starts_with("->")) {
       if (has_output) fail("there is only one output, after the one \"->\".");
@@ -288,6 +296,27 @@ class Binder {
 };
 
 }  // namespace
+
+std::string_view text_of(Mark mark) {
+  constexpr std::array<std::string_view, 4> kTexts{"", "[segments]", "[one_hot]", "[rows]"};
+  return kTexts.at(static_cast<std::size_t>(mark));
+}
+
+std::string with_marks(std::string_view spec, std::span<const Mark> marks) {
+  std::string marked;
+  for (const Factor& factor : split(spec).factors) {
+    const std::size_t end = spec.find_first_of(",+");
+    for (int array = factor.first; array < std::min<int>(factor.first + factor.arrays, marks.size()); ++array) {
+      if (marks[array] == Mark::kNone || marks[array] == factor.mark) continue;
+      if (factor.is_stack() || factor.selects())
+        throw ValueError(concat("operand ", array, " is a segments or a one_hot, so its modes take no brackets."));
+      marked += text_of(marks[array]);
+    }
+    marked += spec.substr(0, end == std::string_view::npos ? end : end + 1);
+    spec.remove_prefix(std::min(end, spec.size() - 1) + 1);
+  }
+  return marked;
+}
 
 Spec::Spec(std::string_view text, std::span<const OperandShape> arrays) {
   Subscripts subscripts = split(text);

@@ -18,6 +18,20 @@ struct OperandShape {
   std::span<const std::int64_t> extents;
 };
 
+/// How a spec marks an operand that stands for an array of 0 and 1. Its view repeats the integers along the rows of
+/// segments, and along the last dimension of the others.
+enum class Mark : std::uint8_t {
+  kNone,
+  kSegments,
+  kOneHot,
+  kRows,  ///< A one-hot that selects something in each row that counts, and so needs no masks.
+};
+/// As a spec has it before the operand's modes: "[segments]".
+std::string_view text_of(Mark mark);
+
+/// The spec with a mark before the modes of each array that has one.
+std::string with_marks(std::string_view spec, std::span<const Mark> marks);
+
 /// An operand of a spec, for which the call has one array or a stack of them.
 struct Factor {
   static constexpr int kNoStack = -1;
@@ -26,7 +40,9 @@ struct Factor {
   int first = 0;    ///< The position of its first array.
   int arrays = 1;
   int stack_mode = kNoStack;  ///< The mode that counts the arrays, which is no dimension of theirs.
+  Mark mark = Mark::kNone;
 
+  [[nodiscard]] bool selects() const { return mark != Mark::kNone; }
   [[nodiscard]] bool is_stack() const { return stack_mode != kNoStack; }
 };
 
@@ -44,6 +60,7 @@ struct Contraction {
   [[nodiscard]] ModeSet output_modes() const { return mode_bit(output_rank) - 1; }
   [[nodiscard]] int summands() const { return factors.back().summand + 1; }
   [[nodiscard]] bool has_stacks() const { return std::ranges::any_of(factors, &Factor::is_stack); }
+  [[nodiscard]] bool has_selectors() const { return std::ranges::any_of(factors, &Factor::selects); }
   [[nodiscard]] const Factor& factor_of(int array) const {
     return *std::ranges::find_if(factors, [&](const Factor& factor) { return array < factor.first + factor.arrays; });
   }

@@ -8,6 +8,7 @@
 #include "core/types.hpp"
 #include "problem/products.hpp"
 #include "problem/rewrite.hpp"
+#include "problem/router.hpp"
 
 namespace einfuse {
 namespace {
@@ -24,9 +25,18 @@ constexpr double kMostUnrolled = 4;
 /// Each takes room in a kernel's parameter.
 constexpr std::size_t kMostAddends = 7;
 
+using einfuse::modes_of;
+
 ModeSet modes_of(const Summand& summand) {
   ModeSet modes = 0;
   for (const Array& factor : summand) modes |= factor.modes;
+  return modes;
+}
+
+ModeSet routed_modes_of(const Sum& sum) {
+  ModeSet modes = sum.groups ? sum.groups->rows | sum.groups->mode : 0;
+  for (const Mask& mask : sum.masks) modes |= mask.index.modes;
+  for (const Array& factor : sum.factors) modes |= factor.lookup ? modes_of(factor.lookup->index.strides) : 0;
   return modes;
 }
 
@@ -43,10 +53,10 @@ class Summands {
     // The longest sum takes the epilogue, since it hides most of it.
     std::ranges::stable_sort(summands, {}, [&](const Summand& summand) { return count(modes_of(summand) & ~output_); });
     if (summands.empty()) return sum;
-    sum = last_product(program_, blank_, std::move(summands.back()), output_, type_);
+    sum = routed_product(program_, blank_, std::move(summands.back()), output_, type_);
     summands.pop_back();
     for (Summand& summand : summands) {
-      Sum other = last_product(program_, blank_, std::move(summand), output_, type_);
+      Sum other = routed_product(program_, blank_, std::move(summand), output_, type_);
       if (std::optional<Addend> addend = as_addend(other, sum)) {
         sum.addends.push_back(std::move(*addend));
       } else {
@@ -54,7 +64,9 @@ class Summands {
         sum.earlier = stored(other);
       }
     }
-    return sum;
+    // An epilogue that slices a mode fixes its position, which the routing cannot follow.
+    if ((routed_modes_of(sum) & expression.sliced_modes()) == 0) return sum;
+    return {{stored(sum)}, output_, sum.sum_type, sum.sum_type};
   }
 
  private:
@@ -119,12 +131,17 @@ class Summands {
     const ModeSet sliced = expression.sliced_modes();
     ModeSet unrolled = sliced;
     for (Summand& summand : summands) {
-      const bool is_last_product = summands.size() == 1 && summand.size() <= 2 && !is_complex(type_) &&
-                                   std::ranges::none_of(summand, is_summed_stack);
-      const ModeSet shared = output_ | (summand.front().modes & summand.back().modes);
+      ModeSet selected = 0;
+      for (const Array& factor : summand) selected |= factor.selector ? factor.modes : 0;
+      const bool is_last_product = summands.size() == 1 && routes_in_place(summand, output_) && !is_complex(type_) &&
+                                   std::ranges::none_of(summand, is_summed_stack) && (selected & sliced) == 0;
       for (Array& factor : summand) {
-        if (factor.members.empty() || is_summed_stack(factor)) continue;
+        if (factor.members.empty()) continue;
         const ModeSet mode = mode_bit(factor.stack_mode);
+        if ((selected & mode) != 0) factor = dense_stack(factor);
+        if (factor.members.empty() || is_summed_stack(factor)) continue;
+        ModeSet shared = output_;
+        for (const Array& other : summand) shared |= &other == &factor ? 0 : other.modes;
         const bool unrolls =
             (sliced & mode) != 0 || (expression.ranked.empty() && count(unrolled | mode) <= kMostUnrolled);
         if (is_last_product && unrolls && (factor.modes & ~shared) == 0) {
@@ -163,6 +180,7 @@ class Summands {
   /// There is none unless its summed modes lie as one in both factors.
   [[nodiscard]] std::optional<Addend> as_addend(const Sum& sum, const Sum& host) const {
     // Whether one kernel takes addends depends on strides, and so could change a row's bits with the count of rows.
+    if (sum.is_routed() || host.is_routed()) return std::nullopt;
     if (blank_.batch_invariant || is_complex(type_) || !is_floating(sum.sum_type)) return std::nullopt;
     if (sum.factors.size() != 2 || host.factors.size() != 2 || sum.operand_type != host.operand_type ||
         host.addends.size() == kMostAddends)

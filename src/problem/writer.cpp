@@ -7,6 +7,7 @@
 #include "core/types.hpp"
 #include "core/views.hpp"
 #include "problem/rewrite.hpp"
+#include "problem/routing.hpp"
 
 namespace einfuse {
 namespace {
@@ -53,6 +54,7 @@ Array moved_to(Array array, const Positions& positions) {
   for (int mode = 0; mode < std::ssize(positions); ++mode) {
     if (positions[mode] == kEveryPosition) continue;
     array.tensor.offset += positions[mode] * std::exchange(array.tensor.strides[mode], 0);
+    if (array.lookup) array.lookup->strides[mode] = 0;
     array.modes &= ~mode_bit(mode);
     if (mode == array.stack_mode && !array.members.empty())
       array.tensor.buffer = std::exchange(array.members, {})[positions[mode]];
@@ -60,16 +62,41 @@ Array moved_to(Array array, const Positions& positions) {
   return array;
 }
 
-Wire ProblemWriter::load(const Tensor& tensor) {
+Wire ProblemWriter::load(const Tensor& tensor) { return load(tensor, modes_of(tensor.strides)); }
+
+Wire ProblemWriter::load(const Tensor& tensor, ModeSet modes) {
   const int slot = slot_of(problem_.inputs, tensor, [&](const Tensor& other) {
     return other.buffer == tensor.buffer && other.offset == tensor.offset && other.strides == tensor.strides;
   });
-  return builder_.leaf(Op::kInput, computing_type_of(tensor.type), slot, modes_of(tensor.strides));
+  return builder_.leaf(Op::kInput, computing_type_of(tensor.type), slot, modes);
 }
 
 Parts ProblemWriter::load(const Array& array, const Positions& positions) {
   const Tensor real = moved_to(array, positions).tensor;
   return {load(real), array.is_complex() ? load(moved_by(real, array.imag_offset)) : Wire{}};
+}
+
+Parts ProblemWriter::load_by_group(const Array& array, const Sum& sum, ModeSet rows, const Positions& positions) {
+  evaluate(sum, positions);
+  const Tensor real = moved_to(array, positions).tensor;
+  const ModeSet modes = (modes_of(real.strides) & ~sum.groups->mode) | rows;
+  return {load(real, modes), array.is_complex() ? load(moved_by(real, array.imag_offset), modes) : Wire{}};
+}
+
+Wire ProblemWriter::masked(Wire value, const Sum& sum, const Positions& positions) {
+  for (const auto& [array, is_range] : sum.masks) {
+    const Wire found = builder_.convert(load(array, positions).real, DType::kI64);
+    const std::int64_t count = array.selector->count;
+    Wire holds = apply(Op::kEqual, found, index(array.selector->mode));
+    if (is_range) {
+      // Unlike the meanings of other numbers, it has the highest bit and lacks the next.
+      const std::uint64_t meaning = mode_bit(63) | static_cast<std::uint64_t>(array.tensor.buffer);
+      const Wire limit = scalar({.fixed = {static_cast<double>(count), count}}, DType::kI64, meaning);
+      holds = apply(Op::kAnd, less(found.like(-1), found), less(found, limit));
+    }
+    value = where(holds, value, value.like(0));
+  }
+  return value;
 }
 
 Wire ProblemWriter::accumulator(const Accumulator& planes, ModeSet modes) {
@@ -101,11 +128,14 @@ Parts ProblemWriter::summand(const Sum& sum, const Positions& positions) {
   if (sum.factors.empty()) return {builder_.constant(sum.sum_type, {})};
   const Array& a = sum.factors.front();
   const Array& b = sum.factors.back();
-  const ModeSet summed = (a.modes | b.modes) & ~sum.kept;
+  ModeSet summed = a.modes | b.modes | (sum.groups ? sum.groups->rows | sum.groups->mode : 0);
+  for (const Mask& mask : sum.masks) summed |= mask.index.modes;
+  summed &= ~sum.kept;
   if (sum.sum_type == DType::kBool) return {any_term(sum, summed, positions)};
   if (sum.factors.size() == 1) {
     const auto add_up = [&](Wire part) {
-      return part ? builder_.reduce(Op::kReduceSum, builder_.convert(part, sum.sum_type), summed) : Wire{};
+      if (!part) return part;
+      return builder_.reduce(Op::kReduceSum, masked(builder_.convert(part, sum.sum_type), sum, positions), summed);
     };
     const Parts parts = load(a, positions);
     return {add_up(parts.real), add_up(parts.imag)};
@@ -113,6 +143,8 @@ Parts ProblemWriter::summand(const Sum& sum, const Positions& positions) {
 
   Product product{
       moved_to(a, positions).tensor, moved_to(b, positions).tensor, summed, sum.operand_type, sum.sum_type, {}};
+  product.groups = sum.groups;
+  if (sum.is_routed()) product.lookups = {moved_to(a, positions).lookup, moved_to(b, positions).lookup};
   Accumulator real{Plane::between(a.tensor, product.a), Plane::between(b.tensor, product.b), sum.addends};
   for (Addend& addend : real.addends) {
     for (Tensor* part : {&addend.a.tensor, &addend.b.tensor}) *part = moved_to({.tensor = *part}, positions).tensor;
@@ -127,7 +159,8 @@ Parts ProblemWriter::summand(const Sum& sum, const Positions& positions) {
   for (std::size_t mode = 0; mode < positions.size(); ++mode) {
     if (positions[mode] != kEveryPosition) modes &= ~mode_bit(static_cast<int>(mode));
   }
-  return {accumulator(real, modes), a.is_complex() || b.is_complex() ? accumulator(imag, modes) : Wire{}};
+  const Wire real_part = masked(accumulator(real, modes), sum, positions);
+  return {real_part, a.is_complex() || b.is_complex() ? masked(accumulator(imag, modes), sum, positions) : Wire{}};
 }
 
 Wire ProblemWriter::scalar(Scalar scalar, DType type, std::uint64_t meaning) {
@@ -160,7 +193,7 @@ Problem ProblemWriter::finish() {
   problem_.graph = builder_.finish(results_);
   problem_ = without_unused_accumulators(pruned(std::move(problem_)));
 
-  ModeSet used = problem_.product ? problem_.product->contracted : 0;
+  ModeSet used = problem_.product ? problem_.product->contracted | group_modes_of(*problem_.product) : 0;
   for (const Node& node : problem_.graph.nodes) used |= node.modes | node.reduced;
   for (const Tensor& output : problem_.outputs) used |= modes_of(output.strides);
   for (int mode = 0; mode < problem_.rank(); ++mode) {

@@ -11,8 +11,18 @@
 #include "epilogue/builder.hpp"
 #include "epilogue/lowering.hpp"
 #include "problem/problem.hpp"
+#include "problem/spec.hpp"
 
 namespace einfuse {
+
+/// What an array of integers selects.
+struct Selector {
+  Mark mark = Mark::kOneHot;
+  ModeSet domain = 0;      ///< The modes that decide the selected position: an index's, or the rows of segments.
+  ModeSet mode = 0;        ///< That of the position. It is none if that dimension broadcasts.
+  std::int64_t count = 0;  ///< Of the positions.
+  int flat_mode = 0;       ///< A spare mode, as long as the whole domain.
+};
 
 /// A real or complex array over the modes of a Problem.
 struct Array {
@@ -22,6 +32,8 @@ struct Array {
   /// Of a stack, the buffer at each position along `stack_mode`. It can only be read with that mode unrolled.
   std::vector<int> members{};
   int stack_mode = 0;
+  std::optional<Selector> selector{};  ///< With one, the tensor holds its integers.
+  std::optional<Lookup> lookup{};      ///< With one, only a product can read it.
 
   [[nodiscard]] bool is_complex() const { return imag_offset != 0; }
 };
@@ -37,6 +49,12 @@ Array temporary_array(Buffers& buffers, DType type, const std::vector<int>& mode
 /// The part at the unrolled positions, which lacks their modes.
 Array moved_to(Array array, const epilogue::Positions& positions);
 
+/// Holds where a one-hot's index is the position along its mode; or if `is_range`, where it selects any.
+struct Mask {
+  Array index;
+  bool is_range = false;
+};
+
 /// The product of no, one or two factors, of which at most one is complex, summed over their modes that are not kept.
 /// With no factor it is 0. A sum of type bool says whether any term is true.
 struct Sum {
@@ -46,6 +64,13 @@ struct Sum {
   DType sum_type = DType::kF32;
   std::vector<Addend> addends{};
   std::optional<Array> earlier{};  ///< It is added, and holds the summands that are no addends, in `sum_type`.
+  std::optional<Groups> groups{};  ///< For two factors.
+  std::vector<Mask> masks{};       ///< Terms count only where all hold. With two factors, their modes are kept ones.
+
+  [[nodiscard]] bool is_routed() const {
+    return groups || !masks.empty() ||
+           std::ranges::any_of(factors, [](const Array& x) { return x.lookup.has_value(); });
+  }
 };
 
 class ProblemWriter {
@@ -56,6 +81,8 @@ class ProblemWriter {
   [[nodiscard]] GraphBuilder& builder() { return builder_; }
 
   Parts load(const Array& array, const epilogue::Positions& positions = {});
+  /// An array that varies along the sum's groups, of which each row meets one. `rows` are its modes in their place.
+  Parts load_by_group(const Array& array, const Sum& sum, ModeSet rows, const epilogue::Positions& positions);
   /// Every call on one writer takes the same sum.
   Parts evaluate(const Sum& sum, const epilogue::Positions& positions = {});
   /// Calls with the same `meaning` and type share a node. Values must not decide that, or sizes would shape the graph.
@@ -69,7 +96,9 @@ class ProblemWriter {
   [[nodiscard]] Problem finish();
 
  private:
+  Wire load(const Tensor& tensor, ModeSet modes);
   Wire load(const Tensor& tensor);
+  Wire masked(Wire value, const Sum& sum, const epilogue::Positions& positions);
   Wire accumulator(const Accumulator& planes, ModeSet modes);
   /// Without `earlier`.
   Parts summand(const Sum& sum, const epilogue::Positions& positions);

@@ -42,16 +42,42 @@ BufferView view_of(const Problem& problem, const Tensor& tensor, bool writable) 
   return {tensor.buffer, view};
 }
 
+void add_views_of(const Sorting& sorting, std::vector<BufferView>& views) {
+  const auto add = [&](Tensor tensor, i64 length, i64 step, bool writable) {
+    tensor.strides = {step};
+    views.push_back(view_of({.extents = {length}}, tensor, writable));
+  };
+  add(sorting.keys, sorting.length, sorting.step, false);
+  add(sorting.order, sorting.length, 1, true);
+  add(sorting.ends, sorting.count, 1, true);
+  for (const std::optional<Tensor>& result : {sorting.places, sorting.quotients}) {
+    if (result) add(*result, sorting.length, 1, true);
+  }
+}
+
+BufferView view_of(const Problem& problem, Tensor operand, const std::optional<Lookup>& lookup) {
+  if (lookup) operand.strides = lookup->strides;
+  BufferView found = view_of(problem, operand, false);
+  if (lookup) found.view.dimensions.push_back({lookup->count, lookup->step * size_of(operand.type)});
+  return found;
+}
+
 std::vector<BufferView> views_of(const Program& program, const Buffers& buffers) {
   std::vector<BufferView> views;
   for (const Problem& problem : program.problems) {
     for (const Tensor& input : problem.inputs) views.push_back(view_of(problem, input, false));
     for (const Tensor& output : problem.outputs) views.push_back(view_of(problem, output, true));
+    if (problem.sorting) add_views_of(*problem.sorting, views);
     if (!problem.product) continue;
+    const auto& lookups = problem.product->lookups;
+    if (problem.product->groups) views.push_back(view_of(problem, problem.product->groups->ends, false));
+    for (const std::optional<Lookup>& lookup : lookups) {
+      if (lookup) views.push_back(view_of(problem, lookup->index, false));
+    }
     for (const Problem& summand : summands_of(problem)) {
       for (const Accumulator& accumulator : summand.product->accumulators) {
-        views.push_back(view_of(summand, accumulator.a.of(summand.product->a), false));
-        views.push_back(view_of(summand, accumulator.b.of(summand.product->b), false));
+        views.push_back(view_of(summand, accumulator.a.of(summand.product->a), lookups[0]));
+        views.push_back(view_of(summand, accumulator.b.of(summand.product->b), lookups[1]));
       }
     }
   }

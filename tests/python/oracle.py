@@ -86,3 +86,32 @@ def sum_of_einsums(framework: Any, spec: str, operands: list[Any]) -> Any:
         framework.einsum(f"{one}->{output}", *(next(arrays) for _ in one.split(","))) for one in summands.split("+")
     ]
     return sum(parts[1:], parts[0])
+
+
+#: A selector is written with a capital first: "Sme" is the segments "me", and "Omt" is the one-hot "mt".
+SELECTIONS = [
+    *["Sme,mk,enk->mn", "Sme,mk,ekn->nm", "Sme,mn,mk->enk", "Sme,Omt,tk,egnk->mgn", "Sme,Omt,tk,mn->enk"],
+    *["Omt,mn->tn", "Omt,tk->mk", "tk,Omt,nk->mn", "Omgt,mg,tk->mk", "Omgt,mk->tk", "Omt,Sme,mk,enk->tn"],
+    *["Sme,mk->ek", "Sme,ek->mk", "Sme,mk->k", "Sme,mk->mek", "Omt,mt->m", "Omt,Ome,tk,ek->m", "Omt,Ont,tk->mnk"],
+    *["Omt,Ote,ek->mk", "Sme,Sne,ek->mnk", "Smm,mk->k", "Omm,mk->mk", "Ot,tk->k", "Sue,uk,ekn->un", "Smu,mk,ukn->mn"],
+    *["Omu,uk->mk", "Sze,zk,ekn->zn", "Sze,zk,zn->ekn", "Smz,mk,zkn->mn", "Omz,zk->mk", "Ozt,zk->tk"],
+    *["Sme,mk,enk + mr,nr->mn", "Omt,tn + mk,nk->mn", "O.mt,tk->.mk", "Sme,mk,ekr,ern->mn"],
+]
+
+
+def selection_operands(spec, dtype, extents=_EXTENTS | {"m": 9, "e": 4, "t": 6}):
+    """The plain spec, and for each operand an array, or else a selector's kind, integers, extent and dense array."""
+    generator, operands = np.random.default_rng(len(spec)), []
+    for item in spec.partition("->")[0].replace("+", ",").replace(" ", "").split(","):
+        shape = [extents[mode] for mode in item.lstrip("SO")]
+        if item[0] == "S":
+            ends = np.sort(generator.integers(0, shape[0] + 1, shape[1]))
+            group = np.searchsorted(ends, np.arange(shape[0]), side="right")
+            operands.append(("segments", ends, shape[0], (group[:, None] == np.arange(shape[1])).astype(dtype)))
+        elif item[0] == "O":
+            index = np.asarray(generator.integers(-1, shape[-1], shape[:-1], dtype=np.int32))
+            operands.append(("one_hot", index, shape[-1], (index[..., None] == np.arange(shape[-1])).astype(dtype)))
+        else:
+            real, imaginary = generator.integers(-2, 3, (2, *shape))
+            operands.append((real + 1j * imaginary if np.dtype(dtype).kind == "c" else real).astype(dtype))
+    return spec.replace("S", "").replace("O", "").replace(".", "..."), operands

@@ -28,11 +28,14 @@ from torch_cases import (
     LOSS_OPTIONS,
     Case,
     as_tuple,
+    inputs_of_experts,
     loss_inputs,
     loss_of_logits,
     needs_gpu,
+    stock_experts,
     targets,
     values_and_gradients,
+    with_experts,
 )
 from torch_models import ARCHITECTURES, TOKENS, architecture, language_model, recorded_runs
 
@@ -193,6 +196,32 @@ def check_stacks_and_sums(mesh: Any) -> None:
         torch.testing.assert_close(whole(added), (x @ (a + b).T).relu())
 
 
+def check_experts(mesh: Any) -> None:
+    """With one expert, a process has none."""
+    for count, split in itertools.product([5, 1], "etn"):
+        experts, learnt = inputs_of_experts(7, count, device=mesh.device_type)
+        sharded = [placed(mesh, x, modes, split) for x, modes in zip(learnt, ["tk", "enk", "ekn", "tj"], strict=True)]
+        ours = with_experts(lambda *x: eft.mixture_of_experts(*x).full_tensor(), placed(mesh, experts, "tj", split))
+        stock = values_and_gradients(with_experts(stock_experts, experts), learnt)
+        torch.testing.assert_close(list(map(whole, values_and_gradients(ours, sharded))), stock)
+
+
+def check_selectors(mesh: Any) -> None:
+    x, w, bias = (torch.randn(shape, dtype=torch.float64) for shape in [(4, 6), (3, 5, 6), (3, 5)])
+    token, groups = torch.tensor([3, 0, 0, 1, 2]), ef.segments(torch.tensor([2, 2, 5]), 5)
+    expected = torch.einsum("mk,mnk->mn", x[token], w[[0, 0, 2, 2, 2]]) + bias[[0, 0, 2, 2, 2]]
+    for split in "mtenk":
+        operands = (
+            ef.one_hot(placed(mesh, token, "m", split), 4),
+            placed(mesh, x, "tk", split),
+            placed(mesh, w, "enk", split),
+        )
+        y = eft.einsum(
+            "me,mt,tk,enk->mn", groups, *operands, epilogue="acc + b[e,n]", b=placed(mesh, bias, "en", split)
+        )
+        torch.testing.assert_close(whole(y), expected)
+
+
 def sharded_language_model(model: Any, mesh: Any, tail: str, **options: Any) -> Any:
     """Accelerate makes the last norm and the head a group, with the embedding if it is tied."""
     for layer in model.model.layers:
@@ -338,6 +367,10 @@ def test_calls_in_two_processes(tmp_path: pathlib.Path) -> None:
     spawn(2, "cpu", tmp_path, check_every_split, check_communication, check_loss, check_stacks_and_sums)
 
 
+def test_experts_in_two_processes(tmp_path: pathlib.Path) -> None:
+    spawn(2, "cpu", tmp_path, check_experts, check_selectors)
+
+
 def test_layers_in_two_processes(tmp_path: pathlib.Path) -> None:
     spawn(2, "cpu", tmp_path, check_tensor_parallel_layers, check_layers_that_stay_fused)
 
@@ -359,4 +392,4 @@ def test_the_compiler_back_end_in_two_processes(tmp_path: pathlib.Path) -> None:
 
 @needs_gpu
 def test_one_process_over_nccl(tmp_path: pathlib.Path) -> None:
-    spawn(1, "cuda", tmp_path, check_on_a_gpu)
+    spawn(1, "cuda", tmp_path, check_on_a_gpu, check_experts)

@@ -297,3 +297,21 @@ def loss_of_logits(x, w, bias, target, reduction="mean", softcap=None, weight_by
         weights = counted if weight_by_class is None else weight_by_class[target[counted]]
         loss = loss.sum() / (weights.sum() if reduction == "mean" else 1)
     return (loss, total) if options.get("return_logsumexp") else loss
+
+
+def stock_experts(x, gate_up, down, experts, weights):
+    gate, up = torch.einsum("tk,tjnk->tjn", x, gate_up[experts]).chunk(2, -1)
+    each = torch.einsum("tjn,tjkn->tjk", F.silu(gate) * up, down[experts])
+    return torch.einsum("tj,tjk->tk", weights * (experts >= 0), each)
+
+
+def inputs_of_experts(tokens, count=5, choices=2, features=16, hidden=8, dtype=torch.float64, device="cpu"):
+    """The experts, some of which are -1; and x, gate_up, down and weights."""
+    generator = torch.Generator().manual_seed(tokens)
+    shapes = (tokens, features), (count, 2 * hidden, features), (count, features, hidden), (tokens, choices)
+    learnt = [(torch.randn(shape, generator=generator) / 4).to(device, dtype).requires_grad_() for shape in shapes]
+    return torch.randint(-1, count, (tokens, choices), generator=generator).to(device), learnt
+
+
+def with_experts(function, experts):
+    return lambda x, gate_up, down, weights: function(x, gate_up, down, experts, weights)

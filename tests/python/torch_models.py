@@ -47,7 +47,7 @@ def stock_and_fused(name: str) -> tuple[Any, Any]:
 def logits_and_gradients(model: Any) -> list[Any]:
     """The gradients are those of a sum in f64: the models' own losses are in f32."""
     torch.manual_seed(0)
-    logits = model(input_ids=TOKENS).logits
+    logits = model(input_ids=TOKENS.to(next(model.parameters()).device)).logits
     learnt = [parameter for parameter in model.parameters() if parameter.requires_grad]
     return [logits.detach(), *torch.autograd.grad(logits.sin().sum(), learnt, materialize_grads=True)]
 

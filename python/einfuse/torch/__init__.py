@@ -8,10 +8,11 @@ from einfuse.torch._calls import (
     linear_cross_entropy,
     linear_layernorm,
     linear_layernorm_linear,
+    mixture_of_experts,
 )
 from einfuse.torch._compiler.report import compile_report
 from einfuse.torch._models.fusing import fuse_layers, unfuse_layers
-from einfuse.torch._modules import MLP, GatedMLP, Linear, LinearCrossEntropy, LinearNorm
+from einfuse.torch._modules import MLP, GatedMLP, Linear, LinearCrossEntropy, LinearNorm, MixtureOfExperts
 
 __all__ = [
     "MLP",
@@ -19,6 +20,7 @@ __all__ = [
     "Linear",
     "LinearCrossEntropy",
     "LinearNorm",
+    "MixtureOfExperts",
     "compile_report",
     "einsum",
     "fuse_layers",
@@ -28,5 +30,6 @@ __all__ = [
     "linear_cross_entropy",
     "linear_layernorm",
     "linear_layernorm_linear",
+    "mixture_of_experts",
     "unfuse_layers",
 ]

@@ -18,6 +18,7 @@ _OPERANDS = {
     "linear_layernorm": ("x", "weight"),
     "linear_layernorm_linear": ("x", "w0", "w1"),
     "linear_cross_entropy": ("x", "weight"),
+    "mixture_of_experts": ("x", "gate_up", "down"),
     "feed_forward": ("x", "up_weight", "gate_weight", "down_weight"),
 }
 

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 from torch.distributed.tensor import DTensor, Partial, Placement, Replicate, Shard
 
@@ -56,6 +57,15 @@ class _Split:
         moved = tensor.redistribute(placements=self.placements(modes, tensor.shape, Replicate()))
         return moved.to_local(grad_placements=self.placements(modes, tensor.shape, Partial()))
 
+    def share(self, mode: int) -> tuple[int, int]:
+        """The first of this process's positions along a mode, and their count."""
+        first, count = 0, self.extents[mode]
+        for axis in (axis for axis, split in enumerate(self.modes) if split == mode):
+            size = -(-count // self.mesh.size(axis))
+            start = min(count, size * self.mesh.get_local_rank(axis))
+            first, count = first + start, min(size, count - start)
+        return first, count
+
     def joined(self, local: Tensor, modes: Modes) -> DTensor:
         """The whole tensor. Along a split mode that it lacks, it is the finished sum of the local ones."""
         shape = [self.extents[mode] for mode in modes]
@@ -70,19 +80,35 @@ def _sum_type(operands: Sequence[Tensor]) -> torch.dtype:
     return functools.reduce(torch.promote_types, (x.dtype for x in operands if x.itemsize > 1), torch.float32)
 
 
+def _whole_selector(selector: Tensor, repeated: int) -> Tensor:
+    """Only its integers travel. A plain one is the same on every process."""
+    if not isinstance(selector, DTensor):
+        return selector
+    return selector.narrow(repeated, 0, min(selector.shape[repeated], 1)).full_tensor().expand(selector.shape)
+
+
 def _sharded_einsum(einsum: Einsum, codes: Sequence[int]) -> list[Tensor]:
     (stage,) = stages_of(outline_of(einsum.request(codes)))
     output = range(stage.output_rank)
     whole = set(stage.named) | {mode for _, modes in stage.results for mode in output if mode not in modes}
     whole |= stage.stacked.keys()
-    if stage.summands > 1:  # Every process would add the summands that lack the split mode.
+    whole |= {mode for position in stage.selectors for mode in stage.operands[position][1]}
+    has_fixed_modes = any(mode >= stage.output_rank for read in stage.inputs.values() for one in read for mode in one)
+    # Every process would add the summands that lack a split mode, and only the product knows a row's group.
+    if stage.summands > 1 or has_fixed_modes:
         whole |= {mode for _, modes in stage.operands for mode in modes if mode not in output}
     for readings in [*([modes] for _, modes in stage.operands), *stage.inputs.values()]:
         for modes in readings:  # A diagonal, or an input read in two ways, cannot be split.
             whole |= {mode for mode in modes if modes.count(mode) > 1 or len(set(readings)) > 1}
     operands = [(x, modes) for x, (_, modes) in zip(einsum.operands, stage.operands, strict=True)]
-    split = _Split(operands, stage.extents([x.shape for x in einsum.operands]), whole)
-    local = einsum._replace(operands=[split.local(*operand) for operand in operands])
+    arrays = [one for at, one in enumerate(operands) if at not in stage.selectors or isinstance(one[0], DTensor)]
+    split = _Split(arrays, stage.extents([x.shape for x in einsum.operands]), whole)
+    local = einsum._replace(
+        operands=[
+            _whole_selector(x, stage.selectors[at]) if at in stage.selectors else split.local(x, modes)
+            for at, (x, modes) in enumerate(operands)
+        ]
+    )
 
     if any(mode is not None and mode not in output for mode in split.modes):
         # The epilogue runs once, on the finished sum, which is not rounded on its way.
@@ -114,6 +140,8 @@ def sharded(request: Request) -> Any:
         outline = outline_of(request)  # Each stage derives its own backward pass, and keeps nothing for the loss's.
     elif request.function == "linear_cross_entropy":
         return _sharded_loss(values, settings).to(DTYPES[outline.outputs()[0][0]])
+    elif request.function == "mixture_of_experts":
+        return _sharded_experts(request).to(DTYPES[outline.outputs()[0][0]])
     results: list[Tensor] = []
     for stage in stages_of(outline):
         own = _run_stage(stage, values, settings)
@@ -121,6 +149,25 @@ def sharded(request: Request) -> Any:
             values[stage.handed_as] = own.pop()
         results = own + results
     return results[0] if len(results) == 1 else tuple(results)
+
+
+def _sharded_experts(request: Request) -> Tensor:
+    """Tokens or experts may be split. Each process runs its own experts, and their sums are added."""
+    token, expert, choice, feature, hidden, both = range(6)
+    modes = {"x": [token, feature], "gate_up": [expert, both, feature], "down": [expert, feature, hidden]}
+    modes |= {"experts": [token, choice], "weights": [token, choice]}
+    given = request.values
+    extents = {mode: size for name in modes for mode, size in zip(modes[name], given[name].shape, strict=True)}
+    split = _Split([(given[name], modes[name]) for name in modes], extents, {choice, feature, hidden, both})
+    values, attributes = {name: split.local(given[name], modes[name]) for name in modes}, dict(request.attributes)
+    if expert in split.modes:
+        (first, count), chosen = split.share(expert), values["experts"]
+        is_here, is_expert = (chosen >= first) & (chosen < first + count), (chosen >= 0) & (chosen < extents[expert])
+        values["experts"] = torch.where(is_here, chosen - first, chosen.masked_fill(is_expert, -1))
+        if count == 0:
+            values |= {name: F.pad(values[name], (0, 0, 0, 0, 0, 1)) for name in ("gate_up", "down")}
+        attributes["out_dtype"] = (CODES[_sum_type([given["x"], given["gate_up"], given["down"]])],)
+    return split.joined(differentiable(Request(request.function, values, attributes, None)), modes["x"])
 
 
 def _sharded_loss(values: Mapping[str, Any], settings: Settings) -> Tensor:
@@ -158,13 +205,8 @@ def _sharded_losses(
     if classes not in split.modes:
         return split.joined(_row_losses(*arguments, target, ignore_index, settings)[0], rows)
 
-    first, count, extents[parts] = 0, weight.shape[0], 1
-    for axis, mode in enumerate(split.modes):
-        if mode == classes:
-            size = -(-count // split.mesh.size(axis))
-            start = min(count, size * split.mesh.get_local_rank(axis))
-            first, count = first + start, min(size, count - start)
-            extents[parts] *= split.mesh.size(axis)
+    first, count = split.share(classes)
+    extents[parts] = math.prod(split.mesh.size(axis) for axis, mode in enumerate(split.modes) if mode == classes)
     kept = target != ignore_index
     here = kept & (target >= first) & (target < first + count)
     losses, excess, shift = _row_losses(*arguments, torch.where(here, target - first, -1), -1, settings)

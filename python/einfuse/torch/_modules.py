@@ -8,8 +8,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from einfuse import _errors
 from einfuse.torch import _fusions
-from einfuse.torch._calls import einsum, linear, linear_cross_entropy
+from einfuse.torch._calls import einsum, linear, linear_cross_entropy, mixture_of_experts
 from einfuse.torch._children import can_read, parameter_of
 from einfuse.torch._extended_linear import Deferred, ExtendedLinear
 from einfuse.torch._tensors import is_distributed
@@ -104,6 +105,65 @@ class GatedMLP(nn.Module):
         child = self._modules.get
         y = _fusions.feed_forward(x, (child("up_proj"), child("gate_proj"), child("down_proj")), self.activation)
         return self.down_proj(_activate(self.activation, self.gate_proj(x)) * self.up_proj(x)) if y is None else y
+
+
+class _Experts(nn.Module):
+    def __init__(self, features: int, hidden_features: int, count: int, activation: str, **factory: Any) -> None:
+        super().__init__()
+        self.gate_up_proj = nn.Parameter(torch.empty(count, 2 * hidden_features, features, **factory))
+        self.down_proj = nn.Parameter(torch.empty(count, features, hidden_features, **factory))
+        self.activation = activation
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        """As each expert's `nn.Linear` would."""
+        for weight in (self.gate_up_proj, self.down_proj):
+            bound = max(weight.shape[-1], 1) ** -0.5
+            nn.init.uniform_(weight, -bound, bound)
+
+    def forward(self, x: Tensor, experts: Tensor, weights: Tensor) -> Tensor:
+        return mixture_of_experts(x, self.gate_up_proj, self.down_proj, experts, weights, activation=self.activation)
+
+    def extra_repr(self) -> str:
+        count, features, hidden_features = self.down_proj.shape
+        return f"{count} x ({features}, {hidden_features}), activation={self.activation}"
+
+
+class MixtureOfExperts(nn.Module):
+    """A router, `gate`, and gated feed-forward `experts`, as in Mixtral.
+
+    Each token takes the `choices` experts with the greatest softmax. With `normalize`, their weights sum to 1.
+    """
+
+    def __init__(
+        self,
+        features: int,
+        hidden_features: int,
+        experts: int,
+        choices: int,
+        *,
+        activation: str = "silu",
+        normalize: bool = True,
+        **factory: Any,
+    ) -> None:
+        super().__init__()
+        if not 1 <= choices <= experts:
+            raise _errors.ValueError(f"MixtureOfExperts: choices is {choices}; it must lie between 1 and {experts}")
+        self.gate = nn.Linear(features, experts, bias=False, **factory)
+        self.experts = _Experts(features, hidden_features, experts, activation, **factory)
+        self.choices, self.normalize = choices, normalize
+
+    def forward(self, x: Tensor) -> Tensor:
+        tokens = x.flatten(0, -2) if x.ndim > 1 else x[None]
+        best = f"acc, e, k={self.choices}"
+        weights = f"softmax(topk({best}), e)" if self.normalize else f"exp(topk({best}) - logsumexp(acc, e))"
+        logits = self.gate(tokens)
+        wide = "f64" if logits.dtype is torch.float64 else "f32"
+        weights, experts = einsum("te->te", logits, epilogue=f"return {wide}({weights}), argtopk({best})")
+        return self.experts(tokens, experts, weights).reshape(x.shape)
+
+    def extra_repr(self) -> str:
+        return f"choices={self.choices}, normalize={self.normalize}"
 
 
 class LinearNorm(nn.Module):

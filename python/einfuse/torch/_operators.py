@@ -33,6 +33,7 @@ _SCHEMAS = {
         "Tensor w1, Tensor? bias1, str? activation, bool return_normalized"
     ),
     "linear_cross_entropy": "Tensor x, Tensor weight, Tensor target, Tensor? bias, int ignore_index, str reduction",
+    "mixture_of_experts": "Tensor x, Tensor gate_up, Tensor down, Tensor experts, Tensor weights, str activation",
 }
 _LOSS_WITH_OPTIONS = "linear_cross_entropy.with_options"
 _SCHEMAS[_LOSS_WITH_OPTIONS] = (

@@ -40,6 +40,8 @@ class Stage(NamedTuple):
     stacked: dict[int, int]
     #: How many products are added.
     summands: int
+    #: For the position of each segments or one-hot, the dimension along which it repeats its integers.
+    selectors: dict[int, int]
 
     def extents(self, shapes: Sequence[Sequence[int]]) -> dict[int, int]:
         """Of each mode, given the operands' shapes."""
@@ -74,7 +76,9 @@ def outline_of(request: Request, wanted: Sequence[bool | int] = ()) -> _core.Out
                 check_device(value)
         except _errors.Error as error:
             raise request.about(name, error) from None
-        values[name] = (0, CODES[value.dtype], CPU, tuple(map(example_of, value.shape)), (), None)
+        # Only a selector's strides say something about the call.
+        strides = tuple(map(example_of, value.stride())) if value.dtype in (torch.int32, torch.int64) else ()
+        values[name] = (0, CODES[value.dtype], CPU, tuple(map(example_of, value.shape)), strides, None)
     attributes = {name: example_of(value) for name, value in request.attributes.items()}
     return _core.Outline(request.function, values, attributes, tuple(wanted))
 

@@ -192,6 +192,12 @@ Code tensors_of(KernelBuilder& kernel, const std::vector<Tensor>& tensors, std::
   return list_of(items);
 }
 
+Code declare_lookup(KernelBuilder& kernel, const Lookup& lookup, std::span<const int> modes) {
+  const Code index = kernel.tensor(lookup.index, modes);
+  const Code step = kernel.word(lookup.step);
+  return Code("device::Lookup<", index, ", ", step, ", ", kernel.word(lookup.count), ">");
+}
+
 Members declare_tensors(KernelBuilder& kernel, const Problem& problem, std::span<const int> modes) {
   std::vector<Code> indices;
   indices.reserve(problem.indices.size());

@@ -42,6 +42,9 @@ class Expressions {
 
 Code tensors_of(KernelBuilder& kernel, const std::vector<Tensor>& tensors, std::span<const int> modes);
 
+/// A type of device/tile/lookup.hpp.
+Code declare_lookup(KernelBuilder& kernel, const Lookup& lookup, std::span<const int> modes);
+
 /// An epilogue's Inputs, Outputs, Indices and kDraws.
 Members declare_tensors(KernelBuilder& kernel, const Problem& problem, std::span<const int> modes);
 

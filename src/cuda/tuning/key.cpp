@@ -63,6 +63,7 @@ std::string text_of(const Node& node) {
 
 std::string text_of(const Problem& problem, const Buffers& buffers) {
   std::string text = concat("problem ", join(problem.extents, ","), " ", spelling_of(problem.precision));
+  if (problem.sorting) text += concat(";sort ", problem.sorting->length, " ", problem.sorting->count);
   if (const auto& product = problem.product) {
     text += concat(";product ", text_of(product->a, buffers), text_of(product->b, buffers), product->contracted, " ",
                    product->operand_type, " ", product->sum_type);
@@ -71,6 +72,11 @@ std::string text_of(const Problem& problem, const Buffers& buffers) {
       text += concat(";addend ", addend.depth);
       for (const Addend::Operand& operand : {addend.a, addend.b})
         text += concat(" ", text_of(operand.tensor, buffers), operand.step);
+    }
+    if (const auto& groups = product->groups)
+      text += concat(";groups ", groups->rows, " ", groups->mode, groups->sums_rows ? " summed" : " kept");
+    for (const std::optional<Lookup>& lookup : product->lookups) {
+      if (lookup) text += concat(";lookup ", text_of(lookup->index, buffers), lookup->step, " ", lookup->count);
     }
   }
   for (const Tensor& input : problem.inputs) text += concat(";input ", text_of(input, buffers));

@@ -38,8 +38,8 @@ Array allocate(const Case& test, const ArraySpec& spec) {
   const Layout layout = spec.layout.value_or(test.layout);
   Array array{.type = spec.type.value_or(test.type)};
   const int element_bytes = bytes_of(array.type);
-  for (const char mode : spec.modes) array.extents.push_back(has(spec.ones, mode) ? 1 : test.extents.at(mode));
-  array.strides = strides_of(layout, spec.modes, array.extents, element_bytes);
+  for (const char mode : spec.stored_modes()) array.extents.push_back(has(spec.ones, mode) ? 1 : test.extents.at(mode));
+  array.strides = strides_of(layout, spec.stored_modes(), array.extents, element_bytes);
   array.origin = kMarginBytes / element_bytes + layout.offset;
   std::int64_t above_origin = 0;
   for (std::size_t i = 0; i < array.extents.size(); ++i) {
@@ -70,12 +70,40 @@ Subscripts subscripts_of(const Case& test) {
 Array make_input(const Case& test, const ArraySpec& spec, std::uint64_t seed) {
   Array array = allocate(test, spec);
   const Values values = spec.values.value_or(array.type == kBool ? integers(0, 1) : test.values);
-  if (values.listed.empty()) {
+  if (values.listed.empty() && spec.selects == Selects::kOneHot) {
+    array.randomize(seed, -1, static_cast<double>(test.extents.at(spec.modes.back()) - 1), true);
+  } else if (values.listed.empty() && spec.selects == Selects::kSegments) {
+    Random random(seed);
+    std::vector<double> ends(array.extents[0]);
+    for (double& end : ends) end = static_cast<double>(random.integer(0, test.extents.at(spec.modes[0])));
+    std::ranges::sort(ends);
+    array.assign(ends);
+  } else if (values.listed.empty()) {
     array.randomize(seed, values.low, values.high, values.whole);
   } else {
     array.assign(values.listed);
   }
   return array;
+}
+
+Field selection_of(const Case& test, const ArraySpec& spec, const Array& integers) {
+  Field field;
+  field.modes = spec.modes;
+  field.integer = true;
+  for (const char mode : spec.modes) field.extents.push_back(test.extents.at(mode));
+  field.real.assign(count_of(field.extents), {});
+  const std::int64_t count = field.extents.back();
+  std::int64_t place = 0;
+  std::int64_t row = 0;
+  for (const std::int64_t position : integers.positions()) {
+    const auto integer = static_cast<std::int64_t>(integers.get(position));
+    if (spec.selects == Selects::kOneHot && integer >= 0 && integer < count)
+      field.real[place * count + integer] = {1, 1};
+    for (; spec.selects == Selects::kSegments && row < std::min(integer, field.extents[0]); ++row)
+      field.real[row * count + place] = {1, 1};
+    ++place;
+  }
+  return field;
 }
 
 Array make_output(const Case& test, const ArraySpec& spec, const Field& expected) {

@@ -14,6 +14,8 @@ Subscripts subscripts_of(const Case& test);
 
 /// The margins and the padding are NaN, or all ones.
 Array make_input(const Case& test, const ArraySpec& spec, std::uint64_t seed);
+/// The zeros and ones that a selector stands for. Integers out of range count as they do on a GPU.
+Field selection_of(const Case& test, const ArraySpec& spec, const Array& integers);
 /// The margins and the padding are -127, and the elements are wrong.
 Array make_output(const Case& test, const ArraySpec& spec, const Field& expected);
 

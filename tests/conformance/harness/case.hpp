@@ -67,7 +67,24 @@ struct ArraySpec {
   std::optional<Layout> layout{};
   std::optional<Values> values{};
   std::string ones{};  ///< Modes along which the array has extent 1 and broadcasts.
+  /// For an operand. Its array then has the ends or the indices, which are i32 by default.
+  Selects selects = Selects::kNothing;
+
+  /// The modes of the array itself.
+  [[nodiscard]] std::string stored_modes() const {
+    if (selects == Selects::kNothing) return modes;
+    return modes.substr(selects == Selects::kSegments ? 1 : 0, modes.size() - 1);
+  }
 };
+
+/// Without ends, the groups have random sizes, and the last rows may be in none.
+inline ArraySpec in_segments(std::vector<double> ends = {}) {
+  return {.type = kI32, .layout = Layout{}, .values = listed(std::move(ends)), .selects = Selects::kSegments};
+}
+/// Without indices, they are random, and may be -1.
+inline ArraySpec in_one_hot(std::vector<double> indices = {}) {
+  return {.type = kI32, .layout = Layout{}, .values = listed(std::move(indices)), .selects = Selects::kOneHot};
+}
 
 /// What an expected value is made from.
 struct Terms {

@@ -86,9 +86,13 @@ void Trial::place(std::size_t number, const ArraySpec& spec, Array array) {
 }
 
 Terms Trial::terms() const {
-  DType operand_type = entries_[0].before.type;
-  for (std::size_t i = 1; i < test_.operands.size(); ++i)
-    operand_type = promoted(operand_type, entries_[i].before.type);
+  std::optional<DType> promoted_type;
+  for (std::size_t i = 0; i < test_.operands.size(); ++i) {
+    const DType type = entries_[i].before.type;
+    if (test_.operands[i].selects == Selects::kNothing)
+      promoted_type = promoted_type ? promoted(*promoted_type, type) : type;
+  }
+  const DType operand_type = promoted_type.value();
   DType widest_result = test_.results.empty() ? test_.type : kE5M2;
   for (const ArraySpec& result : test_.results) {
     const DType type = result.type.value_or(test_.type);
@@ -98,7 +102,9 @@ Terms Trial::terms() const {
 
   Terms terms;
   for (std::size_t i = 0; i < test_.operands.size() + test_.inputs.size(); ++i) {
-    Field field = entries_[i].before.field(entries_[i].spec.modes, accuracy);
+    const Entry& entry = entries_[i];
+    Field field = entry.spec.selects == Selects::kNothing ? entry.before.field(entry.spec.modes, accuracy)
+                                                          : selection_of(test_, entry.spec, entry.before);
     if (i < test_.operands.size()) {
       terms.operands.push_back(std::move(field));
     } else {
@@ -144,7 +150,11 @@ Views Trial::views(void* stream) {
       .settings = {.precision = test_.precision, .batch_invariant = test_.batch_invariant, .options = test_.options},
       .stream = stream};
   std::size_t next = 0;
-  while (next < test_.operands.size()) views.operands.push_back(entries_[next++].now.view());
+  for (const ArraySpec& spec : test_.operands) {
+    ConstView& view = views.operands.emplace_back(entries_[next++].now.view());
+    if (spec.selects == Selects::kSegments) view = segments(view, test_.extents.at(spec.modes.front()));
+    if (spec.selects == Selects::kOneHot) view = one_hot(view, test_.extents.at(spec.modes.back()));
+  }
   for (const ArraySpec& input : test_.inputs) views.inputs.push_back({input.name, entries_[next++].now.view()});
   for (const auto& [name, scalar] : test_.scalars) views.inputs.push_back({name, scalar});
   return views;

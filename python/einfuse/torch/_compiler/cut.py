@@ -16,7 +16,7 @@ from einfuse.torch._compiler import layouts, table
 from einfuse.torch._compiler.inductor import rounds_every_step
 from einfuse.torch._compiler.layouts import Mode, RefusedError
 from einfuse.torch._compiler.region import Region
-from einfuse.torch._compiler.terms import Input, Term, Value, reached, shape_of
+from einfuse.torch._compiler.terms import Input, Segments, Term, Value, reached, shape_of
 from einfuse.torch._einsum import Einsum, Settings
 from einfuse.torch._outline import example_of
 
@@ -88,7 +88,9 @@ class Cut:
         return separator.join(self._letters[mode] for mode in layouts.leaves(modes))
 
     def _summand_text(self, operands: Sequence[Input]) -> str:
-        left, right = (self._named(layouts.modes_of(operand.layout), "") for operand in operands[:2])
+        left, right, *others = (self._named(layouts.modes_of(operand.layout), "") for operand in operands)
+        if isinstance(operands[-1], Segments):
+            return f"{left},{right},[segments]{others[0]}"
         stack = f"[{len(operands) - 1}]{self._letters[self.region.stack]}" if self.region.stack else ""
         return f"{left},{stack}{right}"
 
@@ -125,8 +127,8 @@ class Cut:
 
 def traced_view(term: Input) -> tuple[tuple[int, ...], tuple[int, ...]]:
     """The shape and the strides that the call is given, with a dimension for each mode."""
-    shape, strides = [], []
-    for modes, stride in zip(term.layout, term.node.meta["val"].stride(), strict=True):
+    shape, strides, repeated = [], [], [0] if isinstance(term, Segments) else []
+    for modes, stride in zip(term.layout, [*repeated, *term.node.meta["val"].stride()], strict=True):
         extents = [example_of(mode.extent) for mode in layouts.leaves(modes)]
         shape += extents
         strides += [example_of(stride) * math.prod(extents[i + 1 :]) for i in range(len(extents))]

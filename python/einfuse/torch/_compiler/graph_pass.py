@@ -79,6 +79,9 @@ def _as_summand(product: fx.Node, later: Sequence[fx.Node]) -> _Choice | None:
 
 def _choose(product: fx.Node, later: Sequence[fx.Node]) -> _Choice:
     """Alone, or together with later products that are added to it or have the same left operand."""
+    if product.target is table.GROUPED:
+        return _best_cut([product])
+    later = [one for one in later if one.target in table.PRODUCTS]
     if added := _as_summand(product, later):
         return added
     alone, (left, right) = _best_cut([product]), operands_of(product)
@@ -160,7 +163,7 @@ def fuse_products(graph: fx.Graph) -> None:
                 move.make()
     with contextlib.suppress(Exception):  # Inductor then computes a table at each use.
         store_tables(graph)
-    waiting = [node for node in graph.nodes if node.target in table.PRODUCTS]
+    waiting = [node for node in graph.nodes if node.target in (*table.PRODUCTS, table.GROUPED)]
     started: set[tuple[torch.device, Sketch]] = set()
     while waiting:
         product = waiting.pop(0)

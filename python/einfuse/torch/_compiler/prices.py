@@ -24,6 +24,8 @@ _DOUBT = 0.03
 _DOUBT_OF_WIDE_TYPES = 0.25
 #: By so much a call on a GPU starts sooner than one of Inductor's products, on the host and on the device.
 _HEAD_START_SECONDS = 2e-6
+#: The time of PyTorch's grouped product, over the library's.
+_GROUPED_SLOWDOWN = 1.2
 #: An address at which the allocators could put a tensor.
 _ALIGNED = 512
 
@@ -85,8 +87,9 @@ def _head_start(device: torch.device) -> float:
 
 
 def bare_seconds(product: fx.Node) -> float:
-    """Inductor's own product is taken to be as fast as the library's."""
-    return _seconds(device_of(product), Sketch.of(Cut(Region([product]), 1)))
+    """Inductor's own product is taken to be as fast as the library's, unless it has groups."""
+    seconds = _seconds(device_of(product), Sketch.of(Cut(Region([product]), 1)))
+    return seconds * _GROUPED_SLOWDOWN if product.target is table.GROUPED else seconds
 
 
 def scaling_seconds(product: fx.Node) -> float:

@@ -13,7 +13,7 @@ from einfuse.torch._compiler.inductor import are_equal, arguments_of, is_operato
 from einfuse.torch._compiler.layouts import Layout, Mode, RefusedError
 from einfuse.torch._compiler.sums import Sum
 from einfuse.torch._compiler.table import aten, operands_of, source_of
-from einfuse.torch._compiler.terms import Input, Term, Translator, Value, shape_of
+from einfuse.torch._compiler.terms import Input, Segments, Term, Translator, Value, shape_of
 from einfuse.torch._outline import example_of
 
 #: Longer epilogues lose to a kernel of their own, and each step is one more call to price.
@@ -46,7 +46,7 @@ class Region:
         self.stack = Mode(len(products)) if len(products) > 1 and not total else None
         if self.stack:
             self._note_slice(self.stack, self.layout[-1])
-        #: Each has a left operand, and then its right ones.
+        #: Each has a left operand, and then its right ones or the right one and its segments.
         self.summands = [self._operands([one]) for one in products] if total else [self._operands(products)]
         #: A cut must hold these.
         self.needed = [total.root] if total else products
@@ -58,9 +58,28 @@ class Region:
             raise RefusedError("it is empty, or not of real floating numbers")
         *batch, rows, columns = self.layout
         (depth,) = layouts.new_layout(shape_of(left)[-1:])
+        if products[0].target is table.GROUPED and arguments_of(products[0])["offs"] is not None:
+            return self._grouped_operands(products[0], depth)
         factor = self.total.factors[products[0]] if self.total else 1
         rights = [Input("", node=operands_of(one)[1], layout=(*batch, depth, columns)) for one in products]
         return [Input("", node=left, layout=(*batch, rows, depth), factor=factor), *rights]
+
+    def _grouped_operands(self, product: fx.Node, depth: tuple[Mode, ...]) -> list[Input]:
+        """The groups divide the rows or the columns of the one matrix, or else the depth of both."""
+        (left, right), ends = operands_of(product), arguments_of(product)["offs"]
+        *batch, rows, columns = self.layout
+        (groups,) = batch or layouts.new_layout(shape_of(ends))
+        given = [
+            Input("", node=node, layout=(groups, *matrix)[-len(shape_of(node)) :])
+            for node, matrix in ((left, (rows, depth)), (right, (depth, columns)))
+        ]
+        divided, dimension = (given[0], 1) if batch else (given[0], 0) if len(shape_of(left)) == 2 else (given[1], 1)
+        if not (groups and divided.layout[dimension]):
+            raise RefusedError("it has only one group or one row")
+        return [
+            *given,
+            Segments("", node=ends, layout=(divided.layout[dimension], groups), rows_of=(divided.node, dimension)),
+        ]
 
     def _grow(self) -> None:
         """The call will stand where its last member stands, and what reads its results before that will move down."""
@@ -103,12 +122,16 @@ class Region:
             return self._reduced(node)
         if target in table.VIEWS:
             return self._viewed(node)
-        raise RefusedError("it is another product" if target in table.PRODUCTS else "an epilogue has no such step")
+        raise RefusedError(
+            "it is another product" if target in (*table.PRODUCTS, table.GROUPED) else "an epilogue has no such step"
+        )
 
     def _product(self, node: fx.Node) -> Value:
         self._translator.check_type(node)
         for operand in operands_of(node):
             self._translator.check_type(operand)
+        if node.target is table.GROUPED and (arguments_of(node)["bias"] or not node.meta["val"].is_contiguous()):
+            raise RefusedError("it has a bias, or its result has padded rows")
         term, given = Term("0.0" if self.total and node is not self.total.main else "acc"), arguments_of(node)
         if self.stack:
             term = Term(f"{{0}}[{{modes}}={self.products.index(node)}]", (term,), (self.stack,))

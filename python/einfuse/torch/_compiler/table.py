@@ -55,6 +55,9 @@ PRODUCTS = {
     aten.baddbmm.default: ("batch1", "batch2"),
 }
 
+#: It is neither added to nor stacked with other products.
+GROUPED = aten._grouped_mm.default
+
 RESHAPES = {
     *(aten.view.default, aten.reshape.default, aten._unsafe_view.default, aten.alias.default, aten.unsqueeze.default),
     *(aten.squeeze.default, aten.squeeze.dim, aten.squeeze.dims),
@@ -77,7 +80,7 @@ def source_of(node: fx.Node) -> fx.Node:
 
 def operands_of(product: fx.Node) -> list[fx.Node]:
     given = arguments_of(product)
-    return [given[name] for name in PRODUCTS[product.target]]
+    return [given[name] for name in PRODUCTS.get(product.target, ("self", "mat2"))]
 
 
 def is_view(node: fx.Node) -> bool:

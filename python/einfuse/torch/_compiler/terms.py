@@ -34,6 +34,14 @@ class Input(Term):
     factor: float = 1
 
 
+@dataclasses.dataclass(eq=False)
+class Segments(Input):
+    """Its node has the ends of the groups, and its layout has the rows and the groups."""
+
+    #: A node and a dimension that has the count of rows.
+    rows_of: tuple[Any, int] = (None, 0)
+
+
 class Value(NamedTuple):
     term: Term
     layout: Layout

@@ -10,7 +10,7 @@ from einfuse.torch._compiler.cut import memory_order
 from einfuse.torch._compiler.inductor import are_equal
 from einfuse.torch._compiler.layouts import RefusedError
 from einfuse.torch._compiler.table import aten
-from einfuse.torch._compiler.terms import Input, shape_of
+from einfuse.torch._compiler.terms import Input, Segments, shape_of
 
 
 class Writer:
@@ -55,6 +55,10 @@ class Writer:
         node: fx.Node = term.node
         if not isinstance(node.meta["val"], Tensor):
             return node
+        if isinstance(term, Segments):
+            rows = shape_of(term.rows_of[0])[term.rows_of[1]]
+            rows = rows if isinstance(rows, int) else self.call(aten.sym_size.int, *term.rows_of)
+            return self.call(aten.expand.default, node, [rows, -1])
         if term.factor != 1:
             node = self.call(aten.mul.Tensor, node, term.factor)
         return self.reshaped(node, [mode.extent for mode in layouts.modes_of(term.layout)])

@@ -3,24 +3,20 @@
 A fused layer is the original object. Its class becomes a subclass of the same name, whose `forward` runs a recipe.
 """
 
-import contextlib
 import functools
 import inspect
-import random
 import warnings
-from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
-import torch
 from torch import nn
-from torch.utils._python_dispatch import _disable_current_modes
 
+from einfuse.torch._models import experts
 from einfuse.torch._models.loss import LossRecipe, head_of, loss_recipe_of
 from einfuse.torch._models.matching import LeftAlone
 from einfuse.torch._models.overlay import class_like
 from einfuse.torch._models.recipe import Recipe
 from einfuse.torch._models.recognition import recipe_of, resembles_linear
+from einfuse.torch._models.undisturbed import undisturbed
 
 
 class FusedNames(list[str]):
@@ -29,6 +25,12 @@ class FusedNames(list[str]):
     def __init__(self) -> None:
         #: By name, why each other module that has linear layers is not fused.
         self.left_alone: dict[str, str] = {}
+
+    def _note(self, name: str, reason: str | None) -> None:
+        if reason is None:
+            self.append(name)
+        else:
+            self.left_alone[name] = reason
 
 
 class _Fused(nn.Module):
@@ -78,7 +80,7 @@ def loading_class(original: type, loss: bool) -> type:
     def __setstate__(layer: nn.Module, state: Any) -> None:
         layer.__class__ = original
         layer.__setstate__(state)
-        with _undisturbed():
+        with undisturbed():
             _fuse(layer, head_of(layer) if loss else None)
 
     return _subclass(original, (), __setstate__=__setstate__)
@@ -105,28 +107,6 @@ def _unfused_class(kind: Any) -> type:
     if inspect.unwrap(kind.forward) is inspect.unwrap(kind._einfuse_original.forward):
         members.pop("forward", None)  # Transformers wraps the inherited `forward` in each subclass of some layers.
     return type(kind)(kind.__name__, tuple(map(_unfused_class, kind.__bases__)), members)
-
-
-@contextlib.contextmanager
-def _undisturbed() -> Iterator[None]:
-    """Examining a layer neither feels the caller's modes nor moves the random generators."""
-    states = random.getstate(), np.random.get_state()
-    try:
-        with (
-            _disable_current_modes(),
-            torch.device("cpu"),
-            torch.inference_mode(False),
-            torch.enable_grad(),
-            torch.autocast("cpu", enabled=False),
-            torch.random.fork_rng(devices=[]),
-            warnings.catch_warnings(),
-        ):
-            warnings.simplefilter("ignore")
-            torch.default_generator.manual_seed(0)
-            yield
-    finally:
-        random.setstate(states[0])
-        np.random.set_state(states[1])
 
 
 def _fuse(layer: nn.Module, head: str | None) -> str | None:
@@ -162,20 +142,22 @@ def fuse_layers(model: nn.Module, *, loss: bool = False) -> FusedNames:
     unknown activation is left alone, and the result's `left_alone` says why. One that gets them later runs as it did
     before it was fused.
 
+    The experts of a Transformers model get the implementation "einfuse".
+
     With `loss`, a language model that is given `labels` returns its loss and no logits. Its head is among the names.
     """
     names, complaint = FusedNames(), "no module takes `labels` and has a child that `get_output_embeddings` returns"
-    with _undisturbed():
+    of_experts = experts.select(model)
+    with undisturbed():
         for place, layer in model.named_modules():
             head = head_of(layer) if loss else None
-            if head and isinstance(layer, _Fused):
+            if place in of_experts:
+                names._note(place, of_experts[place])
+            elif head and isinstance(layer, _Fused):
                 complaint = ""
             elif head or _is_candidate(layer):
                 reason = _fuse(layer, head)
-                if reason is None:
-                    names.append(_name_of(place, head))
-                else:
-                    names.left_alone[_name_of(place, head)] = reason
+                names._note(_name_of(place, head), reason)
                 if head and complaint:
                     complaint = reason or ""
     if loss and complaint:
@@ -187,7 +169,9 @@ def unfuse_layers(model: nn.Module) -> list[str]:
     """Undoes `fuse_layers`, in place, and returns the names that it had returned."""
     names = []
     for place, layer in model.named_modules():
-        if isinstance(layer, _Fused):
+        if experts.deselect(layer):
+            names.append(place)
+        elif isinstance(layer, _Fused):
             recipe = layer._einfuse_recipe
             names.append(_name_of(place, recipe.head if isinstance(recipe, LossRecipe) else None))
             layer.__class__ = _unfused_class(type(layer))

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import operator
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -58,19 +59,23 @@ def _samples() -> tuple[Tensor, Tensor, dict[str, Tensor]]:
     return points, points[::7].T, values
 
 
-@functools.cache
-def _activation(formula: Step, count: int) -> tuple[str, int] | None:
-    """Its name, and which of the formula's inputs it takes. The other one, if there are two, is a factor."""
+def activation_of(function: Callable[..., Tensor], count: int = 1) -> tuple[str, int] | None:
+    """Its name, and which of the function's inputs it takes. The other one, if there are two, is a factor."""
     points, factors, activations = _samples()
     factors = factors if count == 2 else factors.new_ones(())
     for place in range(count):
         inputs = [x.clone() for x in torch.broadcast_tensors(points, factors)[:count]]
-        found = Work({}, *(inputs[::-1] if place else inputs)).value_of(formula)
+        found = function(*(inputs[::-1] if place else inputs))
         for name, values in activations.items():
             bound = _TOLERANCE * (values.abs() + points.abs().clamp(max=1)) * factors.abs()
             if ((found - values * factors).abs() <= bound).all():
                 return name, place
     return None
+
+
+@functools.cache
+def _activation(formula: Step, count: int) -> tuple[str, int] | None:
+    return activation_of(lambda *inputs: Work({}, *inputs).value_of(formula), count)
 
 
 def _activated(step: Step) -> tuple[str, list[Step]]:

@@ -7,6 +7,7 @@
 
 #include "core/integers.hpp"
 #include "cuda/plan/kernel/gather.hpp"
+#include "problem/routing.hpp"
 
 namespace einfuse::cuda {
 namespace {
@@ -49,7 +50,7 @@ Counter::Counter(const Arrangement& arrangement, const KernelSpec& spec, const G
   work_.warpgroups = tiling_.team_groups();
   work_.waits_each_step = spec.main_loop.summation != Summation::kDirect;
   for (const Side side : kSides) {
-    work_.operands[side].bytes = spec.operands[side].plane_count() * bytes_of(problem_, spec.operands[side].tensor());
+    work_.operands[side].bytes = spec.operands[side].plane_count() * bytes_read_of(problem_, side);
   }
   count_box(kA);
 
@@ -216,7 +217,8 @@ void Counter::count_readers(Side side) {
   const OperandPlan& operand = spec_.operands[side];
   OperandWork& work = work_.operands[side];
   work.sharers = operand.loader.gathers() ? 1 : operand.sharers;
-  const double across = real(schedule_.count_on(other(side)));
+  double across = real(schedule_.count_on(other(side)));
+  if (side == kB && arrangement_.picks_rows()) across = std::max(1.0, across / expected_groups(problem_));
   const double tiles =
       std::min(work_.blocks / (tiling_.cluster.depth * tiling_.splits * (work_.segments > 1 ? 2 : 1)),
                real(schedule_.rows * schedule_.columns) * tiling_.cluster.rows * tiling_.cluster.columns);
@@ -251,7 +253,7 @@ StepWork even_share_of(double operations, Unit unit, DType operand_type, const G
 double operations_of(const Problem& problem) {
   double operations = size_of(problem.product->operand_type) * real(std::ssize(problem.product->accumulators));
   for (const std::int64_t extent : problem.extents) operations *= real(extent);
-  return operations;
+  return operations * share_of_terms(problem);
 }
 
 }  // namespace einfuse::cuda

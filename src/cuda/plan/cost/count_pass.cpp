@@ -4,6 +4,7 @@
 #include <cstdlib>
 
 #include "cuda/plan/kernel/spec.hpp"
+#include "problem/routing.hpp"
 
 namespace einfuse::cuda {
 namespace {
@@ -18,7 +19,8 @@ int fastest_mode(const Tensor& tensor) {
 PassWork work_of(const Problem& problem) {
   constexpr double kTermInstructions = 10;
   PassWork work;
-  double elements = problem.product ? real(elements_in(problem, mode_bit(problem.rank()) - 1)) : 0;
+  double elements =
+      problem.product ? real(elements_in(problem, mode_bit(problem.rank()) - 1)) * share_of_terms(problem) : 0;
   const auto count = [&](const Tensor& tensor) {
     const double bytes = bytes_of(problem, tensor);
     elements = std::max(elements, bytes / size_of(tensor.type));

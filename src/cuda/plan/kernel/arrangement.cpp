@@ -1,13 +1,17 @@
 #include "cuda/plan/kernel/arrangement.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <utility>
 
 #include "core/integers.hpp"
 #include "core/types.hpp"
 #include "cuda/plan/kernel/box.hpp"
+#include "cuda/types/work.hpp"
+#include "epilogue/expression.hpp"
 #include "problem/addends.hpp"
 #include "problem/rewrite.hpp"
+#include "problem/routing.hpp"
 
 namespace einfuse::cuda {
 namespace {
@@ -80,13 +84,16 @@ void pack(Arrangement& arrangement, Side side, std::vector<int> depth, bool dept
   const DType type = multiplied_type(product, operand);
   const Strides& result = result_order(problem);
   std::vector<int> own = fastest_first(modes_on(arrangement.modes, side), result);
-  for (std::vector<int>* modes : {&own, &depth})
+  std::vector<int> batch =
+      joined(fastest_first(arrangement.modes.batch, result), epilogue::list_of(product.picked_mode()));
+  for (std::vector<int>* modes : {&own, &depth, &batch})
     std::erase_if(*modes, [&](int mode) { return operand.strides[mode] == 0; });
-  const std::vector<int> batch = fastest_first(arrangement.modes.batch, result);
 
   // A copy that keeps the fastest mode needs no transposition, but only 16-bit operands can be read that way.
-  const bool mn_major =
-      size_of(type) == 2 && !own.empty() && operand.strides[own[0]] == 1 && problem.extents[own[0]] >= 16;
+  bool mn_major = size_of(type) == 2 && !own.empty() && operand.strides[own[0]] == 1 && problem.extents[own[0]] >= 16;
+  // A group starts at any row, so lines must not run along the rows.
+  if (const std::optional<Groups>& groups = product.groups; groups && !own.empty())
+    mn_major = groups->sums_rows ? size_of(type) > 1 : mn_major && !contains(groups->rows, own[0]);
   const std::vector<int> order = joined(mn_major ? joined(own, depth) : joined(depth, own), batch);
   ModeSet breaks = set_of(batch) | set_of(mn_major ? depth : own);
   if (mn_major) breaks |= breaks_in(problem, own, result);
@@ -118,7 +125,47 @@ void lay_summands_end_to_end(Arrangement& arrangement) {
   }
 }
 
+/// Gives the rows and the groups a mode each, if they lack one. Further M modes become batch modes.
+void arrange_groups(Arrangement& arrangement) {
+  Problem& problem = arrangement.problem;
+  Groups& groups = problem.product->groups.value();
+  ModeLists& modes = arrangement.modes;
+  const bool is_listed = groups.sums_rows && groups.mode != 0;
+  for (ModeSet* mode : {&groups.rows, &groups.mode}) {
+    if (*mode == 0) *mode = mode_bit(add_mode(problem, 1, "1"));
+  }
+  arrangement.ragged_mode = std::countr_zero(groups.rows);
+  arrangement.group_mode = std::countr_zero(groups.mode);
+  if (!is_listed) modes.batch.push_back(arrangement.group_mode);
+  std::vector<int> others = std::exchange(groups.sums_rows ? modes.k : modes.m, {arrangement.ragged_mode});
+  std::erase(others, arrangement.ragged_mode);
+  modes.batch = joined(modes.batch, others);
+}
+
 }  // namespace
+
+bool suits_routing(const Problem& problem, const Route& route) {
+  const Product& product = *problem.product;
+  if (std::ranges::any_of(kSides, [&](Side side) { return product.lookups[side] && route.packs(side); })) return false;
+  if (!product.groups) return true;
+  if (route.detour && (!route.needs_detour || has_group_inputs(problem))) return false;
+  const ModeLists modes = sort_modes(problem);
+  const ModeSet rows = product.groups->rows;
+  if (product.groups->sums_rows) return set_of(modes.k) == rows;
+  return (rows & ~set_of(route.swap ? modes.n : modes.m)) == 0;
+}
+
+double bytes_read_of(const Problem& problem, Side side) {
+  const Tensor& operand = operand_of(*problem.product, side);
+  const std::optional<Lookup>& lookup = problem.product->lookups[side];
+  double bytes = bytes_of(problem, operand);
+  if (lookup) {
+    bytes = std::min(
+        bytes, real(elements_in(problem, modes_of(lookup->strides))) * real(lookup->count) * size_of(operand.type));
+  }
+  const bool is_picked = (modes_of(operand.strides) & problem.product->picked_mode()) != 0;
+  return is_picked ? bytes * expected_groups(problem) * share_of_terms(problem) : bytes;
+}
 
 void for_each_summand(const Arrangement& arrangement, const std::function<void(const Problem&)>& visit) {
   if (!arrangement.problem.has_addends()) return visit(arrangement.problem);
@@ -144,7 +191,7 @@ Detour take_detour(const Problem& problem, int splits, Buffers& buffers) {
   Problem& finish = detour.finish;
   finish.product.reset();
   finish.graph.nodes.clear();
-  for (const int mode : modes.k) finish.extents[mode] = 1;
+  for (const int mode : epilogue::list_of(product.contracted)) finish.extents[mode] = 1;
   const int split_mode = add_mode(finish, splits, "split");
 
   const auto count = static_cast<int>(product.accumulators.size());
@@ -237,12 +284,14 @@ Arrangement arrange(Problem problem, const Route& route, Buffers buffers) {
       std::swap(accumulator.a, accumulator.b);
       for (Addend& addend : accumulator.addends) std::swap(addend.a, addend.b);
     }
+    std::swap(kernel.product->lookups[kA], kernel.product->lookups[kB]);
     result.modes.m.swap(result.modes.n);
   }
+  if (kernel.product->groups) arrange_groups(result);
   for (std::vector<int>* side : {&result.modes.m, &result.modes.n, &result.modes.k}) {
     if (side->empty()) side->push_back(add_mode(kernel, 1, "1"));
   }
-  kernel.product->contracted = set_of(result.modes.k);
+  kernel.product->contracted = set_of(result.modes.k) | kernel.product->picked_mode();
   if (kernel.has_addends()) lay_summands_end_to_end(result);
   result.modes.batch = fastest_first(result.modes.batch, result_order(kernel));
   if (route.detour) {

@@ -67,7 +67,14 @@ struct Arrangement {
   /// With addends, all summands lie end to end along the K mode, and these are their depths. Each starts at a multiple
   /// of `summand_unit` elements.
   std::vector<std::int64_t> summand_depths{};
+  /// With groups, the mode of their rows, which is the only M or the only K mode; and their own, which is a batch mode.
+  int ragged_mode = -1;
+  int group_mode = -1;
 
+  [[nodiscard]] bool has_groups() const { return group_mode >= 0; }
+  /// Whether each tile has rows of one group, and whether each sums those of one.
+  [[nodiscard]] bool picks_rows() const { return has_groups() && !product().groups->sums_rows; }
+  [[nodiscard]] bool sums_rows() const { return has_groups() && product().groups->sums_rows; }
   [[nodiscard]] const Product& product() const { return *problem.product; }
   [[nodiscard]] int accumulators() const { return static_cast<int>(product().accumulators.size()); }
   [[nodiscard]] int summand_unit() const { return 128 / size_of(product().operand_type); }
@@ -93,6 +100,13 @@ struct Detour {
 
 /// Neither problem is simplified, so both keep the numbers of the modes.
 Detour take_detour(const Problem& problem, int splits, Buffers& buffers);
+
+/// Whether the route leaves the rows of the product's groups as a kernel needs them, and packs no operand that has a
+/// lookup.
+bool suits_routing(const Problem& problem, const Route& route);
+
+/// The bytes that a product is expected to read of an operand's plane. Groups with no row are not read.
+double bytes_read_of(const Problem& problem, Side side);
 
 Arrangement arrange(Problem problem, const Route& route, Buffers buffers);
 

@@ -27,7 +27,9 @@ struct Printing {
   Members config{};
   PerSide<Members> operands{};        ///< They already say where they lie in a stage.
   std::optional<Address> segments{};  ///< The workspace of stream-K, if this launch streams.
-  std::vector<int> modes{};           ///< The problem's, in the kernel's order: rows, columns, batch, depth.
+  /// The problem's, in the kernel's order: rows, columns, batch, depth. The rows that groups sum stand there twice: see
+  /// Schedule::corner in device/tile/schedule.hpp.
+  std::vector<int> modes{};
 
   [[nodiscard]] int number_of(int mode) const;
   /// Each declares a value that only such a kernel takes at run time.

@@ -4,6 +4,7 @@
 #include <bit>
 #include <numeric>
 
+#include "cuda/codegen/epilogue_printer.hpp"
 #include "cuda/plan/kernel/printer.hpp"
 
 namespace einfuse::cuda {
@@ -16,6 +17,8 @@ constexpr int kWarpThreads = 32;
 constexpr double kLongRunBytes = 256;
 // Each is unrolled.
 constexpr int kMostCopies = 32;
+// Each takes registers.
+constexpr int kMostIndices = 16;
 
 Box box_of(const Tiling& tiling, Side side) { return tiling.box_on(side) + tiling.depths; }
 
@@ -26,9 +29,13 @@ int vector_along(const Arrangement& arrangement, Side side, int line_mode) {
   for (const Tensor& plane : planes_of(arrangement.product(), side)) {
     bytes = std::gcd(bytes, arrangement.buffers.alignment_of(plane));
   }
+  const std::optional<Lookup>& lookup = arrangement.product().lookups[side];
+  const Strides& strides = lookup ? lookup->strides : operand.strides;
   for (int mode = 0; mode < arrangement.problem.rank(); ++mode) {
-    if (mode != line_mode) bytes = std::gcd(bytes, operand.strides[mode] * size_of(operand.type));
+    if (mode != line_mode) bytes = std::gcd(bytes, strides[mode] * size_of(operand.type));
   }
+  if (lookup) bytes = std::gcd(bytes, lookup->step * size_of(operand.type));
+  if (line_mode == arrangement.ragged_mode || (lookup && lookup->index.strides[line_mode] != 0)) return 1;
   return bytes < kNarrowestAsynchronousCopy ? 1 : std::max(1, static_cast<int>(bytes) / size_of(operand.type));
 }
 
@@ -114,6 +121,7 @@ std::optional<GatherPlan> plan_gather(const KernelSpec& spec, Side side) {
   }
   plan.copies = plan.round_count * spec.operands[side].plane_count();
   if (plan.copies > kMostCopies) return std::nullopt;
+  if (spec.operands[side].looks_up && plan.round_count > kMostIndices) return std::nullopt;
   return plan;
 }
 
@@ -139,13 +147,16 @@ GatherCost gather_cost(const Problem& problem, const KernelSpec& spec, Side side
 }
 
 void declare_gather(const Choice& choice, Side side, Printing& printing) {
-  const Problem& problem = choice.arrangement.problem;
+  const Arrangement& arrangement = choice.arrangement;
+  const Problem& problem = arrangement.problem;
   const KernelSpec& spec = choice.spec;
   const OperandPlan& operand = spec.operands[side];
   const StageLayout& stage = operand.stage;
   const Loader& loader = operand.loader;
   const GatherPlan plan = plan_gather(spec, side).value();
-  const Tensor& source = operand.tensor();
+  const std::optional<Lookup>& lookup = problem.product->lookups[side];
+  Tensor source = operand.tensor();
+  if (lookup) source.strides = lookup->strides;
   KernelBuilder& kernel = printing.kernel;
 
   std::vector<Code> planes{"Fixed<0>"};
@@ -155,12 +166,16 @@ void declare_gather(const Choice& choice, Side side, Printing& printing) {
   const int slowest = spec.tiling.box_on(side).back().mode;
   std::vector<Code> extents;
   for (const int mode : printing.modes) {
-    const bool bounded = size_along(box, mode) > 1 || (mode == slowest && spec.tiling.cluster.blocks() > 1);
+    bool bounded = size_along(box, mode) > 1 || (mode == slowest && spec.tiling.cluster.blocks() > 1);
+    if (mode == arrangement.ragged_mode) bounded = false;
     extents.push_back(bounded ? kernel.word(problem.extents[mode]) : "void");
   }
 
   Members& members = printing.operands[side];
   members.type("Source", kernel.tensor(source, printing.modes)).type("Extents", list_of(extents));
+  members.type("Lookup", lookup ? declare_lookup(kernel, *lookup, printing.modes) : "void");
+  const bool is_ragged = arrangement.sums_rows() || (arrangement.picks_rows() && side == kA);
+  members.integer("kRaggedMode", is_ragged ? printing.number_of(arrangement.ragged_mode) : -1);
   members.type("Planes", list_of(planes)).integer("kPlaneBytes", stage.plane_pitch);
   members.type("Axes", print_axes(printing, stage.plane));
   members.type("ThreadAxes", print_axes(printing, {.axes = plan.threads})).integer("kGatherers", plan.thread_count);
@@ -171,7 +186,7 @@ void declare_gather(const Choice& choice, Side side, Printing& printing) {
 
 std::string describe_gather(const OperandPlan& operand) {
   return concat(operand.loader.mn_major ? "MN-major" : "K-major", " by ", operand.bytes_of(operand.loader.vector),
-                "-byte copies");
+                "-byte copies", operand.looks_up ? " through an index" : "");
 }
 
 }  // namespace einfuse::cuda

@@ -16,7 +16,7 @@ constexpr std::array<std::string_view, 3> kReadNames{"kSingles", "kPairs", "kPie
 class ProductPrinter {
  public:
   ProductPrinter(KernelBuilder& kernel, const Choice& choice, DeclareRows declare_rows, std::optional<Address> segments,
-                 const Context& context)
+                 std::optional<Address> table, const Context& context)
       : kernel_(kernel),
         choice_(choice),
         declare_rows_(declare_rows),
@@ -27,12 +27,14 @@ class ProductPrinter {
         tiling_(spec_.tiling),
         widest_(tiling_.at_capacity()),
         context_(context),
-        schedule_(spec_.schedule) {
+        schedule_(spec_.schedule),
+        table_(table) {
     for (const int mode : arrangement_.modes.batch) batch_.push_back({.mode = mode});
     for (const BoxMode& part : tiling_.rows + tiling_.columns + batch_) output_modes_.push_back(part.mode);
     printing_.segments = segments;
     printing_.modes = output_modes_;
     for (const BoxMode& part : tiling_.depths) printing_.modes.push_back(part.mode);
+    if (arrangement_.sums_rows()) printing_.modes.push_back(arrangement_.ragged_mode);
   }
 
   KernelBuilder::Launch print() {
@@ -97,19 +99,31 @@ class ProductPrinter {
     return list_of(digits);
   }
 
+  Code declare_groups() {
+    if (!table_) return "NoGroups";
+    const Code address = kernel_.address(table_);
+    return Code("device::Groups<", arrangement_.sums_rows(), ", ", printing_.number_of(arrangement_.group_mode), ", ",
+                address, ", ", kernel_.word(schedule_.columns * schedule_.batches), ">");
+  }
+
   void add_schedule(Members& members) {
     const std::int64_t band = schedule_.band;
+    const std::int64_t rows = arrangement_.picks_rows() ? schedule_.listed_rows() : schedule_.rows;
+    Box batch = batch_;
+    if (arrangement_.picks_rows())
+      std::erase_if(batch, [&](const BoxMode& part) { return part.mode == arrangement_.group_mode; });
+    members.type("Groups", declare_groups());
     members.type("Visits", kernel_.word(schedule_.visits()));
     members.type("Clusters", kernel_.word(schedule_.clusters));
-    members.type("VisitsPerBatch", kernel_.divisor(schedule_.rows * schedule_.columns));
+    members.type("VisitsPerBatch", kernel_.divisor(rows * schedule_.columns));
     members.type("VisitsPerBand", kernel_.divisor(band * schedule_.columns));
     members.type("BandRows", kernel_.divisor(band));
-    members.type("WholeBands", kernel_.word(schedule_.rows / band));
-    members.type("LastBandRows", kernel_.divisor(std::max<std::int64_t>(schedule_.rows % band, 1)));
+    members.type("WholeBands", kernel_.word(rows / band));
+    members.type("LastBandRows", kernel_.divisor(std::max<std::int64_t>(rows % band, 1)));
     members.type("LastColumn", kernel_.word(schedule_.columns - 1));
     members.type("RowDigits", digits(tiling_.rows));
     members.type("ColumnDigits", digits(tiling_.columns));
-    members.type("BatchDigits", digits(batch_));
+    members.type("BatchDigits", digits(batch));
     members.type("DepthDigits", digits(tiling_.depths));
     members.type("Steps", kernel_.word(schedule_.steps));
     const bool splits_in_cluster = tiling_.sharing == DepthSharing::kCluster;
@@ -220,6 +234,10 @@ class ProductPrinter {
     if (!tiling_.starts_early) text += ", no dependent launch";
     if (arrangement_.accumulators() > 1) text += concat(", ", arrangement_.accumulators(), " accumulators");
     if (problem_.has_addends()) text += concat(", ", 1 + product_.addends(), " products in one sum");
+    if (arrangement_.has_groups()) {
+      text += concat(", ", problem_.extents[arrangement_.group_mode], " groups with ragged ",
+                     arrangement_.sums_rows() ? "K" : "M");
+    }
     if (promotes_sums(problem_)) text += ", promoted sums";
     if (arrangement_.rows) text += concat(", ", rows_description_);
     if (tiling_.cluster.depth > 1) text += ", K split across the cluster";
@@ -245,6 +263,7 @@ class ProductPrinter {
   Tiling widest_;
   const Context& context_;
   const Schedule& schedule_;
+  std::optional<Address> table_;
   Box batch_;
   std::string rows_description_;
   std::vector<int> output_modes_;  ///< The kernel's modes: rows, columns, batch.
@@ -284,7 +303,7 @@ int segment_bytes_of(const Choice& choice) {
   return kCounterBytes + 4 * tiling.slabs * kSlabRows * tiling.capacity() * choice.arrangement.accumulators();
 }
 
-Step print_product(const Choice& choice, DeclareRows declare_rows, Context& context) {
+Step print_product(const Choice& choice, DeclareRows declare_rows, std::optional<Address> table, Context& context) {
   const KernelSpec& spec = choice.spec;
   std::optional<Address> segments;
   if (spec.schedule.streamed > 0) {
@@ -292,7 +311,7 @@ Step print_product(const Choice& choice, DeclareRows declare_rows, Context& cont
     segments = {.buffer = context.plan.buffers.add_temporary(2 * warpgroups * segment_bytes_of(choice))};
   }
   return KernelBuilder::build(context.gpu, [&](KernelBuilder& kernel) {
-    return ProductPrinter(kernel, choice, declare_rows, segments, context).print();
+    return ProductPrinter(kernel, choice, declare_rows, segments, table, context).print();
   });
 }
 

@@ -11,8 +11,8 @@ namespace einfuse::cuda {
 /// strides are listed along `modes`.
 using DeclareRows = std::string (*)(const Choice& choice, Printing& printing, std::span<const int> modes);
 
-/// Adds what the kernel needs of workspace to the plan's buffers.
-Step print_product(const Choice& choice, DeclareRows declare_rows, Context& context);
+/// Adds what the kernel needs of workspace to the plan's buffers. A product with groups has their table.
+Step print_product(const Choice& choice, DeclareRows declare_rows, std::optional<Address> table, Context& context);
 
 /// What a warpgroup leaves in the workspace under stream-K. See device/sm90/stream_sum.hpp.
 int segment_bytes_of(const Choice& choice);

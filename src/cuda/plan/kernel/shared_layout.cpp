@@ -128,6 +128,15 @@ std::optional<TmaPlan> plan_tma(const Tensor& tensor, const SharedLayout& layout
   return plan;
 }
 
+TmaPlan from_any_start(TmaPlan plan, int mode, int rows) {
+  TmaPlan doubled = tail_of(plan, mode, rows).plan;
+  // There the further dimension has taken over the mode's coordinate.
+  for (std::size_t i = 0; i < plan.dimensions.size(); ++i) (doubled.dimensions[i] = plan.dimensions[i]).push_back(0);
+  doubled.dimensions.back().assign(doubled.dimensions.front().size(), 0);
+  doubled.dimensions.back().back() = 1;
+  return doubled;
+}
+
 TmaTail tail_of(const TmaPlan& plan, int mode, int extent) {
   const auto dimension = std::ranges::find_if(plan.dimensions, [&](const Strides& steps) { return steps[mode] != 0; }) -
                          plan.dimensions.begin();

@@ -62,4 +62,8 @@ struct TmaTail {
 };
 TmaTail tail_of(const TmaPlan& plan, int mode, int extent);
 
+/// The same copies, of up to `rows` positions along a mode. A further dimension says where those start, and takes its
+/// coordinate from a further mode, numbered after the problem's. The mode's own is negative where there are fewer.
+TmaPlan from_any_start(TmaPlan plan, int mode, int rows);
+
 }  // namespace einfuse::cuda

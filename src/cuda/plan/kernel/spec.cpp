@@ -32,7 +32,8 @@ std::optional<OperandPlan> plan_operand(const Arrangement& arrangement, Side sid
   OperandPlan operand{.planes = planes_of(product, side),
                       .type = multiplied_type(product, operand_of(product, side)),
                       .bits = 8 * element_bytes,
-                      .loader = loader};
+                      .loader = loader,
+                      .looks_up = product.lookups[side].has_value()};
   const int length = widest.length_on(side);
   const int plane_bytes = operand.bytes_of(length * widest.depth);
   StageLayout& stage = operand.stage;
@@ -292,7 +293,8 @@ bool fit(KernelSpec& spec, const Arrangement& arrangement, const Tiling& tiling,
   if (context.options.buffers) most = stages_beside(spec, std::max(2, *context.options.buffers));
   spec.main_loop.stages = context.options.stages.value_or(most);
   if (spec.main_loop.stages < 2 || spec.main_loop.stages > most) return false;
-  if (spec.main_loop.producer_threads > 0 && !tiling.elastic()) keep_resident(arrangement, spec);
+  if (spec.main_loop.producer_threads > 0 && !tiling.elastic() && !arrangement.problem.is_routed())
+    keep_resident(arrangement, spec);
   return true;
 }
 

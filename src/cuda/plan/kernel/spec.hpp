@@ -38,6 +38,7 @@ struct OperandPlan {
   StageLayout stage;
   int sharers = 1;        ///< The blocks of a cluster that read the same tile of it.
   bool resident = false;  ///< Each stage always holds the same box, so it is loaded once.
+  bool looks_up = false;  ///< An index says where its rows lie.
 
   [[nodiscard]] const Tensor& tensor() const { return planes.front(); }
   [[nodiscard]] int plane_count() const { return static_cast<int>(planes.size()); }
@@ -145,7 +146,7 @@ constexpr int kMostClusterDepth = 6;
 
 /// Whether the kernel reduces rows that are whole tiles of its capacity, and so needs no masks.
 inline bool fills_rows(const Arrangement& arrangement, const Tiling& tiling) {
-  return arrangement.rows && tiling.width == tiling.capacity() &&
+  return arrangement.rows && !has_group_inputs(arrangement.problem) && tiling.width == tiling.capacity() &&
          arrangement.problem.extents[arrangement.rows->along] % tiling.tile_columns() == 0;
 }
 

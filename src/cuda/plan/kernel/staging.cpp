@@ -20,6 +20,7 @@ bool varies(const Tensor& tensor, const Box& box) {
 bool moves_in_vectors(const Arrangement& arrangement, const Tensor& tensor, BoxMode line, int count) {
   const Problem& problem = arrangement.problem;
   const int bytes = count * size_of(tensor.type);
+  if (line.mode == arrangement.ragged_mode) return false;
   if (tensor.strides[line.mode] != 1 || line.size % count != 0 || problem.extents[line.mode] % count != 0) return false;
   for (int mode = 0; mode < problem.rank(); ++mode) {
     if (mode != line.mode && tensor.strides[mode] % count != 0) return false;
@@ -82,13 +83,16 @@ OutputStaging plan_output(const Arrangement& arrangement, const Tensor& output, 
   }
   const bool short_lines_adjoin = line_bytes < kLineBytes && staging.run_bytes > line_bytes;
   if (request.tma && line_bytes % 16 == 0 && line_bytes <= 256 && problem.extents[line.mode] * bytes % 16 == 0 &&
-      !short_lines_adjoin && tma_addresses(output, modes, line.mode, problem, arrangement.buffers)) {
+      !short_lines_adjoin && line.mode != arrangement.ragged_mode &&
+      tma_addresses(output, modes, line.mode, problem, arrangement.buffers)) {
     // The lanes of a warp spread over the first mode of the other side, and so over the banks.
     Box spread = across;
     const int other = size_along(columns, line.mode) > 1 ? rows[0].mode : columns[0].mode;
     std::ranges::stable_partition(spread, [&](const BoxMode& part) { return part.mode == other; });
     staging.layout = lay_out_panels({line}, spread, bytes, line_bytes);
     staging.tma = plan_tma(output, staging.layout, problem, 1);
+    // Threads store the chunks that a group's end cuts.
+    if (arrangement.picks_rows()) staging.vector = kVectorBytes / bytes;
     if (staging.tma && !staging.tma->folded) return staging;
     staging.tma.reset();
   }

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "core/integers.hpp"
+#include "problem/routing.hpp"
 
 namespace einfuse::cuda {
 namespace {
@@ -30,6 +31,27 @@ bool add_stream(Schedule& schedule, Streaming stream, std::int64_t resident) {
     schedule.clusters = ceil_div(schedule.streamed * schedule.stream_pitch, schedule.stream_share);
   }
   return schedule.stream_share < ceil_div(schedule.streamed, resident) * schedule.steps;
+}
+
+/// Of the pieces into which groups are cut, the mean count in a group that has a row. The last one is half full.
+double pieces_in_a_group(const Problem& problem, int piece_rows) {
+  const double rows = real(elements_in(problem, problem.product->groups->rows));
+  const double pieces = rows / expected_groups(problem) / piece_rows;
+  return std::clamp(pieces + 0.5, 1.0, std::ceil(rows / piece_rows));
+}
+
+void follow_groups(const Arrangement& arrangement, const Tiling& tiling, Schedule& schedule) {
+  const Problem& problem = arrangement.problem;
+  const std::int64_t rows = problem.extents[arrangement.ragged_mode];
+  const std::int64_t groups = problem.extents[arrangement.group_mode];
+  if (arrangement.sums_rows()) {
+    schedule.steps = std::llround(pieces_in_a_group(problem, tiling.depth));
+    return;
+  }
+  const int height = tiling.tile_rows() * tiling.cluster.rows;
+  schedule.rows = std::llround(std::ceil(expected_groups(problem) * pieces_in_a_group(problem, height)));
+  // The rows of no group count as one more.
+  schedule.most_rows = std::max(schedule.rows, std::min(rows, rows / height + groups + 1));
 }
 
 /// Whether one batch of the operand outlasts all that streams through the cache beside it.
@@ -90,16 +112,23 @@ std::optional<Schedule> schedule_of(const Arrangement& arrangement, const Tiling
   Schedule schedule{.rows = ceil_div(count_boxes(tiling.rows, problem), tiling.cluster.rows),
                     .columns = ceil_div(count_boxes(tiling.columns, problem), tiling.cluster.columns),
                     .steps = count_boxes(tiling.depths, problem)};
+  schedule.most_rows = schedule.rows;
+  if (arrangement.has_groups()) follow_groups(arrangement, tiling, schedule);
   schedule.steps_per_split = ceil_div(schedule.steps, std::int64_t{tiling.splits} * tiling.cluster.depth);
   for (const int mode : arrangement.modes.batch) {
+    if (arrangement.picks_rows() && mode == arrangement.group_mode) continue;
     schedule.batches *= mode == arrangement.split_mode ? tiling.splits : problem.extents[mode];
   }
   const std::int64_t resident = resident_clusters(tiling, gpu);
-  schedule.clusters = std::min(schedule.visits(), resident);
-  if (resident == 0 || schedule.visits() >= kMostVisits || schedule.steps >= 2 * kMostVisits) return std::nullopt;
+  const std::int64_t most_visits = schedule.most_rows * schedule.columns * schedule.batches;
+  schedule.clusters = std::min(most_visits, resident);
+  if (resident == 0 || most_visits * (arrangement.picks_rows() ? 2 : 1) >= kMostVisits ||
+      schedule.steps >= 2 * kMostVisits)
+    return std::nullopt;
   if ((tiling.leaves_room || tiling.cluster.depth > 1) && schedule.visits() > resident) return std::nullopt;
   if (tiling.cluster.depth > 1 || tiling.stream != Streaming::kNone) {
     const bool leaves_a_block_idle = (tiling.cluster.depth - 1) * schedule.steps_per_split >= schedule.steps;
+    if (arrangement.has_groups()) return std::nullopt;
     if (arrangement.rows || arrangement.route.detour || problem.batch_invariant || leaves_a_block_idle)
       return std::nullopt;
   }
@@ -115,7 +144,7 @@ Share share_of(const Tiling& tiling, const Schedule& schedule, const Gpu& gpu) {
 }
 
 int splits_of(const Arrangement& arrangement, const Tiling& tiling, const Schedule& schedule, const Context& context) {
-  if (!arrangement.route.detour || arrangement.problem.batch_invariant) return 1;
+  if (!arrangement.route.detour || arrangement.problem.batch_invariant || arrangement.has_groups()) return 1;
   const std::int64_t filling = resident_clusters(tiling, context.gpu) / schedule.visits();
   const std::int64_t wanted = context.options.split.value_or(std::min(filling, schedule.steps / 3));
   return static_cast<int>(ceil_div(schedule.steps, ceil_div(schedule.steps, std::max<std::int64_t>(wanted, 1))));
@@ -123,7 +152,11 @@ int splits_of(const Arrangement& arrangement, const Tiling& tiling, const Schedu
 
 std::int64_t band_of(const Arrangement& arrangement, const Tiling& tiling, const Schedule& schedule,
                      const Context& context) {
-  const std::int64_t wanted = context.options.band.value_or(best_band(arrangement, tiling, schedule, context.gpu));
+  std::int64_t wanted = best_band(arrangement, tiling, schedule, context.gpu);
+  // Only the tiles of one group share B.
+  if (arrangement.picks_rows())
+    wanted = std::min<std::int64_t>(wanted, std::llround(real(schedule.rows) / expected_groups(arrangement.problem)));
+  wanted = context.options.band.value_or(std::max<std::int64_t>(wanted, 1));
   return ceil_div(schedule.rows, ceil_div(schedule.rows, wanted));
 }
 

@@ -90,19 +90,22 @@ bool fits_small_extents(const Arrangement& arrangement, int width);
 
 /// How many tiles and steps cover the problem, and how many clusters visit them. See device/tile/schedule.hpp.
 struct Schedule {
-  std::int64_t rows = 1;  ///< In clusters.
+  std::int64_t rows = 1;  ///< In clusters. With groups, this and the steps are as expected.
   std::int64_t columns = 1;
   std::int64_t batches = 1;  ///< Splits included.
   std::int64_t steps = 1;
   std::int64_t steps_per_split = 1;
   std::int64_t clusters = 1;
-  std::int64_t band = 1;  ///< The rows that are swept together.
+  std::int64_t band = 1;       ///< The rows that are swept together.
+  std::int64_t most_rows = 1;  ///< However the rows fall into groups.
 
   std::int64_t streamed = 0;      ///< The visits that stream-K takes.
   std::int64_t stream_pitch = 1;  ///< The steps that each of them counts for,
   std::int64_t stream_share = 1;  ///< and those that a cluster takes.
 
   [[nodiscard]] std::int64_t visits() const { return rows * columns * batches; }
+  /// With room for the empty rows that fill the last band.
+  [[nodiscard]] std::int64_t listed_rows() const { return (most_rows + band - 1) / band * band; }
   [[nodiscard]] std::int64_t count_on(Side side) const { return side == kA ? rows : columns; }
 };
 

@@ -34,7 +34,6 @@ int aligned_width(const Buffers& buffers, const Tensor& tensor, int mode, int mo
 }
 
 std::int64_t longest_axis(const Context& context) {
-  constexpr std::int64_t kLongestAxis = std::int64_t{1} << 30;
   return std::clamp<std::int64_t>(context.options.map.value_or(kLongestAxis), 2, kLongestAxis);
 }
 

@@ -28,6 +28,7 @@ int aligned_width(const Buffers& buffers, const Tensor& tensor, int mode, int mo
 
 /// Kernels number the positions along an axis in 31 bits, the padding of chunks and tiles included. The option "map"
 /// lowers that limit, so that small problems reach the code for huge ones.
+constexpr std::int64_t kLongestAxis = std::int64_t{1} << 30;
 std::int64_t longest_axis(const Context& context);
 
 /// The two halves of a problem along the longest of these modes. The cut keeps vectors aligned where it can.

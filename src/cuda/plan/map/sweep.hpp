@@ -10,6 +10,13 @@
 
 namespace einfuse::cuda::map {
 
+/// An input that lies where another one, the lookup's index, says.
+struct IndexedInput {
+  int slot = 0;
+  int index_slot = 0;
+  Lookup lookup;
+};
+
 struct Sweep {
   std::vector<int> kept;       ///< Fastest first; just -1 where there is no such mode.
   std::vector<int> reduced;    ///< Fastest first; empty in a pointwise map.
@@ -26,6 +33,9 @@ struct Sweep {
   std::vector<int> stashed{};  ///< The inputs whose chunks wait in shared memory for the later phases.
   int stashed_steps = 0;       ///< Of each thread. It loads the others again.
   bool holds_rows = false;     ///< Its chunks stay in registers instead.
+  std::vector<IndexedInput> indexed{};
+  /// If it is not negative, the input with the entry of each row's group, whose rows are the last reduced mode.
+  int group_slot = -1;
 
   [[nodiscard]] int lead() const { return along_reduced ? reduced.front() : kept.front(); }
 };

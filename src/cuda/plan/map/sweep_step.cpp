@@ -30,7 +30,7 @@ Code load_of(KernelBuilder& kernel, const Problem& problem, const Tensor& input,
     const std::int64_t reach = (problem.extents[mode] - 1) * input.strides[mode] * size;
     (reach < 0 ? begin : end) += reach;
   }
-  if (!misaligned || has_gaps) return pieces_of(width);
+  if (!misaligned || has_gaps || !sweep.indexed.empty()) return pieces_of(width);
   const Code first = kernel.word(begin);
   return Code("map::Window<", first, ", ", kernel.word(end), ">");
 }
@@ -61,6 +61,18 @@ std::vector<int> declare_outputs(Members& config, const Problem& problem, const 
   return results;
 }
 
+void declare_routing(KernelBuilder& kernel, Members& config, const Problem& problem, const Sweep& sweep,
+                     std::span<const int> modes) {
+  std::vector<Code> lookups;
+  lookups.reserve(sweep.indexed.size());
+  for (const auto& [slot, index_slot, lookup] : sweep.indexed)
+    lookups.push_back(
+        Code("map::IndexedInput<", slot, ", ", index_slot, ", ", declare_lookup(kernel, lookup, modes), ">"));
+  config.type("Lookups", list_of(lookups)).integer("kGroupSlot", sweep.group_slot);
+  if (sweep.group_slot >= 0)
+    config.type("GroupPitch", kernel.word(reduced_length(problem, sweep) / problem.extents[sweep.reduced.back()]));
+}
+
 std::string describe(const Problem& problem, const Sweep& sweep, std::string_view purpose) {
   if (sweep.reduced.empty()) {
     return concat(purpose, ": pointwise over ", shape_of(problem, sweep.kept), ", vectors of ", sweep.vector);
@@ -70,6 +82,7 @@ std::string describe(const Problem& problem, const Sweep& sweep, std::string_vie
                 sweep.lanes == 1 ? " thread" : " threads", " a row",
                 sweep.parts > 1 ? concat(", in ", sweep.parts, " parts") : "",
                 sweep.guide >= 0 ? ", chunks aligned in each row" : "",
+                sweep.indexed.empty() ? "" : ", through an index", sweep.group_slot >= 0 ? ", by groups" : "",
                 sweep.holds_rows ? ", rows kept in registers" : "",
                 sweep.stashed.empty() ? "" : ", rows kept in shared memory");
 }
@@ -127,6 +140,8 @@ KernelBuilder::Launch declare_sweep(KernelBuilder& kernel, const Problem& proble
   }
   config.type("HeldInputs", ints_of(sweep.holds_rows ? inputs_of(problem.graph, of_elements) : std::vector<int>{}));
   declare_outputs(config, problem, sweep, false);
+
+  declare_routing(kernel, config, problem, sweep, modes);
 
   int shared_bytes = mailbox_bytes(problem, sweep);
   Code stash("map::Stash<", sweep.threads, ", ", shared_bytes, ", ");

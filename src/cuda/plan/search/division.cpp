@@ -10,6 +10,7 @@
 #include "cuda/plan/search/product.hpp"
 #include "epilogue/expression.hpp"
 #include "problem/rewrite.hpp"
+#include "problem/routing.hpp"
 
 namespace einfuse::cuda {
 namespace {
@@ -63,7 +64,7 @@ class DivisionSearch {
   /// The slabs of a mode that is not free write sums to workspace, so the free modes must first make those small.
   bool shrink_sums(std::vector<std::int64_t>& lengths) const {
     // The slabs would change the order of the sums with the count of rows.
-    if (!problem_.product || problem_.batch_invariant) return false;
+    if (!problem_.product || problem_.batch_invariant || problem_.product->groups) return false;
     const Product& product = *problem_.product;
     const ModeSet kept = (modes_of(product.a.strides) | modes_of(product.b.strides)) & ~product.contracted;
     const std::int64_t most = budget_ / 3 * 2 / size_of(product.sum_type) / std::ssize(product.accumulators);
@@ -137,6 +138,7 @@ ModeSet Division::cut_modes(const Problem& problem) const {
 
 ModeSet free_modes(const Problem& problem) {
   ModeSet modes = modes_of(problem.extents) & ~contracted_modes(problem);
+  if (problem.product) modes &= ~group_modes_of(*problem.product);
   for (const Node& node : problem.graph.nodes) modes &= ~node.reduced;
   for (const Tensor& output : problem.outputs) modes &= modes_of(output.strides);
   return modes;

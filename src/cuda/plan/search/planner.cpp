@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "cuda/plan/cost/model.hpp"
+#include "cuda/plan/map/sort.hpp"
 #include "cuda/plan/rewrite/activations.hpp"
 #include "cuda/plan/rows/fold.hpp"
 #include "cuda/plan/search/slabs.hpp"
@@ -14,6 +15,10 @@ namespace {
 
 void plan_all(std::int64_t budget, std::vector<Problem> problems, Context& context) {
   for (Problem& problem : problems) {
+    if (problem.sorting) {
+      plan_sorting(*problem.sorting, context);
+      continue;
+    }
     plan_within(budget, with_whole_activations(with_exact_differences(std::move(problem))), context);
   }
 }

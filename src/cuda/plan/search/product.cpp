@@ -3,11 +3,15 @@
 #include <algorithm>
 
 #include "core/text.hpp"
+#include "core/types.hpp"
+#include "cuda/codegen/epilogue_printer.hpp"
 #include "cuda/plan/cost/count.hpp"
 #include "cuda/plan/cost/count_pass.hpp"
 #include "cuda/plan/cost/model.hpp"
 #include "cuda/plan/kernel/printer.hpp"
+#include "cuda/plan/map/groups.hpp"
 #include "cuda/plan/map/map.hpp"
+#include "cuda/plan/map/routed.hpp"
 #include "cuda/plan/map/select.hpp"
 #include "cuda/plan/rewrite/selection.hpp"
 #include "cuda/plan/rows/peel.hpp"
@@ -20,6 +24,7 @@
 #include "cuda/plan/sm90/limbs.hpp"
 #include "einfuse/error.hpp"
 #include "problem/addends.hpp"
+#include "problem/routing.hpp"
 
 namespace einfuse::cuda {
 namespace {
@@ -77,6 +82,22 @@ std::pair<std::optional<Choice>, rows::Sequel> choose(const Problem& problem, co
   return {std::move(plain), rows::Sequel{}};
 }
 
+/// Whether it has a lookup in a matrix that meets another, so that a copy of it would be small beside the work.
+bool may_copy_lookups(const Problem& problem) {
+  const ModeLists modes = sort_modes(problem);
+  const auto& lookups = problem.product->lookups;
+  return (lookups[kA] || lookups[kB]) && !(lookups[kA] && modes.n.empty()) && !(lookups[kB] && modes.m.empty());
+}
+
+/// Whether a routed problem that no kernel fits can be planned again after some copies.
+bool has_simpler_form(const Problem& problem) { return has_group_inputs(problem) || may_copy_lookups(problem); }
+
+/// A lone routed factor is multiplied by a number, and tensor cores could round it.
+bool only_moves_values(const Problem& problem) {
+  const Product& product = *problem.product;
+  return product.is_routed() && (modes_of(product.a.strides) == 0 || modes_of(product.b.strides) == 0);
+}
+
 /// Whether no kernel of the family would serve without the options either, so that they are not to blame.
 bool has_no_kernel(const Problem& problem, const Family& family, const Context& context) {
   const Options none;
@@ -88,10 +109,24 @@ void add_passes(const std::vector<Pass>& passes, const Context& context) {
   for (const Pass& pass : passes) plan_problem(pass.problem, pass.purpose, unsurveyed);
 }
 
+std::optional<Address> add_group_table(const Choice& choice, Context& context) {
+  const Arrangement& arrangement = choice.arrangement;
+  if (!arrangement.has_groups()) return std::nullopt;
+  if (arrangement.sums_rows()) return address_of(plan_group_table(arrangement.problem, {}, context));
+  const Schedule& schedule = choice.spec.schedule;
+  const Tiling& tiling = choice.spec.tiling;
+  // Each batch takes the whole table, since the kernel divides its visits among them by a fixed number.
+  const RowCuts cuts{.height = tiling.tile_rows() * tiling.cluster.rows,
+                     .entries = schedule.listed_rows(),
+                     .unit = schedule.batches > 1 ? schedule.listed_rows() : schedule.band};
+  return address_of(plan_group_table(arrangement.problem, cuts, context));
+}
+
 void add_steps(const Choice& choice, const rows::Sequel& sequel, Context& context) {
   context.plan.buffers = choice.arrangement.buffers;
   add_passes(choice.arrangement.before, context);
-  context.plan.steps.push_back(print_product(choice, rows::declare_rows, context));
+  const std::optional<Address> table = add_group_table(choice, context);
+  context.plan.steps.push_back(print_product(choice, rows::declare_rows, table, context));
   context.plan.work.emplace_back(Counter(choice.arrangement, choice.spec, context.gpu).count());
   add_passes(choice.arrangement.after, context);
   add_passes(sequel.passes, context);
@@ -120,13 +155,14 @@ bool plan_on_product_kernels(const Problem& problem, Context& context) {
   if (problem.rank() > kMostModes) return false;
   for (const Family* family : families_for(problem, context)) {
     if (!shares_an_operand(*problem.product)) {
+      if (has_group_inputs(problem)) return false;
       for (const Problem& part : separate_accumulators(problem, context.plan.buffers))
         plan_problem(part, "map", context);
       return true;
     }
     const auto [choice, sequel] = choose(problem, *family, context);
     if (!choice && context.options.forces_a_kernel() && !selects(problem) && !problem.has_addends() &&
-        !(problem.batch_invariant && has_no_kernel(problem, *family, context))) {
+        !has_simpler_form(problem) && !(problem.batch_invariant && has_no_kernel(problem, *family, context))) {
       throw ValueError("options: no kernel configuration fits this problem with these options. Leave some out");
     }
     if (!choice) continue;
@@ -156,9 +192,35 @@ bool plan_in_limbs(const Problem& problem, Context& context) {
 }
 
 bool plan_on_tensor_cores(const Problem& problem, Context& context) {
-  if (problem.rank() < kMostModes && sm90::gains_from_limbs(problem, context) && plan_in_limbs(problem, context))
+  if (only_moves_values(problem)) return false;
+  if (problem.rank() < kMostModes && !problem.is_routed() && sm90::gains_from_limbs(problem, context) &&
+      plan_in_limbs(problem, context))
     return true;
   return plan_on_product_kernels(problem, context);
+}
+
+/// For a routed product that no product kernel takes as it is.
+void plan_routed(const Problem& problem, std::string_view purpose, Context& context) {
+  Buffers& buffers = context.plan.buffers;
+  std::vector<Problem> parts;
+  if (has_group_inputs(problem)) {
+    parts = without_group_inputs(problem, buffers);
+  } else if (may_copy_lookups(problem) && !only_moves_values(problem)) {
+    parts = without_lookups(problem, buffers);
+  } else if (!has_pointwise_epilogue(problem) || is_long(problem.graph)) {
+    Detour detour = take_detour(problem, 1, buffers);
+    parts = {simplified(std::move(detour.product)), simplified(std::move(detour.finish))};
+  } else {
+    plan_routed_sums(problem, context);
+    context.plan.work.emplace_back(work_of(problem));
+  }
+  for (const Problem& part : parts) plan_problem(part, purpose, context);
+}
+
+/// A group's rows start anywhere, so they cannot be the lines that 8-bit instructions need. f16 holds every FP8 value.
+bool needs_widening(const Problem& problem) {
+  return problem.product && problem.product->groups && problem.product->groups->sums_rows &&
+         is_fp8(problem.product->operand_type);
 }
 
 /// The product's kernel selects within each part of a row, or stores what a pass then selects from.
@@ -179,6 +241,11 @@ void plan_with_selections(const Problem& problem, std::string_view purpose, Cont
 }  // namespace
 
 void plan_problem(const Problem& problem, std::string_view purpose, Context& context) {
+  if (needs_widening(problem)) {
+    Problem wide = problem;
+    wide.product->operand_type = DType::kF16;
+    return plan_problem(wide, purpose, context);
+  }
   if (is_bare_selection(problem)) {
     plan_selection(problem, purpose, context);
   } else if (selects(problem)) {
@@ -187,6 +254,8 @@ void plan_problem(const Problem& problem, std::string_view purpose, Context& con
     plan_map(problem, purpose, context);
   } else if (plan_on_tensor_cores(problem, context)) {
     return;
+  } else if (problem.is_routed()) {
+    return plan_routed(problem, purpose, context);
   } else if (problem.has_addends()) {
     for (const Problem& part : separate_addends(problem, context.plan.buffers)) plan_problem(part, purpose, context);
     return;

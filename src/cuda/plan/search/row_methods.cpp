@@ -45,6 +45,8 @@ class MethodSearch {
     for (const int along : candidate_modes(problem_)) {
       if (allows(context_.options.reduce, RowMethod::kWhole)) try_whole(along);
       const bool holds_rows = best_.has_value();
+      // The other methods have passes, which do not know a row's group.
+      if (has_group_inputs(problem_)) continue;
       try_parts(along, RowMethod::kParts, Completion::kNone);
       try_parts(along, RowMethod::kRescale, Completion::kRescale);
       try_narrow(along);

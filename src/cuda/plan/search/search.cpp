@@ -1,6 +1,7 @@
 #include "cuda/plan/search/search.hpp"
 
 #include <algorithm>
+#include <bit>
 
 #include "cuda/codegen/epilogue_printer.hpp"
 #include "cuda/plan/cost/count.hpp"
@@ -12,18 +13,6 @@ namespace {
 
 // Coordinates have 32 bits in the kernel, and may step past the last by a tile.
 constexpr std::int64_t kCountLimit = (std::int64_t{1} << 31) - (1 << 16);
-
-/// Whether the product kernel can run the epilogue itself.
-bool fuses(const Problem& problem) {
-  const auto whole = [&](const Tensor& output) {
-    for (int mode = 0; mode < problem.rank(); ++mode) {
-      if (output.strides[mode] == 0 && !contains(problem.product->contracted, mode)) return false;
-    }
-    return true;
-  };
-  return std::ranges::all_of(problem.outputs, whole) &&
-         std::ranges::none_of(problem.graph.nodes, [](const Node& node) { return is_reduction(node.op); });
-}
 
 bool suits_a_kernel(const Arrangement& arrangement, const Problem& original) {
   const std::vector<Accumulator>& accumulators = arrangement.product().accumulators;
@@ -43,7 +32,7 @@ bool suits_a_kernel(const Arrangement& arrangement, const Problem& original) {
 std::vector<Route> routes_of(const Problem& problem, bool fuses_rows, const Context& context) {
   // A product's kernel repeats its epilogue for tens of elements, and can call no function. A long epilogue also takes
   // longer than the traffic of a detour.
-  const bool must_detour = !(fuses_rows || fuses(problem)) || is_long(problem.graph) ||
+  const bool must_detour = !(fuses_rows || has_pointwise_epilogue(problem)) || is_long(problem.graph) ||
                            (context.options.split > 1 && !problem.batch_invariant);
   std::vector<Route> routes;
   if (fuses_rows && context.options.split > 1) return routes;
@@ -54,7 +43,8 @@ std::vector<Route> routes_of(const Problem& problem, bool fuses_rows, const Cont
       for (const bool swap : {false, true}) {
         if (!allows(context.options.pack, pack) || !allows(context.options.swap, swap)) continue;
         if (pack != Pack::kNone && problem.has_addends()) continue;
-        routes.push_back({.swap = swap, .pack = pack, .detour = detour, .needs_detour = must_detour});
+        const Route route{.swap = swap, .pack = pack, .detour = detour, .needs_detour = must_detour};
+        if (suits_routing(problem, route)) routes.push_back(route);
       }
     }
   }
@@ -72,6 +62,8 @@ double seconds_to_beat(const Choice& best, const Route& route) {
 bool is_as_good_as_packed(const Problem& problem, const ModeLists& modes, Side side, const Buffers& buffers) {
   constexpr int kCacheLineBytes = 128;
   const Tensor& operand = operand_of(*problem.product, side);
+  const std::optional<Groups>& groups = problem.product->groups;
+  if (groups && groups->rows != 0 && operand.strides[std::countr_zero(groups->rows)] == 1) return false;
   if (modes.k.size() != 1 || modes.m.size() > 2 || modes.n.size() > 2) return false;
   if (operand.type != problem.product->operand_type || (size_of(operand.type) != 2 && operand.strides[modes.k[0]] != 1))
     return false;
@@ -94,7 +86,7 @@ double least_seconds(const Problem& problem, const Route& route, const Family& f
   const double operations = operations_of(problem);
   const StepWork share = even_share_of(operations, family.unit(problem, gpu), product.operand_type, gpu);
   double seconds =
-      model.least_seconds(operations, bytes_of(problem, product.a) + bytes_of(problem, product.b), share, 1, 1);
+      model.least_seconds(operations, bytes_read_of(problem, kA) + bytes_read_of(problem, kB), share, 1, 1);
   for (const Side side : kSides) {
     const double bytes = bytes_of(problem, operand_of(product, side));
     if (route.packs(side)) seconds += model.seconds(PassWork{.bytes = 2 * bytes});

@@ -77,7 +77,8 @@ class Slabs {
  private:
   /// Once one kind of reduction has run by itself, its modes are free in the rest.
   bool plan_peeled(std::int64_t budget, const Problem& problem) {
-    if (!problem.product || problem.batch_invariant || !selections_of(problem).empty()) return false;
+    if (!problem.product || problem.batch_invariant || has_group_inputs(problem) || !selections_of(problem).empty())
+      return false;
     const std::int64_t before = buffers_.bytes_in_use();
     const auto parts = rows::peeled(problem, buffers_);
     if (!parts) return false;

@@ -16,6 +16,8 @@ constexpr int kMostThreadRegisters = 255;
 // Addresses and loop state, for a product of three modes, and for each further mode.
 constexpr int kStateRegisters = 46;
 constexpr int kModeRegisters = 2;
+constexpr int kGroupRegisters = 8;
+constexpr int kLookupRegisters = 16;
 // The system takes as much of a multiprocessor's shared memory for each block.
 constexpr int kReservedSharedBytes = 1024;
 
@@ -61,10 +63,13 @@ Resources resources_of(const Arrangement& arrangement, const Tiling& tiling, con
   if (is_fp8(type) && context.gpu.capability >= 90) loop += 2 * slice;
   const int further_modes = problem.rank() - static_cast<int>(arrangement.modes.batch.size()) - 3;
   if (promotes(problem, unit)) loop += sums;
+  const auto lookups = static_cast<int>(
+      std::ranges::count(kSides, true, [&](Side side) { return arrangement.product().lookups[side].has_value(); }));
+  const int routing = kLookupRegisters * lookups + (arrangement.has_groups() ? kGroupRegisters : 0);
   return {.main_loop = {.unit = unit, .summation = promotes(problem, unit) ? Summation::kPromoted : Summation::kDirect},
           .shared_bytes = (context.gpu.shared_bytes_per_block + kReservedSharedBytes) / blocks - kReservedSharedBytes,
           .most_stages = kMostStages,
-          .spare_registers = registers - sums - kStateRegisters - kModeRegisters * std::min(further_modes, 5),
+          .spare_registers = registers - sums - routing - kStateRegisters - kModeRegisters * std::min(further_modes, 5),
           .loop_registers = loop};
 }
 

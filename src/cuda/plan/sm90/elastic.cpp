@@ -138,7 +138,7 @@ std::vector<Tiling> elastic_kernels(const Arrangement& arrangement, const Loader
          .widths = {.narrowest = narrowest, .step = step, .capacity = capacity},
          .sharing = kernel.slabs * kernel.capacity <= 128 ? DepthSharing::kCluster : DepthSharing::kStream});
     tilings.back().stands_in = kernel.stands_in && breadth == Breadth::kMenu && !options.tile;
-    if (arrangement.rows) tilings.back().sharing = DepthSharing::kNone;
+    if (arrangement.rows || arrangement.has_groups()) tilings.back().sharing = DepthSharing::kNone;
   }
   // The sooner the search meets a good kernel, the fewer others it must estimate.
   const double results = real(length_of(arrangement.modes.m, arrangement.problem)) *
@@ -173,7 +173,9 @@ Slices slices_of(const Problem& problem, const KernelSpec& spec, Side side) {
   slices.edge_start = (problem.extents[mode] - 1) / length * length;
   const auto rest = static_cast<int>(
       round_up(problem.extents[mode] - slices.edge_start, mn_major ? 8 * kVectorBytes / operand.bits : 1));
-  slices.edge = load_of(rest);
+  // A group's tiles start at any row, so none is known to lie at the edge.
+  const bool is_ragged = problem.product->groups && contains(problem.product->groups->rows, mode);
+  slices.edge = is_ragged ? slices.whole : load_of(rest);
   return slices;
 }
 

@@ -21,7 +21,7 @@ std::optional<Loader> tma_loader(const Arrangement& arrangement, Side side) {
   const ModeLists& lists = arrangement.modes;
   const std::vector<int>& own = modes_on(lists, side);
   const Tensor& operand = operand_of(product, side);
-  if (operand.type != multiplied_type(product, operand)) return std::nullopt;
+  if (operand.type != multiplied_type(product, operand) || product.lookups[side]) return std::nullopt;
 
   std::vector<int> modes = lists.k;
   modes.insert(modes.end(), own.begin(), own.end());
@@ -29,6 +29,12 @@ std::optional<Loader> tma_loader(const Arrangement& arrangement, Side side) {
   std::ranges::stable_partition(lines, [&](int mode) { return arrangement.problem.extents[mode] > 1; });
   modes.insert(modes.end(), lists.batch.begin(), lists.batch.end());
   std::erase(modes, arrangement.split_mode);
+  // A group starts at any row, but a line must start at a multiple of 16 bytes.
+  std::erase(lines, arrangement.ragged_mode);
+  if (arrangement.has_groups()) {
+    std::erase_if(modes,
+                  [&](int mode) { return operand.strides[mode] == 0 && std::ranges::count(lists.batch, mode) != 0; });
+  }
   for (const int line : lines) {
     bool is_readable = true;
     for_each_summand(arrangement, [&](const Problem& summand) {
@@ -95,7 +101,7 @@ bool loops_over_chunks(const Arrangement& arrangement, const KernelSpec& spec, c
 /// instructions, though, so only a light epilogue can afford them.
 bool drains_by_threads(const Arrangement& arrangement, const Tiling& tiling) {
   constexpr int kWidest = 192;
-  return tiling.elastic() && !arrangement.rows && tiling.slabs == 1 &&
+  return tiling.elastic() && !arrangement.rows && tiling.slabs == 1 && !arrangement.has_groups() &&
          tiling.capacity() * arrangement.accumulators() <= kWidest && has_light_epilogue(arrangement.problem);
 }
 
@@ -172,7 +178,7 @@ class Hopper final : public Family {
     if (!spec || (tiling.stands_in && stores_scraps(arrangement, *spec))) return std::nullopt;
     spec->finish.loops_over_chunks = loops_over_chunks(arrangement, *spec, context);
     // A matrix always fits a tensor map.
-    if (tiling.slices(kA)) return spec;
+    if (tiling.slices(kA) && !arrangement.has_groups()) return spec;
     for (const Side side : kSides) {
       if (loaders[side].gathers()) {
         if (!plan_gather(*spec, side)) return std::nullopt;
@@ -180,7 +186,8 @@ class Hopper final : public Family {
       }
       const auto copies = plan_copies(arrangement.problem, *spec, side, spec->operands[side].tensor());
       // All summands take the same coordinates, but a folded one depends on the strides.
-      if (!copies || (copies->folded && has_addends)) return std::nullopt;
+      if (!copies || (copies->folded && (has_addends || arrangement.has_groups()))) return std::nullopt;
+      if (arrangement.sums_rows() && copies->dimensions.size() == kTmaDimensions) return std::nullopt;
     }
     return spec;
   }

@@ -107,11 +107,16 @@ void declare_copies(const Choice& choice, Side side, Printing& printing) {
   std::vector<Code> copies;
   for_each_summand(choice.arrangement, [&](const Problem& summand) {
     for (const Tensor& plane : planes_of(*summand.product, side)) {
-      const TmaPlan plan = plan_copies(summand, spec, side, plane).value();
+      TmaPlan plan = plan_copies(summand, spec, side, plane).value();
+      std::vector<int> modes = printing.modes;
+      if (choice.arrangement.sums_rows()) {
+        plan = from_any_start(std::move(plan), choice.arrangement.ragged_mode, spec.tiling.depth);
+        modes.back() = summand.rank();
+      }
       const int map = add_maps(plan.map, cut_loads, operand.loader.mn_major, printing.kernel);
       // Later summands take the first one's copies, with their own maps.
       if (std::ssize(maps) == operand.plane_count()) continue;
-      if (maps.empty()) members.type("Dimensions", print_dimensions(printing.kernel, plan, printing.modes));
+      if (maps.empty()) members.type("Dimensions", print_dimensions(printing.kernel, plan, modes));
       const int offset = static_cast<int>(maps.size()) * operand.stage.plane_pitch;
       for (const TmaCopy& copy : plan.copies)
         copies.push_back(print_copy(copy, map, offset, static_cast<int>(copies.size()) % issuers_of(spec, side)));

@@ -41,7 +41,7 @@ std::vector<int> depths_of(const Arrangement& arrangement, Summation summation, 
   if (summation == Summation::kPromoted) return {line};
   if (context.options.depth) return {line / 4, line / 2, 3 * line / 4, line, 5 * line / 4, 2 * line};
   const std::int64_t length = length_of(arrangement.modes.k, arrangement.problem);
-  if (length >= 4 * line) return {line};
+  if (length >= 4 * line || arrangement.sums_rows()) return {line};
   // Or all of a short K at once, to the next whole instruction.
   const auto whole = static_cast<int>(round_up(length, line / 4));
   if (whole <= line / 2) return {whole};
@@ -101,7 +101,7 @@ std::vector<int> elastic_depths(const Arrangement& arrangement, const Loaders& l
   if (breadth == Breadth::kAll) return {line, line / 4, line / 2, 3 * line / 4, 2 * line};
   // Lines past the end of a short K are slow to fill, and MN-major operands can do without them.
   const auto whole = round_up(arrangement.problem.extents[arrangement.modes.k[0]], line / 4);
-  const bool is_cut = loaders[kA].mn_major && loaders[kB].mn_major && whole < depths[0];
+  const bool is_cut = !arrangement.sums_rows() && loaders[kA].mn_major && loaders[kB].mn_major && whole < depths[0];
   depths = {is_cut ? static_cast<int>(whole) : depths[0]};
   for (const int depth : {line / 2, 2 * line}) {
     if (breadth == Breadth::kWide && depth != depths[0]) depths.push_back(depth);
@@ -129,7 +129,7 @@ std::vector<Tiling> tilings(const Arrangement& arrangement, const Loaders& loade
     if (breadth == Breadth::kMenu) return elastic;
   }
   const bool is_forced = options.schedule || options.tile || options.cluster || options.depth || options.stages;
-  const bool is_plain = arrangement.accumulators() == 1 && !arrangement.rows;
+  const bool is_plain = arrangement.accumulators() == 1 && !arrangement.rows && !arrangement.problem.is_routed();
   std::vector<Tiling> fixed = gathers(loaders) && is_matrix && is_plain && !is_forced
                                   ? gather_menu(depths_of(arrangement, summation, context)[0])
                                   : fixed_kernels(arrangement, summation, context);
@@ -137,7 +137,7 @@ std::vector<Tiling> tilings(const Arrangement& arrangement, const Loaders& loade
     return is_matrix && !options.forces_a_kernel() &&
            std::ranges::any_of(elastic, [&](const Tiling& kernel) { return serves(kernel, tiling); });
   });
-  if (!arrangement.rows && !arrangement.route.detour) add_depth_clusters(fixed, context);
+  if (!arrangement.rows && !arrangement.route.detour && !arrangement.has_groups()) add_depth_clusters(fixed, context);
   fixed.insert(fixed.begin(), elastic.begin(), elastic.end());
   return fixed;
 }

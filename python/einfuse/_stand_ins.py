@@ -1,0 +1,163 @@
+"""Operands that stand for an array which is never made: stacks, segments and one-hots."""
+
+import abc
+import math
+import operator
+import sys
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from einfuse import _errors
+
+#: What one call takes.
+_MOST_ARRAYS = 32
+
+
+def _is_tensor(array: Any) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(array, torch.Tensor)
+
+
+def _namespace_of(array: Any) -> Any:
+    """NumPy hands CuPy's arrays back to CuPy."""
+    if _is_tensor(array):
+        return sys.modules["torch"]
+    return array.__array_namespace__() if hasattr(array, "__array_namespace__") else np
+
+
+class StandIn(abc.ABC):
+    @abc.abstractmethod
+    def dense(self) -> Any:
+        """The array that it stands for, as a copy."""
+
+
+class Stack(StandIn):
+    """What `stack` returns. It refers to the arrays, so a call reads the values that they have then."""
+
+    __module__ = "einfuse"
+
+    def __init__(self, arrays: Iterable[Any]) -> None:
+        if not isinstance(arrays, Iterable):
+            raise _errors.TypeError(f"stack: give a list of arrays, not {type(arrays).__name__}")
+        self.arrays = tuple(arrays)
+        if not self.arrays:
+            raise _errors.ValueError("stack: give at least one array")
+        first = self.arrays[0]
+        for position, array in enumerate(self.arrays):
+            if not (hasattr(array, "shape") and hasattr(array, "dtype")):
+                raise _errors.TypeError(f"stack: item {position} must be an array, not {type(array).__name__}")
+            if array.dtype != first.dtype:
+                raise _errors.TypeError(f"stack: array {position} is {array.dtype}, but array 0 is {first.dtype}")
+            if array.shape != first.shape:
+                shapes = f"the shape {tuple(array.shape)}, but array 0 has {tuple(first.shape)}"
+                raise _errors.ValueError(f"stack: array {position} has {shapes}")
+
+    def dense(self) -> Any:
+        return _namespace_of(self.arrays[0]).stack(self.arrays)
+
+
+def stack(arrays: Iterable[Any]) -> Stack:
+    """An operand that stands for arrays of one shape and type, stacked along a new first dimension, with no copy.
+
+    ef.einsum("mk,gnk->mgn", x, ef.stack([gate, up]), epilogue="silu(acc[g=0]) * acc[g=1]")
+    """
+    return Stack(arrays)
+
+
+class Selector(StandIn):
+    """What `segments` and `one_hot` return. A call reads the integers that its array has then."""
+
+    __module__ = "einfuse"
+
+    def __init__(self, kind: str, integers: Any, extent: Any) -> None:
+        self.kind = kind
+        self.integers = np.asarray(integers) if isinstance(integers, (list, tuple)) else integers
+        array, length = ("ends", "rows") if kind == "segments" else ("index", "count")
+        if not (hasattr(self.integers, "shape") and hasattr(self.integers, "dtype")):
+            raise _errors.TypeError(f"{kind}: {array} must be an array, not {type(integers).__name__}")
+        if str(self.integers.dtype).removeprefix("torch.") not in ("int32", "int64"):
+            raise _errors.TypeError(f"{kind}: {array} is {self.integers.dtype}; it must be int32 or int64")
+        shape = tuple(self.integers.shape)
+        if kind == "segments" and len(shape) != 1:
+            raise _errors.ValueError(f"segments: ends has the shape {shape}; it must have one number for each group")
+        if not isinstance(extent, (int, np.integer)) and type(extent).__name__ != "SymInt":
+            raise _errors.TypeError(f"{kind}: {length} must be an integer, not {type(extent).__name__}")
+        if extent < 0:
+            raise _errors.ValueError(f"{kind}: {length} is {extent}; it must not be negative")
+        extent = operator.index(extent) if isinstance(extent, np.integer) else extent
+        #: The dimension that the integers lack.
+        self.repeated = 0 if kind == "segments" else len(shape)
+        self.shape = (*shape[: self.repeated], extent, *shape[self.repeated :])
+
+    def dense(self) -> Any:
+        """As uint8. Its zeros are ordinary ones, which NaN gets past."""
+        namespace, integers, count = _namespace_of(self.integers), self.integers, self.shape[self.repeated]
+        place = {"like": integers} if namespace is np else {"device": integers.device}
+        positions = namespace.arange(count, **place)
+        if self.kind == "one_hot":
+            chosen = integers[..., None] == positions
+        else:
+            before_end = positions[:, None] < integers
+            chosen = before_end & (before_end.cumsum(1) == 1)
+        return chosen.to(namespace.uint8) if _is_tensor(chosen) else chosen.astype("uint8")
+
+    def operand(self) -> Any:
+        """What the library takes where the spec has the mark."""
+        return (
+            self.integers.unsqueeze(self.repeated).expand(self.shape) if _is_tensor(self.integers) else Repeated(self)
+        )
+
+
+class Repeated:
+    """A selector's integers, repeated along the dimension that they lack. Not every framework has such views."""
+
+    def __init__(self, selector: Selector) -> None:
+        self.selector = selector
+
+    def view(self, described: Any) -> Any:
+        """From the description of the integers."""
+        address, code, device, shape, strides, owner = described
+        at, strides = self.selector.repeated, strides or [math.prod(shape[i + 1 :]) for i in range(len(shape))]
+        return address, code, device, self.selector.shape, (*strides[:at], 0, *strides[at:]), owner
+
+
+def segments(ends: Any, rows: int) -> Selector:
+    """Stands for the (rows, groups) matrix of 0 and 1 in which group g has the rows from `ends[g - 1]` up to `ends[g]`.
+
+    ef.einsum("me,mk,enk->mn", ef.segments(ends, len(x)), x, weights)
+    """
+    return Selector("segments", ends, rows)
+
+
+def one_hot(index: Any, count: int) -> Selector:
+    """Stands for the (*index.shape, count) array that is 1 at each index. An index of -1 selects nothing.
+
+    ef.einsum("mt,tk,nk->mn", ef.one_hot(token_of_row, len(x)), x, weight)
+    """
+    return Selector("one_hot", index, count)
+
+
+def with_marks_in_spec(spec: str, operands: Sequence[Any]) -> tuple[str, tuple[Any, ...]]:
+    """Puts "[2]" before the modes of a stack of two, and a selector's kind before its modes. Stacks are taken apart."""
+    factors, arrow, output = spec.partition("->")
+    # Each item but the first starts with the comma or the plus before it.
+    items = factors.replace(",", "\0,").replace("+", "\0+").split("\0")
+    if len(items) != len(operands) or "[" in spec:
+        return spec, tuple(x.dense() if isinstance(x, StandIn) else x for x in operands)
+    written = ""
+    arrays: list[Any] = []
+    for position, (item, operand) in enumerate(zip(items, operands, strict=True)):
+        sign, modes = (item[0], item[1:].lstrip()) if position else ("", item.lstrip())
+        is_stack, room = isinstance(operand, Stack), _MOST_ARRAYS - len(arrays) - (len(operands) - position - 1)
+        if is_stack and modes[:1].isalpha() and modes.count(modes[0]) == 1 and len(operand.arrays) <= room:
+            written += f"{sign}[{len(operand.arrays)}]{modes}"
+            arrays += operand.arrays
+        elif isinstance(operand, Selector):
+            written += f"{sign}[{operand.kind}]{modes}"
+            arrays.append(operand)
+        else:
+            written += item
+            arrays.append(operand.dense() if is_stack else operand)
+    return written + arrow + output, tuple(arrays)
