@@ -96,7 +96,7 @@ gpu-test:
 	@$(CTEST) --test-dir $(BUILD) --label-exclude 'conformance|kernels'
 	@$(RUN) $(PYTHON) -m pytest -q -m "gpu and not models"
 
-SANITIZED_TESTS ?= cuda/HardCases.*:cuda/Layouts.RaggedEdges*:cuda/Pointwise.BiasGelu*
+SANITIZED_TESTS ?= cuda/HardCases.*:cuda/Groups.Wild*:cuda/Layouts.RaggedEdges*:cuda/Pointwise.BiasGelu*
 sanitize:
 	@$(call configure,TESTS)
 	@$(COMPILE) --target conformance

@@ -66,7 +66,8 @@ class GroupLister {
 
     const u32 last = ptx::load_shared<u32>(entries_before(kThreads));
     for_share(entries_, last, [&](u32 entry) EF_LAMBDA {
-      const u32 owner = count_up_to(entry, kThreads, [](u32 i) EF_LAMBDA { return ptx::load_shared<u32>(entries_before(i + 1)); });
+      const u32 owner =
+          count_up_to(entry, kThreads, [](u32 i) EF_LAMBDA { return ptx::load_shared<u32>(entries_before(i + 1)); });
       const u32 skipped = (entry - ptx::load_shared<u32>(entries_before(owner))) * Config::Height::get(words_);
       return GroupRows{static_cast<int>(ptx::load_shared<u32>(rows_before(owner)) + skipped),
                        ptx::load_shared<int>(rows_before(owner + 1)), static_cast<int>(first_group + owner)};

@@ -62,7 +62,9 @@ class Sorter {
   }
 
   // Each warp has a counter for each digit. Between the sweeps, each thread looks after four digits.
-  static EF_DEVICE SharedAddress counter(u32 warp, u32 digit) { return ptx::shared_base() + warp * kRowBytes + 4 * digit; }
+  static EF_DEVICE SharedAddress counter(u32 warp, u32 digit) {
+    return ptx::shared_base() + warp * kRowBytes + 4 * digit;
+  }
   static EF_DEVICE u32 first_digit() { return 4 * ptx::thread_index(); }
   [[nodiscard]] EF_DEVICE bool has_digits() const { return first_digit() <= number<typename Config::Mask>(); }
   [[nodiscard]] EF_DEVICE GlobalAddress counts_of(u32 block) const {
@@ -149,8 +151,9 @@ class Sorter {
       starts.elements[i] += end;
       end += all.elements[i];
       const u32 key = first_digit() + i;
-      ptx::store_global(element<typename Config::Ends>(key), end,
-                        has<typename Config::Ends>() && ptx::block_index() == 0 && key < number<typename Config::Count>());
+      ptx::store_global(
+          element<typename Config::Ends>(key), end,
+          has<typename Config::Ends>() && ptx::block_index() == 0 && key < number<typename Config::Count>());
     }
     for (u32 warp = 0; warp < kWarps; ++warp) {
       const SharedAddress address = counter(warp, first_digit());

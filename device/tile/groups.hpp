@@ -17,7 +17,9 @@ struct alignas(16) GroupRows {
 struct GroupTable {
   GlobalAddress address;
 
-  [[nodiscard]] EF_DEVICE GlobalAddress address_of(u32 entry) const { return address + u64{entry + 1} * sizeof(GroupRows); }
+  [[nodiscard]] EF_DEVICE GlobalAddress address_of(u32 entry) const {
+    return address + u64{entry + 1} * sizeof(GroupRows);
+  }
   [[nodiscard]] EF_DEVICE u32 size() const { return ptx::load_global<u32>(address); }
   /// It has no rows unless it `exists`.
   [[nodiscard]] EF_DEVICE GroupRows at(u32 entry, bool exists) const {

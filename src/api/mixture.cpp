@@ -44,8 +44,8 @@ class Forward {
       results.push_back(kept(kProjections, type, {rows, 2, hidden}));
       gated += ", acc";
     }
-    add("[segments]me,[rows]mt,tk,egnk->mgn", {groups, {token.buffer, one_hot(token.view, tokens)}, argument(kX), gate_up},
-        gated, results);
+    add("[segments]me,[rows]mt,tk,egnk->mgn",
+        {groups, {token.buffer, one_hot(token.view, tokens)}, argument(kX), gate_up}, gated, results);
 
     const Placed each = temporary(result_type_of(promote(type, argument(kDown).view.type)), {rows, features});
     add("[segments]me,mn,ekn->mk", {groups, results.front(), argument(kDown)}, "", {each});
@@ -54,7 +54,9 @@ class Forward {
   }
 
  private:
-  [[nodiscard]] Placed argument(Argument position) const { return {position, *call_.arguments[position].value.array()}; }
+  [[nodiscard]] Placed argument(Argument position) const {
+    return {position, *call_.arguments[position].value.array()};
+  }
   [[nodiscard]] std::int64_t extent(Argument position, int dimension) const {
     return call_.arguments[position].value.array()->extents[dimension];
   }
@@ -96,7 +98,8 @@ class Forward {
     const auto normal = [](const Placed& array) { return Placed{array.buffer, normalized(array.view, "an array")}; };
     Fusion::Memory memory{.are_checked = true};
     std::vector<Input> inputs;
-    for (const Placed& operand : operands) inputs.push_back({"an array", memory.operands.emplace_back(normal(operand)).view});
+    for (const Placed& operand : operands)
+      inputs.push_back({"an array", memory.operands.emplace_back(normal(operand)).view});
     for (const Placed& result : results) memory.stores.emplace_back(memory.stores.size(), normal(result));
     Fusion(spec, inputs, {epilogue, true}, {}).append_to(program_, memory, call_.settings);
   }
@@ -109,7 +112,8 @@ class Forward {
 void check_shape(std::string_view name, const ConstView& view, const std::vector<std::int64_t>& wanted,
                  std::string_view reason) {
   if (view.extents == wanted) return;
-  throw ValueError(concat(name, " is ", shape_text(view.extents), ", but must be ", shape_text(wanted), ": ", reason, "."));
+  throw ValueError(
+      concat(name, " is ", shape_text(view.extents), ", but must be ", shape_text(wanted), ": ", reason, "."));
 }
 
 void check_arguments(const Description& call) {
@@ -154,10 +158,10 @@ Call mixture_of_experts(const ConstView& x, const ConstView& gate_up, const Cons
     if (trains) {
       const std::string_view type = name_of(result_type_of(promote(x.type, gate_up.type)));
       const std::string_view choices = "i32(broadcast(0, t, j)), ";
-      recipe.add_stage({"tj,enk->tjen",
-                        {kWeights, kGateUp},
-                        concat("return ", type, "(broadcast(0.0, t, j, n)), ", choices, choices, choices,
-                               "i32(broadcast(0, e))")});
+      recipe.add_stage(
+          {"tj,enk->tjen",
+           {kWeights, kGateUp},
+           concat("return ", type, "(broadcast(0.0, t, j, n)), ", choices, choices, choices, "i32(broadcast(0, e))")});
       call.stages.front().statistics = mixture::kEnds;
       call.backward = mixture::Backward{options.activation};
       call.kept_results = mixture::kEnds;

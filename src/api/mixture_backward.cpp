@@ -42,8 +42,12 @@ class BackwardWriter {
   [[nodiscard]] const Part& argument(Argument position) const { return pass_.values[position]; }
   [[nodiscard]] const Part& result(Result position) const { return pass_.values[pass_.tape.results[position]]; }
 
-  static Part selector(const Part& integers, const ConstView& view) { return integers.viewed(view.extents, view.strides); }
-  static Part one_hot_of(const Part& index, std::int64_t count) { return selector(index, one_hot(index.view(), count)); }
+  static Part selector(const Part& integers, const ConstView& view) {
+    return integers.viewed(view.extents, view.strides);
+  }
+  static Part one_hot_of(const Part& index, std::int64_t count) {
+    return selector(index, one_hot(index.view(), count));
+  }
 
   /// With one dimension for the rows in place of the first two. A saved array may come back with other strides.
   [[nodiscard]] Part by_rows(Result position) const {
@@ -105,7 +109,8 @@ class BackwardWriter {
     if (of_weights) outputs.push_back(writer_.made(wide, {rows_}));
     writer_.add(product, outputs);
     if (of_weights) writer_.add({"[one_hot]tjm,m->tj", {places_, outputs.back()}}, {*of_weights});
-    if (of_down) writer_.add({"[segments]me,[rows]mt,tk,mn->ekn", {groups_, tokens_, upstream_, outputs[2]}}, {*of_down});
+    if (of_down)
+      writer_.add({"[segments]me,[rows]mt,tk,mn->ekn", {groups_, tokens_, upstream_, outputs[2]}}, {*of_down});
   }
 
   const BackwardPass& pass_;

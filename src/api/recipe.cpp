@@ -16,23 +16,23 @@ bool is_activation(const epilogue::Function& function) {
 
 }  // namespace
 
-  int Recipe::add(const std::string& name, const Value& value) {
-    std::vector<Input>& arguments = description_.arguments;
-    if (const ConstView* array = value.array()) {
-      if (array->selects != Selects::kNothing)
-        throw TypeError(concat(name, " is a segments or a one_hot, which only an operand of einsum can be."));
-      ConstView view = normalized(*array, name);
-      if (arguments.empty()) description_.device = view.device;
-      if (view.device != description_.device) {
-        throw ValueError(concat(name, " is on ", device_text(view.device), ", but ", arguments[0].name, " is on ",
-                                device_text(description_.device), ". Put all arrays on one device."));
-      }
-      arguments.push_back({name, std::move(view)});
-    } else {
-      arguments.push_back({name, value});
+int Recipe::add(const std::string& name, const Value& value) {
+  std::vector<Input>& arguments = description_.arguments;
+  if (const ConstView* array = value.array()) {
+    if (array->selects != Selects::kNothing)
+      throw TypeError(concat(name, " is a segments or a one_hot, which only an operand of einsum can be."));
+    ConstView view = normalized(*array, name);
+    if (arguments.empty()) description_.device = view.device;
+    if (view.device != description_.device) {
+      throw ValueError(concat(name, " is on ", device_text(view.device), ", but ", arguments[0].name, " is on ",
+                              device_text(description_.device), ". Put all arrays on one device."));
     }
-    return static_cast<int>(arguments.size()) - 1;
+    arguments.push_back({name, std::move(view)});
+  } else {
+    arguments.push_back({name, value});
   }
+  return static_cast<int>(arguments.size()) - 1;
+}
 
 std::string activated(const std::string& activation, std::string_view value) {
   const epilogue::Function* named = epilogue::find_function(activation, 1);

@@ -15,7 +15,8 @@ class Integers {
         is_wide_(tensor.type == DType::kI64) {}
 
   std::int64_t operator[](std::int64_t offset) const {
-    return is_wide_ ? static_cast<const std::int64_t*>(first_)[offset] : static_cast<const std::int32_t*>(first_)[offset];
+    return is_wide_ ? static_cast<const std::int64_t*>(first_)[offset]
+                    : static_cast<const std::int32_t*>(first_)[offset];
   }
 
  private:

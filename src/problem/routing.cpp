@@ -66,8 +66,7 @@ std::vector<Problem> without_group_inputs(Problem problem, Buffers& buffers) {
     routed.a = input;
     routed.contracted = groups.mode;
     routed.groups = groups;
-    input = add_copy(problems, problem, routed, order, input.type,
-                     buffers);
+    input = add_copy(problems, problem, routed, order, input.type, buffers);
   }
   const ModeSet picked = groups.mode;
   problem = without_unused_accumulators(std::move(problem));

@@ -70,11 +70,30 @@ CONFORMANCE(Groups, InputsOfEachGroup, .variants = 9, .emulated = 9) {
 }
 
 CONFORMANCE(Groups, RowEpilogues, .variants = 7, .emulated = 7) {
-  check(in_way(variant, {.spec = "me,mk,enk->mn",
-                         .operands = {uneven()},
-                         .epilogue = "return acc - max(acc, n), sum(acc, n)",
-                         .results = {{}, {}},
-                         .expected = [](const Terms& t) { return Results{t.acc - max(t.acc, "n"), sum(t.acc, "n")}; }}));
+  check(
+      in_way(variant, {.spec = "me,mk,enk->mn",
+                       .operands = {uneven()},
+                       .epilogue = "return acc - max(acc, n), sum(acc, n)",
+                       .results = {{}, {}},
+                       .expected = [](const Terms& t) { return Results{t.acc - max(t.acc, "n"), sum(t.acc, "n")}; }}));
+}
+
+CONFORMANCE(Groups, SumsOfLongRowsBesideOtherResults, .variants = 2, .emulated = 2) {
+  Case test = in_way(
+      0, {.spec = variant == 0 ? "me,mt,tk,ekn->mn" : "mk,kn->mn",
+          .extents = {{'n', 520}, {'m', 140}, {'e', 3}},
+          .epilogue = "return acc * c[m,n], 2 * c[m,n], sum(acc * c[m,n], n)",
+          .inputs = {{"c", "mn"}},
+          .results = {{}, {}, {}},
+          .expected = [](const Terms& t) { return Results{t.acc * t["c"], t["c"] * 2, sum(t.acc * t["c"], "n")}; },
+          .explained = "in parts"});
+  if (variant == 0) test.operands = {in_segments(), in_one_hot()};
+  test.options = "reduce=parts";
+  check(test);
+}
+
+CONFORMANCE(Groups, ShortGroupsOfDepth) {
+  check(in_way(0, {.spec = "me,mn,mk->enk", .extents = {{'m', 60}, {'e', 12}}, .operands = {in_segments()}}));
 }
 
 CONFORMANCE(Groups, SumsOverAllRows, .variants = 3, .emulated = 3) {
@@ -90,11 +109,12 @@ CONFORMANCE(Groups, GatheredRows, .variants = kWays.size(), .emulated = kEmulate
 }
 
 CONFORMANCE(Groups, GatheredAndGated, .variants = 10, .emulated = 7) {
-  check(in_way(variant, {.spec = "me,mt,tk,egnk->mgn",
-                         .extents = {{'g', 2}},
-                         .operands = {uneven(), in_one_hot()},
-                         .epilogue = "relu(acc[g=0]) * acc[g=1]",
-                         .expected = [](const Terms& t) { return relu(slice(t.acc, 'g', 0)) * slice(t.acc, 'g', 1); }}));
+  check(
+      in_way(variant, {.spec = "me,mt,tk,egnk->mgn",
+                       .extents = {{'g', 2}},
+                       .operands = {uneven(), in_one_hot()},
+                       .epilogue = "relu(acc[g=0]) * acc[g=1]",
+                       .expected = [](const Terms& t) { return relu(slice(t.acc, 'g', 0)) * slice(t.acc, 'g', 1); }}));
 }
 
 CONFORMANCE(Groups, GatheredDepth, .variants = 10, .emulated = 7) {

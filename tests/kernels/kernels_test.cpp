@@ -32,7 +32,7 @@ std::string complaints(const KernelSource& source) {
 
 struct Workload {
   std::string name;
-  std::string spec = "mk,nk->mn";
+  std::string spec = "mk,nk->mn";  ///< With a mode E, "mE" is a segments and "mt" is a one-hot.
   std::map<char, std::int64_t> extents{{'m', 4096}, {'n', 3072}, {'k', 768}};
   DType type = kBF16;
   std::string epilogue{};  ///< May use bias[n], c[m,n] and the scalar s.
@@ -51,7 +51,15 @@ Call call_of(const Workload& workload) {
   std::string factors = workload.spec.substr(0, workload.spec.find('-'));
   std::ranges::replace(factors, '+', ',');
   std::istringstream terms(factors);
-  for (std::string modes; std::getline(terms, modes, ',');) operands.push_back(array(modes, workload.type));
+  for (std::string modes; std::getline(terms, modes, ',');) {
+    const bool selects = workload.extents.contains('E');
+    if (selects && modes == "mE") {
+      operands.push_back(segments(array("E", kI32), workload.extents.at('m')));
+    } else {
+      operands.push_back(selects && modes == "mt" ? one_hot(array("m", kI64), workload.extents.at('t'))
+                                                  : array(modes, workload.type));
+    }
+  }
 
   EinsumOptions options{.epilogue = workload.epilogue, .settings = {.precision = workload.precision}};
   const auto uses = [&](std::string_view text) { return workload.epilogue.find(text) != std::string::npos; };
@@ -66,8 +74,25 @@ std::map<char, std::int64_t> mnk(std::int64_t m, std::int64_t n, std::int64_t k)
   return {{'m', m}, {'n', n}, {'k', k}};
 }
 
+std::map<char, std::int64_t> experts() {
+  return {{'m', 65536}, {'E', 128}, {'t', 8192}, {'g', 2}, {'n', 768}, {'k', 2048}};
+}
+
 std::vector<Workload> workloads() {
   return {
+      {.name = "RaggedRows", .spec = "mE,mk,Enk->mn", .extents = experts()},
+      {.name = "RaggedRowsInFp8", .spec = "mE,mk,Enk->mn", .extents = experts(), .type = kE4M3},
+      {.name = "RaggedDepth", .spec = "mE,mn,mk->Enk", .extents = experts()},
+      {.name = "GatheredSwiGlu",
+       .spec = "mE,mt,tk,Egnk->mgn",
+       .extents = experts(),
+       .epilogue = "silu(acc[g=0]) * acc[g=1], acc"},
+      {.name = "GatheredWithSums",
+       .spec = "mE,mt,tk,Ekn->mn",
+       .extents = experts(),
+       .epilogue = "acc * c[m,n], silu(c[m,n]), sum(acc * c[m,n], n)"},
+      {.name = "GatheredDepth", .spec = "mE,mt,mn,tk->Enk", .extents = experts()},
+      {.name = "Scatter", .spec = "mt,mk->tk", .extents = experts()},
       {.name = "Large", .extents = mnk(8192, 8192, 8192)},
       {.name = "Small", .spec = "mk,kn->mn", .extents = mnk(1024, 1024, 1024), .type = kF16},
       {.name = "BothTransposed", .spec = "km,kn->mn", .extents = mnk(4096, 4096, 4096)},
@@ -145,6 +170,8 @@ INSTANTIATE_TEST_SUITE_P(, H100Kernels, testing::ValuesIn(workloads()),
 
 std::vector<Workload> ampere_workloads() {
   return {
+      {.name = "GatheredGroups", .spec = "mE,mt,tk,Enk->mn", .extents = experts()},
+      {.name = "GatheredDepth", .spec = "mE,mt,mn,tk->Enk", .extents = experts()},
       {.name = "Large", .extents = mnk(8192, 8192, 8192), .type = kF16},
       {.name = "BiasGelu", .spec = "km,kn->mn", .epilogue = "gelu(acc + bias[n])"},
       {.name = "Tf32", .spec = "mk,kn->mn", .type = kF32, .precision = Precision::kTf32},

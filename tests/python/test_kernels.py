@@ -29,6 +29,15 @@ def doubling(literal: int) -> ef.Precompiler:
     return precompiler
 
 
+def test_one_kernel_serves_all_routings(cache: pathlib.Path) -> None:
+    def compiled(ends: list[int]) -> int:
+        precompiler, x = ef.Precompiler("a100"), np.ones((9, 8), np.float32)
+        precompiler.add(ef.einsum, "me,mk->ek", ef.segments(ends, 9), x, epilogue="acc + 9100")
+        return precompiler.compile()
+
+    assert (compiled([2, 2, 9]) > 0, compiled([0, 5, 6])) == (True, 0)
+
+
 def test_compiles_once_and_counts(cache: pathlib.Path) -> None:
     precompiler, before, heard = doubling(9001), ef.cache_counters(), []
     assert not cache.exists()

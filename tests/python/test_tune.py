@@ -31,6 +31,18 @@ def test_refusals(keywords: dict[str, Any], error: type[Exception], message: str
 
 @pytest.mark.torch
 @pytest.mark.gpu
+def test_tuning_with_selectors(file: pathlib.Path) -> None:
+    torch = pytest.importorskip("torch")
+    if not torch.cuda.is_available():
+        pytest.skip("it needs a GPU")
+    x, w = (torch.ones(shape, dtype=torch.bfloat16, device="cuda") for shape in [(48, 512), (3, 256, 512)])
+    call = "me,mk,enk->mn", ef.segments(torch.tensor([9, 9, 48], device="cuda"), 48), x, w
+    assert [candidate.failure for candidate in ef.tune(ef.einsum, *call, candidates=4).candidates] == [""] * 4
+    assert (ef.einsum(*call) == 512).all()
+
+
+@pytest.mark.torch
+@pytest.mark.gpu
 def test_tuning_on_a_gpu(file: pathlib.Path) -> None:
     torch = pytest.importorskip("torch")
     if not torch.cuda.is_available():

@@ -49,7 +49,7 @@ struct Trial {
     const std::vector<Dense<T>> results = results_of<T>(backward.call());
     auto result = results.begin();
     if (gradient.has_accumulator_gradient) found["acc"] = (result++)->values;
-    for (const auto& [name, axes] : gradient.inputs) add_along(axes, *result++, found[name]);
+    for (const auto& input : gradient.inputs) add_along(input.axes, *result++, found[input.name]);
     return found;
   }
 

@@ -20,8 +20,9 @@ struct Transfer {
 };
 
 struct OperandWork {
-  Transfer step;             ///< Of one block.
-  double gather_clocks = 0;  ///< Where threads copy it, those of their path through L1 into shared memory.
+  Transfer step;               ///< Of one block.
+  double gather_clocks = 0;    ///< Where threads copy it, those of their path through L1 into shared memory.
+  bool gathers_lines = false;  ///< Eight neighbouring threads copy a whole line of memory, so they hardly delay wgmma.
   double runs = 0;  ///< Where threads copy it, the short stretches of memory in which they meet the whole operand.
   bool waits_for_loads = false;  ///< Its copies pass through registers.
   double sharers = 1;            ///< The blocks that one multicast serves.

@@ -130,6 +130,10 @@ void Counter::count_box(Side side) {
     const GatherCost cost = gather_cost(problem_, spec_, side);
     work.step.bytes = cost.l2_bytes;
     work.gather_clocks = cost.port_clocks;
+    work.gathers_lines = problem_.product->lookups[side] && operand.loader.vector * operand.bits == 8 * kVectorBytes;
+    // The fit's calls have no such gather, so this is set by hand: a line takes about five clocks.
+    constexpr double kIndexedSlowdown = 1.6;
+    if (work.gathers_lines) work.gather_clocks *= kIndexedSlowdown;
     work.runs = work.bytes * cost.runs_per_byte;
     work.waits_for_loads = cost.through_registers;
     return;

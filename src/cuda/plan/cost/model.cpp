@@ -108,6 +108,7 @@ class ProductClocks {
     engine_clocks_ +=
         (rates_.request_clocks * requests + rates_.filled_line_clocks * box.filled_lines) / operand.sharers + box.lines;
     gather_clocks_ += operand.gather_clocks;
+    if (operand.gather_clocks > 0 && !operand.gathers_lines) tensor_slowdown_ = rates_.gather_slowdown;
     waits_ += operand.waits_for_loads ? 1 : 0;
 
     // The readers of one box queue at the few slices of L2 that hold it. There is one for every two multiprocessors.
@@ -133,7 +134,7 @@ class ProductClocks {
              rates_.exposed_shared_share * (gather_clocks_ + work_.fragment_bytes / kSharedBytesPerClock);
     }
     const double waiting = rates_.waiting_clocks + (work_.warpgroups == 1 ? rates_.lone_waiting_share * clocks : 0);
-    return (clocks + (work_.waits_each_step ? waiting : 0)) * (gather_clocks_ > 0 ? rates_.gather_slowdown : 1);
+    return (clocks + (work_.waits_each_step ? waiting : 0)) * tensor_slowdown_;
   }
 
   /// Where `blocks` blocks share the multiprocessor, each with a ring of its own.
@@ -207,6 +208,7 @@ class ProductClocks {
   double issue_clocks_ = 0;
   double engine_clocks_ = 0;
   double gather_clocks_ = 0;
+  double tensor_slowdown_ = 1;
   double waits_ = 0;  ///< For loads into registers.
   double queue_clocks_ = 0;
   double l2_bytes_ = 0;  ///< For each multiprocessor, the idle ones too.

@@ -24,15 +24,17 @@ Tensor plan_group_table(const Problem& problem, const std::optional<RowCuts>& cu
     Members config;
     config.integer("kThreads", kThreads).flag("kCuts", cuts.has_value());
     config.type("Ends", kernel.tensor(groups.ends, modes)).type("Count", kernel.word(count));
-    config.type("Rows", kernel.word(elements_in(problem, groups.rows))).type("Table", kernel.address(address_of(table)));
+    config.type("Rows", kernel.word(elements_in(problem, groups.rows)))
+        .type("Table", kernel.address(address_of(table)));
     config.type("Height", kernel.divisor(cuts ? cuts->height : 1)).type("Unit", kernel.word(cuts ? cuts->unit : 1));
-    return {.name = "einfuse_groups",
-            .header = "map/groups.hpp",
-            .entry = Code("map::GroupLister<", kernel.declare("Config", config), ">::run"),
-            .description = concat("list ", count, " groups", cuts ? concat(" in pieces of ", cuts->height, " rows") : ""),
-            .blocks = std::min<std::int64_t>(ceil_div(entries, kThreads * kEntriesPerThread), context.gpu.multiprocessors),
-            .threads = kThreads,
-            .shared_bytes = kSharedBytes};
+    return {
+        .name = "einfuse_groups",
+        .header = "map/groups.hpp",
+        .entry = Code("map::GroupLister<", kernel.declare("Config", config), ">::run"),
+        .description = concat("list ", count, " groups", cuts ? concat(" in pieces of ", cuts->height, " rows") : ""),
+        .blocks = std::min<std::int64_t>(ceil_div(entries, kThreads * kEntriesPerThread), context.gpu.multiprocessors),
+        .threads = kThreads,
+        .shared_bytes = kSharedBytes};
   }));
   context.plan.work.emplace_back(PassWork{});
   return table;

@@ -55,7 +55,8 @@ class RoutedSweep {
     sweep_.indexed = std::move(indexed_);
     if (product.groups && product.groups->sums_rows) bound_rows();
     if (reduced_length(problem_, sweep_) > kLongestAxis)
-      throw ValueError("this call is too large for a GPU: a segments or a one_hot selects from over 2^30 terms of a sum.");
+      throw ValueError(
+          "this call is too large for a GPU: a segments or a one_hot selects from over 2^30 terms of a sum.");
     context_.plan.steps.push_back(sweep_step(problem_, sweep_, "routed product", context_));
   }
 
@@ -82,7 +83,8 @@ class RoutedSweep {
       const std::int64_t step = std::exchange(problem_.inputs[slot].strides[mode], 0);
       // The first operand's lookup leaves out the rows of no group in any case.
       if (step == 0 && slot != first_operand_) continue;
-      indexed_.push_back({.slot = slot, .lookup = {entries_of(table, groups.rows, kGroupInEntry), {}, step, routed_.extents[mode]}});
+      indexed_.push_back(
+          {.slot = slot, .lookup = {entries_of(table, groups.rows, kGroupInEntry), {}, step, routed_.extents[mode]}});
     }
     problem_.extents[mode] = 1;
   }
@@ -94,7 +96,8 @@ class RoutedSweep {
     Problem typical = problem_;
     if (product.groups && product.groups->sums_rows) {
       std::int64_t& length = typical.extents[std::countr_zero(product.groups->rows)];
-      length = problem_.batch_invariant ? kInvariantLength : ceil_div(length, elements_in(problem_, product.groups->mode));
+      length =
+          problem_.batch_invariant ? kInvariantLength : ceil_div(length, elements_in(problem_, product.groups->mode));
     }
     sweep_ = arrange_sweep(typical, product.contracted, context_);
     sweep_.rows = 1;

@@ -48,7 +48,8 @@ class SortPlanner {
       add({"kPlace", pass * digit_bits_, before, order, pass + 1 == passes_, passes_ == 1}, blocks_, "place by digits");
       before = order;
     }
-    if (passes_ > 1) add({.kind = "kEnds", .before = before, .writes_ends = true}, ceil_div(sorting_.count, kThreads), "find ends");
+    if (passes_ > 1)
+      add({.kind = "kEnds", .before = before, .writes_ends = true}, ceil_div(sorting_.count, kThreads), "find ends");
   }
 
  private:
@@ -60,32 +61,35 @@ class SortPlanner {
   }
 
   void add(const SortStep& step, std::int64_t blocks, std::string_view work) {
-    context_.plan.steps.push_back(KernelBuilder::build(context_.gpu, [&](KernelBuilder& kernel) -> KernelBuilder::Launch {
-      Members config;
-      const auto array = [&](const Code& name, const std::optional<Tensor>& tensor, bool is_wanted = true) {
-        config.type(name, kernel.address(tensor && is_wanted ? std::optional(address_of(*tensor)) : std::nullopt));
-      };
-      Tensor keys = sorting_.keys;
-      keys.strides = {sorting_.step};
-      config.integer("kThreads", kThreads).text("  static constexpr auto kStep = map::SortStep::", step.kind, ";\n");
-      config.type("Keys", kernel.tensor(keys, std::array{0})).type("Length", kernel.word(sorting_.length));
-      config.type("Count", kernel.word(sorting_.count)).type("Shift", kernel.word(step.shift));
-      config.type("Mask", kernel.word((1 << digit_bits_) - 1)).type("PerQuotient", kernel.divisor(sorting_.divisor));
-      config.type("WarpLength", kernel.word(round_up(ceil_div(sorting_.length, blocks_ * kWarps), 32)));
-      array("Counts", counts_);
-      array("Before", step.before);
-      array("Order", step.order);
-      array("Ends", sorting_.ends, step.writes_ends);
-      array("Places", sorting_.places, step.is_last);
-      array("Quotients", sorting_.quotients, step.is_last);
-      return {.name = "einfuse_sort",
-              .header = "map/sort.hpp",
-              .entry = Code("map::Sorter<", kernel.declare("Config", config), ">::run"),
-              .description = concat("sort ", sorting_.length, " indices under ", sorting_.count, ": ", work),
-              .blocks = blocks,
-              .threads = kThreads,
-              .shared_bytes = 4 * kWarps * (kMostDigits + 1)};
-    }));
+    context_.plan.steps.push_back(
+        KernelBuilder::build(context_.gpu, [&](KernelBuilder& kernel) -> KernelBuilder::Launch {
+          Members config;
+          const auto array = [&](const Code& name, const std::optional<Tensor>& tensor, bool is_wanted = true) {
+            config.type(name, kernel.address(tensor && is_wanted ? std::optional(address_of(*tensor)) : std::nullopt));
+          };
+          Tensor keys = sorting_.keys;
+          keys.strides = {sorting_.step};
+          config.integer("kThreads", kThreads)
+              .text("  static constexpr auto kStep = map::SortStep::", step.kind, ";\n");
+          config.type("Keys", kernel.tensor(keys, std::array{0})).type("Length", kernel.word(sorting_.length));
+          config.type("Count", kernel.word(sorting_.count)).type("Shift", kernel.word(step.shift));
+          config.type("Mask", kernel.word((1 << digit_bits_) - 1))
+              .type("PerQuotient", kernel.divisor(sorting_.divisor));
+          config.type("WarpLength", kernel.word(round_up(ceil_div(sorting_.length, blocks_ * kWarps), 32)));
+          array("Counts", counts_);
+          array("Before", step.before);
+          array("Order", step.order);
+          array("Ends", sorting_.ends, step.writes_ends);
+          array("Places", sorting_.places, step.is_last);
+          array("Quotients", sorting_.quotients, step.is_last);
+          return {.name = "einfuse_sort",
+                  .header = "map/sort.hpp",
+                  .entry = Code("map::Sorter<", kernel.declare("Config", config), ">::run"),
+                  .description = concat("sort ", sorting_.length, " indices under ", sorting_.count, ": ", work),
+                  .blocks = blocks,
+                  .threads = kThreads,
+                  .shared_bytes = 4 * kWarps * (kMostDigits + 1)};
+        }));
     context_.plan.work.emplace_back(PassWork{.bytes = 8 * real(sorting_.length)});
   }
 

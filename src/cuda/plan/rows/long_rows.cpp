@@ -121,7 +121,10 @@ class Cutter {
         return false;
       if (is_selection(nodes()[id].op)) continue;
       if (needs_sums_[id] && modes_of(output.strides) != full_modes(original_)) return false;
-      (!needs_sums_[id] ? small_ : is_late_[id] ? late_ : early_).add(id, output);
+      // The kernel has the inputs of such a result at hand, and a pass would read them again.
+      const bool rides_along = completion_ == Completion::kNone && !is_late_[id] && !early_.nodes.empty() &&
+                               modes_of(output.strides) == full_modes(original_);
+      (!needs_sums_[id] && !rides_along ? small_ : is_late_[id] ? late_ : early_).add(id, output);
       if (completion_ != Completion::kRescale || !needs_sums_[id] || !is_late_[id]) continue;
       if (!is_softmax(original_.graph, original_.graph.results[slot], cut_.along)) return false;
       if (!is_floating(output.type) || size_of(output.type) == 1) return false;

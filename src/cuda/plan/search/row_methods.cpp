@@ -14,6 +14,7 @@ namespace {
 
 // The mode that counts parts comes on top of the planner's own.
 constexpr int kMostModes = 58;
+constexpr int kWidestPart = 256;
 
 /// The modes that every reduction of the sums reduces and that a tile's columns can run along, the longest first.
 std::vector<int> candidate_modes(const Problem& problem) {
@@ -43,6 +44,11 @@ class MethodSearch {
 
   std::optional<Method> run() {
     for (const int along : candidate_modes(problem_)) {
+      // A routed kernel whose cluster shares a row takes far longer than its estimate, so parts come first.
+      if (problem_.is_routed() && !has_group_inputs(problem_) && problem_.extents[along] > kWidestPart) {
+        try_parts(along, RowMethod::kParts, Completion::kNone);
+        if (best_) break;
+      }
       if (allows(context_.options.reduce, RowMethod::kWhole)) try_whole(along);
       const bool holds_rows = best_.has_value();
       // The other methods have passes, which do not know a row's group.
@@ -104,7 +110,7 @@ class MethodSearch {
 
   [[nodiscard]] std::vector<int> part_widths() const {
     if (forced_width_) return {*forced_width_};
-    return problem_.batch_invariant ? std::vector{128, 64, 32} : std::vector{256, 192, 128, 64, 32};
+    return problem_.batch_invariant ? std::vector{128, 64, 32} : std::vector{kWidestPart, 192, 128, 64, 32};
   }
 
   void try_parts(int along, RowMethod method, Completion completion) {

@@ -83,6 +83,11 @@ class Variants {
 
   /// The seconds of its best variant.
   double try_cluster(Cluster cluster) {
+    // Tiles that a group's end cuts short make the blocks of a cluster wait for each other.
+    if (arrangement_.picks_rows() && cluster.rows * cluster.columns > 1 && context_.breadth() == Breadth::kMenu &&
+        !options_.cluster) {
+      return kNever;
+    }
     tiling_.cluster = cluster;
     if (arrangement_.rows && !rows::span_rows(arrangement_, family_.has_clusters(), tiling_)) return kNever;
     if (!allows(options_.cluster, tiling_.cluster)) return kUnknown;

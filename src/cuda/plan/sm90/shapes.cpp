@@ -6,6 +6,7 @@
 #include "core/integers.hpp"
 #include "cuda/plan/sm90/elastic.hpp"
 #include "cuda/plan/sm90/hopper.hpp"
+#include "problem/routing.hpp"
 
 namespace einfuse::cuda::sm90 {
 namespace {
@@ -41,7 +42,9 @@ std::vector<int> depths_of(const Arrangement& arrangement, Summation summation, 
   if (summation == Summation::kPromoted) return {line};
   if (context.options.depth) return {line / 4, line / 2, 3 * line / 4, line, 5 * line / 4, 2 * line};
   const std::int64_t length = length_of(arrangement.modes.k, arrangement.problem);
-  if (length >= 4 * line || arrangement.sums_rows()) return {line};
+  if (arrangement.sums_rows())
+    return {real(length) * share_of_terms(arrangement.problem) <= real(line / 8) ? line / 4 : line};
+  if (length >= 4 * line) return {line};
   // Or all of a short K at once, to the next whole instruction.
   const auto whole = static_cast<int>(round_up(length, line / 4));
   if (whole <= line / 2) return {whole};
