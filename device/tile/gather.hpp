@@ -25,7 +25,7 @@ EF_DEVICE void finish_copies() {
 ///   Extents            for each mode its extent, or void where no position lies beyond it
 ///   kVector            the elements in one copy, which are neighbours along kLineMode
 ///   kCutsVectors       whether that mode may end within a copy
-///   Lookup             void, or where each copy's position along a further mode comes from
+///   Lookup             void, or where each copy's position along a further mode comes from. That mode has under 2^32
 ///   kRaggedMode        -1, or the mode of a group's rows. For one of K, see Schedule::corner
 /// Modes from kTileRank on are those of K. What lies beyond the problem becomes zero.
 template <class Operand, int kTileRank, int kThreads>
@@ -61,7 +61,13 @@ class Gather {
     if constexpr (Operand::kRaggedMode == 0) tile_rounds_ &= rounds_before<0>(tile.rows.end - first.at[0]);
     if constexpr (kLooksUp) {
       tile_index_ = Lookup::Index::address(words_, index_offset(first));
-      if constexpr (!looks_up_each_step()) load_indices(tile_index_, tile_rounds_);
+      if constexpr (!looks_up_each_step()) {
+        load_indices(tile_index_, tile_rounds_);
+        EF_UNROLL
+        for (int round = 0; round < Operand::kRounds; ++round) {
+          if (!Lookup::selects(words_, indices_[round])) tile_rounds_ &= ~(1U << round);
+        }
+      }
     }
   }
 
@@ -170,7 +176,7 @@ class Gather {
     int share[Operand::Planes::kSize] = {};
     share[copy / Operand::kRounds] = 1;
     i64 elements = offset(round_of(copy)) + dot(typename Operand::Planes{}, words_, share);
-    if constexpr (kLooksUp) elements += Lookup::offset(words_, indices_[copy % Operand::kRounds]);
+    if constexpr (kLooksUp) elements += Lookup::offset(words_, static_cast<u32>(indices_[copy % Operand::kRounds]));
     return address_ + elements * sizeof(Element);
   }
 
@@ -185,7 +191,7 @@ class Gather {
     const int left = line_room_ - round_of(copy).at[Operand::kLineMode];
     const u32 length = Operand::kCutsVectors ? lesser(left, Operand::kVector) * sizeof(Element) : kCopyBytes;
     bool exists = (rounds_ & 1U << copy % Operand::kRounds) != 0;
-    if constexpr (kLooksUp) exists &= Lookup::selects(words_, indices_[copy % Operand::kRounds]);
+    if constexpr (looks_up_each_step()) exists &= Lookup::selects(words_, indices_[copy % Operand::kRounds]);
     return exists ? length : 0;
   }
 

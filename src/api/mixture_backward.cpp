@@ -27,14 +27,15 @@ class BackwardWriter {
     const DType type = result(kProjections).view().type;
     const Part of_projections = writer_.made(type, {rows_, 2 * hidden_});
     through_hidden(activation, of_projections);
-    if (const std::optional<Part>& gradient = pass_.gradients[kGateUp]) {
-      writer_.add({"[segments]me,[rows]mt,mn,tk->enk", {groups_, tokens_, of_projections, argument(kX)}}, {*gradient});
-    }
     if (const std::optional<Part>& gradient = pass_.gradients[kX]) {
       const Part each = writer_.made(gradient->view().type == DType::kF64 ? DType::kF64 : type,
                                      {rows_, argument(kX).view().extents[1]});
       writer_.add({"[segments]me,mn,enk->mk", {groups_, of_projections, argument(kGateUp)}}, {each});
       writer_.add({"[one_hot]tjm,mk->tk", {places_, each}}, {*gradient});
+    }
+    // The largest gradient comes last, when the temporary above is gone.
+    if (const std::optional<Part>& gradient = pass_.gradients[kGateUp]) {
+      writer_.add({"[segments]me,[rows]mt,mn,tk->enk", {groups_, tokens_, of_projections, argument(kX)}}, {*gradient});
     }
   }
 

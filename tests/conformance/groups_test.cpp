@@ -117,6 +117,17 @@ CONFORMANCE(Groups, GatheredAndGated, .variants = 10, .emulated = 7) {
                        .expected = [](const Terms& t) { return relu(slice(t.acc, 'g', 0)) * slice(t.acc, 'g', 1); }}));
 }
 
+CONFORMANCE(Groups, GatheredIntoTheLargestTiles, .variants = 2, .emulated = 2) {
+  Case test = in_way(0, {.spec = variant == 0 ? "me,mt,tk,egnk->mgn" : "me,mt,tk,ekn->mn",
+                         .extents = {{'g', 2}},
+                         .operands = {uneven(), in_one_hot()},
+                         .explained = "through an index"});
+  test.options = concat("family=sm90,schedule=pingpong,tile=128x", variant == 0 ? 96 : 128);
+  if (variant == 0) test.epilogue = "acc[g=0] - acc[g=1]";
+  if (variant == 0) test.expected = [](const Terms& t) { return slice(t.acc, 'g', 0) - slice(t.acc, 'g', 1); };
+  check(test);
+}
+
 CONFORMANCE(Groups, GatheredDepth, .variants = 10, .emulated = 7) {
   check(in_way(variant, {.spec = "me,mt,tk,mn->enk", .operands = {uneven(), in_one_hot()}}));
 }

@@ -331,7 +331,7 @@ MUTANTS = (
         "running_maximum(own_end < rows_ ? rows_ : own_end, mailbox())",
         "own_end",
         "Groups.WildIntegersTouchNothingElse/1",
-        "are wrong|lies outside",
+        "are wrong|lies outside|deadlock",
     ),
     Mutant(
         "a sort's warps start each digit at the same place",

@@ -239,3 +239,17 @@ def test_the_back_end_takes_grouped_products(device, dynamic):
     report = checked_report(layer, *learnt, ends, backend="einfuse", tolerance=0.02)
     assert ["[segments]" in finding.spec for finding in report] == [True] * 6, str(report)
     assert "mul" in fused_steps(report)
+
+
+@pytest.mark.usefixtures("fresh_compiler")
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_the_back_end_sums_gathered_rows(device, dynamic):
+    (rows,), index = tensors((50, 256), trains=False, device=device), torch.arange(2100, device=device) % 99 - 50
+
+    def bags(rows, index):
+        return rows[index].view(-1, 3, rows.shape[1]).sum(1).relu()
+
+    with recorded_runs() as runs:
+        checked_report(bags, rows, index, backend="einfuse", dynamic=dynamic)
+    assert runs == ["einsum"]

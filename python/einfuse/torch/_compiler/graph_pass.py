@@ -12,6 +12,7 @@ from torch import fx
 
 from einfuse import _core, _errors
 from einfuse.torch._compiler import table
+from einfuse.torch._compiler.bags import sum_bags
 from einfuse.torch._compiler.cut import Cut, device_of
 from einfuse.torch._compiler.inductor import are_equal, have_one_shape, inductor_with
 from einfuse.torch._compiler.layouts import RefusedError
@@ -184,6 +185,8 @@ def fuse_products(graph: fx.Graph) -> None:
         except Exception as error:  # Inductor can compile whatever stays.
             finding = _failure(product, error)
         announce(finding)
+    with contextlib.suppress(Exception):  # Inductor then gathers and sums.
+        sum_bags(graph)
 
 
 def fuse_losses(module: fx.GraphModule) -> None:

@@ -25,13 +25,8 @@ def _write_call(cut: Cut, writer: Writer) -> list[fx.Node]:
 def rewrite(cut: Cut) -> None:
     """If it raises an error, the graph is as it was."""
     first, last = cut.region.products[0], next(reversed(cut.members))
-    writer = Writer(last)
-    try:
-        with fake_mode_of(first):
-            results = _write_call(cut, writer)
-    except Exception:
-        writer.undo()
-        raise
+    with Writer(last) as writer, fake_mode_of(first):
+        results = _write_call(cut, writer)
 
     for node, result in zip(cut.results, results, strict=True):
         node.replace_all_uses_with(result)
@@ -42,10 +37,10 @@ def rewrite(cut: Cut) -> None:
             moved.add(current)
             writer.following.prepend(current)
     for node in reversed(cut.members):
-        _erase_if_unused(node)
+        erase_if_unused(node)
 
 
-def _erase_if_unused(node: fx.Node) -> None:
+def erase_if_unused(node: fx.Node) -> None:
     """With all that only it reads, as do the steps that the epilogue computes again."""
     pending = [node]
     while pending:

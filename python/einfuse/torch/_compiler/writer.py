@@ -14,11 +14,18 @@ from einfuse.torch._compiler.terms import Input, Segments, shape_of
 
 
 class Writer:
-    """Adds nodes after `last`, each with its traced value."""
+    """Adds nodes after `last`, each with its traced value. As a context, it takes them out again on an error."""
 
     def __init__(self, last: fx.Node) -> None:
         self.last, self.following = last, last.next
         self.added: list[fx.Node] = []
+
+    def __enter__(self) -> "Writer":
+        return self
+
+    def __exit__(self, kind: type | None, *_: object) -> None:
+        if kind:
+            self.undo()
 
     def call(self, target: Any, *arguments: Any) -> fx.Node:
         value = target(*fx.map_arg(arguments, lambda node: node.meta["val"]))
@@ -43,6 +50,11 @@ class Writer:
                 return node
         raise RefusedError("the graph does not compute the size of one of its modes")
 
+    def extent(self, node: fx.Node, dimension: int) -> Any:
+        """The same for a tensor's dimension."""
+        size = shape_of(node)[dimension]
+        return size if isinstance(size, int) else self.call(aten.sym_size.int, node, dimension)
+
     def reshaped(self, node: fx.Node, shape: list[Any]) -> fx.Node:
         before = shape_of(node)
         if len(before) == len(shape) and all(map(are_equal, before, shape)):
@@ -56,9 +68,7 @@ class Writer:
         if not isinstance(node.meta["val"], Tensor):
             return node
         if isinstance(term, Segments):
-            rows = shape_of(term.rows_of[0])[term.rows_of[1]]
-            rows = rows if isinstance(rows, int) else self.call(aten.sym_size.int, *term.rows_of)
-            return self.call(aten.expand.default, node, [rows, -1])
+            return self.call(aten.expand.default, node, [self.extent(*term.rows_of), -1])
         if term.factor != 1:
             node = self.call(aten.mul.Tensor, node, term.factor)
         return self.reshaped(node, [mode.extent for mode in layouts.modes_of(term.layout)])

@@ -146,7 +146,10 @@ void arrange_groups(Arrangement& arrangement) {
 
 bool suits_routing(const Problem& problem, const Route& route) {
   const Product& product = *problem.product;
-  if (std::ranges::any_of(kSides, [&](Side side) { return product.lookups[side] && route.packs(side); })) return false;
+  for (const Side side : kSides) {
+    const std::optional<Lookup>& lookup = product.lookups[side];
+    if (lookup && (route.packs(side) || lookup->count >> 32 != 0)) return false;
+  }
   if (!product.groups) return true;
   if (route.detour && (!route.needs_detour || has_group_inputs(problem))) return false;
   const ModeLists modes = sort_modes(problem);

@@ -13,6 +13,8 @@ namespace {
 
 // What a consumer needs for addresses and loop state.
 constexpr int kBusyRegisters = 30;
+constexpr int kLightGatherRegisters = 40;
+constexpr int kMostSumsBesideGather = 176;
 constexpr int kTmaDimensions = 5;
 constexpr int kMostStages = 16;
 
@@ -174,7 +176,14 @@ class Hopper final : public Family {
     const bool has_addends = arrangement.problem.has_addends();
     if (has_addends && arrangement.summand_unit() % tiling.depth != 0) return std::nullopt;
     auto spec = compact_spec(arrangement, loaders, tiling, context);
-    if (!spec) spec = spec_within(consumer_registers(loaders), arrangement, loaders, tiling, context);
+    const int of_producer = producer_registers(arrangement, loaders, tiling);
+    // The light gather's kernels have few sizes to hold, and a gate frees two sums for each result.
+    constexpr int kFreedByGate = 24;
+    constexpr double kMostGateInstructions = 24;
+    const bool frees = of_producer == kLightGatherRegisters && arrangement.accumulators() == 2 && !arrangement.rows &&
+                       epilogue_instructions(arrangement.problem) <= kMostGateInstructions;
+    const int registers = consumer_registers(of_producer) + (frees ? kFreedByGate : 0);
+    if (!spec) spec = spec_within(registers, arrangement, loaders, tiling, context);
     if (!spec || (tiling.stands_in && stores_scraps(arrangement, *spec))) return std::nullopt;
     spec->finish.loops_over_chunks = loops_over_chunks(arrangement, *spec, context);
     // A matrix always fits a tensor map.
@@ -202,6 +211,18 @@ class Hopper final : public Family {
 const Family& family() {
   static const Hopper hopper;
   return hopper;
+}
+
+int producer_registers(const Arrangement& arrangement, const Loaders& loaders, const Tiling& tiling) {
+  if (!gathers(loaders)) return 24;
+  // One that gathers only whole lines of a few rows can leave the consumers room for their largest tiles.
+  const Product& product = arrangement.product();
+  const Loader& a = loaders[kA];
+  const bool is_light = product.lookups[kA] && !a.mn_major && a.vector * size_of(product.a.type) == kVectorBytes &&
+                        !loaders[kB].gathers() && arrangement.problem.rank() <= 4 && tiling.tile_rows() <= 128;
+  return is_light && tiling.slabs * arrangement.accumulators() * tiling.capacity() / 2 > kMostSumsBesideGather
+             ? kLightGatherRegisters
+             : 72;
 }
 
 Summation summation_of(const Arrangement& arrangement, const Loaders& loaders) {

@@ -10,8 +10,8 @@ const Family& family();
 constexpr int kProducerThreads = 128;
 
 /// A multiprocessor has 504 registers for a thread of each warpgroup.
-inline int producer_registers(const Loaders& loaders) { return gathers(loaders) ? 72 : 24; }
-inline int consumer_registers(const Loaders& loaders) { return (504 - producer_registers(loaders)) / 2; }
+int producer_registers(const Arrangement& arrangement, const Loaders& loaders, const Tiling& tiling);
+inline int consumer_registers(int of_producer) { return (504 - of_producer) / 2; }
 
 /// A compact kernel starts with 128 registers a thread, so that two warpgroups take half a multiprocessor's.
 constexpr int kCompactThreadBound = 512;

@@ -53,7 +53,8 @@ void declare_instructions(const Choice& choice, Printing& printing) {
   printing.config.type("InstructionWidths", list_of(items));
 }
 
-void declare_resources(const KernelSpec& spec, Printing& printing) {
+void declare_resources(const Choice& choice, Printing& printing) {
+  const KernelSpec& spec = choice.spec;
   const Tiling& tiling = spec.tiling;
   Members& members = printing.config;
   members.type("Stages", printing.divisor(spec.main_loop.stages))
@@ -64,9 +65,10 @@ void declare_resources(const KernelSpec& spec, Printing& printing) {
   int row_ranks = 0;
   for (int column = 0; column < tiling.cluster.columns; ++column) row_ranks |= 1 << (column * tiling.cluster.rows);
   members.type("RowRanks", printing.size(row_ranks));
-  members.integer("kProducerRegisters", producer_registers(spec.loaders()));
+  const int of_producer = producer_registers(choice.arrangement, spec.loaders(), tiling);
+  members.integer("kProducerRegisters", of_producer);
   members.integer("kConsumerRegisters",
-                  spec.main_loop.compact ? kCompactConsumerRegisters : consumer_registers(spec.loaders()));
+                  spec.main_loop.compact ? kCompactConsumerRegisters : consumer_registers(of_producer));
 }
 
 void declare_slices(const Slices& slices, Side side, Printing& printing) {
@@ -163,7 +165,7 @@ std::string describe_loads(const KernelSpec& spec) {
 KernelBuilder::Launch print_main_loop(const Choice& choice, Printing& printing) {
   const KernelSpec& spec = choice.spec;
   declare_instructions(choice, printing);
-  declare_resources(spec, printing);
+  declare_resources(choice, printing);
   for (const Side side : kSides) declare_loader(choice, side, printing);
   declare_addends(choice.arrangement, printing);
   printing.config.text(Code("  static constexpr auto kSummation = sm90::Summation::",
