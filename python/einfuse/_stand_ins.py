@@ -73,7 +73,7 @@ class Selector(StandIn):
 
     def __init__(self, kind: str, integers: Any, extent: Any) -> None:
         self.kind = kind
-        self.integers = np.asarray(integers) if isinstance(integers, (list, tuple)) else integers
+        self.integers: Any = np.asarray(integers) if isinstance(integers, (list, tuple)) else integers
         array, length = ("ends", "rows") if kind == "segments" else ("index", "count")
         if not (hasattr(self.integers, "shape") and hasattr(self.integers, "dtype")):
             raise _errors.TypeError(f"{kind}: {array} must be an array, not {type(integers).__name__}")

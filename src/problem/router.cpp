@@ -165,7 +165,7 @@ class Router {
              std::ranges::count_if(selectors, has_mode) == 1 && std::ranges::any_of(factors, has_mode);
     });
     if (found == selectors.end()) return false;
-    const Array index = *found;
+    const Array index = std::move(*found);
     selectors.erase(found);
     const Selector& selector = *index.selector;
 

@@ -196,6 +196,40 @@ CONFORMANCE(Groups, RowsKeepTheirBits, .emulated = 0) {
   expect(kept[0] == kept[1], "a row has changed with the routing of others");
 }
 
+CONFORMANCE(Groups, RandomCalls, .variants = 64, .emulated = 24) {
+  Random random(variant);
+  const std::string spec = random.pick(
+      {"me,mk,enk->mn", "me,mk,ekn->nm", "me,mn,mk->enk", "me,mn,mk->kne", "me,mt,tk,enk->mn", "me,mt,tk,mn->ekn",
+       "me,mt,tn,mk->enk", "mt,tk,nk->nm", "mt,tk,mn->kn", "mt,mk,kn->tn", "me,bmk,enk->bmn", "me,mbk,ebnk->mbn",
+       "me,mbk,mbn->ekn", "mbt,tk,kn->mbn", "mbt,mbk->tk", "me,mk,nk->mn", "me,mk,ek->m", "me,mt,mk,enk->tn"});
+  const auto extent = [&](std::int64_t most) { return random.chance(0.15) ? 1 : random.integer(2, most); };
+  const auto aligned = [&](std::int64_t most) { return random.chance(0.6) ? 8 * extent(most / 8) : extent(most); };
+  const DType type = random.pick({kBF16, kF16, kF16, kF32, kE4M3});
+  Case test{.spec = spec,
+            .extents = {{'m', extent(sized(300, 900))},
+                        {'e', extent(9)},
+                        {'t', extent(40)},
+                        {'b', extent(3)},
+                        {'n', aligned(200)},
+                        {'k', aligned(120)}},
+            .type = type,
+            .layout = random.pick({Layout{}, Layout{}, pitched(), Layout{.offset = 1}, Layout{.order = "knm"}}),
+            .values = integers(-1, 1),
+            .epilogue = "acc + 1",
+            .results = {{.type = random.pick({kF32, kBF16})}},
+            .expected = [](const Terms& t) { return t.acc + 1; },
+            .batch_invariant = random.chance(0.2),
+            .options = random.chance(0.25) ? "family=sm80" : "",
+            .seed = random.bits()};
+  if (spec.starts_with("me")) test.operands.push_back(in_segments());
+  if (spec.find('t') != std::string::npos) test.operands.push_back(in_one_hot());
+  for (ArraySpec& selector : test.operands) {
+    selector.type = random.pick({kI32, kI64});
+    selector.layout = Layout{.step = random.pick({1, 1, 3}), .reversed = random.pick({"", "", "me"})};
+  }
+  check(test);
+}
+
 Field mixture(const Terms& t, DType type) {
   const auto product = [&](const Field& a, const Field& b, const char* modes) {
     return contract(a, b, modes, type, Precision::kHighest);

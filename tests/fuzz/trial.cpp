@@ -234,7 +234,7 @@ void Trial::check_gradient(const Checked& forward, const std::vector<ConstView>&
       require(shapes[0].extents == scope.extents, "the accumulator's gradient has its extents");
       backward_slope += slope_through(gradients[next++], {std::ssize(gradients[0])}, {0}, scope.accumulator_type);
     }
-    for (const auto& [name, axes] : gradient.inputs) {
+    for (const auto& [name, axes, modes, result_modes] : gradient.inputs) {
       const ConstView input = *value_named(name).array();
       Shape extents;
       for (const int axis : axes) extents.push_back(shapes[next].extents.at(axis));

@@ -151,7 +151,7 @@ _COMPILER = concurrent.futures.ThreadPoolExecutor(thread_name_prefix="einfuse-co
 
 
 def compile_meanwhile(gpu: str, sketch: Sketch) -> concurrent.futures.Future[int]:
-    """While the pass goes on, and Inductor after it. A call whose kernel is missing compiles it, and reports any error."""
+    """While the pass and Inductor go on. A call whose kernel is missing compiles it, and reports any error."""
     precompiler = _core.Precompiler(gpu)
     precompiler.add(sketch.job())
     return _COMPILER.submit(precompiler.compile, None)
