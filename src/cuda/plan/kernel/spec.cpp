@@ -164,12 +164,7 @@ void make_room_for_exchange(KernelSpec& spec, const Arrangement& arrangement, St
   constexpr int kEnoughStages = 4;
   const RowFusion& fusion = *arrangement.rows;
   const Tiling& tiling = spec.tiling;
-  int parts = parts_of(fusion, tiling);
-  if (tiling.elastic() && fusion.request.whole) {
-    // The cluster is not chosen yet, but a row of a few tiles takes at most half of the largest.
-    const std::int64_t fewest = ceil_div(arrangement.problem.extents[fusion.along], tiling.capacity());
-    parts = fewest > 1 && fewest < kLargestCluster / 2 ? kLargestCluster / 2 : kLargestCluster;
-  }
+  const int parts = tiling.elastic() && fusion.request.whole ? kLargestCluster : parts_of(fusion, tiling);
   spec.finish.exchange_bytes = exchange_bytes(fusion, tiling, parts);
   const int stages = stages_beside(spec, 2);
   if (parts == 1 || stages >= kEnoughStages || count_boxes(tiling.depths, arrangement.problem) <= kEnoughStages) return;
