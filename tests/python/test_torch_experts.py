@@ -72,6 +72,11 @@ def test_an_expert_with_no_rows_has_a_gradient_of_zeros(device, ends, expected):
     assert bias.grad.tolist() == [[count] * 8 for count in expected]
 
 
+def test_a_selector_of_another_framework_is_named():
+    with pytest.raises(ef.TypeError, match="operand 1 must be a tensor or a number, not a segments of a ndarray"):
+        eft.einsum("mk,me->ek", *tensors((3, 2)), ef.segments([1, 3], 3))
+
+
 @needs_gpu
 def test_experts_beyond_32_bit_offsets():
     w = torch.zeros(130, 4096, 4096, dtype=torch.bfloat16, device="cuda")

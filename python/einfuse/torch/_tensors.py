@@ -10,6 +10,7 @@ from torch import Tensor
 from einfuse import _errors
 from einfuse._adapters.torch import IS_NESTED, PLAIN_CLASSES, changing_number, is_traced
 from einfuse._request import Request, as_number
+from einfuse._stand_ins import Repeated
 
 #: What the compiled library may be able to read as it is.
 ORDINARY_CLASSES = frozenset({*PLAIN_CLASSES, type(None), bool, int, float, complex})
@@ -32,11 +33,17 @@ def are_concrete(tensors: Iterable[Tensor]) -> bool:
     return all(type(x) in PLAIN_CLASSES and not x.is_meta for x in tensors)
 
 
+def _kind_of(value: object) -> str:
+    if isinstance(value, Repeated):
+        return f"a {value.selector.kind} of a {type(value.selector.integers).__name__}"
+    return type(value).__name__
+
+
 def tensors_and_numbers(request: Request) -> dict[str, Any]:
     """The values as an operator takes them."""
     first_name, first = next(iter(request.values.items()))
     if not isinstance(first, Tensor):
-        raise _errors.TypeError(f"{request.function}: {first_name} must be a tensor here, not {type(first).__name__}")
+        raise _errors.TypeError(f"{request.function}: {first_name} must be a tensor here, not {_kind_of(first)}")
     values = dict(request.values)
     for name, value in request.values.items():
         if isinstance(value, Tensor):
@@ -44,7 +51,7 @@ def tensors_and_numbers(request: Request) -> dict[str, Any]:
         elif not (value is None or isinstance(value, (int, float, complex, torch.SymInt, torch.SymFloat))):
             values[name] = as_number(value)
             if values[name] is None:
-                kind = type(value).__name__
+                kind = _kind_of(value)
                 raise _errors.TypeError(f"{request.function}: {name} must be a tensor or a number, not {kind}")
     return values
 
