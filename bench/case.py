@@ -83,7 +83,13 @@ class Case:
     sweep: tuple[str, ...] = ()
     #: A shrunk extent is a multiple of it.
     unit: int = 1
+    #: The modes that count blocks of another mode, with that mode and a block's length.
+    blocks: Mapping[str, tuple[str, int]] = dataclasses.field(default_factory=dict)
     group: str = ""
+
+    def __post_init__(self) -> None:
+        counts = {mode: math.ceil(self.extents[whole] / length) for mode, (whole, length) in self.blocks.items()}
+        object.__setattr__(self, "extents", {**self.extents, **counts})
 
     def random_inputs(self, device: torch.device) -> list[torch.Tensor]:
         return [array.random(self.extents, device) for array in self.arrays]

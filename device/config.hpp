@@ -71,10 +71,26 @@ concept FinishConfig = Listed<typename Config::InputAccesses> &&  // Of tile/chu
                          bool{Config::kStoresByTma};
                        };
 
+/// A quantised operand's scales, for tile/scales.hpp.
+template <class Scales>
+concept ScaleConfig = Listed<typename Scales::Tables> &&  // The tensors of scales and of any zeros. They count blocks.
+                      Listed<typename Scales::Planes> &&  // For each table, where each accumulator's part starts.
+                      Listed<typename Scales::Blocks> &&  // For each mode, a block's length.
+                      Size<typename Scales::Depth> && requires {
+                        int{Scales::kUnit};    // The rows or columns that share an entry.
+                        int{Scales::kCount};   // A plane's entries along that side of the tile,
+                        int{Scales::kGroups};  // and along the depth.
+                        int{Scales::kOffset};
+                        int{Scales::kBatch};
+                        bool{Scales::kInPairs};
+                      };
+
 /// An operand's place in a stage, for tile/operand.hpp.
 template <class Operand>
-concept StagedOperand = requires {
+concept StagedOperand = (kSame<typename Operand::Scales, void> || ScaleConfig<typename Operand::Scales>) && requires {
   typename Operand::Element;
+  typename Operand::Format;  // Of tile/formats.hpp, if it is decoded; else void.
+  int{Operand::kPacking};    // The codes in an element.
   bool{Operand::kMnMajor};
   int{Operand::kSpan};   // The bytes of a line, which are swizzled.
   int{Operand::kPiece};  // The bytes that the swizzle keeps together.
@@ -133,7 +149,7 @@ concept AmpereConfig =
 template <class Config>
 concept HopperConfig =
     ProductConfig<Config> && PipelinedOperand<typename Config::A> && PipelinedOperand<typename Config::B> &&
-    Listed<typename Config::InstructionWidths> &&  // The values of kAccumulators * Width, rising.
+    Listed<typename Config::InstructionWidths> &&  // The columns of an instruction for each Width, rising.
     Listed<typename Config::AddendStarts> &&       // Along K, where each further product in the sums begins.
     Divides<typename Config::Stages> && Size<typename Config::StageBytes> && Size<typename Config::BarrierOffset> &&
     Size<typename Config::InboxOffset> && Size<typename Config::MessageBytes> &&  // For sm90/cluster_sum.hpp.

@@ -4,7 +4,19 @@ import dataclasses
 from collections.abc import Callable, Iterable
 
 from bench.case import Case
-from bench.groups import contractions, experts, fusions, host, layers, memory, planning, products, rows, training
+from bench.groups import (
+    contractions,
+    experts,
+    fusions,
+    host,
+    layers,
+    memory,
+    planning,
+    products,
+    quantized,
+    rows,
+    training,
+)
 
 GROUPS: dict[str, Callable[[], Iterable[Case]]] = {
     "dense": products.dense,
@@ -39,6 +51,9 @@ GROUPS: dict[str, Callable[[], Iterable[Case]]] = {
     "grouped": experts.grouped,
     "gathered": experts.gathered,
     "experts": experts.experts,
+    "quantized-weights": quantized.weights,
+    "block-scaled": quantized.block_scaled,
+    "requantized": quantized.requantized,
     "host": host.host,
     "tccg": contractions.tccg,
     "tccg-odd": contractions.tccg_odd,

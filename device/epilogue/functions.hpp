@@ -1,6 +1,7 @@
 // The one definition of each pointwise operation, for the CPU and the GPU. docs/numerics.md gives the error bounds.
 #pragma once
 
+#include "epilogue/codes.hpp"
 #include "epilogue/functions_f32.hpp"
 #include "epilogue/random.hpp"
 #include "ptx/math.hpp"
@@ -107,6 +108,10 @@ namespace narrow {
 using device::abs;
 using device::add;
 using device::cos;
+using device::decode_e2m1;
+using device::decode_e8m0;
+using device::decode_i4;
+using device::decode_u4;
 using device::divide;
 using device::equal;
 using device::erf;

@@ -160,6 +160,7 @@ class Finisher {
 
   /// TMA would store such a chunk's last rows over the next group's, so threads store it.
   static EF_DEVICE bool is_cut(const Region<Map>& chunk) {
+    if constexpr (Config::Groups::kInColumns) return chunk.room.at[Map::kLeadColumn] < Config::kChunkColumns;
     return kPicksRows && chunk.room.at[0] < Config::kChunkSlabs * Lane::kSlabRows;
   }
 

@@ -36,6 +36,7 @@ class Ring {
 
   /// The barrier on which the current stage's copies are counted. It also names the stage.
   [[nodiscard]] EF_DEVICE SharedAddress slot() const { return slot_; }
+  [[nodiscard]] EF_DEVICE u32 stage() const { return (slot_ - first_) / kSlotBytes; }
   /// In bytes from the first stage.
   [[nodiscard]] EF_DEVICE u32 offset() const { return offset_; }
 
@@ -76,10 +77,10 @@ class Ring {
 
   /// Passes over stages, such as those that another team reads.
   EF_DEVICE void skip(u32 count) {
-    u32 laps = (slot_ - first_) / kSlotBytes + count;
-    const u32 stage = Config::Stages::take_digit(words_, laps);
-    slot_ = first_ + kSlotBytes * stage;
-    offset_ = stage * stage_bytes();
+    u32 laps = stage() + count;
+    const u32 next = Config::Stages::take_digit(words_, laps);
+    slot_ = first_ + kSlotBytes * next;
+    offset_ = next * stage_bytes();
     lap_ ^= laps & 1;
   }
 

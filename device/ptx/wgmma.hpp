@@ -45,17 +45,24 @@ EF_DEVICE void wgmma(Sum* sums, u64 a_descriptor, u64 b_descriptor, bool add) {
 #undef EF_WGMMA_SHARED
 }
 
-/// The TF32 form with A in registers, which stay untouched until the instruction's group is complete.
-template <int kColumns>
+/// The TF32 and 16-bit forms with A in registers, which stay untouched until the instruction's group is complete.
+template <class Element, int kColumns, bool kTransposeB>
 EF_DEVICE void wgmma_from_registers(f32* sums, const u32 (&a)[4], u64 b_descriptor, bool add) {
-#define EF_WGMMA_FORM(columns, shape, numbers, bind, a0, a1, a2, a3, b, flag)                       \
-  if constexpr (kColumns == columns) {                                                              \
-    asm volatile(EF_WGMMA(shape, numbers, flag, "{" a0 ", " a1 ", " a2 ", " a3 "}, " b ", p, 1, 1") \
-                 : bind("+f", sums)                                                                 \
-                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b_descriptor), "r"(int{add}));   \
+#define EF_WGMMA_REGISTERS(shape, numbers, bind, a0, a1, a2, a3, b, flag, suffix)                        \
+  asm volatile(EF_WGMMA(shape, numbers, flag, "{" a0 ", " a1 ", " a2 ", " a3 "}, " b ", p, 1, 1" suffix) \
+               : bind("+f", sums)                                                                        \
+               : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b_descriptor), "r"(int{add}))
+#define EF_WGMMA_FORM(columns, shape, numbers, bind, a0, a1, a2, a3, b, flag) \
+  if constexpr (kColumns == columns && sizeof(Element) == 4) {                \
+    EF_WGMMA_REGISTERS(shape, numbers, bind, a0, a1, a2, a3, b, flag, "");    \
+  } else if constexpr (kColumns == columns && kTransposeB) {                  \
+    EF_WGMMA_REGISTERS(shape, numbers, bind, a0, a1, a2, a3, b, flag, ", 1"); \
+  } else if constexpr (kColumns == columns) {                                 \
+    EF_WGMMA_REGISTERS(shape, numbers, bind, a0, a1, a2, a3, b, flag, ", 0"); \
   }
   EF_WGMMA_SHAPES(EF_WGMMA_FORM)
 #undef EF_WGMMA_FORM
+#undef EF_WGMMA_REGISTERS
 }
 
 #undef EF_WGMMA

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "tile/gather.hpp"
+#include "tile/scales.hpp"
 #include "tile/schedule.hpp"
 
 namespace einfuse::device::sm80 {
@@ -16,14 +17,18 @@ class Feeder {
 
  public:
   /// Returns once the first stage can be read. The first portion of the last stage is then issued.
-  EF_DEVICE Feeder(Words words, int thread) : tiles_(words), a_(words, thread), b_(words, thread) {
+  EF_DEVICE Feeder(Words words, int thread)
+      : tiles_(words), a_(words, thread), b_(words, thread), scales_(words, thread) {
     start_tile();
     seek();
     EF_NO_UNROLL
     for (int stage = 1; stage < Config::kStages; ++stage) {
       for_each(Range<kPortions>{}, [&]<int kPortion>() EF_LAMBDA { copy<kPortion>(); });
+      fetch_scales();
+      scales_.deposit(ptx::shared_base() + written_);
       end_stage();
     }
+    fetch_scales();
     wait();
     copy<0>();
   }
@@ -43,8 +48,13 @@ class Feeder {
 
   /// Call it once every portion is issued and the stage is read. That stage is then the one to fill.
   EF_DEVICE void advance() {
+    const SharedAddress filled = ptx::shared_base() + written_;
+    // Promoted sums read a stage's scales after its last slice, so the next ones must wait for one more barrier.
+    if constexpr (!Config::kPromotes) scales_.deposit(filled);
     end_stage();
     wait();
+    if constexpr (Config::kPromotes) scales_.deposit(filled);
+    fetch_scales();
   }
 
  private:
@@ -62,6 +72,7 @@ class Feeder {
     a_.start(tile, !tiles_.done());
     b_.start(tile, !tiles_.done());
     depth_ = {.steps = tile.steps, .rows = tile.rows};
+    if constexpr (kHasScales<Config>) depth_.origin = tile.origin;
     step_ = tile.first_step;
     end_ = tiles_.done() ? -1 : tile.first_step + tile.steps;
     if (tiles_.done()) step_ = 0;
@@ -69,9 +80,11 @@ class Feeder {
 
   EF_DEVICE void seek() {
     const auto corner = tiles_.corner(depth_, step_);
-    a_.seek(corner);
+    a_.seek(stored_corner<typename Config::A>(corner));
     b_.seek(corner);
   }
+
+  EF_DEVICE void fetch_scales() { scales_.fetch(tiles_.corner(depth_, step_), end_ >= 0); }
 
   EF_DEVICE void end_stage() {
     ptx::commit_copies();
@@ -89,7 +102,8 @@ class Feeder {
   Tiles tiles_;
   Gather<typename Config::A, kRank, kThreads> a_;
   Gather<typename Config::B, kRank, kThreads> b_;
-  Tile<kRank> depth_{};  ///< Only what says where the tile's steps lie.
+  ScaleLoaders<Config, kThreads> scales_;
+  Tile<kRank> depth_{};  ///< Only what says where the tile's steps and scales lie.
   int step_ = 0;
   int end_ = 0;
   u32 written_ = 0;  ///< The offset of the stage that is being filled.

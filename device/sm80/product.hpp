@@ -17,7 +17,7 @@ class Product {
   using Sums = typename WarpTile<Config>::Sums;
 
   static constexpr int kSlices = Config::kDepth / Unit::kSlice;
-  static constexpr int kSlabSums = 4 * WarpTile<Config>::kGroups;
+  static constexpr int kPlaneSums = Config::kColumns / 2;
   using Stages = Feeder<Config, kSlices>;
 
  public:
@@ -38,7 +38,7 @@ class Product {
       const Region<Map> region = Chunks<Config>::region_at(words, tile, first_row, first_column);
       finisher.prepare(region);
       Sums sums = {};
-      multiply(unit, stages, tile.steps, sums);
+      multiply(unit, stages, tile.steps, lane, first_row, sums);
       if (tiles.lacks_group(tile)) Chunks<Config>::clear(sums);
       finisher.finish(region, sums, [](int) EF_LAMBDA { return true; });
     }
@@ -47,18 +47,25 @@ class Product {
   }
 
  private:
-  static EF_DEVICE void multiply(const Unit& unit, Stages& stages, int steps, Sums& sums) {
+  static EF_DEVICE void multiply(const Unit& unit, Stages& stages, int steps, Lane lane, int first_row, Sums& sums) {
     Fragments next;
     unit.load(stages.stage(), 0, next);
     EF_NO_UNROLL
     for (int step = 0; step < steps; ++step) {
       if constexpr (Config::kPromotes) {
         Sums partial = {};
+        const SharedAddress stage = stages.stage();
         multiply_stage(unit, stages, next, partial);
         EF_UNROLL
-        for (int i = 0; i < Config::kSlabs * kSlabSums; ++i) {
-          f32& sum = sums[i / kSlabSums][i % kSlabSums];
-          sum = ptx::fma(partial[i / kSlabSums][i % kSlabSums], Unit::kScale, sum);
+        for (int block = 0; block < Config::kSlabs * Config::kAccumulators; ++block) {
+          const int slab = block / Config::kAccumulators;
+          const int plane = block % Config::kAccumulators;
+          const StepWeights<Config, Config::kColumns> weights(stage, lane, first_row + slab * Lane::kSlabRows, plane);
+          EF_UNROLL
+          for (int i = 0; i < kPlaneSums; ++i) {
+            f32& sum = sums[slab][plane * kPlaneSums + i];
+            sum = ptx::fma(partial[slab][plane * kPlaneSums + i], Unit::kScale * weights.of(i), sum);
+          }
         }
       } else {
         multiply_stage(unit, stages, next, sums);

@@ -6,30 +6,9 @@
 #include "ptx/memory.hpp"
 #include "ptx/mma.hpp"
 #include "ptx/thread.hpp"
-#include "tile/operand.hpp"
+#include "tile/decoder.hpp"
 
 namespace einfuse::device::sm80 {
-
-/// A thread's place in an operand's stage. Its reads lie at steps from there that are known at compile time.
-template <class Operand>
-class Reader {
- public:
-  /// The shuffle changes nothing, but the assembler cannot repeat it: it would derive the offset again in every step.
-  EF_DEVICE Reader(int row, int depth)
-      : mine_(ptx::shuffle_xor(Panels<Operand>::swizzle(Panels<Operand>::offset(row, depth)), 0)) {}
-
-  [[nodiscard]] EF_DEVICE SharedAddress at(SharedAddress stage, int row, int depth) const {
-    return Panels<Operand>::place(stage, mine_, Panels<Operand>::offset(row, depth));
-  }
-
-  template <class Value>
-  [[nodiscard]] EF_DEVICE Value read(SharedAddress stage, int row, int depth) const {
-    return ptx::load_shared<Value>(at(stage, row, depth));
-  }
-
- private:
-  u32 mine_;
-};
 
 /// A warp has 16 rows of each slab, and all of its warpgroup's groups of 8 columns.
 template <class Config>
@@ -64,24 +43,17 @@ struct WarpTile {
   }
 };
 
-/// Two of a register's four FP8 numbers as f16. An e4m3 number keeps its exponent's bits, and so shrinks by 2^8.
-template <class Element>
-EF_DEVICE u32 widened(u32 four, int pair) {
-  const u32 high = (pair == 0 ? four << 8 : four) & 0xFF00FF00;
-  if constexpr (kSame<Element, e5m2>) return high;
-  const u32 magnitude = high & 0x7F007F00;
-  // Only NaN's magnitude carries into the sign's place, from where it completes the exponent.
-  return (high & 0x80008000) | (magnitude | ((magnitude + 0x01000100) & 0x80008000)) >> 1;
-}
-
 /// Tensor cores, for elements of up to 4 bytes. With kWidens, FP8 is multiplied as f16.
+/// Where A is decoded, it has the accumulators' planes in place of B.
 template <class Config, bool kWidens>
 class TensorUnit {
   using Tile = WarpTile<Config>;
   using A = typename Config::A;
   using B = typename Config::B;
-  static constexpr int kBytes = sizeof(typename A::Element);
+  static constexpr int kBytes = sizeof(typename B::Element);
   static constexpr int kHalf = 16 / kBytes;
+  static constexpr int kPlanesOfA = kDecodes<Config> ? Config::kAccumulators : 1;
+  static constexpr int kGroupsOfB = Tile::kGroups / kPlanesOfA;
 
   /// ldmatrix transposes 16-bit elements only.
   template <class Operand>
@@ -95,19 +67,27 @@ class TensorUnit {
   static constexpr f32 kScale = kShrinkage<A> * kShrinkage<B>;
 
   struct Fragments {
-    u32 a[Tile::kSlabs][4];
-    u32 b[Tile::kGroups][2];
+    u32 a[kPlanesOfA * Tile::kSlabs][4];
+    u32 b[kGroupsOfB][2];
   };
 
   EF_DEVICE TensorUnit(Lane lane, int first_row, int first_column)
       : a_(reader<A>(lane.lane(), first_row + lane.warp_row(), lane.lane() >> 3 & 1, lane.lane() >> 4)),
-        b_(reader<B>(lane.lane(), first_column, lane.lane() >> 4, lane.lane() >> 3 & 1)) {}
+        b_(reader<B>(lane.lane(), first_column, lane.lane() >> 4, lane.lane() >> 3 & 1)),
+        decoder_(lane, first_row) {}
 
   EF_DEVICE void load(SharedAddress stage, int depth, Fragments& to) const {
     EF_UNROLL
     for (int slab = 0; slab < Tile::kSlabs; ++slab) {
       const int row = slab * Lane::kSlabRows;
-      if constexpr (kByMatrices<A>) {
+      if constexpr (kDecodes<Config>) {
+        EF_UNROLL
+        for (int plane = 0; plane < kPlanesOfA; ++plane) {
+          typename Decoder<Config>::template Codes<1> codes;
+          decoder_.load(stage, slab, plane, depth / kSlice, codes);
+          decoder_.decode(codes, 0, to.a[plane * Tile::kSlabs + slab]);
+        }
+      } else if constexpr (kByMatrices<A>) {
         ptx::load_matrices<4, A::kMnMajor>(a_.at(stage, row, depth), to.a[slab]);
       } else {
         EF_UNROLL
@@ -115,7 +95,7 @@ class TensorUnit {
       }
     }
     EF_UNROLL
-    for (int group = 0; group < Tile::kGroups; ++group) {
+    for (int group = 0; group < kGroupsOfB; ++group) {
       const int column = Tile::column_of(group);
       if constexpr (!kByMatrices<B>) {
         EF_UNROLL
@@ -132,7 +112,8 @@ class TensorUnit {
   }
 
   static EF_DEVICE void multiply(Fragments from, typename Tile::Sums& sums) {
-    using ElementA = typename A::Element;
+    using formats::widened;
+    using ElementA = typename Select<kDecodes<Config>, B, A>::Element;
     using ElementB = typename B::Element;
     if constexpr (kBytes == 4) {
       round(from.a);
@@ -150,7 +131,8 @@ class TensorUnit {
           const u32 b[2] = {widened<ElementB>(column, 0), widened<ElementB>(column, 1)};
           ptx::mma<f16, f16>(four, a, b);
         } else {
-          ptx::mma<ElementA, ElementB>(four, from.a[slab], from.b[group]);
+          ptx::mma<ElementA, ElementB>(four, from.a[group / kGroupsOfB * Tile::kSlabs + slab],
+                                       from.b[group % kGroupsOfB]);
         }
       });
     }
@@ -176,6 +158,7 @@ class TensorUnit {
 
   Reader<A> a_;
   Reader<B> b_;
+  DecoderFor<Config> decoder_;
 };
 
 /// The FP64 tensor cores. Their instruction has kRows rows: 8, or from sm_90 on 16.

@@ -4,7 +4,8 @@
 #include "ptx/memory.hpp"
 #include "ptx/thread.hpp"
 #include "ptx/wgmma.hpp"
-#include "tile/operand.hpp"
+#include "sm90/descriptors.hpp"
+#include "tile/decoder.hpp"
 
 namespace einfuse::device::sm90 {
 
@@ -12,35 +13,8 @@ enum class Summation {
   kDirect,         ///< Both operands from shared memory, summed in place.
   kPromoted,       ///< Each step's product is added to the sums by the f32 adder, which rounds better.
   kFromRegisters,  ///< A passes through registers, as a transposed TF32 operand must.
-};
-
-/// wgmma's descriptions of an operand from one of its rows on.
-template <class Operand>
-class Descriptors {
-  using Layout = Panels<Operand>;
-  static constexpr u32 kSwizzleCode = Operand::kSpan == 128  ? 1
-                                      : Operand::kSpan == 64 ? 2
-                                      : Operand::kSpan == 32 ? 3
-                                                             : 0;
-  static constexpr u32 kPanels = Layout::kPanelBytes >> 4;
-  static constexpr u32 kEightLines = 8 * Operand::kSpan >> 4;
-  // The two strides trade places for a transposed operand with no swizzle.
-  static constexpr bool kTraded = Operand::kMnMajor && Operand::kSpan == 16;
-
- public:
-  EF_DEVICE Descriptors(SharedAddress stages, u32 row)
-      : low_(((stages + Operand::kOffset + Layout::offset(row, 0)) >> 4 & 0x3FFF) | (kTraded ? kEightLines : kPanels)
-                                                                                        << 16) {}
-
-  /// `stage` is in bytes from the first.
-  [[nodiscard]] EF_DEVICE u64 at(u32 stage, u32 row, u32 depth) const {
-    const Vector<u32, 2> halves{{low_ + (stage >> 4) + (Layout::offset(row, depth) >> 4),
-                                 (kTraded ? kPanels : kEightLines) | kSwizzleCode << 30}};
-    return bit_cast<u64>(halves);
-  }
-
- private:
-  u32 low_;
+  kDecoded,        ///< A's codes are decoded in registers, while the instructions before them run.
+  kScaled,         ///< As kPromoted, times the step's scales.
 };
 
 /// What each step's product counts for, where f32 operands are cut into scaled limbs: of the six products along K,
@@ -64,9 +38,18 @@ class Multiplier {
   using Widths = typename Config::InstructionWidths;
 
   static constexpr int kCapacity = Config::kAccumulators * Config::kColumns;
-  static constexpr int kInstructionDepth = 32 / sizeof(typename A::Element);
+  static constexpr int kInstructionDepth = 32 / sizeof(typename B::Element);
   static constexpr int kInstructions = Config::kDepth / kInstructionDepth;
   static constexpr int kClosingSteps = 16;
+  /// The accumulators that one instruction covers.
+  static constexpr int kJoined = Config::kSummation >= Summation::kDecoded ? 1 : Config::kAccumulators;
+  /// Whether instructions run on from one step into the next.
+  static constexpr bool kOverlaps = Config::kSummation == Summation::kDirect || kDecodes<Config>;
+
+  // A is decoded a round of instructions at a time, for each slab and accumulator. Two rounds are in registers.
+  static constexpr int kBlocks = Config::kSlabs * Config::kAccumulators;
+  static constexpr int kRound = kBlocks == 1 && kInstructions >= 8 ? 4 : 2;
+  using Decoded = u32[2][kBlocks][kRound][4];
 
  public:
   using Slab = Sum[kCapacity / 2];
@@ -78,7 +61,8 @@ class Multiplier {
         lane_(lane),
         first_row_(first_row),
         a_(stages, first_row),
-        b_(stages, first_column) {}
+        b_(stages, first_column),
+        decoder_(lane, first_row) {}
 
   /// Calls `on_closing` some microseconds before its end, and `on_issued` once it has no more work to give to the
   /// tensor cores. Promoted sums must start as zero.
@@ -87,6 +71,7 @@ class Multiplier {
                           Issued&& on_issued) const {
     const int closing = steps > kClosingSteps ? steps - kClosingSteps : 0;
     SharedAddress previous = 0;
+    [[maybe_unused]] Decoded decoded;
     with_width<0, Widths::kSize>([&]<int kWidth>() EF_LAMBDA {
       int step = 0;
       EF_NO_UNROLL
@@ -98,10 +83,17 @@ class Multiplier {
           ptx::wgmma_wait<1>();
           ring.release(previous, step > 0);
           previous = ring.slot();
+        } else if constexpr (kDecodes<Config>) {
+          step_decoded<kWidth>(sums, decoded, ring.offset(), step,
+                               [&]() EF_LAMBDA { ring.release(previous, step > 0); });
+          if (step == closing) on_closing();
+          previous = ring.slot();
         } else {
           // These methods wait for every step; meanwhile the other warpgroup keeps the tensor cores busy.
           if constexpr (Config::kSummation == Summation::kPromoted) {
             step_promoted<kWidth>(sums, ring.offset(), Config::kInLimbs ? weights.of(step) : 1);
+          } else if constexpr (Config::kSummation == Summation::kScaled) {
+            step_scaled<kWidth>(sums, ring.offset());
           } else {
             step_from_registers<kWidth>(sums, ring.offset(), step);
           }
@@ -112,7 +104,7 @@ class Multiplier {
       } while (++step < steps);
     });
     on_issued();
-    if constexpr (Config::kSummation == Summation::kDirect) {
+    if constexpr (kOverlaps) {
       ptx::wgmma_wait<0>();
       // It runs once. Outside a loop, the assembler may put the release at the end of the epilogue.
       EF_NO_UNROLL
@@ -120,7 +112,7 @@ class Multiplier {
     }
     EF_UNROLL
     for (int slab = 0; slab < Config::kSlabs; ++slab) pin<kCapacity>(sums[slab]);
-    if constexpr (Config::kElastic && Config::kAccumulators > 1) {
+    if constexpr (Config::kElastic && kJoined > 1) {
       with_width<0, Widths::kSize>([&]<int kWidth>() EF_LAMBDA { spread<kWidth / Config::kAccumulators>(sums); });
     }
   }
@@ -132,7 +124,7 @@ class Multiplier {
     constexpr int kMiddle = (kFirst + kEnd) / 2;
     if constexpr (kFirst == kMiddle) {
       function.template operator()<At<kFirst, Widths>::value>();
-    } else if (Config::kAccumulators * static_cast<int>(Config::Width::get(words_)) < At<kMiddle, Widths>::value) {
+    } else if (kJoined * static_cast<int>(Config::Width::get(words_)) < At<kMiddle, Widths>::value) {
       with_width<kFirst, kMiddle>(function);
     } else {
       with_width<kMiddle, kEnd>(function);
@@ -160,10 +152,10 @@ class Multiplier {
   }
 
   template <int kWidth>
-  EF_DEVICE void issue(Sum* sums, u32 stage, int slab, int instruction, bool add) const {
+  EF_DEVICE void issue(Sum* sums, u32 stage, int slab, int instruction, bool add, int column = 0) const {
     const int depth = instruction * kInstructionDepth;
     ptx::wgmma<typename A::Element, typename B::Element, kWidth, A::kMnMajor, B::kMnMajor>(
-        sums, a_.at(stage, slab * Lane::kSlabRows, depth), b_.at(stage, 0, depth), add);
+        sums, a_.at(stage, slab * Lane::kSlabRows, depth), b_.at(stage, column, depth), add);
   }
 
   template <int kWidth>
@@ -177,19 +169,85 @@ class Multiplier {
     ptx::wgmma_commit();
   }
 
+  struct EvenWeights {
+    f32 weight;
+    [[nodiscard]] EF_DEVICE f32 of(int) const { return weight; }
+  };
+
+  /// Adds a step's product of one slab. Its weights are read while the tensor cores work.
+  template <int kWidth, class Read>
+  EF_DEVICE void promote(Sum* sums, u32 stage, int slab, int column, Read&& read_weights) const {
+    Sum partial[kWidth / 2];  // With more than the instruction sets, the assembler would serialise it.
+    ptx::wgmma_fence();
+    EF_UNROLL
+    for (int i = 0; i < kInstructions; ++i) issue<kWidth>(partial, stage, slab, i, i > 0, column);
+    ptx::wgmma_commit();
+    const auto weights = read_weights();
+    ptx::wgmma_wait<0>();
+    pin<kWidth>(partial);
+    EF_UNROLL
+    for (int i = 0; i < kWidth / 2; ++i) sums[i] += weights.of(i) * partial[i];
+  }
+
   template <int kWidth>
   EF_DEVICE void step_promoted(Sums& sums, u32 stage, f32 weight) const {
     EF_UNROLL
     for (int slab = 0; slab < Config::kSlabs; ++slab) {
-      Sum partial[kWidth / 2];  // With more than the instruction sets, the assembler would serialise it.
+      promote<kWidth>(sums[slab], stage, slab, 0, [&]() EF_LAMBDA { return EvenWeights{weight}; });
+    }
+  }
+
+  template <int kWidth>
+  EF_DEVICE void step_scaled(Sums& sums, u32 stage) const {
+    EF_UNROLL
+    for (int block = 0; block < kBlocks; ++block) {
+      const int slab = block / Config::kAccumulators;
+      const int plane = block % Config::kAccumulators;
+      promote<kWidth>(sums[slab] + plane * Config::kColumns / 2, stage, slab, plane * kWidth, [&]() EF_LAMBDA {
+        return StepWeights<Config, kWidth>(stages_ + stage, lane_, first_row_ + slab * Lane::kSlabRows, plane);
+      });
+    }
+  }
+
+  /// Calls `on_leaving` once the step before has been read.
+  template <int kWidth, class Leaving>
+  EF_DEVICE void step_decoded(Sums& sums, Decoded& decoded, u32 stage, int step, Leaving&& on_leaving) const {
+    constexpr int kRounds = kInstructions / kRound;
+    static_assert(kRounds % 2 == 0);
+    // A narrow tile's instructions are too short to hide a load, and leave registers for the next round's codes.
+    constexpr bool kLoadsAhead = kRound == 4;
+    typename Decoder<Config>::template Codes<kRound> codes[2];
+    if constexpr (kLoadsAhead) decoder_.load(stages_ + stage, 0, 0, 0, codes[0]);
+    EF_UNROLL
+    for (int round = 0; round < kRounds; ++round) {
+      if (kLoadsAhead && round + 1 < kRounds)
+        decoder_.load(stages_ + stage, 0, 0, (round + 1) * kRound, codes[(round + 1) % 2]);
+      EF_UNROLL
+      for (int block = 0; block < kBlocks; ++block) {
+        if constexpr (!kLoadsAhead) {
+          decoder_.load(stages_ + stage, block / Config::kAccumulators, block % Config::kAccumulators, round * kRound,
+                        codes[round % 2]);
+        }
+        EF_UNROLL
+        for (int i = 0; i < kRound; ++i) {
+          decoder_.decode(codes[round % 2], i, decoded[round % 2][block][i]);
+          EF_UNROLL
+          for (u32& pair : decoded[round % 2][block][i]) ptx::pin(pair);
+        }
+      }
       ptx::wgmma_fence();
       EF_UNROLL
-      for (int i = 0; i < kInstructions; ++i) issue<kWidth>(partial, stage, slab, i, i > 0);
+      for (int i = 0; i < kRound * kBlocks; ++i) {
+        const int block = i % kBlocks;
+        const int instruction = round * kRound + i / kBlocks;
+        ptx::wgmma_from_registers<typename B::Element, kWidth, B::kMnMajor>(
+            sums[block / Config::kAccumulators] + block % Config::kAccumulators * Config::kColumns / 2,
+            decoded[round % 2][block][i / kBlocks], b_.at(stage, 0, instruction * kInstructionDepth),
+            step > 0 || instruction > 0);
+      }
       ptx::wgmma_commit();
-      ptx::wgmma_wait<0>();
-      pin<kWidth>(partial);
-      EF_UNROLL
-      for (int i = 0; i < kWidth / 2; ++i) sums[slab][i] += weight * partial[i];
+      ptx::wgmma_wait<1>();
+      if (round == 0) on_leaving();
     }
   }
 
@@ -211,8 +269,8 @@ class Multiplier {
     for (int i = 0; i < kInstructions; ++i) {
       EF_UNROLL
       for (int slab = 0; slab < Config::kSlabs; ++slab) {
-        ptx::wgmma_from_registers<kWidth>(sums[slab], a[i][slab], b_.at(stage, 0, i * kInstructionDepth),
-                                          step > 0 || i > 0);
+        ptx::wgmma_from_registers<f32, kWidth, false>(sums[slab], a[i][slab], b_.at(stage, 0, i * kInstructionDepth),
+                                                      step > 0 || i > 0);
       }
     }
     ptx::wgmma_commit();
@@ -225,6 +283,7 @@ class Multiplier {
   int first_row_;
   Descriptors<A> a_;
   Descriptors<B> b_;
+  DecoderFor<Config> decoder_;
 };
 
 }  // namespace einfuse::device::sm90

@@ -8,6 +8,7 @@
 #include "finish/finisher.hpp"
 #include "pipeline/gather_loader.hpp"
 #include "pipeline/ring.hpp"
+#include "pipeline/scale_loader.hpp"
 #include "pipeline/tma_loader.hpp"
 #include "ptx/cluster.hpp"
 #include "sm90/cluster_sum.hpp"
@@ -28,7 +29,8 @@ class Product {
   using GatherB = GatherLoader<B, Map::kRank>;
   static constexpr bool kGathers = A::kGathered || B::kGathered;
   /// The producer then reads global memory before its first copy.
-  static constexpr bool kReadsIndices = Tiles::kHasGroups || GatherA::kLooksUp || GatherB::kLooksUp;
+  static constexpr bool kReadsIndices =
+      Tiles::kHasGroups || GatherA::kLooksUp || GatherB::kLooksUp || (kGathers && kHasScales<Config>);
   using Stages = Ring<Config, kGathers>;
   using Sums = typename Multiplier<Config>::Sums;
 
@@ -46,7 +48,11 @@ class Product {
     block.set_up(warp);
     if (warp < 4) {
       ptx::give_registers<Config::kProducerRegisters>();
-      if (kGathers || (warp == 0 && ptx::elect())) block.produce();
+      if (kGathers || (warp == 0 && ptx::elect())) {
+        block.produce(warp);
+      } else if (kHasScales<Config> && warp > 0) {
+        block.produce_scales(warp);
+      }
     } else {
       ptx::take_registers<Config::kConsumerRegisters>();
       block.consume(static_cast<int>(warp / 4 - 1));
@@ -69,7 +75,8 @@ class Product {
     if (warp < kSureWarps && ptx::elect()) {
       EF_NO_UNROLL
       for (u32 stage = warp; stage < stages().stages(); stage += kSureWarps) {
-        stages().initialise(stage, 1 + GatherA::kArrivals + GatherB::kArrivals, 4 * kTeamGroups);
+        stages().initialise(stage, 1 + GatherA::kArrivals + GatherB::kArrivals + ScaleWarp<Config>::kArrivals,
+                            4 * kTeamGroups);
       }
       if (warp >= kSureWarps - 1) {
         prefetch_maps<A>(maps_);
@@ -102,7 +109,7 @@ class Product {
     }
   }
 
-  EF_DEVICE void produce() const {
+  EF_DEVICE void produce(u32 warp) const {
     if constexpr (kReadsIndices) ptx::wait_for_earlier_kernels();
     Tiles tiles(words_);
     const u32 rows = Tiles::cluster_rows(words_);
@@ -112,6 +119,7 @@ class Product {
     TmaLoader<B> tma_b(maps_, words_, {tiles.row_rank(), column_ranks});
     GatherA gather_a(words_, this_lane());
     GatherB gather_b(words_, this_lane());
+    ScaleWarp<Config> scales(words_, warp, this_lane());
     Stages ring = stages();
     int unfilled = static_cast<int>(ring.stages());
     for (; !tiles.done(); tiles.advance()) {
@@ -129,8 +137,11 @@ class Product {
           const bool loads_a = !A::kResident || unfilled > 0;
           const bool loads_b = !B::kResident || unfilled > 0;
           if (unfilled > 0) --unfilled;
-          gather_a.seek(corner);
+          const auto corner_of_a = stored_corner<A>(corner);
+          gather_a.seek(corner_of_a);
           gather_b.seek(corner);
+          const bool has_scales = kGathers && scales.fills(ring);
+          if (has_scales) scales.fetch(corner);
           ring.wait_until_empty();
           const bool issues = !kGathers || this_lane().thread == 0;
           if (issues) {
@@ -139,16 +150,34 @@ class Product {
           // Whatever follows it adds to a small call's time. After the first step it returns at once.
           ptx::wait_for_earlier_kernels();
           if (issues) {
-            if (loads_a) tma_a.template load<kSharesA>(summand, corner.at, stage, ring.slot());
+            if (loads_a) tma_a.template load<kSharesA>(summand, corner_of_a.at, stage, ring.slot());
             if (loads_b) tma_b.template load<kSharesB>(summand, corner.at, stage, ring.slot());
           }
           gather_a.load(stage, ring.slot(), loads_a);
           gather_b.load(stage, ring.slot(), loads_b);
+          if (has_scales) scales.deposit(stage, ring.slot());
         }
       });
     }
     if constexpr (kGathers) finish_copies();
     ring.close(unfilled);
+  }
+
+  /// For the warps that have nothing to gather.
+  EF_DEVICE void produce_scales(u32 warp) const {
+    ScaleWarp<Config> scales(words_, warp, this_lane());
+    Stages ring = stages();
+    ptx::wait_for_earlier_kernels();
+    for (Tiles tiles(words_); !tiles.done(); tiles.advance()) {
+      const auto tile = tiles.tile();
+      EF_NO_UNROLL
+      for (int step = 0; step < tile.steps; ++step, ring.advance()) {
+        if (!scales.fills(ring)) continue;
+        scales.fetch(tiles.corner(tile, step));
+        ring.wait_until_empty();
+        scales.deposit(base_ + ring.offset(), ring.slot());
+      }
+    }
   }
 
   EF_DEVICE void consume(int consumer) const {
@@ -192,7 +221,7 @@ class Product {
     finisher.template prepare<false>(region);
     // The assembler holds undefined sums live around the loop, so reductions could not reuse their registers.
     if constexpr (Finisher<Config>::kReduces || Config::kSplitsInCluster || Config::kStreams ||
-                  Config::kSummation == Summation::kPromoted) {
+                  Config::kSummation == Summation::kPromoted || Config::kSummation == Summation::kScaled) {
       EF_UNROLL
       for (auto& slab : sums) {
         EF_UNROLL

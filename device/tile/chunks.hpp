@@ -43,7 +43,8 @@ struct Chunks {
     auto origin = tile.origin + Map::position(row, column);
     if constexpr (Config::Groups::kPicksRows) origin.at[Config::Groups::kMode] = tile.rows.group;
     Region<Map> region{origin, Map::room(words, origin)};
-    if constexpr (Config::Groups::kPicksRows) region.room.at[0] = tile.rows.end - origin.at[0];
+    if constexpr (Config::Groups::kPicksRows)
+      region.room.at[Config::Groups::kRagged] = tile.rows.end - origin.at[Config::Groups::kRagged];
     if constexpr (Config::kElastic) {
       region.room.at[Map::kLeadColumn] =
           lesser(region.room.at[Map::kLeadColumn], static_cast<int>(Config::Width::get(words)));

@@ -58,7 +58,8 @@ class Gather {
     tile_address_ = Source::address(words_, offset(first));
     tile_rounds_ = exists ? ~0U : 0;
     for_each(Range<kTileRank>{}, [&]<int kMode>() EF_LAMBDA { tile_rounds_ &= bound<kMode>(first.at[kMode]); });
-    if constexpr (Operand::kRaggedMode == 0) tile_rounds_ &= rounds_before<0>(tile.rows.end - first.at[0]);
+    if constexpr (Operand::kRaggedMode >= 0 && Operand::kRaggedMode < kTileRank)
+      tile_rounds_ &= rounds_before<Operand::kRaggedMode>(tile.rows.end - first.at[Operand::kRaggedMode]);
     if constexpr (kLooksUp) {
       tile_index_ = Lookup::Index::address(words_, index_offset(first));
       if constexpr (!looks_up_each_step()) {

@@ -28,11 +28,13 @@ struct GroupTable {
 };
 
 /// A product whose tiles each have rows of one group, or with kSumsRows one that sums a group's rows. The rows are the
-/// kernel's first mode, or its only K mode. kMode is the batch mode of the groups.
-template <bool kSumsRowsValue, int kModeValue, class TableAddress, class VisitsPerEntry>
+/// kernel's mode kRagged: its only K mode, its first, or its only one along the columns. kMode is the groups' own.
+template <bool kSumsRowsValue, int kRaggedValue, int kModeValue, class TableAddress, class VisitsPerEntry>
 struct Groups {
   static constexpr bool kSumsRows = kSumsRowsValue;
   static constexpr bool kPicksRows = !kSumsRows;
+  static constexpr int kRagged = kRaggedValue;
+  static constexpr bool kInColumns = kPicksRows && kRagged > 0;
   static constexpr int kMode = kModeValue;
   using Visits = VisitsPerEntry;
 
@@ -42,6 +44,7 @@ struct Groups {
 struct NoGroups {
   static constexpr bool kSumsRows = false;
   static constexpr bool kPicksRows = false;
+  static constexpr bool kInColumns = false;
 };
 
 }  // namespace einfuse::device

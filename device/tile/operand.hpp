@@ -1,6 +1,8 @@
 // Where an operand's elements lie in a stage.
 #pragma once
 
+#include "ptx/memory.hpp"
+#include "ptx/thread.hpp"
 #include "tile/shared_layout.hpp"
 
 namespace einfuse::device {
@@ -33,5 +35,33 @@ struct Panels {
     return stage + (start ^ swizzle(step % kPeriod)) + (Operand::kOffset + step / kPeriod * kPeriod);
   }
 };
+
+/// A thread's place in an operand's stage. Its reads lie at steps from there that are known at compile time.
+template <class Operand>
+class Reader {
+ public:
+  /// The shuffle changes nothing, but the assembler cannot repeat it: it would derive the offset again in every step.
+  EF_DEVICE Reader(int row, int depth)
+      : mine_(ptx::shuffle_xor(Panels<Operand>::swizzle(Panels<Operand>::offset(row, depth)), 0)) {}
+
+  [[nodiscard]] EF_DEVICE SharedAddress at(SharedAddress stage, int row, int depth) const {
+    return Panels<Operand>::place(stage, mine_, Panels<Operand>::offset(row, depth));
+  }
+
+  template <class Value>
+  [[nodiscard]] EF_DEVICE Value read(SharedAddress stage, int row, int depth) const {
+    return ptx::load_shared<Value>(at(stage, row, depth));
+  }
+
+ private:
+  u32 mine_;
+};
+
+/// A step's corner as the operand's loader counts it: 4-bit codes lie two to an element along K, the last coordinate.
+template <class Operand, int kRank>
+EF_DEVICE Position<kRank> stored_corner(Position<kRank> corner) {
+  corner.at[kRank - 1] = static_cast<int>(static_cast<u32>(corner.at[kRank - 1]) / Operand::kPacking);
+  return corner;
+}
 
 }  // namespace einfuse::device

@@ -50,6 +50,7 @@ struct Segment {
 /// to first. Then all start at the beginning of K and stop at its end, so that they still share operands in L2.
 ///
 /// With groups, a table says where each tile's rows lie, or which rows it sums. So the kernels before must have ended.
+/// The table's entries count as the rows of visits, even where they lie along the tiles' columns.
 template <class Tiling>
 class Schedule {
   using Groups = typename Tiling::Groups;
@@ -121,7 +122,8 @@ class Schedule {
     Tile<Map::kRank> tile{};
     if constexpr (Groups::kPicksRows) {
       tile.rows = Groups::table(words_).at(row, !done());
-      row = 0;
+      row = Groups::kInColumns ? column : 0;
+      if constexpr (Groups::kInColumns) column = 0;
     }
     row = row * cluster_rows(words_) + row_rank_;
     column = column * cluster_columns(words_) + column_rank_;
@@ -144,7 +146,7 @@ class Schedule {
     if constexpr (Groups::kPicksRows) {
       // Rows of no group take one step with the first, whose sums are dropped.
       const bool has_group = !lacks_group(tile);
-      tile.origin.at[0] += tile.rows.first;
+      tile.origin.at[Groups::kRagged] += tile.rows.first;
       tile.origin.at[Groups::kMode] = has_group ? tile.rows.group : 0;
       tile.steps = has_group ? tile.steps : 1;
     } else if constexpr (Groups::kSumsRows) {

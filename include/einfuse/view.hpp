@@ -3,6 +3,8 @@
 
 #include <concepts>
 #include <cstdint>
+#include <memory>
+#include <optional>
 #include <string>
 #include <type_traits>
 #include <utility>
@@ -16,6 +18,8 @@ namespace einfuse {
 /// Whether a view stands for an array of 0 and 1. See `segments` and `one_hot`.
 enum class Selects : std::uint8_t { kNothing, kSegments, kOneHot };
 
+struct Quantization;
+
 /// An array that a call reads. `data` may be null where a call is only described or planned.
 struct ConstView {
   const void* data = nullptr;  ///< The element at coordinate zero.
@@ -24,7 +28,21 @@ struct ConstView {
   std::vector<std::int64_t> extents{};
   std::vector<std::int64_t> strides{};  ///< In elements, of either sign. Empty means dense and row-major.
   Selects selects = Selects::kNothing;
+  std::shared_ptr<const Quantization> quantization{};  ///< Set by `quantized`. The rest then describes the codes.
 };
+
+/// What makes codes stand for (codes - zeros) * scales.
+struct Quantization {
+  ConstView scales{};                 ///< One for each block. They are floating, or e8m0 in a u8 array.
+  std::optional<ConstView> zeros{};   ///< Of the scales' shape.
+  std::vector<std::int64_t> block{};  ///< Its length along each dimension, in codes. The last blocks may be partial.
+  /// "u4", "i4" or "e2m1" for u8 codes that lie two to a byte along the last dimension, the low half first. Otherwise
+  /// each element is a code: i8, u8, e4m3 or e5m2.
+  std::string format{};
+};
+
+/// An operand of any call that stands for the decoded array.
+ConstView quantized(const ConstView& codes, const Quantization& quantization);
 
 /// An operand of einsum that stands for the (rows, groups) matrix of 0 and 1 in which group g has the rows from
 /// ends[g - 1] up to ends[g]. `ends` is a vector of i32 or i64.

@@ -23,6 +23,8 @@ from einfuse._errors import TypeError as TypeError
 from einfuse._errors import ValueError as ValueError
 from einfuse._kernels import CacheCounters, Precompiler, allow_compiling, cache_counters
 from einfuse._plan import Plan, plan
+from einfuse._quantize import quantize
+from einfuse._quantized import Quantized
 from einfuse._stand_ins import Selector, Stack, one_hot, segments, stack
 from einfuse._tune import Tuning, tune
 
@@ -33,6 +35,7 @@ __all__ = [
     "Error",
     "Plan",
     "Precompiler",
+    "Quantized",
     "Selector",
     "Stack",
     "Tuning",
@@ -48,6 +51,7 @@ __all__ = [
     "mixture_of_experts",
     "one_hot",
     "plan",
+    "quantize",
     "segments",
     "stack",
     "tune",

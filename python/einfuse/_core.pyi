@@ -62,8 +62,8 @@ class Outline:
     def __init__(self, function: str, values: Named, attributes: Named, wanted: Wanted, /) -> None: ...
     def stages(self) -> list[tuple[Any, ...]]:
         """The fields of each of einfuse.torch's `Stage`."""
-    def outputs(self) -> list[tuple[int, int, tuple[int, ...]]]:
-        """The type code, stage and modes of each result, and then of each other array that is made and saved."""
+    def outputs(self) -> list[tuple[int, int, tuple[int, ...], bool]]:
+        """The type code, stage and modes of each result, and whether it has 4 bits; then those of each saved array."""
     def results(self) -> int: ...
     def saved_places(self) -> list[str | int]: ...
     def forward_operations(self) -> float:

@@ -6,6 +6,7 @@ from typing import Any
 from einfuse import _core, _errors
 from einfuse._execute import execute
 from einfuse._request import Described, Request
+from einfuse._stand_ins import StandIn
 
 
 def detached_request(asker: str, call: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Request:
@@ -28,7 +29,9 @@ class Plan:
         self._plan = _core.Plan(request.function, described.values, request.attributes, described.outputs)
         self._request_of: Callable[..., Request] = call.request_of  # type: ignore[attr-defined]
         self._spec = args[:1] if args and isinstance(args[0], str) else ()
-        arrays = {name for name, value in kwargs.items() if hasattr(value, "__dlpack__")} | {"out"}
+        arrays = {
+            name for name, value in kwargs.items() if hasattr(value, "__dlpack__") or isinstance(value, StandIn)
+        } | {"out"}
         self._kept = {name: value for name, value in kwargs.items() if name not in arrays}
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:

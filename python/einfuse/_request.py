@@ -8,10 +8,13 @@ import numpy as np
 from einfuse import _dtypes, _errors
 from einfuse._adapters import adapter_of
 from einfuse._adapters.base import CPU, Adapter, Description, Host, UnknownDeviceError, describe_dlpack
-from einfuse._stand_ins import Repeated, Selector, Stack, StandIn
+from einfuse._quantized import Quantized
+from einfuse._stand_ins import Coded, Repeated, Selector, Stack, StandIn
 
 COMMON_KEYWORDS = frozenset({"out", "out_dtype", "precision", "batch_invariant", "options", "optimize"})
-_STAND_INS = frozenset({Stack, Selector})
+_STAND_INS = frozenset({Stack, Selector, Quantized})
+#: The weights that meet the last dimension of `x`.
+_FIRST_WEIGHTS = ("weight", "w0", "gate_up")
 _PLAIN = frozenset({type(None), bool, int, float, complex})
 
 
@@ -23,8 +26,8 @@ class Request:
     def __init__(self, function: str, values: dict[str, Any], attributes: dict[str, Any], common: Any) -> None:
         self.function, self.values, self.attributes = function, values, attributes
         self.out: Any = None
-        if not _STAND_INS.isdisjoint(map(type, values.values())):  # Only a spec can name one.
-            self.values = {name: x.dense() if isinstance(x, StandIn) else x for name, x in values.items()}
+        if not _STAND_INS.isdisjoint(map(type, values.values())):
+            self._take_stand_ins_apart()
         if not common:
             return
         if not COMMON_KEYWORDS.issuperset(common):
@@ -38,6 +41,27 @@ class Request:
             except _errors.Error:
                 choices = ", ".join(_dtypes.NAMES)
                 raise _errors.TypeError(f"{function}: out_dtype is {types!r}; choose from {choices}") from None
+
+    def _take_stand_ins_apart(self) -> None:
+        """A quantised array leaves its codes in its place, and the rest under its name with a further word."""
+        given, self.values = self.values, dict(self.values)
+        for name, x in given.items():
+            if not isinstance(x, Coded):
+                if isinstance(x, StandIn):  # Only a spec can name one.
+                    self.values[name] = x.dense()
+                continue
+            rows = self.values.get("x") if name in _FIRST_WEIGHTS else None
+            if x.order is not None and hasattr(rows, "__dlpack__") and rows.shape[-1:] == x.order.shape:
+                self.values["x"] = rows[..., x.order]
+            elif x.order is not None:
+                x = x.in_order()
+            self.values[name], self.values[f"{name} scales"] = x.codes, x.scales
+            if x.zeros is not None:
+                self.values[f"{name} zeros"] = x.zeros
+            self.attributes[f"{name} format"] = (x.format, *x.block)
+
+    def is_quantized(self) -> bool:
+        return any(name.endswith(" format") for name in self.attributes)
 
     def about(self, name: str, error: _errors.Error) -> _errors.Error:
         """Puts the call and the argument before an adapter's error."""

@@ -1,36 +1,48 @@
-"""Operands that stand for an array which is never made: stacks, segments and one-hots."""
+"""Operands that stand for an array which is never made: stacks, segments, one-hots and codes."""
 
 import abc
 import math
 import operator
-import sys
+import string
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from einfuse import _errors
+from einfuse._arrays import converted, is_array, is_tensor, namespace_of, place_of, type_name
 
 #: What one call takes.
 _MOST_ARRAYS = 32
-
-
-def _is_tensor(array: Any) -> bool:
-    torch = sys.modules.get("torch")
-    return torch is not None and isinstance(array, torch.Tensor)
-
-
-def _namespace_of(array: Any) -> Any:
-    """NumPy hands CuPy's arrays back to CuPy."""
-    if _is_tensor(array):
-        return sys.modules["torch"]
-    return array.__array_namespace__() if hasattr(array, "__array_namespace__") else np
 
 
 class StandIn(abc.ABC):
     @abc.abstractmethod
     def dense(self) -> Any:
         """The array that it stands for, as a copy."""
+
+
+class Coded(StandIn):
+    """What a call needs of a `Quantized`."""
+
+    codes: Any
+    scales: Any
+    zeros: Any
+    format: str
+    block: tuple[int, ...]
+    #: None, or for each position of the codes along the last dimension, the position that it stands for.
+    order: Any = None
+
+    @abc.abstractmethod
+    def in_order(self) -> "Coded":
+        """An equal operand with no `order`. It may need a scale for each code."""
+
+    def as_stored(self) -> "Coded":
+        """The operand that its codes stand for if they keep their positions."""
+        stored = object.__new__(type(self))
+        stored.codes, stored.scales, stored.zeros = self.codes, self.scales, self.zeros
+        stored.format, stored.block = self.format, self.block
+        return stored
 
 
 class Stack(StandIn):
@@ -46,7 +58,7 @@ class Stack(StandIn):
             raise _errors.ValueError("stack: give at least one array")
         first = self.arrays[0]
         for position, array in enumerate(self.arrays):
-            if not (hasattr(array, "shape") and hasattr(array, "dtype")):
+            if not is_array(array):
                 raise _errors.TypeError(f"stack: item {position} must be an array, not {type(array).__name__}")
             if array.dtype != first.dtype:
                 raise _errors.TypeError(f"stack: array {position} is {array.dtype}, but array 0 is {first.dtype}")
@@ -55,7 +67,8 @@ class Stack(StandIn):
                 raise _errors.ValueError(f"stack: array {position} has {shapes}")
 
     def dense(self) -> Any:
-        return _namespace_of(self.arrays[0]).stack(self.arrays)
+        arrays = [x.dense() if isinstance(x, Coded) else x for x in self.arrays]
+        return namespace_of(arrays[0]).stack(arrays)
 
 
 def stack(arrays: Iterable[Any]) -> Stack:
@@ -75,9 +88,9 @@ class Selector(StandIn):
         self.kind = kind
         self.integers: Any = np.asarray(integers) if isinstance(integers, (list, tuple)) else integers
         array, length = ("ends", "rows") if kind == "segments" else ("index", "count")
-        if not (hasattr(self.integers, "shape") and hasattr(self.integers, "dtype")):
+        if not is_array(self.integers):
             raise _errors.TypeError(f"{kind}: {array} must be an array, not {type(integers).__name__}")
-        if str(self.integers.dtype).removeprefix("torch.") not in ("int32", "int64"):
+        if type_name(self.integers) not in ("int32", "int64"):
             raise _errors.TypeError(f"{kind}: {array} is {self.integers.dtype}; it must be int32 or int64")
         shape = tuple(self.integers.shape)
         if kind == "segments" and len(shape) != 1:
@@ -93,21 +106,18 @@ class Selector(StandIn):
 
     def dense(self) -> Any:
         """As uint8. Its zeros are ordinary ones, which NaN gets past."""
-        namespace, integers, count = _namespace_of(self.integers), self.integers, self.shape[self.repeated]
-        place = {"like": integers} if namespace is np else {"device": integers.device}
-        positions = namespace.arange(count, **place)
+        namespace, integers, count = namespace_of(self.integers), self.integers, self.shape[self.repeated]
+        positions = namespace.arange(count, **place_of(integers))
         if self.kind == "one_hot":
             chosen = integers[..., None] == positions
         else:
             before_end = positions[:, None] < integers
             chosen = before_end & (before_end.cumsum(1) == 1)
-        return chosen.to(namespace.uint8) if _is_tensor(chosen) else chosen.astype("uint8")
+        return converted(chosen, "uint8")
 
     def operand(self) -> Any:
         """What the library takes where the spec has the mark."""
-        return (
-            self.integers.unsqueeze(self.repeated).expand(self.shape) if _is_tensor(self.integers) else Repeated(self)
-        )
+        return self.integers.unsqueeze(self.repeated).expand(self.shape) if is_tensor(self.integers) else Repeated(self)
 
 
 class Repeated:
@@ -145,7 +155,7 @@ def with_marks_in_spec(spec: str, operands: Sequence[Any]) -> tuple[str, tuple[A
     # Each item but the first starts with the comma or the plus before it.
     items = factors.replace(",", "\0,").replace("+", "\0+").split("\0")
     if len(items) != len(operands) or "[" in spec:
-        return spec, tuple(x.dense() if isinstance(x, StandIn) else x for x in operands)
+        return spec, tuple(x.dense() if isinstance(x, (Stack, Selector)) else x for x in operands)
     written = ""
     arrays: list[Any] = []
     for position, (item, operand) in enumerate(zip(items, operands, strict=True)):
@@ -157,6 +167,14 @@ def with_marks_in_spec(spec: str, operands: Sequence[Any]) -> tuple[str, tuple[A
         elif isinstance(operand, Selector):
             written += f"{sign}[{operand.kind}]{modes}"
             arrays.append(operand)
+        elif isinstance(operand, Coded) and operand.order is not None and modes.rstrip()[-1:].isalpha() and room > 1:
+            # A one-hot brings the other operands into the order of the codes.
+            modes, spare = (
+                modes.rstrip(),
+                [letter for letter in string.ascii_letters if letter not in spec + written][0],
+            )
+            written += f"{sign}{modes[:-1]}{spare},[rows]{spare}{modes[-1]}"
+            arrays += [operand.as_stored(), Selector("one_hot", operand.order, operand.order.shape[0])]
         else:
             written += item
             arrays.append(operand.dense() if is_stack else operand)

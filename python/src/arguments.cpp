@@ -6,6 +6,7 @@
 
 #include "core/text.hpp"
 #include "einfuse/error.hpp"
+#include "problem/quantized.hpp"
 #include "tensors.hpp"
 
 namespace einfuse::python {
@@ -183,7 +184,18 @@ std::optional<ConstView> Arguments::optional_array(const char* name) const {
   if (position == items_.size() || !items_[position].value) return std::nullopt;
   const ConstView* view = items_[position].value->array();
   if (view == nullptr) reject(name, "an array", items_[position].owner);
-  return *view;
+  return with_format(name, *view);
+}
+
+ConstView Arguments::with_format(std::string_view name, const ConstView& codes) const {
+  const nb::handle format = attribute(concat(name, " format"));
+  if (format.is_none()) return codes;
+  const auto fields = nb::cast<nb::tuple>(format);
+  Quantization quantization{.scales = array(concat(name, " scales").c_str()),
+                            .zeros = optional_array(concat(name, " zeros").c_str()),
+                            .format = std::string(text_of(fields[0]))};
+  for (std::size_t i = 1; i < fields.size(); ++i) quantization.block.push_back(nb::cast<std::int64_t>(fields[i]));
+  return with_quantization(codes, std::move(quantization), concat(function_, ": ", name));
 }
 
 ConstView Arguments::array(const char* name) const {
@@ -197,7 +209,9 @@ std::vector<Input> Arguments::all_values() const {
   inputs.reserve(items_.size());
   for (const Item& item : items_) {
     if (!item.value) reject(item.name, "an array or a number", item.owner);
-    inputs.push_back({std::string(item.name), *item.value});
+    if (item.name.ends_with(" scales") || item.name.ends_with(" zeros")) continue;
+    const ConstView* view = item.value->array();
+    inputs.push_back({std::string(item.name), view != nullptr ? Value(with_format(item.name, *view)) : *item.value});
   }
   return inputs;
 }

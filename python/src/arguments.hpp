@@ -58,6 +58,7 @@ class Arguments {
   [[nodiscard]] ConstView array(const char* name) const;
   [[nodiscard]] std::optional<ConstView> optional_array(const char* name) const;
   [[nodiscard]] std::optional<Value> optional_value(std::string_view name) const;
+  /// Without scales and zeros.
   [[nodiscard]] std::vector<Input> all_values() const;
   [[nodiscard]] std::optional<DType> gradient_type(std::string_view name) const;
   [[nodiscard]] bool trains() const;
@@ -74,6 +75,9 @@ class Arguments {
 
  private:
   [[nodiscard]] nb::handle attribute(std::string_view name) const;
+  /// A quantised array has the attribute "NAME format", which is its format and then its block, and the values
+  /// "NAME scales" and perhaps "NAME zeros". Any other is returned as it is.
+  [[nodiscard]] ConstView with_format(std::string_view name, const ConstView& codes) const;
   [[noreturn]] void reject(std::string_view name, std::string_view expected, nb::handle object) const;
 
   std::string_view function_;

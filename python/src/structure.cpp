@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "bound.hpp"
+#include "problem/quantized.hpp"
 
 namespace einfuse::python {
 namespace {
@@ -68,9 +69,15 @@ nb::tuple stage_of(const Checked& checked, std::size_t number) {
     if (factor.selects()) repeated[nb::int_(factor.first)] = factor.mark == Mark::kSegments ? 0 : -1;
     if (factor.is_stack()) stacked[nb::int_(factor.stack_mode)] = fusion.contraction().extents[factor.stack_mode];
   }
+  nb::list packed_operands;
+  for (std::size_t i = 0; i < stage.operands.size(); ++i) {
+    const ConstView* view = stage.operands[i] < 0 ? nullptr : call.arguments[stage.operands[i]].value.array();
+    if (view != nullptr && shape_of(*view) != view->extents) packed_operands.append(i);
+  }
   return nb::make_tuple(stage.spec, stage.epilogue, nb::tuple(nb::cast(stage.sequel)), stage.handed_as,
                         fusion.output_subscripts(), fusion.contraction().output_rank, operands, inputs, results,
-                        modes_of(list_of(fusion.named_modes())), stacked, fusion.contraction().summands(), repeated);
+                        modes_of(list_of(fusion.named_modes())), stacked, fusion.contraction().summands(), repeated,
+                        packed_operands);
 }
 
 nb::list stages_of(const Checked& checked) {
@@ -89,8 +96,12 @@ nb::list outputs_of(const Checked& checked) {
   for (const int slot : slots) {
     const api::Tape::Entry& entry = training.tape().values[slot];
     const epilogue::Expression& expression = checked.analysis.fusion(entry.stage).expression();
+    const std::vector<int>& results = training.tape().stages[entry.stage].results;
+    const auto result = std::ranges::find(results, slot);
+    const bool is_packed = result != results.end() &&
+                           checked.analysis.fusion(entry.stage).is_packed(static_cast<int>(result - results.begin()));
     outputs.append(nb::make_tuple(static_cast<int>(entry.value.array()->type), entry.stage,
-                                  modes_in(expression, expression.dimensions_of(entry.modes))));
+                                  modes_in(expression, expression.dimensions_of(entry.modes)), is_packed));
   }
   return outputs;
 }

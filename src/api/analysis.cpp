@@ -192,7 +192,7 @@ Program Analysis::lowered(const std::vector<ConstView>& outputs) const {
     for (const int operand : stage.operands) memory.operands.push_back(placed(operand));
     for (const int input : stage.inputs) memory.inputs.push_back(slots.at(input));
     if (stage.hands_on()) handed[i] = hand_on(i, program, memory);
-    fusions_[i].append_to(program, memory, call_.settings);
+    fusions_[i].append_to(program, std::move(memory), call_.settings);
   }
   return program;
 }

@@ -12,6 +12,7 @@
 #include "core/types.hpp"
 #include "einfuse/plan.hpp"
 #include "epilogue/lexer.hpp"
+#include "problem/quantized.hpp"
 #include "problem/spec.hpp"
 
 namespace einfuse {
@@ -53,12 +54,12 @@ void check_inner_extents(std::string_view left_name, const ConstView& left, std:
                          std::string_view right_name, const ConstView& right, std::int64_t right_extent,
                          std::string_view rule) {
   if (left_extent == right_extent) return;
-  throw ValueError(concat("the summed dimension is ", left_extent, " in ", left_name, " (", shape_text(left.extents),
-                          ") but ", right_extent, " in ", right_name, " (", shape_text(right.extents), "). ", rule));
+  throw ValueError(concat("the summed dimension is ", left_extent, " in ", left_name, " (", shape_text(shape_of(left)),
+                          ") but ", right_extent, " in ", right_name, " (", shape_text(shape_of(right)), "). ", rule));
 }
 
 bool are_alike(const ConstView& a, const ConstView& b) {
-  return a.type == b.type && a.extents == b.extents && a.strides == b.strides;
+  return a.type == b.type && a.extents == b.extents && a.strides == b.strides && !a.quantization && !b.quantization;
 }
 
 /// A gate and its up projection as one product. Each stage's epilogue starts with `acc`.
@@ -81,7 +82,7 @@ Stage weighted_stage(Recipe& recipe, int position, std::string_view source_name,
                      bool transposed = false) {
   Stage stage{transposed ? "...k,kn->...n" : kLinearSpec, {position, recipe.add(weight_name, weight)}, "acc"};
   check_rank(weight_name, weight, weight.extents.size() == 2, transposed ? "(in, out)" : "(out, in)");
-  check_inner_extents(source_name, source, extent, weight_name, weight, weight.extents[transposed ? 0 : 1],
+  check_inner_extents(source_name, source, extent, weight_name, weight, shape_of(weight)[transposed ? 0 : 1],
                       transposed ? "A weight is (in, out)." : "A weight is (out, in).");
   return stage;
 }
@@ -90,7 +91,7 @@ Stage linear_stage(Recipe& recipe, const ConstView& x, const std::string& weight
                    bool transposed = false) {
   const int position = recipe.add("x", x);
   check_rank("x", x, !x.extents.empty(), "(..., in)");
-  return weighted_stage(recipe, position, "x", x, x.extents.back(), weight_name, weight, transposed);
+  return weighted_stage(recipe, position, "x", x, shape_of(x).back(), weight_name, weight, transposed);
 }
 
 void add_bias(Recipe& recipe, Stage& stage, const std::string& name, const std::optional<ConstView>& bias) {
@@ -110,7 +111,7 @@ Stage gemm_stage(Recipe& recipe, const ConstView& a, const ConstView& b, const O
   Stage stage{kGemmSpec, {recipe.add("a", a), recipe.add("b", b)}};
   check_rank("a", a, a.extents.size() >= 2, "(..., M, K); give a vector a dimension of 1");
   check_rank("b", b, b.extents.size() >= 2, "(..., K, N); give a vector a dimension of 1");
-  check_inner_extents("a", a, a.extents.back(), "b", b, b.extents[b.extents.size() - 2],
+  check_inner_extents("a", a, shape_of(a).back(), "b", b, b.extents[b.extents.size() - 2],
                       "They must be (M, K) and (K, N).");
   recipe.input(stage, "c", options.c);
   const auto scaled = [&](const std::string& name, const std::optional<Value>& factor, bool is_learnt,

@@ -27,20 +27,25 @@ class BackwardWriter {
     const DType type = result(kProjections).view().type;
     const Part of_projections = writer_.made(type, {rows_, 2 * hidden_});
     through_hidden(activation, of_projections);
-    if (const std::optional<Part>& gradient = pass_.gradients[kX]) {
+    if (const std::optional<Part>& gradient = gradient_of(kX)) {
       const Part each = writer_.made(gradient->view().type == DType::kF64 ? DType::kF64 : type,
                                      {rows_, argument(kX).view().extents[1]});
       writer_.add({"[segments]me,mn,enk->mk", {groups_, of_projections, argument(kGateUp)}}, {each});
       writer_.add({"[one_hot]tjm,mk->tk", {places_, each}}, {*gradient});
     }
     // The largest gradient comes last, when the temporary above is gone.
-    if (const std::optional<Part>& gradient = pass_.gradients[kGateUp]) {
+    if (const std::optional<Part>& gradient = gradient_of(kGateUp)) {
       writer_.add({"[segments]me,[rows]mt,mn,tk->enk", {groups_, tokens_, of_projections, argument(kX)}}, {*gradient});
     }
   }
 
  private:
-  [[nodiscard]] const Part& argument(Argument position) const { return pass_.values[position]; }
+  [[nodiscard]] const Part& argument(Argument which) const {
+    return pass_.values[position_of(which, pass_.tape.values)];
+  }
+  [[nodiscard]] const std::optional<Part>& gradient_of(Argument which) const {
+    return pass_.gradients[position_of(which, pass_.tape.values)];
+  }
   [[nodiscard]] const Part& result(Result position) const { return pass_.values[pass_.tape.results[position]]; }
 
   static Part selector(const Part& integers, const ConstView& view) {
@@ -102,8 +107,8 @@ class BackwardWriter {
     product.inputs.emplace_back(derivative->accumulator_name, half(projections, 1));
     const std::string hidden = concat(activated_gate, " * ", derivative->accumulator_name, "[m,n]");
 
-    const std::optional<Part>& of_down = pass_.gradients[kDown];
-    const std::optional<Part>& of_weights = pass_.gradients[kWeights];
+    const std::optional<Part>& of_down = gradient_of(kDown);
+    const std::optional<Part>& of_weights = gradient_of(kWeights);
     if (of_down) product.epilogue += concat(", ", hidden, " * weight[m]");
     if (of_down) outputs.push_back(writer_.made(type, {rows_, hidden_}));
     if (of_weights) product.epilogue += concat(", sum(", hidden, " * acc, n)");

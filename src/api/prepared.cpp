@@ -13,6 +13,7 @@
 #include "cuda/backend.hpp"
 #include "cuda/driver/memory.hpp"
 #include "cuda/dump.hpp"
+#include "problem/quantized.hpp"
 
 namespace einfuse::api {
 namespace {
@@ -66,7 +67,7 @@ std::string layout_text(const Value& value) {
   const ConstView* view = value.array();
   if (view == nullptr) return "a number";
   return concat(view->type, " ", shape_text(view->extents), " with strides (", join(view->strides, ", "), ") on ",
-                device_text(view->device));
+                device_text(view->device), view->quantization ? concat(", as ", quantization_text(*view)) : "");
 }
 
 void check_layout(std::string_view name, const Value& planned, const Value& given) {
@@ -74,7 +75,8 @@ void check_layout(std::string_view name, const Value& planned, const Value& give
   const ConstView* is = given.array();
   if (was == nullptr && is == nullptr) return;
   if (was != nullptr && is != nullptr && was->type == is->type && was->device == is->device &&
-      was->extents == is->extents && was->strides == is->strides) {
+      was->extents == is->extents && was->strides == is->strides &&
+      (was->quantization ? quantization_text(*was) == quantization_text(*is) : !is->quantization)) {
     return;
   }
   throw ValueError(concat(name, " is ", layout_text(given), ", but the plan was made for ", layout_text(planned),

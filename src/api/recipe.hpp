@@ -23,14 +23,11 @@ class Recipe {
     return std::move(recipe.description_);
   }
 
+  /// Returns its position. The scales and zeros of a quantised array follow it.
   int add(const std::string& name, const Value& value);
 
   /// If the value is given, makes it an input of the stage and returns `use`; else returns nothing.
-  std::string input(Stage& stage, const std::string& name, const std::optional<Value>& value, std::string use = {}) {
-    if (!value) return {};
-    stage.inputs.push_back(add(name, *value));
-    return use;
-  }
+  std::string input(Stage& stage, const std::string& name, const std::optional<Value>& value, std::string use = {});
 
   /// Returns the position by which later stages take what this one hands on.
   int add_stage(Stage stage) {

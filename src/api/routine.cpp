@@ -9,6 +9,7 @@
 #include "core/text.hpp"
 #include "core/views.hpp"
 #include "problem/addends.hpp"
+#include "problem/quantized.hpp"
 #include "problem/routing.hpp"
 
 namespace einfuse::api {
@@ -97,9 +98,15 @@ void RoutineWriter::add(const PartEinsum& einsum, const std::vector<Part>& outpu
   call.arguments.reserve(einsum.operands.size() + einsum.inputs.size());
   step.places.reserve(call.arguments.capacity() + outputs.size());
   const auto position_of = [&](std::string name, const Part& part) {
+    const auto position = static_cast<int>(call.arguments.size());
+    std::vector<Input> tables = part.value.array() != nullptr ? tables_of(name, part.view()) : std::vector<Input>();
     call.arguments.push_back({std::move(name), part.value});
     step.places.push_back(part.place);
-    return static_cast<int>(call.arguments.size()) - 1;
+    for (Input& table : tables) {
+      step.places.push_back({step.places.back().slot + 1});
+      call.arguments.push_back(std::move(table));
+    }
+    return position;
   };
   Stage& stage = call.stages.emplace_back(Stage{einsum.spec, {}, einsum.epilogue});
   for (const Part& operand : einsum.operands) {

@@ -20,6 +20,14 @@ Tape::Tape(const Description& call, const Analysis& analysis, const GradientType
   for (const auto& [name, value] : call.arguments) {
     values.push_back({name, value, wanted[values.size()], static_cast<int>(values.size())});
   }
+  for (const Entry& entry : values) {
+    const ConstView* view = entry.value.array();
+    if (view == nullptr || !view->quantization) continue;
+    for (const Entry& part : std::span(&entry, view->quantization->zeros ? 3 : 2)) {
+      if (part.gradient_type)
+        throw ValueError(concat(part.name, " is quantised data, which has no gradient; detach it."));
+    }
+  }
   for (int stage = 0; stage < std::ssize(call.stages); ++stage) add_stage(call, analysis, stage);
   for (const Analysis::Result& result : analysis.results())
     results.push_back(stages[result.stage].results[result.position]);
@@ -50,6 +58,8 @@ void Tape::add_stage(const Description& call, const Analysis& analysis, int numb
     for (int& value : *list) {
       if (value < 0) value = stages[Stage::handed_by(value)].results.back();
       trains = trains || values[value].gradient_type;
+      if (const ConstView* view = values[value].value.array(); view != nullptr && view->quantization)
+        values[value].decoded_type = is_fp8(whole.operand_type()) ? DType::kF32 : real_part_of(whole.operand_type());
     }
   }
   // Gives a value the array of an earlier result with the same expression and type.
@@ -80,7 +90,10 @@ void Tape::add_stage(const Description& call, const Analysis& analysis, int numb
     Fusion head(stage.spec, inputs_of(own.operands), {stage.epilogue, true}, inputs_of(own.inputs));
     // However narrow the results, the derivative needs `z` as precisely as the operands have it.
     std::vector<DType> operand_types;
-    for (const int operand : own.operands) operand_types.push_back(values[operand].value.array()->type);
+    for (const int operand : own.operands) {
+      const ConstView& view = *values[operand].value.array();
+      operand_types.push_back(view.quantization ? head.operand_type() : view.type);
+    }
     ResultType type = head.result_type(0);
     type.type = promote(promote(principal, gradient_product_type(operand_types)), type.type);
     const auto reaches_z = [&](const epilogue::Term& term) {

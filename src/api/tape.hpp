@@ -20,6 +20,7 @@ struct Tape {
     int home = 0;                          ///< The value whose array holds it: itself, unless an earlier one is equal.
     int stage = -1;                        ///< The stage that gives it, unless it is an argument.
     ModeSet modes = 0;                     ///< Those of that stage that it has.
+    std::optional<DType> decoded_type{};   ///< In which a backward pass reads a quantised argument.
   };
   /// A stage is one link. If it keeps `z`, its sequel is another, over that.
   struct Link {

@@ -6,6 +6,7 @@
 #include "core/cache.hpp"
 #include "core/quoting.hpp"
 #include "core/text.hpp"
+#include "problem/quantized.hpp"
 
 namespace einfuse::api {
 namespace {
@@ -23,6 +24,23 @@ Key structure_of(const Description& call, const Tape& tape) {
                 entry.gradient_type.has_value(), entry.home);
   }
   return key;
+}
+
+/// A backward product sums along the other dimension of a quantised operand, so the pass decodes each one first.
+void decode_operands(BackwardPass& pass) {
+  for (int slot = 0; slot < std::ssize(pass.values); ++slot) {
+    const Tape::Entry& entry = pass.tape.values[slot];
+    if (!entry.decoded_type) continue;
+    Quantization quantization = *entry.value.array()->quantization;
+    quantization.scales = pass.values[slot + 1].view();
+    if (quantization.zeros) quantization.zeros = pass.values[slot + 2].view();
+    Part& part = pass.values[slot];
+    ConstView codes = part.view();
+    codes.quantization = nullptr;
+    const Part coded{with_quantization(std::move(codes), std::move(quantization), entry.name), part.place};
+    part = pass.writer.made(*entry.decoded_type, shape_of(coded.view()));
+    pass.writer.add({"...->...", {coded}}, {part});
+  }
 }
 
 void require_like(const ConstView& given, const Value& value, Device device, std::string_view what) {
@@ -140,6 +158,7 @@ Routine Training::backward(const Given& given) const {
                                                 : writer.given(given.outputs.at(output++));
       slots[i] = pass.gradients[i]->place.slot;
     }
+    decode_operands(pass);
     call.backward ? call.backward(pass) : write_derived_backward(pass);
     return writer.finish(std::move(slots));
   });

@@ -10,6 +10,8 @@ inline constexpr std::size_t kDimensions = 32;  ///< Of one array.
 inline constexpr std::size_t kModes = 63;  ///< Of one spec: a ModeSet keeps a bit for the parts of complex numbers.
 inline constexpr std::size_t kOperands = 32;
 inline constexpr std::size_t kSpecCharacters = 4096;
+/// Those of a quantised operand along which a block is longer than 1 and shorter than the array.
+inline constexpr std::size_t kBlockedDimensions = 4;
 /// The rows and the groups of `segments`, and the indices and the count of a `one_hot` that scatters.
 inline constexpr std::int64_t kSelectedRows = std::int64_t{1} << 30;
 

@@ -38,14 +38,15 @@ void lay_out(ProductPlan::Operand& operand, const Problem& problem, const Produc
       joined(operand.depth_is_inner ? joined(tiling.k, operand.modes) : joined(operand.modes, tiling.k),
              only(tiling.batch, modes_of(tensor.strides)));
   operand.packed_elements = volume(sizes, set_of(operand.packed_order));
-  if (tensor.type != type) operand.widen = conversion_loop(type, tensor.type);
+  if (operand.unpacked_type() != type) operand.widen = conversion_loop(type, operand.unpacked_type());
 }
 
 std::int64_t staging_bytes(const ProductPlan& plan) {
   // Integer sums pass through it as f32.
   std::int64_t bytes = plan.type != plan.sum_type ? plan.accumulator_bytes : 0;
   for (const ProductPlan::Operand* operand : {&plan.left, &plan.right}) {
-    if (operand->widen != nullptr) bytes = std::max(bytes, operand->packed_elements * size_of(operand->tensor.type));
+    if (operand->widen != nullptr)
+      bytes = std::max(bytes, operand->packed_elements * size_of(operand->unpacked_type()));
   }
   return bytes;
 }
@@ -57,6 +58,15 @@ std::vector<const std::byte*> origins_of(const ProductPlan::Operand& operand, co
   for (const Tensor& plane : operand.planes)
     origins.push_back(arguments.address_of(buffers[plane.buffer]) + plane.offset * size_of(plane.type));
   return origins;
+}
+
+std::vector<Decoder> decoders_of(const ProductPlan& plan, const ProductPlan::Operand& operand, const Buffers& buffers,
+                                 const Arguments& arguments) {
+  std::vector<Decoder> decoders;
+  decoders.reserve(operand.codings.size());
+  for (const Coding& coding : operand.codings)
+    decoders.emplace_back(operand.planes[decoders.size()], coding, plan.operand_type, buffers, arguments);
+  return decoders;
 }
 
 std::optional<Integers> index_of(const ProductPlan::Operand& operand, const Buffers& buffers,
@@ -88,6 +98,7 @@ ProductPlan::ProductPlan(const Problem& problem, const Tiling& tiling)
       sums_order(joined(joined(tiling.product.n, tiling.product.m), batch)),
       chunks(tiling.product.chunk, tiling.product.k),
       slices(tiling.product.slices),
+      operand_type(problem.product->operand_type),
       sum_type(problem.product->sum_type),
       type(matrix_type(*problem.product)),
       accumulator_bytes(round_up(volume(tiling.blocks.shape()) * size_of(sum_type), Scratch::kAlignment)),
@@ -95,6 +106,8 @@ ProductPlan::ProductPlan(const Problem& problem, const Tiling& tiling)
   for (const Accumulator& accumulator : problem.product->accumulators) {
     left.planes.push_back(accumulator.a.of(left.tensor));
     right.planes.push_back(accumulator.b.of(right.tensor));
+    if (const auto& coding = problem.product->codings[0]) left.codings.push_back(accumulator.a.of(*coding));
+    if (const auto& coding = problem.product->codings[1]) right.codings.push_back(accumulator.b.of(*coding));
   }
   if (tiling.product.swapped) std::swap(left, right);
   left.modes = tiling.product.m;
@@ -115,15 +128,18 @@ std::string ProductPlan::explain() const {
   const int packed = (left.leading == 0 ? 1 : 0) + (right.leading == 0 ? 1 : 0);
   return concat(type, groups ? " grouped" : "", " product by ", uses_blas ? "BLAS" : "ordered loops", ", depth ",
                 volume(chunks.shape()), slices > 1 ? concat(" in ", slices, " slices") : "", ", ", packed,
-                " of 2 operands packed by block", left.lookup || right.lookup ? ", through an index" : "");
+                " of 2 operands packed by block", left.lookup || right.lookup ? ", through an index" : "",
+                left.codings.empty() && right.codings.empty() ? "" : ", decoded by block");
 }
 
 Multiplier::Multiplier(const ProductPlan& plan, const Buffers& buffers, const Arguments& arguments)
     : plan_(plan),
       left_{plan.left, origins_of(plan.left, buffers, arguments),
-            Scratch(plan.left.packed_elements * size_of(plan.type)), index_of(plan.left, buffers, arguments)},
+            Scratch(plan.left.packed_elements * size_of(plan.type)), index_of(plan.left, buffers, arguments),
+            decoders_of(plan, plan.left, buffers, arguments)},
       right_{plan.right, origins_of(plan.right, buffers, arguments),
-             Scratch(plan.right.packed_elements * size_of(plan.type)), index_of(plan.right, buffers, arguments)},
+             Scratch(plan.right.packed_elements * size_of(plan.type)), index_of(plan.right, buffers, arguments),
+             decoders_of(plan, plan.right, buffers, arguments)},
       staging_(staging_bytes(plan)),
       group_sums_(plan.groups ? plan.block_bytes : 0) {
   if (plan.groups) ends_.emplace(plan.groups->ends, buffers, arguments);
@@ -154,18 +170,23 @@ Matrix Multiplier::fetch(Source& source, int accumulator) {
   const ProductPlan::Operand& operand = source.operand;
   const Tensor& tensor = operand.tensor;
   const Strides& strides = operand.lookup ? operand.lookup->strides : tensor.strides;
-  const std::byte* first = source.origins[accumulator] + offset_of(chunk_.origin, strides) * size_of(tensor.type);
+  const bool is_coded = !source.decoders.empty();
+  const std::byte* first =
+      is_coded ? nullptr : source.origins[accumulator] + offset_of(chunk_.origin, strides) * size_of(tensor.type);
   if (operand.leading != 0) return {first, operand.leading, !operand.depth_is_inner};
 
   const ModeSet modes = set_of(operand.packed_order);
   const std::int64_t index = operand.lookup ? offset_of(chunk_.origin, operand.lookup->index.strides) : 0;
-  if (first != source.packed_from || index != source.packed_index || !agree(chunk_.sizes, source.packed_sizes, modes)) {
+  if (is_coded || first != source.packed_from || index != source.packed_index ||
+      !agree(chunk_.sizes, source.packed_sizes, modes)) {
     source.packed_from = first;
     source.packed_index = index;
     source.packed_sizes = chunk_.sizes;
     set_dense(source.packed_strides, chunk_.sizes, operand.packed_order);
     std::byte* to = operand.widen != nullptr ? staging_.data() : source.packed.data();
-    if (operand.lookup) {
+    if (is_coded) {
+      source.decoders[accumulator].decode(chunk_, operand.packed_order, reinterpret_cast<float*>(to));
+    } else if (operand.lookup) {
       look_up(source, first, to);
     } else {
       Walk(chunk_.sizes, operand.packed_order, modes, source.packed_strides, strides)

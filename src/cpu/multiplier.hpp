@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 
+#include "cpu/decoder.hpp"
 #include "cpu/loops/loops.hpp"
 #include "cpu/routing.hpp"
 #include "cpu/scratch.hpp"
@@ -19,13 +20,17 @@ struct ProductPlan {
   struct Operand {
     Tensor tensor;
     std::optional<Lookup> lookup;
-    std::vector<Tensor> planes{};  ///< One per accumulator.
-    Modes modes{};                 ///< Its m or its n.
-    bool depth_is_inner = false;   ///< In the matrix that is multiplied.
-    std::int64_t leading = 0;      ///< 0 if the operand is packed.
+    std::vector<Tensor> planes{};   ///< One per accumulator.
+    std::vector<Coding> codings{};  ///< Likewise, if it is coded.
+    Modes modes{};                  ///< Its m or its n.
+    bool depth_is_inner = false;    ///< In the matrix that is multiplied.
+    std::int64_t leading = 0;       ///< 0 if the operand is packed.
     Modes packed_order{};
     std::int64_t packed_elements = 0;
     PointwiseLoop widen = nullptr;
+
+    /// The type that `widen` takes.
+    [[nodiscard]] DType unpacked_type() const { return codings.empty() ? tensor.type : DType::kF32; }
   };
 
   Operand left, right;
@@ -35,6 +40,7 @@ struct ProductPlan {
   Modes sums_order;
   Grid chunks;
   std::int64_t slices;
+  DType operand_type;
   DType sum_type;
   DType type;  ///< Of the matrices.
   bool uses_blas = false;
@@ -59,7 +65,8 @@ class Multiplier {
     std::vector<const std::byte*> origins;  ///< Of its planes.
     Scratch packed;
     std::optional<Integers> index;
-    const std::byte* packed_from = nullptr;  ///< With `packed_sizes`, what `packed` holds.
+    std::vector<Decoder> decoders;
+    const std::byte* packed_from = nullptr;  ///< With `packed_sizes`, what `packed` holds, unless it is decoded.
     Sizes packed_sizes{};
     Strides packed_strides{};
     std::int64_t packed_index = 0;

@@ -97,7 +97,8 @@ Program without_special_cases(Program program) {
         copies.push_back(detour(problem, output, program.buffers));
       }
     }
-    if (problem.product && !problem.is_routed() && is_degenerate(problem)) move_product_into_graph(problem);
+    if (problem.product && !problem.is_routed() && !problem.is_coded() && is_degenerate(problem))
+      move_product_into_graph(problem);
     problems.push_back(std::move(problem));
     problems.insert(problems.end(), copies.begin(), copies.end());
   }

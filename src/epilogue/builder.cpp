@@ -92,7 +92,7 @@ Wire GraphBuilder::fold(Op op, const std::vector<Wire>& arguments) {
 Wire GraphBuilder::pointwise(Op op, const std::vector<Wire>& arguments) {
   if (const Wire folded = fold(op, arguments)) return folded;
   Node node{.op = op, .type = is_predicate(op) ? DType::kBool : arguments.back().type()};
-  if (op == Op::kUniform) node.type = DType::kF32;
+  if (op == Op::kUniform || is_decoding(op)) node.type = DType::kF32;
   node.arguments.reserve(arguments.size());
   for (const Wire argument : arguments) {
     node.arguments.push_back(argument.node);

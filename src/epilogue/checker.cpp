@@ -231,6 +231,7 @@ class Checker {
     const std::string_view name = syntax.text;
     if (name == "index" || name == "extent") return coordinate(syntax);
     if (const std::optional<DType> target = cast_named(name)) return cast(syntax, *target);
+    if (name == "i4" || name == "u4") return cast(syntax, name == "i4" ? DType::kI8 : DType::kU8, true);
     const Function* function = find_function(name, syntax.children.size());
     if (function == nullptr || (name.starts_with('_') && !source_.internal)) fail_on_function(name);
     if (function->modes == Modes::kRank) return selection(syntax, *function);
@@ -304,17 +305,19 @@ class Checker {
     return add(syntax.text, {.form = Form::kIndex, .type = DType::kI64, .modes = mode, .over = mode});
   }
 
-  int cast(const Syntax& syntax, DType target) {
+  int cast(const Syntax& syntax, DType target, bool to_four_bits = false) {
     expect_arguments(syntax, 1);
     const int argument = value(syntax.children[0]);
     if (is_complex(term_at(argument).type) && !is_complex(target)) {
       source_.fail_on_type(syntax.text,
-                           concat("a complex value cannot be cast to ", target, ". Take real(), imag() or abs()."));
+                           concat("a complex value cannot be cast to ", to_four_bits ? syntax.text : name_of(target),
+                                  ". Take real(), imag() or abs()."));
     }
     return add(syntax.text, {.form = Form::kCast,
                              .type = wider(computing_type_of(target), type_of_element(target)),
                              .arguments = {argument},
                              .modes = term_at(argument).modes,
+                             .to_four_bits = to_four_bits,
                              .argument_type = target});
   }
 

@@ -60,7 +60,8 @@ struct Term {
   ModeSet over = 0;     ///< The modes that a function, slice, index or extent names.
   ModeSet dropped = 0;  ///< The modes that the value lacks because of a reduction.
   int depth = 1;
-  bool has_ranks = false;  ///< It is an integer that comes from argtopk.
+  bool has_ranks = false;     ///< It is an integer that comes from argtopk.
+  bool to_four_bits = false;  ///< It is a cast to i4 or u4, whose target is i8 or u8.
 
   const Function* function = nullptr;
   DType argument_type = DType::kF32;  ///< To which a function's arguments convert; a cast's target.

@@ -17,14 +17,15 @@ constexpr ModeSet mode_bit(int mode) { return ModeSet{1} << mode; }
 constexpr bool contains(ModeSet modes, int mode) { return (modes & mode_bit(mode)) != 0; }
 
 // X(enumerator, function, arguments). The function is the operation's one definition, in device/epilogue/functions.hpp.
-// Arguments have the node's type, except that comparisons give bool, `where` takes a bool first, and `uniform` gives
-// f32 for three i64.
+// Arguments have the node's type, except that comparisons give bool, `where` takes a bool first, `uniform` gives
+// f32 for three i64, and the decoding functions give f32 for two i32.
 // clang-format off
 #define EINFUSE_POINTWISE_OPS(X) \
   X(kAdd, add, 2) X(kSubtract, subtract, 2) X(kMultiply, multiply, 2) X(kDivide, divide, 2) X(kNegate, negate, 1) \
   X(kLess, less, 2) X(kLessEqual, less_equal, 2) X(kEqual, equal, 2) X(kNotEqual, not_equal, 2) \
   X(kAnd, logical_and, 2) X(kOr, logical_or, 2) X(kNot, logical_not, 1) X(kWhere, where, 3) \
   X(kMinimum, minimum, 2) X(kMaximum, maximum, 2) X(kAbs, abs, 1) X(kRound, round, 1) \
+  X(kDecodeU4, decode_u4, 2) X(kDecodeI4, decode_i4, 2) X(kDecodeE2m1, decode_e2m1, 2) X(kDecodeE8m0, decode_e8m0, 2) \
   X(kRelu, relu, 1) X(kGelu, gelu, 1) X(kGeluTanh, gelu_tanh, 1) X(kSilu, silu, 1) X(kHardswish, hardswish, 1) \
   X(kSigmoid, sigmoid, 1) X(kTanh, tanh, 1) X(kSoftplus, softplus, 1) X(kErf, erf, 1) \
   X(kExp, exp, 1) X(kLog, log, 1) X(kSqrt, sqrt, 1) X(kRsqrt, rsqrt, 1) X(kSin, sin, 1) X(kCos, cos, 1) \
@@ -64,6 +65,7 @@ enum class Op : std::uint8_t {
 
 constexpr bool is_leaf(Op op) { return op < Op::kCast; }
 constexpr bool is_reduction(Op op) { return op >= Op::kReduceSum && op <= Op::kReduceTopPositions; }
+constexpr bool is_decoding(Op op) { return op >= Op::kDecodeU4 && op <= Op::kDecodeE8m0; }
 constexpr bool is_selection(Op op) { return op == Op::kReduceTop || op == Op::kReduceTopPositions; }
 
 /// The name of a pointwise operation's function; empty for other operations.

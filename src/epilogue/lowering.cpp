@@ -50,7 +50,7 @@ Lowering::Lowering(const Expression& expression, const Scope& scope, GraphBuilde
 
 std::vector<std::pair<Positions, Parts>> Lowering::result(int term) {
   const Term& whole = expression_.terms[term];
-  const int stored = whole.form == Form::kCast ? whole.arguments[0] : term;
+  const int stored = whole.form == Form::kCast && !whole.to_four_bits ? whole.arguments[0] : term;
   std::vector<std::pair<Positions, Parts>> pieces;
   for (const Positions& positions : unroll(whole.modes)) {
     pieces.emplace_back(positions, exact_value(stored, positions));
@@ -166,7 +166,10 @@ Parts Lowering::cast(const Term& term, const Positions& positions) {
   const auto round = [&](Wire part) {
     return part ? builder_.cast(part, real_part_of(term.argument_type), real_part_of(term.type)) : Wire{};
   };
-  return {round(parts.real), round(parts.imag)};
+  if (!term.to_four_bits) return {round(parts.real), round(parts.imag)};
+  const Wire byte = round(parts.real);
+  const double lowest = term.argument_type == DType::kI8 ? -8 : 0;
+  return {apply(Op::kMinimum, apply(Op::kMaximum, byte, byte.like(lowest)), byte.like(lowest + 15))};
 }
 
 Parts Lowering::pointwise(const Term& term, const Positions& positions) {

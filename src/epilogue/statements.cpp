@@ -61,6 +61,7 @@ std::string Statements::pattern_of(const Term& term) const {
     case Form::kExtent:
       return term.over == 0 ? "1" : "extent($m)";
     case Form::kCast:
+      if (term.to_four_bits) return term.argument_type == DType::kI8 ? "i4($0)" : "u4($0)";
       return concat(term.argument_type, "($0)");
     case Form::kSlice:
       return "$0[$m=$k]";

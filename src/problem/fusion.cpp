@@ -1,17 +1,21 @@
 #include "problem/fusion.hpp"
 
 #include <algorithm>
+#include <bit>
+#include <list>
 #include <ranges>
 #include <utility>
 
 #include "core/cache.hpp"
 #include "core/limits.hpp"
+#include "core/quoting.hpp"
 #include "core/text.hpp"
 #include "core/types.hpp"
 #include "core/views.hpp"
 #include "einfuse/error.hpp"
 #include "problem/epilogue_writer.hpp"
 #include "problem/products.hpp"
+#include "problem/quantized.hpp"
 #include "problem/selectors.hpp"
 #include "problem/summands.hpp"
 #include "problem/writer.hpp"
@@ -44,8 +48,11 @@ void check_stack_types(const Contraction& contraction, std::span<const Input> ar
   for (int array = 0; array < std::ssize(arrays); ++array) {
     const auto& [first_name, first] = arrays[contraction.factor_of(array).first];
     const auto& [name, value] = arrays[array];
-    if (value.array()->type == first.array()->type) continue;
-    throw TypeError(concat(first_name, " (", first.array()->type, ") and ", name, " (", value.array()->type,
+    const auto type_of = [](const ConstView& view) {
+      return view.quantization ? quantization_text(view) : concat(view.type);
+    };
+    if (type_of(*value.array()) == type_of(*first.array())) continue;
+    throw TypeError(concat(first_name, " (", type_of(*first.array()), ") and ", name, " (", type_of(*value.array()),
                            ") are in one stack, so they need the same type."));
   }
 }
@@ -54,7 +61,10 @@ Key structure_key(std::string_view spec, std::span<const Input> operands, const 
                   std::span<const Input> inputs) {
   Key key;
   key.add_all(spec, source.text, source.internal, operands.size());
-  for (const Input& operand : operands) key.add_all(operand.value.array()->type, operand.value.array()->extents.size());
+  for (const Input& operand : operands) {
+    const ConstView& view = *operand.value.array();
+    key.add_all(view.type, view.extents.size(), view.quantization ? quantization_text(view) : "");
+  }
   for (const Input& input : inputs) {
     key.add_all(input.name, input.value.array() != nullptr);
     if (const ConstView* array = input.value.array()) key.add_all(array->type, array->extents.size());
@@ -70,7 +80,11 @@ Fusion::Fusion(std::string_view spec, std::span<const Input> operands, const epi
   static auto& known = Cache<const Structure>::lasting(kKnownStructures);
   std::vector<OperandShape> shapes;
   shapes.reserve(operands.size());
-  for (const Input& operand : operands) shapes.push_back({operand.name, operand.value.array()->extents});
+  std::list<std::vector<std::int64_t>> decoded_shapes;
+  for (const auto& [name, value] : operands) {
+    const ConstView& view = *value.array();
+    shapes.push_back({name, view.quantization ? decoded_shapes.emplace_back(shape_of(view)) : view.extents});
+  }
   const Key key = structure_key(spec, operands, source, inputs);
   scope_.inputs = std::move(inputs);
   structure_ = known.find(key);
@@ -88,13 +102,12 @@ Fusion::Fusion(std::string_view spec, std::span<const Input> operands, const epi
 
 void Fusion::bind(const Spec& spec, std::span<const OperandShape> shapes, std::span<const Input> operands) {
   contraction_ = spec.with_extents(shapes);
-  std::optional<DType> promoted;
+  std::vector<const ConstView*> values;
+  values.reserve(operands.size());
   for (int position = 0; position < std::ssize(operands); ++position) {
-    const DType type = operands[position].value.array()->type;
-    if (!contraction_.factor_of(position).selects()) promoted = promoted ? promote(*promoted, type) : type;
+    if (!contraction_.factor_of(position).selects()) values.push_back(operands[position].value.array());
   }
-  // Selectors alone are counted.
-  operand_type_ = promoted.value_or(DType::kU8);
+  operand_type_ = operand_type_of(values);
   check_selectors(contraction_, operands);
   scope_.fixed = fixed_modes_of(contraction_, operands);
   const int rank = contraction_.output_rank;
@@ -147,7 +160,14 @@ ResultType Fusion::result_type(int result) const {
   const Term& term = term_of(result);
   ResultType found{result_type_of(operand_type_)};
   for (const int mode : dimensions_of(result)) found.extents.push_back(expression().extent_in(scope_, mode));
-  if (const Term* cast = expression().outermost_cast(expression().results[result])) {
+  if (is_packed(result)) {
+    if (found.extents.empty() || found.extents.back() % 2 != 0) {
+      throw ValueError(concat("result ", result, " (", shape_text(found.extents),
+                              ") has 4 bits, so its last dimension must be even: two elements share a byte."));
+    }
+    found.extents.back() /= 2;
+    found.type = DType::kU8;
+  } else if (const Term* cast = expression().outermost_cast(expression().results[result])) {
     found.type = cast->argument_type;
   } else if (term.type == DType::kBool) {
     found.type = DType::kBool;
@@ -163,7 +183,13 @@ ResultType Fusion::result_type(int result) const {
   return found;
 }
 
+bool Fusion::is_packed(int result) const {
+  const Term* cast = expression().outermost_cast(expression().results[result]);
+  return cast != nullptr && cast->to_four_bits;
+}
+
 bool Fusion::may_replace(int result, const ConstView& output, int input) const {
+  if (is_packed(result)) return false;
   const ConstView* array = scope_.inputs[input].value.array();
   if (array == nullptr || array->type != output.type || !expression().reads_in_place(input, result)) return false;
   const Strides strides = array_of(0, output, dimensions_of(result), scope_.extents).tensor.strides;
@@ -182,8 +208,48 @@ void Fusion::append_requirements(Program& program, const Memory& memory) const {
   }
 }
 
-void Fusion::append_to(Program& program, const Memory& memory, const Settings& settings) const {
+bool Fusion::only_decodes(const Memory& memory) const {
+  return memory.operands.size() == 1 && memory.operands[0].view.quantization && !contraction_.has_stacks() &&
+         contraction_.dimensions[0] == epilogue::list_of(contraction_.output_modes()) && memory.stores.size() == 1 &&
+         term_of(memory.stores[0].first).form == Term::Form::kAccumulator &&
+         !is_complex(memory.stores[0].second.view.type);
+}
+
+void Fusion::append_to(Program& program, Memory memory, const Settings& settings) const {
   append_requirements(program, memory);
+  if (only_decodes(memory)) {
+    const Placed& to = memory.stores[0].second;
+    return append_decoding(program, memory.operands[0].buffer, memory.operands[0].view, to.buffer, to.view);
+  }
+  const auto temporary = [&](DType type, std::vector<std::int64_t> extents, const std::string& what) {
+    const std::int64_t bytes = checked_count(extents, size_of(type), what) * size_of(type);
+    return Placed{program.buffers.add_temporary(bytes),
+                  normalized({.type = type, .extents = std::move(extents)}, what)};
+  };
+  // On a diagonal, one mode would have two lengths of block.
+  for (const Factor& factor : contraction_.factors) {
+    const std::vector<int>& modes = contraction_.dimensions[factor.first];
+    if (std::popcount(epilogue::set_of(modes)) == std::ssize(modes)) continue;
+    for (Placed& operand : std::span(memory.operands).subspan(factor.first, factor.arrays)) {
+      if (!operand.view.quantization) continue;
+      const DType type = is_fp8(operand_type_) ? DType::kF32 : real_part_of(operand_type_);
+      const Placed coded = std::exchange(operand, temporary(type, shape_of(operand.view), "a decoded operand"));
+      append_decoding(program, coded.buffer, coded.view, operand.buffer, operand.view);
+    }
+  }
+  // Results of 4 bits are stored a byte each, and packed afterwards.
+  std::vector<std::pair<Placed, Placed>> packings;
+  for (auto& [result, place] : memory.stores) {
+    if (!is_packed(result) || is_empty(place.view.extents)) continue;
+    std::vector<std::int64_t> extents = place.view.extents;
+    extents.back() *= 2;
+    place = packings.emplace_back(temporary(DType::kI8, std::move(extents), "a 4-bit result"), place).first;
+  }
+  append_product(program, memory, settings);
+  for (const auto& [from, to] : packings) append_packing(program, from.buffer, from.view, to.buffer, to.view);
+}
+
+void Fusion::append_product(Program& program, const Memory& memory, const Settings& settings) const {
   std::vector<int> roots;
   for (const auto& [result, place] : memory.stores) {
     if (!is_empty(place.view.extents)) roots.push_back(expression().results[result]);

@@ -28,6 +28,8 @@ class Fusion {
   [[nodiscard]] const Contraction& contraction() const { return contraction_; }
   [[nodiscard]] const epilogue::Scope& scope() const { return scope_; }
   [[nodiscard]] const epilogue::Expression& expression() const { return structure_->expression; }
+  /// To which the operands promote.
+  [[nodiscard]] DType operand_type() const { return operand_type_; }
   [[nodiscard]] int results() const { return static_cast<int>(expression().results.size()); }
   /// The mode of each of the result's dimensions.
   [[nodiscard]] std::vector<int> dimensions_of(int result) const {
@@ -35,6 +37,8 @@ class Fusion {
   }
   /// With the type that it has unless the caller asks for another.
   [[nodiscard]] ResultType result_type(int result) const;
+  /// Whether the result has 4 bits, and so two elements in each byte along its last dimension.
+  [[nodiscard]] bool is_packed(int result) const;
   /// Whether the result may be written over the input, if both have one address.
   [[nodiscard]] bool may_replace(int result, const ConstView& output, int input) const;
   /// The output's part of a spec with the same modes. It has an ellipsis.
@@ -55,7 +59,7 @@ class Fusion {
     std::vector<std::pair<int, Placed>> stores;  ///< A result, and where it goes.
     bool are_checked = false;                    ///< The selectors' integers come from the library.
   };
-  void append_to(Program& program, const Memory& memory, const Settings& settings) const;
+  void append_to(Program& program, Memory memory, const Settings& settings) const;
 
  private:
   /// What the texts mean at any extents.
@@ -69,6 +73,10 @@ class Fusion {
   void bind(const Spec& spec, std::span<const OperandShape> shapes, std::span<const Input> operands);
   /// Of the selectors that the caller has given.
   void append_requirements(Program& program, const Memory& memory) const;
+  /// Whether it is a copy of a quantised operand.
+  [[nodiscard]] bool only_decodes(const Memory& memory) const;
+  /// With operands and results that a Problem can name.
+  void append_product(Program& program, const Memory& memory, const Settings& settings) const;
   [[nodiscard]] const epilogue::Term& term_of(int result) const {
     return expression().terms[expression().results[result]];
   }

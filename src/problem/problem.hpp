@@ -10,6 +10,7 @@
 
 #include "einfuse/view.hpp"
 #include "epilogue/graph.hpp"
+#include "problem/formats.hpp"
 
 namespace einfuse {
 
@@ -25,12 +26,30 @@ struct Tensor {
   bool operator==(const Tensor&) const = default;
 };
 
+/// What makes a tensor of codes stand for (codes - zeros) * scales. That is worked out in f32, or with f64 scales in
+/// f64, and then rounded to the type that it is multiplied in.
+struct Coding {
+  const Format* format = nullptr;
+  std::vector<Tensor> tables{};  ///< The scales, which are e8m0 if they are u8, and any zeros. They count blocks.
+  Strides blocks{};              ///< A block's length along each mode; 0 where that is 1, or the tables do not vary.
+  ModeSet packed = 0;            ///< The mode along which two codes share a byte. The codes' stride counts bytes.
+
+  /// The elements of the codes' tensor that lie before a position along a mode, and the block that holds the position.
+  [[nodiscard]] std::int64_t elements_along(int mode, std::int64_t position) const {
+    return contains(packed, mode) ? position / 2 : position;
+  }
+  [[nodiscard]] std::int64_t block_at(int mode, std::int64_t position) const {
+    return blocks[mode] == 0 ? position : position / blocks[mode];
+  }
+};
+
 /// The part of an operand at one position along the sliced modes.
 struct Plane {
   static constexpr int kOwnBuffer = -1;
 
-  std::int64_t offset = 0;  ///< In elements, beyond the operand's.
-  int buffer = kOwnBuffer;  ///< Another one holds a later array of a stack.
+  std::int64_t offset = 0;      ///< In elements, beyond the operand's.
+  int buffer = kOwnBuffer;      ///< Another one holds a later array of a stack.
+  std::vector<Plane> tables{};  ///< Those of its coding's.
 
   static Plane between(const Tensor& operand, const Tensor& part) {
     return {part.offset - operand.offset, part.buffer == operand.buffer ? kOwnBuffer : part.buffer};
@@ -39,6 +58,10 @@ struct Plane {
     operand.offset += offset;
     if (buffer != kOwnBuffer) operand.buffer = buffer;
     return operand;
+  }
+  [[nodiscard]] Coding of(Coding coding) const {
+    for (std::size_t i = 0; i < tables.size(); ++i) coding.tables[i] = tables[i].of(std::move(coding.tables[i]));
+    return coding;
   }
   bool operator==(const Plane&) const = default;
 };
@@ -105,7 +128,11 @@ struct Product {
   // A product that has any of these is routed. It has no addends.
   std::optional<Groups> groups{};
   std::array<std::optional<Lookup>, 2> lookups{};  ///< Of A and B.
+  /// Likewise. Such an operand has no lookup, its packed mode has stride 1, its scales have at most 32 bits and vary
+  /// only where its codes do, and the product has no addends.
+  std::array<std::optional<Coding>, 2> codings{};
 
+  [[nodiscard]] bool is_coded() const { return codings[0] || codings[1]; }
   [[nodiscard]] bool is_routed() const { return groups || lookups[0] || lookups[1]; }
   /// The mode of the groups, if each row meets one of them.
   [[nodiscard]] ModeSet picked_mode() const { return groups && !groups->sums_rows ? groups->mode : 0; }
@@ -159,6 +186,7 @@ struct Problem {
   std::optional<Sorting> sorting{};  ///< A problem with one has nothing else.
 
   [[nodiscard]] bool is_routed() const { return product && product->is_routed(); }
+  [[nodiscard]] bool is_coded() const { return product && product->is_coded(); }
   [[nodiscard]] int rank() const { return static_cast<int>(extents.size()); }
   [[nodiscard]] bool has_addends() const { return product && product->addends() > 0; }
 };

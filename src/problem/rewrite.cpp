@@ -170,6 +170,16 @@ Tensor add_temporary(Buffers& buffers, const Problem& problem, DType type, std::
   return {.buffer = buffers.add_temporary(elements * size_of(type)), .type = type, .strides = std::move(strides)};
 }
 
+std::vector<Plane> renumber_planes(Product& product, bool of_a, std::int64_t pitch) {
+  std::vector<Plane> planes;
+  for (Accumulator& accumulator : product.accumulators) {
+    Plane& plane = of_a ? accumulator.a : accumulator.b;
+    if (std::ranges::count(planes, plane) == 0) planes.push_back(plane);
+    plane = {.offset = (std::ranges::find(planes, plane) - planes.begin()) * pitch, .tables = plane.tables};
+  }
+  return planes;
+}
+
 Problem sliced(Problem problem, int mode, std::int64_t begin, std::int64_t end) {
   problem.extents[mode] = end - begin;
   for (Tensor& input : problem.inputs) input.offset += begin * input.strides[mode];
@@ -178,7 +188,11 @@ Problem sliced(Problem problem, int mode, std::int64_t begin, std::int64_t end) 
     const std::vector<Tensor*> operands = problem.product->operands();
     for (std::size_t i = 0; i < operands.size(); ++i) {
       Lookup* lookup = i < 2 && problem.product->lookups.at(i) ? &*problem.product->lookups.at(i) : nullptr;
-      operands[i]->offset += begin * (lookup != nullptr ? lookup->strides : operands[i]->strides)[mode];
+      Coding* coding = i < 2 && problem.product->codings.at(i) ? &*problem.product->codings.at(i) : nullptr;
+      const std::int64_t elements = coding != nullptr ? coding->elements_along(mode, begin) : begin;
+      operands[i]->offset += elements * (lookup != nullptr ? lookup->strides : operands[i]->strides)[mode];
+      for (Tensor& table : coding != nullptr ? std::span(coding->tables) : std::span<Tensor>())
+        table.offset += coding->block_at(mode, begin) * table.strides[mode];
       if (lookup != nullptr) lookup->index.offset += begin * lookup->index.strides[mode];
     }
     if (begin > 0 && contains(problem.product->contracted, mode)) {

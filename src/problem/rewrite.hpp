@@ -60,8 +60,12 @@ inline void add_output(Problem& problem, int node, Tensor output) {
 /// A new dense tensor in workspace, over these modes of the problem, the first fastest.
 Tensor add_temporary(Buffers& buffers, const Problem& problem, DType type, std::span<const int> modes);
 
+/// An operand's planes are the matrices that the accumulators read of it. This moves the distinct ones to multiples of
+/// `pitch`, and returns where they were.
+std::vector<Plane> renumber_planes(Product& product, bool of_a, std::int64_t pitch);
+
 /// The part of a problem in which `mode` runs from `begin` to `end`. Addends go with the start of a contracted mode.
-/// It is no mode of the product's groups.
+/// It is no mode of the product's groups. See also `slicing_unit_of`.
 Problem sliced(Problem problem, int mode, std::int64_t begin, std::int64_t end);
 
 /// The modes whose stride is not 0.

@@ -6,6 +6,7 @@
 #include "core/quoting.hpp"
 #include "core/text.hpp"
 #include "einfuse/error.hpp"
+#include "problem/quantized.hpp"
 
 namespace einfuse {
 namespace {
@@ -74,7 +75,7 @@ Contraction with_flat_modes(Contraction contraction) {
 Array operand_of(const Contraction& contraction, int position, int buffer, const ConstView& view,
                  std::span<const std::int64_t> extents) {
   const std::vector<int>& dimensions = contraction.dimensions[position];
-  Array array = array_of(buffer, view, dimensions, extents);
+  Array array = coded_array_of(buffer, view, dimensions, extents);
   const Factor& factor = contraction.factor_of(position);
   if (!factor.selects()) return array;
   const auto later = std::count_if(&factor, contraction.factors.data() + contraction.factors.size(),

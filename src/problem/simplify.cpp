@@ -11,11 +11,17 @@ namespace {
 struct ModeTables {
   std::vector<Strides*> strides;
   std::vector<ModeSet*> sets;
+  std::vector<const Coding*> codings;
 
   explicit ModeTables(Problem& problem) : strides(strides_in(problem)) {
     if (std::optional<Product>& product = problem.product) {
       sets = {&product->contracted};
       if (product->groups) sets.insert(sets.end(), {&product->groups->rows, &product->groups->mode});
+      for (std::optional<Coding>& coding : product->codings) {
+        if (!coding) continue;
+        sets.push_back(&coding->packed);
+        codings.push_back(&*coding);
+      }
     }
     for (Node& node : problem.graph.nodes) sets.insert(sets.end(), {&node.modes, &node.reduced});
   }
@@ -34,8 +40,11 @@ bool can_merge(const Problem& problem, const ModeTables& tables, int outer, int 
     return (*strides)[outer] == (*strides)[inner] * problem.extents[inner];
   };
   const auto treats_alike = [&](const ModeSet* set) { return contains(*set, outer) == contains(*set, inner); };
-  return outer != inner && std::ranges::all_of(tables.strides, continues) &&
-         std::ranges::all_of(tables.sets, treats_alike);
+  const auto has_blocks = [&](const Coding* coding) {
+    return coding->blocks[outer] != 0 || coding->blocks[inner] != 0;
+  };
+  return outer != inner && std::ranges::none_of(tables.codings, has_blocks) &&
+         std::ranges::all_of(tables.strides, continues) && std::ranges::all_of(tables.sets, treats_alike);
 }
 
 /// Merges one pair of modes into the inner one, if there is such a pair.
@@ -61,6 +70,11 @@ std::vector<Strides*> strides_in(Problem& problem) {
     if (product->groups) all.push_back(&product->groups->ends.strides);
     for (std::optional<Lookup>& lookup : product->lookups) {
       if (lookup) all.insert(all.end(), {&lookup->index.strides, &lookup->strides});
+    }
+    for (std::optional<Coding>& coding : product->codings) {
+      if (!coding) continue;
+      all.push_back(&coding->blocks);
+      for (Tensor& table : coding->tables) all.push_back(&table.strides);
     }
   }
   for (Tensor& input : problem.inputs) all.push_back(&input.strides);

@@ -1,11 +1,14 @@
 #include "problem/summands.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <functional>
+#include <iterator>
 #include <span>
 #include <utility>
 
 #include "core/types.hpp"
+#include "problem/coding.hpp"
 #include "problem/products.hpp"
 #include "problem/rewrite.hpp"
 #include "problem/router.hpp"
@@ -49,6 +52,7 @@ class Summands {
     Sum sum{.sum_type = real_part_of(computing_type_of(type_))};
     std::vector<Summand> summands = written_summands(std::move(arrays));
     std::erase_if(summands, [&](const Summand& summand) { return count(modes_of(summand) | output_) == 0; });
+    decode_unreadable(summands, expression.sliced_modes());
     if (contraction_.has_stacks()) summands = with_stacks_resolved(std::move(summands), expression);
     // The longest sum takes the epilogue, since it hides most of it.
     std::ranges::stable_sort(summands, {}, [&](const Summand& summand) { return count(modes_of(summand) & ~output_); });
@@ -82,6 +86,65 @@ class Summands {
     return positions;
   }
 
+  /// Whether a product will read the factor's codes as they are.
+  [[nodiscard]] bool stays_coded(const Array& factor, const Summand& summand, ModeSet sliced) const {
+    const Coding& coding = *factor.coding;
+    ModeSet shared = output_;
+    ModeSet routed = 0;
+    int others = 0;
+    for (const Array& other : summand) {
+      if (&other == &factor) continue;
+      shared |= other.modes;
+      others += other.selector ? 0 : 1;
+      if (!other.selector || other.selector->mark == Mark::kSegments) continue;
+      const bool only_looks_up = other.selector->mark == Mark::kRows && (other.selector->mode & output_) == 0;
+      routed |= only_looks_up ? other.selector->mode : other.modes;
+    }
+    const ModeSet varying = modes_of(factor.tensor.strides);
+    const auto fits = [&](const Tensor& table) { return (modes_of(table.strides) & ~varying) == 0; };
+    const bool is_in_lines = coding.packed == 0 || factor.tensor.strides[std::countr_zero(coding.packed)] == 1;
+    return others > 0 && !is_complex(type_) && (factor.modes & (routed | ~shared)) == 0 && is_in_lines &&
+           (coding.packed & sliced) == 0 && coding.tables[0].type != DType::kF64 &&
+           std::ranges::all_of(coding.tables, fits);
+  }
+
+  void decode_unreadable(std::vector<Summand>& summands, ModeSet sliced) {
+    for (const Factor& factor : contraction_.factors) sliced |= factor.is_stack() ? mode_bit(factor.stack_mode) : 0;
+    for (Summand& summand : summands) {
+      for (Array& factor : summand) {
+        if (!factor.coding || stays_coded(factor, summand, sliced)) continue;
+        factor = factor.members.empty() ? decoded(factor) : dense_stack(factor);
+      }
+    }
+  }
+
+  /// An array that can take the values of `model`, with its modes in the same order and before them any `slowest`.
+  Array temporary_like(const Array& model, std::vector<int> slowest, const std::string& what) {
+    std::vector<int> order = list_of(model.modes);
+    std::ranges::stable_sort(order, std::greater{}, [&](int own) { return std::abs(model.tensor.strides[own]); });
+    order.insert(order.begin(), slowest.begin(), slowest.end());
+    DType type = model.is_complex() ? complex_of(model.tensor.type) : model.tensor.type;
+    if (model.coding) type = decoded_type_of(*model.coding, real_part_of(type_));
+    return temporary_array(program_.buffers, type, order, blank_.extents, what);
+  }
+
+  void copy(const Array& from, const Array& to) {
+    if (from.coding) {
+      std::ranges::move(decoding_of(blank_, from.tensor, *from.coding, to.tensor, program_.buffers),
+                        std::back_inserter(program_.problems));
+      return;
+    }
+    ProblemWriter writer(blank_);
+    writer.store(to, writer.load(from));
+    program_.problems.push_back(writer.finish());
+  }
+
+  Array decoded(const Array& coded) {
+    Array values = temporary_like(coded, {}, "a decoded operand");
+    copy(coded, values);
+    return values;
+  }
+
   std::vector<Summand> written_summands(std::vector<Array> arrays) {
     std::vector<Summand> summands(contraction_.summands());
     for (const Factor& factor : contraction_.factors) {
@@ -94,7 +157,11 @@ class Summands {
   Array stack_of(std::span<const Array> members, int mode) {
     Array stack = members[0];
     stack.modes |= mode_bit(mode);
-    const auto lies_alike = [&](const Array& member) { return member.tensor.strides == stack.tensor.strides; };
+    const auto lies_alike = [&](const Array& member) {
+      return member.tensor.strides == stack.tensor.strides &&
+             (!stack.coding ||
+              std::ranges::equal(member.coding->tables, stack.coding->tables, {}, &Tensor::strides, &Tensor::strides));
+    };
     if (count(stack.modes) != 0 && !std::ranges::all_of(members, lies_alike)) return dense_stack(members, mode);
     stack.stack_mode = mode;
     for (const Array& member : members) stack.members.push_back(member.tensor.buffer);
@@ -102,17 +169,9 @@ class Summands {
   }
 
   Array dense_stack(std::span<const Array> members, int mode) {
-    const Array& first = members[0];
-    std::vector<int> order = list_of(first.modes);
-    std::ranges::stable_sort(order, std::greater{}, [&](int own) { return std::abs(first.tensor.strides[own]); });
-    order.insert(order.begin(), mode);
-    const DType type = first.is_complex() ? complex_of(first.tensor.type) : first.tensor.type;
-    Array dense = temporary_array(program_.buffers, type, order, blank_.extents, "a stack");
-    for (int position = 0; position < std::ssize(members); ++position) {
-      ProblemWriter writer(blank_);
-      writer.store(dense, writer.load(members[position]), only_at(mode, position));
-      program_.problems.push_back(writer.finish());
-    }
+    Array dense = temporary_like(members[0], {mode}, "a stack");
+    for (int position = 0; position < std::ssize(members); ++position)
+      copy(members[position], moved_to(dense, only_at(mode, position)));
     return dense;
   }
 
@@ -181,6 +240,8 @@ class Summands {
   [[nodiscard]] std::optional<Addend> as_addend(const Sum& sum, const Sum& host) const {
     // Whether one kernel takes addends depends on strides, and so could change a row's bits with the count of rows.
     if (sum.is_routed() || host.is_routed()) return std::nullopt;
+    const auto is_coded = [](const Array& factor) { return factor.coding.has_value(); };
+    if (std::ranges::any_of(sum.factors, is_coded) || std::ranges::any_of(host.factors, is_coded)) return std::nullopt;
     if (blank_.batch_invariant || is_complex(type_) || !is_floating(sum.sum_type)) return std::nullopt;
     if (sum.factors.size() != 2 || host.factors.size() != 2 || sum.operand_type != host.operand_type ||
         host.addends.size() == kMostAddends)

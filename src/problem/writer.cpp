@@ -20,6 +20,17 @@ Tensor moved_by(Tensor tensor, std::int64_t elements) {
   return tensor;
 }
 
+/// The coding that all planes share. The plane at these positions learns where its own tables lie.
+Coding coding_at(const Array& array, const Positions& positions, Plane& plane) {
+  Coding coding = moved_to(array, positions).coding.value();
+  for (std::size_t i = 0; i < coding.tables.size(); ++i) {
+    const Tensor& whole = array.coding->tables[i];
+    plane.tables.push_back(Plane::between(whole, coding.tables[i]));
+    std::tie(coding.tables[i].buffer, coding.tables[i].offset) = std::tie(whole.buffer, whole.offset);
+  }
+  return coding;
+}
+
 /// The position of the first entry that is `same`, after appending `entry` if there is none.
 template <class Entry, class Same>
 int slot_of(std::vector<Entry>& entries, const Entry& entry, Same same) {
@@ -56,8 +67,15 @@ Array moved_to(Array array, const Positions& positions) {
     array.tensor.offset += positions[mode] * std::exchange(array.tensor.strides[mode], 0);
     if (array.lookup) array.lookup->strides[mode] = 0;
     array.modes &= ~mode_bit(mode);
+    const int first = array.tensor.buffer;
     if (mode == array.stack_mode && !array.members.empty())
       array.tensor.buffer = std::exchange(array.members, {})[positions[mode]];
+    if (!array.coding) continue;
+    for (Tensor& table : array.coding->tables) {
+      table.offset += array.coding->block_at(mode, positions[mode]) * std::exchange(table.strides[mode], 0);
+      table.buffer += array.tensor.buffer - first;
+    }
+    array.coding->blocks[mode] = 0;
   }
   return array;
 }
@@ -149,6 +167,8 @@ Parts ProblemWriter::summand(const Sum& sum, const Positions& positions) {
   for (Addend& addend : real.addends) {
     for (Tensor* part : {&addend.a.tensor, &addend.b.tensor}) *part = moved_to({.tensor = *part}, positions).tensor;
   }
+  if (a.coding) product.codings[0] = coding_at(a, positions, real.a);
+  if (b.coding) product.codings[1] = coding_at(b, positions, real.b);
   Accumulator imag = real;
   imag.a.offset += a.imag_offset;
   imag.b.offset += b.imag_offset;

@@ -34,6 +34,7 @@ struct Array {
   int stack_mode = 0;
   std::optional<Selector> selector{};  ///< With one, the tensor holds its integers.
   std::optional<Lookup> lookup{};      ///< With one, only a product can read it.
+  std::optional<Coding> coding{};      ///< Likewise.
 
   [[nodiscard]] bool is_complex() const { return imag_offset != 0; }
 };

@@ -62,6 +62,15 @@ BufferView view_of(const Problem& problem, Tensor operand, const std::optional<L
   return found;
 }
 
+void add_views_of(Problem problem, const Tensor& codes, const Coding& coding, std::vector<BufferView>& views) {
+  const std::vector<std::int64_t> extents = problem.extents;
+  for (int mode = 0; mode < problem.rank(); ++mode) problem.extents[mode] = coding.elements_along(mode, extents[mode]);
+  views.push_back(view_of(problem, codes, false));
+  for (int mode = 0; mode < problem.rank(); ++mode)
+    problem.extents[mode] = coding.block_at(mode, extents[mode] - 1) + 1;
+  for (const Tensor& table : coding.tables) views.push_back(view_of(problem, table, false));
+}
+
 std::vector<BufferView> views_of(const Program& program, const Buffers& buffers) {
   std::vector<BufferView> views;
   for (const Problem& problem : program.problems) {
@@ -76,8 +85,15 @@ std::vector<BufferView> views_of(const Program& program, const Buffers& buffers)
     }
     for (const Problem& summand : summands_of(problem)) {
       for (const Accumulator& accumulator : summand.product->accumulators) {
-        views.push_back(view_of(summand, accumulator.a.of(summand.product->a), lookups[0]));
-        views.push_back(view_of(summand, accumulator.b.of(summand.product->b), lookups[1]));
+        for (const int side : {0, 1}) {
+          const Plane& plane = side == 0 ? accumulator.a : accumulator.b;
+          const Tensor operand = plane.of(side == 0 ? summand.product->a : summand.product->b);
+          if (const std::optional<Coding>& coding = summand.product->codings.at(side)) {
+            add_views_of(summand, operand, plane.of(*coding), views);
+          } else {
+            views.push_back(view_of(summand, operand, lookups.at(side)));
+          }
+        }
       }
     }
   }

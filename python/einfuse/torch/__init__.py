@@ -13,6 +13,7 @@ from einfuse.torch._calls import (
 from einfuse.torch._compiler.report import compile_report
 from einfuse.torch._models.fusing import fuse_layers, unfuse_layers
 from einfuse.torch._modules import MLP, GatedMLP, Linear, LinearCrossEntropy, LinearNorm, MixtureOfExperts
+from einfuse.torch._quantized_linear import QuantizedLinear, quantize_layers
 
 __all__ = [
     "MLP",
@@ -21,6 +22,7 @@ __all__ = [
     "LinearCrossEntropy",
     "LinearNorm",
     "MixtureOfExperts",
+    "QuantizedLinear",
     "compile_report",
     "einsum",
     "fuse_layers",
@@ -31,5 +33,6 @@ __all__ = [
     "linear_layernorm",
     "linear_layernorm_linear",
     "mixture_of_experts",
+    "quantize_layers",
     "unfuse_layers",
 ]

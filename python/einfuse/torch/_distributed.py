@@ -135,6 +135,10 @@ def sharded(request: Request) -> Any:
     """The call's stages, one after another."""
     learnt = tuple(isinstance(x, Tensor) and x.requires_grad for x in request.values.values())
     outline, settings = outline_of(request, learnt), Settings.of(request)
+    if request.is_quantized() or any(is_packed for *_, is_packed in outline.outputs()):
+        raise _errors.TypeError(
+            f"{request.function}: DTensors take no quantised operand or 4-bit result; use to_local()"
+        )
     values = {**request.attributes, **request.values}
     if has_loss_options(request):
         outline = outline_of(request)  # Each stage derives its own backward pass, and keeps nothing for the loss's.

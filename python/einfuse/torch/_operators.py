@@ -3,7 +3,9 @@
 They are composite, so fake tensors, functionalisation and the compiler see only the primitives beneath them.
 """
 
+import ast
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -90,6 +92,23 @@ def _named_request(function: str, *positional: Any) -> Request:
     return Request(function.partition(".")[0], values, attributes, None)
 
 
+def _quantized_request(function: str, places: str, attributes: str, tensors: Sequence[Tensor], numbers: Any) -> Request:
+    """`places` names each value, after a T if it is the next tensor, an N if the next number, and a dash if None."""
+    sources = {"T": iter(tensors), "N": iter(numbers), "-": itertools.repeat(None)}
+    values = {place[1:]: next(sources[place[0]]) for place in places.split(",")}
+    return Request(function, values, ast.literal_eval(attributes), None)
+
+
+def _quantized_arguments(request: Request) -> tuple[Any, ...]:
+    refuse_out(request)
+    values = tensors_and_numbers(request)
+    kinds = {name: "T" if isinstance(x, Tensor) else "-" if x is None else "N" for name, x in values.items()}
+    tensors, numbers = ([values[name] for name in values if kinds[name] == kind] for kind in "TN")
+    attributes = ", ".join([f"{name!r}: {value!r}" for name, value in request.attributes.items()])
+    places = ",".join([kind + name for name, kind in kinds.items()])
+    return request.function, places, "{" + attributes + "}", tensors, numbers
+
+
 def _define(name: str, schema: str, request_of: Callable[..., Request]) -> None:
     LIBRARY.define(f"{name}({schema}) -> Tensor[]", tags=(torch.Tag.pt2_compliant_tag,))
     LIBRARY.impl(name, lambda *arguments: list(as_tuple(perform(request_of(*arguments)))), "CompositeImplicitAutograd")
@@ -100,6 +119,9 @@ _define(
     "feed_forward",
     "Tensor x, Tensor[] weights, Tensor?[] biases, str activation, float dropout=0",
     feed_forward_request,
+)
+_define(
+    "with_quantized", "str function, str places, str attributes, Tensor[] tensors, Scalar[] numbers", _quantized_request
 )
 for _name, _own in _SCHEMAS.items():
     _schema, _request_of = f"{_own}, int[] out_dtype, {SETTINGS_SCHEMA}", functools.partial(_named_request, _name)
@@ -140,7 +162,9 @@ def run(request: Request) -> Any:
     function, is_compiling = request.function, torch.compiler.is_compiling()
     if not (is_compiling or torch._C._is_tracing()):
         return perform(request)
-    if not (is_compiling or function in _SCHEMAS):
+    if request.is_quantized() and is_compiling:
+        return one_or_several(torch.ops.einfuse.with_quantized(*_quantized_arguments(request)))
+    if not is_compiling and (function not in _SCHEMAS or request.is_quantized()):
         raise _errors.Error(
             f"{function}: torch.jit.trace cannot record its arguments; use torch.export or torch.compile"
         )

@@ -42,11 +42,14 @@ class Stage(NamedTuple):
     summands: int
     #: For the position of each segments or one-hot, the dimension along which it repeats its integers.
     selectors: dict[int, int]
+    #: The positions of the operands that have two codes in each element along their last dimension.
+    packed: list[int]
 
     def extents(self, shapes: Sequence[Sequence[int]]) -> dict[int, int]:
         """Of each mode, given the operands' shapes."""
         every = [*(modes for _, modes in self.results), *(modes for read in self.inputs.values() for modes in read)]
         extents = {mode: -mode for modes in every for mode in modes if mode < 0} | self.stacked
+        shapes = [(*shape[:-1], 2 * shape[-1]) if at in self.packed else shape for at, shape in enumerate(shapes)]
         for shape, (_, modes) in zip(shapes, self.operands, strict=True):
             for mode, extent in zip(modes, shape, strict=True):
                 # Tracing never leaves an extent of 1 symbolic.
@@ -95,7 +98,8 @@ def empty_outputs(request: Request, outline: _core.Outline) -> list[Tensor]:
         extents.append(stage.extents([shapes[name] for name, _ in stage.operands]))
         shapes[stage.handed_as] = [extents[-1][mode] for mode in stage.results[-1][1]]
     first = next(iter(tensors.values()))
-    return [
-        first.new_empty([extents[stage][mode] for mode in modes], dtype=DTYPES[code])
-        for code, stage, modes in outline.outputs()
-    ]
+    outputs = []
+    for code, number, modes, is_packed in outline.outputs():
+        shape = [extents[number][mode] for mode in modes]
+        outputs.append(first.new_empty([*shape[:-1], shape[-1] // 2] if is_packed else shape, dtype=DTYPES[code]))
+    return outputs

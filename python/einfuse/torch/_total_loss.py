@@ -218,7 +218,7 @@ class _TotalLoss(torch.autograd.Function):
 
 def total_loss(request: Request) -> Any:
     check_tensors(request)
-    codes = [code for code, _, _ in outline_of(request).outputs()]
+    codes = [code for code, *_ in outline_of(request).outputs()]
     x, weight, target, bias = (request.values[name] for name in ("x", "weight", "target", "bias"))
     target = target.long()  # PyTorch would wrap `ignore_index` and the count of classes into a narrower type.
     loss, totals = _TotalLoss.apply(x.flatten(0, -2), weight, bias, target.flatten(), request)

@@ -23,6 +23,8 @@ constexpr bool is_defined() {
     return std::is_same_v<T, bool>;
   } else if constexpr (Operation == Op::kUniform) {
     return std::is_same_v<T, device::i64>;
+  } else if constexpr (is_decoding(Operation)) {
+    return std::is_same_v<T, device::i32>;
   } else {
     // A real function is ambiguous for integers, which match its f32 and f64 forms equally.
     using F = Function<Operation>;

@@ -78,6 +78,11 @@ std::string text_of(const Problem& problem, const Buffers& buffers) {
     for (const std::optional<Lookup>& lookup : product->lookups) {
       if (lookup) text += concat(";lookup ", text_of(lookup->index, buffers), lookup->step, " ", lookup->count);
     }
+    for (const std::optional<Coding>& coding : product->codings) {
+      if (!coding) continue;
+      text += concat(";coding ", coding->format->name, " ", join(coding->blocks, ","));
+      for (const Tensor& table : coding->tables) text += concat(" ", text_of(table, buffers));
+    }
   }
   for (const Tensor& input : problem.inputs) text += concat(";input ", text_of(input, buffers));
   for (const Strides& index : problem.indices) text += concat(";index ", join(index, ","));

@@ -38,7 +38,12 @@ Array allocate(const Case& test, const ArraySpec& spec) {
   const Layout layout = spec.layout.value_or(test.layout);
   Array array{.type = spec.type.value_or(test.type)};
   const int element_bytes = bytes_of(array.type);
-  for (const char mode : spec.stored_modes()) array.extents.push_back(has(spec.ones, mode) ? 1 : test.extents.at(mode));
+  for (const char mode : spec.stored_modes()) {
+    // On a diagonal, only the last dimension is packed.
+    const bool is_shared = spec.shares.contains(mode) && (!spec.coded || array.extents.size() + 1 == spec.modes.size());
+    const std::int64_t share = is_shared ? spec.shares.at(mode) : 1;
+    array.extents.push_back(has(spec.ones, mode) ? 1 : (test.extents.at(mode) + share - 1) / share);
+  }
   array.strides = strides_of(layout, spec.stored_modes(), array.extents, element_bytes);
   array.origin = kMarginBytes / element_bytes + layout.offset;
   std::int64_t above_origin = 0;

@@ -59,6 +59,17 @@ inline Values integers(double low, double high) { return {low, high}; }
 inline Values reals(double low = -1, double high = 1) { return {low, high, false}; }
 inline Values listed(std::vector<double> numbers) { return {.listed = std::move(numbers)}; }
 
+/// How an operand is quantised. By default its codes take all values.
+struct Coded {
+  std::string format;
+  Extents block{};  ///< It is 1 along the modes that it leaves out.
+  DType scales = kF32;
+  std::optional<DType> zeros{};
+  std::optional<Values> scale_values{};
+  Values zero_values = integers(0, 15);
+  Layout layout{};  ///< Of the scales and the zeros.
+};
+
 /// An operand, an epilogue input or a result. What it leaves out comes from the case.
 struct ArraySpec {
   std::string name{};   ///< An input's. A result with a name is that input's view.
@@ -69,6 +80,8 @@ struct ArraySpec {
   std::string ones{};  ///< Modes along which the array has extent 1 and broadcasts.
   /// For an operand. Its array then has the ends or the indices, which are i32 by default.
   Selects selects = Selects::kNothing;
+  std::optional<Coded> coded{};
+  Extents shares{};  ///< Along these modes, so many positions share an element.
 
   /// The modes of the array itself.
   [[nodiscard]] std::string stored_modes() const {

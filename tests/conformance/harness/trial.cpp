@@ -6,6 +6,7 @@
 #include <iostream>
 #include "api/prepared.hpp"
 #include "conformance/harness/arrays.hpp"
+#include "conformance/harness/codes.hpp"
 #include "cuda/devices.hpp"
 #include "cuda/driver/stream.hpp"
 #include "reference/contraction.hpp"
@@ -69,6 +70,7 @@ Trial::Trial(Case test, Device device) : test_(std::move(test)), device_(device)
   for (std::size_t i = 0; i < test_.operands.size(); ++i) {
     test_.operands[i].name = concat("operand ", i);
     test_.operands[i].modes = subscripts.operands[i];
+    if (test_.operands[i].coded) std::ranges::move(tables_of(test_.operands[i]), std::back_inserter(tables_));
   }
   test_.options = options_with(test_.options);
   make_arrays();
@@ -85,14 +87,28 @@ void Trial::place(std::size_t number, const ArraySpec& spec, Array array) {
   entry.before = std::move(array);
 }
 
-Terms Trial::terms() const {
-  std::optional<DType> promoted_type;
-  for (std::size_t i = 0; i < test_.operands.size(); ++i) {
-    const DType type = entries_[i].before.type;
-    if (test_.operands[i].selects == Selects::kNothing)
-      promoted_type = promoted_type ? promoted(*promoted_type, type) : type;
+std::vector<std::size_t> Trial::tables_of_operand(const ArraySpec& operand) const {
+  std::vector<std::size_t> found;
+  for (std::size_t i = 0; i < entries_.size(); ++i) {
+    if (entries_[i].spec.name.starts_with(operand.name + " ")) found.push_back(i);
   }
-  const DType operand_type = promoted_type.value();
+  return found;
+}
+
+DType Trial::type_of_operands() const {
+  std::optional<DType> plain;
+  bool are_fp8 = true;
+  for (std::size_t i = 0; i < test_.operands.size(); ++i) {
+    if (test_.operands[i].selects != Selects::kNothing) continue;
+    const DType type = entries_[i].before.type;
+    are_fp8 &= is_fp8(type);
+    if (!test_.operands[i].coded) plain = plain ? promoted(*plain, type) : type;
+  }
+  return plain.value_or(are_fp8 ? kE4M3 : kF32);
+}
+
+Terms Trial::terms() const {
+  const DType operand_type = type_of_operands();
   DType widest_result = test_.results.empty() ? test_.type : kE5M2;
   for (const ArraySpec& result : test_.results) {
     const DType type = result.type.value_or(test_.type);
@@ -103,8 +119,18 @@ Terms Trial::terms() const {
   Terms terms;
   for (std::size_t i = 0; i < test_.operands.size() + test_.inputs.size(); ++i) {
     const Entry& entry = entries_[i];
-    Field field = entry.spec.selects == Selects::kNothing ? entry.before.field(entry.spec.modes, accuracy)
-                                                          : selection_of(test_, entry.spec, entry.before);
+    Field field;
+    if (entry.spec.selects != Selects::kNothing) {
+      field = selection_of(test_, entry.spec, entry.before);
+    } else if (!entry.spec.coded) {
+      field = entry.before.field(entry.spec.modes, accuracy);
+    } else {
+      std::vector<const Array*> tables;
+      for (const std::size_t table : tables_of_operand(entry.spec)) tables.push_back(&entries_[table].before);
+      field = decoded(test_, entry.spec, entry.before, tables);
+      if (bytes_of(operand_type) > 1) field = cast(part_of(operand_type), field);
+      field.accuracy = accuracy;
+    }
     if (i < test_.operands.size()) {
       terms.operands.push_back(std::move(field));
     } else {
@@ -119,7 +145,7 @@ Terms Trial::terms() const {
 void Trial::make_arrays() {
   Random seeds(test_.seed);
   std::size_t next = 0;
-  for (const auto* list : {&test_.operands, &test_.inputs}) {
+  for (const auto* list : {&test_.operands, &test_.inputs, &tables_}) {
     for (const ArraySpec& spec : *list) place(next++, spec, make_input(test_, spec, seeds.bits()));
   }
   expected_ = (test_.expected ? test_.expected(terms()) : Results(terms().acc)).fields;
@@ -154,6 +180,13 @@ Views Trial::views(void* stream) {
     ConstView& view = views.operands.emplace_back(entries_[next++].now.view());
     if (spec.selects == Selects::kSegments) view = segments(view, test_.extents.at(spec.modes.front()));
     if (spec.selects == Selects::kOneHot) view = one_hot(view, test_.extents.at(spec.modes.back()));
+    if (!spec.coded) continue;
+    const std::vector<std::size_t> tables = tables_of_operand(spec);
+    Quantization quantization{.scales = entries_[tables[0]].now.view(), .format = spec.coded->format};
+    if (spec.coded->zeros) quantization.zeros = entries_[tables[1]].now.view();
+    for (const char mode : spec.modes)
+      quantization.block.push_back(spec.coded->block.contains(mode) ? spec.coded->block.at(mode) : 1);
+    view = quantized(view, quantization);
   }
   for (const ArraySpec& input : test_.inputs) views.inputs.push_back({input.name, entries_[next++].now.view()});
   for (const auto& [name, scalar] : test_.scalars) views.inputs.push_back({name, scalar});

@@ -47,7 +47,12 @@ class Trial {
   void place(std::size_t number, const ArraySpec& spec, Array array);
   [[nodiscard]] Terms terms() const;
 
+  /// The entries of a quantised operand's scales and zeros.
+  [[nodiscard]] std::vector<std::size_t> tables_of_operand(const ArraySpec& operand) const;
+  [[nodiscard]] DType type_of_operands() const;
+
   Case test_;
+  std::vector<ArraySpec> tables_;
   Device device_;
   std::deque<Entry> entries_;  ///< The operands, the inputs, then the results that are no input.
   std::vector<std::size_t> results_;

@@ -103,7 +103,7 @@ class Products : public Bench {
           }
           ptx::wgmma_fence();
           if constexpr (kRegisters) {
-            ptx::wgmma_from_registers<48>(sums, registers[step], b_descriptor, step > 0);
+            ptx::wgmma_from_registers<f32, 48, false>(sums, registers[step], b_descriptor, step > 0);
           } else {
             ptx::wgmma<A, B, 48, kTransposeA, kTransposeB>(sums, step_descriptor(kBase, step, kTransposeA, span),
                                                            b_descriptor, step > 0);

@@ -48,7 +48,8 @@ Counter::Counter(const Arrangement& arrangement, const KernelSpec& spec, const G
   const double arranged_splits = arrangement.route.splits;
   work_.operations = operations_of(problem_) / arranged_splits;
   work_.warpgroups = tiling_.team_groups();
-  work_.waits_each_step = spec.main_loop.summation != Summation::kDirect;
+  work_.waits_each_step =
+      spec.main_loop.summation != Summation::kDirect && spec.main_loop.summation != Summation::kDecoded;
   for (const Side side : kSides) {
     work_.operands[side].bytes = spec.operands[side].plane_count() * bytes_read_of(problem_, side);
   }
@@ -140,7 +141,7 @@ void Counter::count_box(Side side) {
   }
   work.step = {};
   add(work.step, transfer_of(operand.tensor(), operand.stage.plane.axes[0], tiling_.box_on(side), tiling_.depths),
-      operand.plane_count());
+      real(operand.plane_count()) / operand.packing());
 }
 
 void Counter::count_tile() {
@@ -222,7 +223,8 @@ void Counter::count_readers(Side side) {
   OperandWork& work = work_.operands[side];
   work.sharers = operand.loader.gathers() ? 1 : operand.sharers;
   double across = real(schedule_.count_on(other(side)));
-  if (side == kB && arrangement_.picks_rows()) across = std::max(1.0, across / expected_groups(problem_));
+  if (side != arrangement_.ragged_side() && arrangement_.picks_rows())
+    across = std::max(1.0, across / expected_groups(problem_));
   const double tiles =
       std::min(work_.blocks / (tiling_.cluster.depth * tiling_.splits * (work_.segments > 1 ? 2 : 1)),
                real(schedule_.rows * schedule_.columns) * tiling_.cluster.rows * tiling_.cluster.columns);
@@ -238,7 +240,13 @@ StepWork step_of(const Arrangement& arrangement, const Tiling& tiling, Unit unit
   const DType type = arrangement.product().operand_type;
   const double slabs = tiling.team_groups() * tiling.slabs;
   const double columns = tiling.width * arrangement.accumulators();
-  return {.clocks = slabs * kSlabRows * columns * tiling.depth / terms_per_clock(unit, type, gpu),
+  double clocks = slabs * kSlabRows * columns * tiling.depth / terms_per_clock(unit, type, gpu);
+  if (decodes(arrangement.product())) {
+    // The fit's calls decode nothing, so this is set by hand. Decoding and multiplying overlap, but not fully.
+    constexpr double kCodesPerClock = 40;
+    clocks = std::hypot(clocks, slabs * kSlabRows * arrangement.accumulators() * tiling.depth / kCodesPerClock);
+  }
+  return {.clocks = clocks,
           .wgmmas = unit == Unit::kWgmma ? slabs * tiling.depth * size_of(type) / kWgmmaDepthBytes : 0,
           .rows = slabs * kSlabRows,
           .columns = columns};

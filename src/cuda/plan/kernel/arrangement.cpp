@@ -78,10 +78,10 @@ Problem copy_of(const Problem& problem, ModeSet modes, Tensor from, Tensor to) {
 /// Copies one operand so that its modes merge with the result's and with `depth`, the K modes in the order wanted.
 /// The copy lacks the modes that the operand lacks.
 void pack(Arrangement& arrangement, Side side, std::vector<int> depth, bool depth_merges) {
-  Problem& problem = arrangement.problem;
-  Product& product = *problem.product;
+  const Problem problem = as_stored(arrangement.problem, side);
+  Product& product = *arrangement.problem.product;
   Tensor& operand = operand_of(product, side);
-  const DType type = multiplied_type(product, operand);
+  const DType type = product.codings[side] ? operand.type : multiplied_type(product, operand);
   const Strides& result = result_order(problem);
   std::vector<int> own = fastest_first(modes_on(arrangement.modes, side), result);
   std::vector<int> batch =
@@ -105,7 +105,7 @@ void pack(Arrangement& arrangement, Side side, std::vector<int> depth, bool dept
     layout.elements *= 16 / size_of(type);
   }
 
-  const std::vector<Plane> planes = renumber_planes(product, side, layout.elements);
+  const std::vector<Plane> planes = renumber_planes(product, side == kA, layout.elements);
   const auto copies = static_cast<std::int64_t>(planes.size());
   const int buffer = arrangement.buffers.add_temporary(copies * layout.elements * size_of(type));
   for (std::int64_t i = 0; i < copies; ++i) {
@@ -125,7 +125,7 @@ void lay_summands_end_to_end(Arrangement& arrangement) {
   }
 }
 
-/// Gives the rows and the groups a mode each, if they lack one. Further M modes become batch modes.
+/// Gives the rows and the groups a mode each, if they lack one. Further modes of their side become batch modes.
 void arrange_groups(Arrangement& arrangement) {
   Problem& problem = arrangement.problem;
   Groups& groups = problem.product->groups.value();
@@ -137,12 +137,27 @@ void arrange_groups(Arrangement& arrangement) {
   arrangement.ragged_mode = std::countr_zero(groups.rows);
   arrangement.group_mode = std::countr_zero(groups.mode);
   if (!is_listed) modes.batch.push_back(arrangement.group_mode);
-  std::vector<int> others = std::exchange(groups.sums_rows ? modes.k : modes.m, {arrangement.ragged_mode});
+  std::vector<int>& side = arrangement.ragged_side() == kA ? modes.m : modes.n;
+  std::vector<int> others = std::exchange(groups.sums_rows ? modes.k : side, {arrangement.ragged_mode});
   std::erase(others, arrangement.ragged_mode);
   modes.batch = joined(modes.batch, others);
 }
 
+bool can_decode(const Product& product, Side side) {
+  const DType type = operand_of(product, side).type;
+  return size_of(product.operand_type) == 2 && size_of(type) == 1 && type != DType::kBool && product.addends() == 0 &&
+         !product.lookups[side] && !(product.groups && product.groups->sums_rows);
+}
+
 }  // namespace
+
+bool decodes(const Product& product) { return can_decode(product, kA); }
+
+Problem as_stored(Problem problem, Side side) {
+  const std::optional<Coding>& coding = problem.product->codings[side];
+  if (coding && coding->packed != 0) problem.extents[std::countr_zero(coding->packed)] /= 2;
+  return problem;
+}
 
 bool suits_routing(const Problem& problem, const Route& route) {
   const Product& product = *problem.product;
@@ -150,18 +165,23 @@ bool suits_routing(const Problem& problem, const Route& route) {
     const std::optional<Lookup>& lookup = product.lookups[side];
     if (lookup && (route.packs(side) || lookup->count >> 32 != 0)) return false;
   }
+  // A pack widens plain numbers, but keeps codes.
+  const Side first = route.swap ? kB : kA;
+  const bool is_decoded = can_decode(product, first) && (product.codings[first] || !route.packs(first));
+  if (product.codings[other(first)] && !is_fp8(product.operand_type)) return false;
   if (!product.groups) return true;
   if (route.detour && (!route.needs_detour || has_group_inputs(problem))) return false;
   const ModeLists modes = sort_modes(problem);
   const ModeSet rows = product.groups->rows;
   if (product.groups->sums_rows) return set_of(modes.k) == rows;
-  return (rows & ~set_of(route.swap ? modes.n : modes.m)) == 0;
+  return (rows & ~set_of(route.swap != is_decoded ? modes.n : modes.m)) == 0;
 }
 
 double bytes_read_of(const Problem& problem, Side side) {
   const Tensor& operand = operand_of(*problem.product, side);
   const std::optional<Lookup>& lookup = problem.product->lookups[side];
   double bytes = bytes_of(problem, operand);
+  if (const std::optional<Coding>& coding = problem.product->codings[side]) bytes /= coding->format->packing();
   if (lookup) {
     bytes = std::min(
         bytes, real(elements_in(problem, modes_of(lookup->strides))) * real(lookup->count) * size_of(operand.type));
@@ -238,16 +258,6 @@ Detour take_detour(const Problem& problem, int splits, Buffers& buffers) {
   return detour;
 }
 
-std::vector<Plane> renumber_planes(Product& product, Side side, std::int64_t pitch) {
-  std::vector<Plane> planes;
-  for (Accumulator& accumulator : product.accumulators) {
-    Plane& plane = side == kA ? accumulator.a : accumulator.b;
-    if (std::ranges::count(planes, plane) == 0) planes.push_back(plane);
-    plane = {(std::ranges::find(planes, plane) - planes.begin()) * pitch};
-  }
-  return planes;
-}
-
 DType multiplied_type(const Product& product, const Tensor& operand) {
   const bool own = size_of(product.operand_type) == 1 && size_of(operand.type) == 1 &&
                    computing_type_of(operand.type) == computing_type_of(product.operand_type);
@@ -288,6 +298,7 @@ Arrangement arrange(Problem problem, const Route& route, Buffers buffers) {
       for (Addend& addend : accumulator.addends) std::swap(addend.a, addend.b);
     }
     std::swap(kernel.product->lookups[kA], kernel.product->lookups[kB]);
+    std::swap(kernel.product->codings[kA], kernel.product->codings[kB]);
     result.modes.m.swap(result.modes.n);
   }
   if (kernel.product->groups) arrange_groups(result);

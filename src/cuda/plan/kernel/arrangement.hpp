@@ -25,6 +25,11 @@ inline Tensor& operand_of(Product& product, Side side) { return side == kA ? pro
 /// The operand's own modes: M or N.
 inline const std::vector<int>& modes_on(const ModeLists& modes, Side side) { return side == kA ? modes.m : modes.n; }
 
+/// Whether a kernel of this product decodes A in registers: A holds codes, or plain 8-bit numbers, beside 16 bits.
+bool decodes(const Product& product);
+/// The operand that has a plane for each accumulator. The accumulators share the other.
+inline Side plane_side_of(const Product& product) { return decodes(product) ? kA : kB; }
+
 struct Route {
   bool swap = false;          ///< The kernel's rows are the product's N modes.
   Pack pack = Pack::kNone;    ///< A and B are the product's, before any swap.
@@ -67,7 +72,8 @@ struct Arrangement {
   /// With addends, all summands lie end to end along the K mode, and these are their depths. Each starts at a multiple
   /// of `summand_unit` elements.
   std::vector<std::int64_t> summand_depths{};
-  /// With groups, the mode of their rows, which is the only M or the only K mode; and their own, which is a batch mode.
+  /// With groups, the mode of their rows, which is the only one on its side or along K; and their own, which is a batch
+  /// mode.
   int ragged_mode = -1;
   int group_mode = -1;
 
@@ -75,6 +81,8 @@ struct Arrangement {
   /// Whether each tile has rows of one group, and whether each sums those of one.
   [[nodiscard]] bool picks_rows() const { return has_groups() && !product().groups->sums_rows; }
   [[nodiscard]] bool sums_rows() const { return has_groups() && product().groups->sums_rows; }
+  /// Where a tile picks rows, the operand that has them. A decoded one holds the groups' weights.
+  [[nodiscard]] Side ragged_side() const { return picks_rows() && decodes(product()) ? kB : kA; }
   [[nodiscard]] const Product& product() const { return *problem.product; }
   [[nodiscard]] int accumulators() const { return static_cast<int>(product().accumulators.size()); }
   [[nodiscard]] int summand_unit() const { return 128 / size_of(product().operand_type); }
@@ -85,10 +93,6 @@ struct Arrangement {
 
 /// Calls `visit` with a problem for each summand, in the order of the sum. Each has its own operands and depth.
 void for_each_summand(const Arrangement& arrangement, const std::function<void(const Problem&)>& visit);
-
-/// An operand's planes are the matrices that the accumulators read of it. This moves the distinct ones to multiples of
-/// `pitch`, and returns where they were.
-std::vector<Plane> renumber_planes(Product& product, Side side, std::int64_t pitch);
 
 /// The type in which an operand is multiplied.
 DType multiplied_type(const Product& product, const Tensor& operand);
@@ -101,9 +105,12 @@ struct Detour {
 /// Neither problem is simplified, so both keep the numbers of the modes.
 Detour take_detour(const Problem& problem, int splits, Buffers& buffers);
 
-/// Whether the route leaves the rows of the product's groups as a kernel needs them, and packs no operand that has a
-/// lookup.
+/// Whether the route leaves the rows of the product's groups as a kernel needs them, packs no operand that has a
+/// lookup, and makes A of an operand that must be decoded.
 bool suits_routing(const Problem& problem, const Route& route);
+
+/// The problem with its extents as an operand's tensor counts them: along a packed mode, in bytes.
+Problem as_stored(Problem problem, Side side);
 
 /// The bytes that a product is expected to read of an operand's plane. Groups with no row are not read.
 double bytes_read_of(const Problem& problem, Side side);

@@ -20,7 +20,9 @@ constexpr int kMostCopies = 32;
 // Each takes registers.
 constexpr int kMostIndices = 16;
 
-Box box_of(const Tiling& tiling, Side side) { return tiling.box_on(side) + tiling.depths; }
+Box box_of(const KernelSpec& spec, Side side) {
+  return spec.tiling.box_on(side) + spec.operands[side].stored(spec.tiling.depths);
+}
 
 /// The most neighbours along a contiguous mode that are always one aligned copy.
 int vector_along(const Arrangement& arrangement, Side side, int line_mode) {
@@ -70,9 +72,9 @@ int depth_line(const Arrangement& arrangement, const Tensor& operand) {
 std::vector<Loaders> gather_loaders(const Arrangement& arrangement, bool transposes) {
   const Product& product = arrangement.product();
   for (const Tensor* operand : {&product.a, &product.b}) {
-    if (operand->type != multiplied_type(product, *operand)) return {};
+    if (operand->type != multiplied_type(product, *operand) && !(operand == &product.a && decodes(product))) return {};
   }
-  const auto a = contiguous_loader(arrangement, kA, transposes);
+  const auto a = contiguous_loader(arrangement, kA, transposes && !decodes(product));
   const auto b = contiguous_loader(arrangement, kB, transposes);
   const bool agree = a && b && (a->mn_major || b->mn_major || a->line_mode == b->line_mode);
   // A line is at least 16 bytes long, so a short mode would be padded.
@@ -98,7 +100,7 @@ std::optional<GatherPlan> plan_gather(const KernelSpec& spec, Side side) {
   const Tensor& operand = spec.operands[side].tensor();
   const Loader& loader = spec.operands[side].loader;
   const int threads = spec.gathering_threads();
-  Box box = box_of(spec.tiling, side);
+  Box box = box_of(spec, side);
   std::ranges::stable_sort(box, {}, [&](const BoxMode& part) {
     return std::pair(operand.strides[part.mode] == 0, std::abs(operand.strides[part.mode]));
   });
@@ -139,8 +141,8 @@ GatherCost gather_cost(const Problem& problem, const KernelSpec& spec, Side side
   const bool crosses_lines = !plan.threads.empty() && plan.threads[0].mode != stage.plane.axes[0].mode;
   const double per_clock = std::min(run_within(covered), crosses_lines ? 8.0 * plan.copy_bytes : kCacheLineBytes);
   const double bytes = stage.bytes;
-  const auto run = static_cast<double>(run_bytes(operand, box_of(spec.tiling, side), {}, problem));
-  return {.l2_bytes = bytes * std::max(1.0, kSectorBytes / run_within(box_of(spec.tiling, side))),
+  const auto run = static_cast<double>(run_bytes(operand, box_of(spec, side), {}, problem));
+  return {.l2_bytes = bytes * std::max(1.0, kSectorBytes / run_within(box_of(spec, side))),
           .port_clocks = bytes / per_clock + bytes / plan.copy_bytes / kWarpThreads,
           .runs_per_byte = 1 / std::clamp<double>(run, kSectorBytes, kLongRunBytes) - 1 / kLongRunBytes,
           .through_registers = plan.copy_bytes < kNarrowestAsynchronousCopy};
@@ -148,7 +150,7 @@ GatherCost gather_cost(const Problem& problem, const KernelSpec& spec, Side side
 
 void declare_gather(const Choice& choice, Side side, Printing& printing) {
   const Arrangement& arrangement = choice.arrangement;
-  const Problem& problem = arrangement.problem;
+  const Problem problem = as_stored(arrangement.problem, side);
   const KernelSpec& spec = choice.spec;
   const OperandPlan& operand = spec.operands[side];
   const StageLayout& stage = operand.stage;
@@ -162,7 +164,7 @@ void declare_gather(const Choice& choice, Side side, Printing& printing) {
   std::vector<Code> planes{"Fixed<0>"};
   for (const Tensor& plane : std::span(operand.planes).subspan(1)) planes.push_back(kernel.distance(source, plane));
   // A cluster's last tiles may lie beyond the slowest mode of a side.
-  const Box box = box_of(spec.tiling, side);
+  const Box box = box_of(spec, side);
   const int slowest = spec.tiling.box_on(side).back().mode;
   std::vector<Code> extents;
   for (const int mode : printing.modes) {
@@ -174,7 +176,7 @@ void declare_gather(const Choice& choice, Side side, Printing& printing) {
   Members& members = printing.operands[side];
   members.type("Source", kernel.tensor(source, printing.modes)).type("Extents", list_of(extents));
   members.type("Lookup", lookup ? declare_lookup(kernel, *lookup, printing.modes) : "void");
-  const bool is_ragged = arrangement.sums_rows() || (arrangement.picks_rows() && side == kA);
+  const bool is_ragged = arrangement.sums_rows() || (arrangement.picks_rows() && side == arrangement.ragged_side());
   members.integer("kRaggedMode", is_ragged ? printing.number_of(arrangement.ragged_mode) : -1);
   members.type("Planes", list_of(planes)).integer("kPlaneBytes", stage.plane_pitch);
   members.type("Axes", print_axes(printing, stage.plane));
@@ -185,7 +187,7 @@ void declare_gather(const Choice& choice, Side side, Printing& printing) {
 }
 
 std::string describe_gather(const OperandPlan& operand) {
-  return concat(operand.loader.mn_major ? "MN-major" : "K-major", " by ", operand.bytes_of(operand.loader.vector),
+  return concat(operand.loader.mn_major ? "MN-major" : "K-major", " by ", operand.loader.vector * size_of(operand.type),
                 "-byte copies", operand.looks_up ? " through an index" : "");
 }
 

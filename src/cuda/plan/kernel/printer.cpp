@@ -6,6 +6,7 @@
 
 #include "core/integers.hpp"
 #include "cuda/codegen/epilogue_printer.hpp"
+#include "cuda/plan/kernel/coding.hpp"
 
 namespace einfuse::cuda {
 namespace {
@@ -102,8 +103,9 @@ class ProductPrinter {
   Code declare_groups() {
     if (!table_) return "NoGroups";
     const Code address = kernel_.address(table_);
-    return Code("device::Groups<", arrangement_.sums_rows(), ", ", printing_.number_of(arrangement_.group_mode), ", ",
-                address, ", ", kernel_.word(schedule_.columns * schedule_.batches), ">");
+    return Code("device::Groups<", arrangement_.sums_rows(), ", ", printing_.number_of(arrangement_.ragged_mode), ", ",
+                printing_.number_of(arrangement_.group_mode), ", ", address, ", ",
+                kernel_.word(schedule_.across() * schedule_.batches), ">");
   }
 
   void add_schedule(Members& members) {
@@ -115,12 +117,12 @@ class ProductPrinter {
     members.type("Groups", declare_groups());
     members.type("Visits", kernel_.word(schedule_.visits()));
     members.type("Clusters", kernel_.word(schedule_.clusters));
-    members.type("VisitsPerBatch", kernel_.divisor(rows * schedule_.columns));
-    members.type("VisitsPerBand", kernel_.divisor(band * schedule_.columns));
+    members.type("VisitsPerBatch", kernel_.divisor(rows * schedule_.across()));
+    members.type("VisitsPerBand", kernel_.divisor(band * schedule_.across()));
     members.type("BandRows", kernel_.divisor(band));
     members.type("WholeBands", kernel_.word(rows / band));
     members.type("LastBandRows", kernel_.divisor(std::max<std::int64_t>(rows % band, 1)));
-    members.type("LastColumn", kernel_.word(schedule_.columns - 1));
+    members.type("LastColumn", kernel_.word(schedule_.across() - 1));
     members.type("RowDigits", digits(tiling_.rows));
     members.type("ColumnDigits", digits(tiling_.columns));
     members.type("BatchDigits", digits(batch));
@@ -146,6 +148,7 @@ class ProductPrinter {
     members.integer("kSpan", stage.plane.line_bytes()).integer("kLines", stage.lines);
     members.integer("kPiece", operand.loader.piece);
     members.integer("kOffset", stage.offset).integer("kBytes", stage.bytes);
+    declare_coding(choice_, side, printing_);
   }
 
   Code declare_output(std::size_t slot) {
@@ -230,13 +233,15 @@ class ProductPrinter {
     if (tiling_.elastic()) text += concat(", elastic up to ", tiling_.capacity(), " columns");
     if (tiling_.leaves_room) text += ", leaves room for the next kernel";
     if (arrangement_.route.swap) text += ", operands swapped";
-    text += concat(", ", main_loop);
+    text += concat(", ", main_loop, describe_coding(spec_));
     if (!tiling_.starts_early) text += ", no dependent launch";
     if (arrangement_.accumulators() > 1) text += concat(", ", arrangement_.accumulators(), " accumulators");
     if (problem_.has_addends()) text += concat(", ", 1 + product_.addends(), " products in one sum");
     if (arrangement_.has_groups()) {
       text += concat(", ", problem_.extents[arrangement_.group_mode], " groups with ragged ",
-                     arrangement_.sums_rows() ? "K" : "M");
+                     arrangement_.sums_rows()           ? "K"
+                     : arrangement_.ragged_side() == kA ? "M"
+                                                        : "N");
     }
     if (promotes_sums(problem_)) text += ", promoted sums";
     if (arrangement_.rows) text += concat(", ", rows_description_);

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "core/integers.hpp"
+#include "cuda/plan/kernel/coding.hpp"
 
 namespace einfuse::cuda {
 namespace {
@@ -21,19 +22,23 @@ constexpr double kRankInstructions = 9;
 std::optional<OperandPlan> plan_operand(const Arrangement& arrangement, Side side, const Loader& loader,
                                         const Tiling& widest) {
   const Product& product = arrangement.product();
-  const int element_bytes = size_of(product.operand_type);
+  const bool is_decoded = side == kA && decodes(product);
+  OperandPlan operand{.planes = planes_of(product, side),
+                      .type = is_decoded ? product.a.type : multiplied_type(product, operand_of(product, side)),
+                      .loader = loader,
+                      .looks_up = product.lookups[side].has_value()};
+  if (is_decoded) operand.format = product.codings[kA] ? product.codings[kA]->format : find_format("", operand.type);
+  const int element_bytes = size_of(operand.type);
+  operand.bits = 8 * element_bytes / operand.packing();
   const Box& box = widest.box_on(side);
-  const Box& along = loader.mn_major ? box : widest.depths;
+  const Box depths = operand.stored(widest.depths);
+  const Box& along = loader.mn_major ? box : depths;
   int span = std::gcd(along[0].size * element_bytes, kWidestSpan);
   // Each instruction must start at a panel.
   if (loader.mn_major) span = std::gcd(span, (side == kA ? kSlabRows : widest.width) * element_bytes);
-  if (along[0].mode != loader.line_mode || span < kNarrowestSpan) return std::nullopt;
+  if (along[0].mode != loader.line_mode || span < kNarrowestSpan || (is_decoded && loader.mn_major))
+    return std::nullopt;
 
-  OperandPlan operand{.planes = planes_of(product, side),
-                      .type = multiplied_type(product, operand_of(product, side)),
-                      .bits = 8 * element_bytes,
-                      .loader = loader,
-                      .looks_up = product.lookups[side].has_value()};
   const int length = widest.length_on(side);
   const int plane_bytes = operand.bytes_of(length * widest.depth);
   StageLayout& stage = operand.stage;
@@ -44,7 +49,7 @@ std::optional<OperandPlan> plan_operand(const Arrangement& arrangement, Side sid
     stage.plane_pitch = plane_bytes;
   } else {
     stage.lines = operand.plane_count() * length;
-    stage.plane = lay_out_panels(widest.depths, box, element_bytes, span, stage.lines - length);
+    stage.plane = lay_out_panels(depths, box, element_bytes, span, stage.lines - length);
     stage.plane_pitch = length * span;
   }
   return operand;
@@ -159,15 +164,19 @@ void keep_resident(const Arrangement& arrangement, KernelSpec& spec) {
   }
 }
 
-/// Halves the staging buffers if that wins back a stage that the parts' exchange takes from a long product.
-void make_room_for_exchange(KernelSpec& spec, const Arrangement& arrangement, StagingRequest request) {
+/// Halves the staging buffers if that wins back a stage that the parts' exchange, or the scales of FP8 operands, take
+/// from a long product.
+void win_back_a_stage(KernelSpec& spec, const Arrangement& arrangement, StagingRequest request) {
   constexpr int kEnoughStages = 4;
-  const RowFusion& fusion = *arrangement.rows;
   const Tiling& tiling = spec.tiling;
-  const int parts = tiling.elastic() && fusion.request.whole ? kLargestCluster : parts_of(fusion, tiling);
-  spec.finish.exchange_bytes = exchange_bytes(fusion, tiling, parts);
+  int parts = 1;
+  if (const std::optional<RowFusion>& fusion = arrangement.rows) {
+    parts = tiling.elastic() && fusion->request.whole ? kLargestCluster : parts_of(*fusion, tiling);
+    spec.finish.exchange_bytes = exchange_bytes(*fusion, tiling, parts);
+  }
+  if (parts == 1 && spec.main_loop.summation != Summation::kScaled) return;
   const int stages = stages_beside(spec, 2);
-  if (parts == 1 || stages >= kEnoughStages || count_boxes(tiling.depths, arrangement.problem) <= kEnoughStages) return;
+  if (stages >= kEnoughStages || count_boxes(tiling.depths, arrangement.problem) <= kEnoughStages) return;
   request.buffer_bytes /= 2;
   Staging full = std::exchange(spec.finish.staging, plan_staging(arrangement, request).value());
   if (stages_beside(spec, 2) == stages) spec.finish.staging = std::move(full);
@@ -215,7 +224,7 @@ int message_bytes_of(const RowFusion& fusion, const Tiling& tiling) {
 bool promotes_sums(const Problem& problem) {
   const Product& product = *problem.product;
   const bool fp8 = size_of(product.operand_type) == 1 && product.sum_type == DType::kF32;
-  return product.in_limbs || (fp8 && problem.precision != Precision::kFast);
+  return product.in_limbs || (fp8 && (problem.precision != Precision::kFast || product.is_coded()));
 }
 
 double epilogue_instructions(const Problem& problem) {
@@ -235,7 +244,8 @@ double epilogue_instructions(const Problem& problem) {
 }
 
 std::vector<Tensor> planes_of(const Product& product, Side side) {
-  std::vector<Tensor> planes(side == kA ? 1 : product.accumulators.size(), operand_of(product, side));
+  std::vector<Tensor> planes(side == plane_side_of(product) ? product.accumulators.size() : 1,
+                             operand_of(product, side));
   for (std::size_t i = 0; i < planes.size(); ++i) {
     planes[i] = (side == kA ? product.accumulators[i].a : product.accumulators[i].b).of(std::move(planes[i]));
   }
@@ -255,7 +265,14 @@ std::optional<KernelSpec> lay_out(const Arrangement& arrangement, const Loaders&
     spec.operands[side] = std::move(*operand);
     spec.operands[side].sharers = tiling.sharers_of(side);
   }
-  spec.operands[kB].stage.offset = static_cast<int>(round_up(spec.operands[kA].stage.bytes, kSwizzlePeriod));
+  // The scales lie between the operands, since an elastic kernel cuts B short.
+  int end = spec.operands[kA].stage.bytes;
+  for (const Side side : kSides) {
+    std::optional<ScalePlan>& scales = spec.operands[side].scales;
+    scales = plan_scales(arrangement, side, widest, resources.scale_registers);
+    if (scales) scales->offset = std::exchange(end, end + scales->bytes);
+  }
+  spec.operands[kB].stage.offset = static_cast<int>(round_up(end, kSwizzlePeriod));
   auto rows = leading_part(tiling.rows, tiling.slabs * kSlabRows);
   auto columns = leading_part(widest.columns, widest.width);
   if (!rows || !columns) return std::nullopt;
@@ -268,7 +285,7 @@ std::optional<KernelSpec> lay_out(const Arrangement& arrangement, const Loaders&
   auto staging = plan_staging(arrangement, request);
   if (!staging) return std::nullopt;
   spec.finish = {.staging = std::move(*staging), .instructions = instructions_of(arrangement, tiling)};
-  if (arrangement.rows && !context.options.stages) make_room_for_exchange(spec, arrangement, request);
+  if (!context.options.stages) win_back_a_stage(spec, arrangement, request);
   if (!fit_registers(spec.finish, arrangement.problem, resources)) return std::nullopt;
   if (!context.options.stages) enlarge_chunks(spec, arrangement, request, resources);
   return spec;

@@ -30,10 +30,21 @@ struct StageLayout {
   int offset = 0;
 };
 
+/// The place of an operand's scales in a stage. See device/tile/scales.hpp.
+struct ScalePlan {
+  int groups = 1;  ///< Along the depth.
+  int batch = 1;
+  bool in_pairs = false;
+  int bytes = 0;
+  int offset = 0;
+};
+
 struct OperandPlan {
-  std::vector<Tensor> planes;  ///< B has one for each accumulator, and A has one.
-  DType type = DType::kF16;    ///< In which it is multiplied.
-  int bits = 16;               ///< Of an element in a stage.
+  std::vector<Tensor> planes;      ///< One for each accumulator on the side that `plane_side_of` names, and else one.
+  DType type = DType::kF16;        ///< In a stage.
+  int bits = 16;                   ///< Of an element there, or of a code.
+  const Format* format = nullptr;  ///< If it is decoded in registers.
+  std::optional<ScalePlan> scales{};
   Loader loader;
   StageLayout stage;
   int sharers = 1;        ///< The blocks of a cluster that read the same tile of it.
@@ -43,13 +54,19 @@ struct OperandPlan {
   [[nodiscard]] const Tensor& tensor() const { return planes.front(); }
   [[nodiscard]] int plane_count() const { return static_cast<int>(planes.size()); }
   [[nodiscard]] int bytes_of(int elements) const { return elements * bits / 8; }
+  [[nodiscard]] int packing() const { return format != nullptr ? format->packing() : 1; }
+  /// A stage's box along K, in the elements of its tensor.
+  [[nodiscard]] Box stored(Box depths) const {
+    depths[0].size /= packing();
+    return depths;
+  }
 };
 
 /// What multiplies. The first is Hopper's; device/sm80/units.hpp has the others.
 enum class Unit : std::uint8_t { kWgmma, kTensor, kWidening, kDouble, kScalar };
 
 /// How a step's product joins the sums. See device/sm90/multiply.hpp.
-enum class Summation : std::uint8_t { kDirect, kPromoted, kFromRegisters };
+enum class Summation : std::uint8_t { kDirect, kPromoted, kFromRegisters, kDecoded, kScaled };
 
 struct MainLoop {
   Unit unit = Unit::kWgmma;
@@ -111,6 +128,7 @@ struct Resources {
   int most_stages = 0;
   int spare_registers = 0;  ///< A thread's, less its sums, addresses and loop state.
   int loop_registers = 0;   ///< Those of them that the main loop needs.
+  int scale_registers = 0;  ///< Those in which a thread that loads scales may hold them.
   bool tma = false;
   bool stores_matrices = false;
 };

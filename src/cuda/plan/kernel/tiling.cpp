@@ -48,18 +48,21 @@ void follow_groups(const Arrangement& arrangement, const Tiling& tiling, Schedul
     schedule.steps = std::llround(pieces_in_a_group(problem, tiling.depth));
     return;
   }
-  const int height = tiling.tile_rows() * tiling.cluster.rows;
-  schedule.rows = std::llround(std::ceil(expected_groups(problem) * pieces_in_a_group(problem, height)));
+  schedule.leading = arrangement.ragged_side();
+  const int height = tiling.length_on(schedule.leading) * tiling.sharers_of(other(schedule.leading));
+  std::int64_t& pieces = schedule.leading == kA ? schedule.rows : schedule.columns;
+  pieces = std::llround(std::ceil(expected_groups(problem) * pieces_in_a_group(problem, height)));
   // The rows of no group count as one more.
-  schedule.most_rows = std::max(schedule.rows, std::min(rows, rows / height + groups + 1));
+  schedule.most_rows = std::max(pieces, std::min(rows, rows / height + groups + 1));
 }
 
 /// Whether one batch of the operand outlasts all that streams through the cache beside it.
 bool stays_in_l2(const Arrangement& arrangement, const Tiling& tiling, const Schedule& schedule, Side side,
                  const Gpu& gpu) {
-  const std::int64_t line_bytes = schedule.steps_per_split * tiling.depth * size_of(arrangement.product().a.type);
+  const std::int64_t line_bytes =
+      schedule.steps_per_split * tiling.depth * size_of(operand_of(arrangement.product(), side).type);
   const std::int64_t lines = schedule.count_on(side) * tiling.sharers_of(other(side)) * tiling.length_on(side) *
-                             (side == kB ? arrangement.accumulators() : 1);
+                             (side == plane_side_of(arrangement.product()) ? arrangement.accumulators() : 1);
   return lines <= gpu.l2_bytes / 6 / line_bytes;
 }
 
@@ -120,7 +123,7 @@ std::optional<Schedule> schedule_of(const Arrangement& arrangement, const Tiling
     schedule.batches *= mode == arrangement.split_mode ? tiling.splits : problem.extents[mode];
   }
   const std::int64_t resident = resident_clusters(tiling, gpu);
-  const std::int64_t most_visits = schedule.most_rows * schedule.columns * schedule.batches;
+  const std::int64_t most_visits = schedule.most_rows * schedule.across() * schedule.batches;
   schedule.clusters = std::min(most_visits, resident);
   if (resident == 0 || most_visits * (arrangement.picks_rows() ? 2 : 1) >= kMostVisits ||
       schedule.steps >= 2 * kMostVisits)
@@ -153,11 +156,13 @@ int splits_of(const Arrangement& arrangement, const Tiling& tiling, const Schedu
 std::int64_t band_of(const Arrangement& arrangement, const Tiling& tiling, const Schedule& schedule,
                      const Context& context) {
   std::int64_t wanted = best_band(arrangement, tiling, schedule, context.gpu);
-  // Only the tiles of one group share B.
+  const std::int64_t rows = schedule.count_on(schedule.leading);
+  if (schedule.leading == kB) wanted = rows;
+  // Only the tiles of one group share its weights.
   if (arrangement.picks_rows())
-    wanted = std::min<std::int64_t>(wanted, std::llround(real(schedule.rows) / expected_groups(arrangement.problem)));
+    wanted = std::min<std::int64_t>(wanted, std::llround(real(rows) / expected_groups(arrangement.problem)));
   wanted = context.options.band.value_or(std::max<std::int64_t>(wanted, 1));
-  return ceil_div(schedule.rows, ceil_div(schedule.rows, wanted));
+  return ceil_div(rows, ceil_div(rows, wanted));
 }
 
 }  // namespace einfuse::cuda

@@ -96,6 +96,7 @@ struct Schedule {
   std::int64_t steps = 1;
   std::int64_t steps_per_split = 1;
   std::int64_t clusters = 1;
+  Side leading = kA;           ///< The side that the next two count along: with groups, the one that has their rows.
   std::int64_t band = 1;       ///< The rows that are swept together.
   std::int64_t most_rows = 1;  ///< However the rows fall into groups.
 
@@ -107,6 +108,8 @@ struct Schedule {
   /// With room for the empty rows that fill the last band.
   [[nodiscard]] std::int64_t listed_rows() const { return (most_rows + band - 1) / band * band; }
   [[nodiscard]] std::int64_t count_on(Side side) const { return side == kA ? rows : columns; }
+  /// The visits for each of the leading side's rows, in one batch.
+  [[nodiscard]] std::int64_t across() const { return count_on(other(leading)); }
 };
 
 /// How many of the tiling's clusters run at once.

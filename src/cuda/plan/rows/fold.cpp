@@ -29,6 +29,7 @@ struct Chain {
 std::optional<Chain> chain_of(const std::vector<Problem>& problems, const Buffers& buffers) {
   const std::optional<Norm> norm = problems.size() == 2 && problems[1].product ? norm_of(problems[0]) : std::nullopt;
   if (!norm || norm->late.size() != 1 || std::ranges::any_of(problems, &Problem::is_routed)) return std::nullopt;
+  if (std::ranges::any_of(problems, &Problem::is_coded)) return std::nullopt;
   Chain chain{problems[0], problems[1], *norm};
   for (const auto& [op, id] : chain.normalised().steps) {
     const Node& node = chain.first.graph.nodes[id];

@@ -96,7 +96,8 @@ bool fuse_rows(Arrangement& arrangement, const RowRequest& request) {
   Problem& problem = arrangement.problem;
   const ModeSet reduced = std::ranges::find_if(problem.graph.nodes, is_reduction, &Node::op)->reduced;
   RowFusion fusion{.request = request, .along = std::countr_zero(reduced), .graph = {}};
-  if (std::ranges::count(arrangement.modes.n, fusion.along) == 0) return false;
+  if (std::ranges::count(arrangement.modes.n, fusion.along) == 0 || fusion.along == arrangement.ragged_mode)
+    return false;
 
   fusion.graph =
       with_narrow_searches(with_narrow_comparisons(problem.graph, problem, fusion.along), problem, fusion.along);

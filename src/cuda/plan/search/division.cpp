@@ -9,6 +9,7 @@
 #include "cuda/plan/kernel/arrangement.hpp"
 #include "cuda/plan/search/product.hpp"
 #include "epilogue/expression.hpp"
+#include "problem/coding.hpp"
 #include "problem/rewrite.hpp"
 #include "problem/routing.hpp"
 
@@ -20,10 +21,11 @@ constexpr std::int64_t kMostSlabs = 1024;
 // Slabs start at whole tiles where they can, and so keep the alignment of the arrays.
 constexpr std::int64_t kGranule = 256;
 
-std::int64_t halved(std::int64_t length) {
+/// It is no less than `length` where the mode cannot be cut further.
+std::int64_t halved(const Problem& problem, int mode, std::int64_t length) {
   const std::int64_t half = ceil_div(length, 2);
   const auto granule = static_cast<std::int64_t>(std::bit_floor(static_cast<std::uint64_t>(ceil_div(half, 4))));
-  return round_up(half, std::min(granule, kGranule));
+  return round_up(round_up(half, std::min(granule, kGranule)), slicing_unit_of(problem, mode));
 }
 
 class DivisionSearch {
@@ -55,6 +57,11 @@ class DivisionSearch {
     return (kLeastLoss + std::max(0.0, after.seconds / before.seconds - 1)) / saved;
   }
 
+  bool halve(int mode, std::vector<std::int64_t>& lengths) const {
+    const std::int64_t half = halved(problem_, mode, lengths[mode]);
+    return half < std::exchange(lengths[mode], half);
+  }
+
   [[nodiscard]] Problem slab_along_free_modes(const std::vector<std::int64_t>& lengths) const {
     Problem slab = problem_;
     for (const int mode : epilogue::list_of(free_)) slab.extents[mode] = lengths[mode];
@@ -71,8 +78,7 @@ class DivisionSearch {
     const std::vector<int> modes = epilogue::list_of(kept & free_);
     while (elements_in(slab_along_free_modes(lengths), kept) > most) {
       const auto longest = std::ranges::max_element(modes, {}, [&](int mode) { return lengths[mode]; });
-      if (longest == modes.end() || lengths[*longest] == 1) return false;
-      lengths[*longest] = halved(lengths[*longest]);
+      if (longest == modes.end() || !halve(*longest, lengths)) return false;
     }
     return true;
   }
@@ -88,8 +94,7 @@ class DivisionSearch {
   }
 
   [[nodiscard]] std::optional<Division> with_half_of(int mode, std::vector<std::int64_t> lengths) const {
-    if (lengths[mode] == 1) return std::nullopt;
-    lengths[mode] = halved(lengths[mode]);
+    if (!halve(mode, lengths)) return std::nullopt;
     if (!contains(free_, mode) && !shrink_sums(lengths)) return std::nullopt;
     double slabs = 1;
     for (int other = 0; other < problem_.rank(); ++other)

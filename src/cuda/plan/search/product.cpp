@@ -8,6 +8,7 @@
 #include "cuda/plan/cost/count.hpp"
 #include "cuda/plan/cost/count_pass.hpp"
 #include "cuda/plan/cost/model.hpp"
+#include "cuda/plan/kernel/coding.hpp"
 #include "cuda/plan/kernel/printer.hpp"
 #include "cuda/plan/map/groups.hpp"
 #include "cuda/plan/map/map.hpp"
@@ -24,6 +25,7 @@
 #include "cuda/plan/sm90/limbs.hpp"
 #include "einfuse/error.hpp"
 #include "problem/addends.hpp"
+#include "problem/coding.hpp"
 #include "problem/routing.hpp"
 
 namespace einfuse::cuda {
@@ -116,7 +118,7 @@ std::optional<Address> add_group_table(const Choice& choice, Context& context) {
   const Schedule& schedule = choice.spec.schedule;
   const Tiling& tiling = choice.spec.tiling;
   // Each batch takes the whole table, since the kernel divides its visits among them by a fixed number.
-  const RowCuts cuts{.height = tiling.tile_rows() * tiling.cluster.rows,
+  const RowCuts cuts{.height = tiling.length_on(schedule.leading) * tiling.sharers_of(other(schedule.leading)),
                      .entries = schedule.listed_rows(),
                      .unit = schedule.batches > 1 ? schedule.listed_rows() : schedule.band};
   return address_of(plan_group_table(arrangement.problem, cuts, context));
@@ -167,7 +169,7 @@ bool plan_on_product_kernels(const Problem& problem, Context& context) {
     }
     if (!choice) continue;
     const bool is_free = !context.options.family && !context.options.forces_a_kernel() && !problem.batch_invariant &&
-                         !problem.product->in_limbs;
+                         !problem.product->in_limbs && !problem.is_coded();
     const double passes = real(1 + problem.product->addends());
     if (is_free && is_degenerate(problem) && passes * Model(context.gpu).seconds(work_of(problem)) < choice->seconds)
       return false;
@@ -238,9 +240,40 @@ void plan_with_selections(const Problem& problem, std::string_view purpose, Cont
   std::move(fuses ? fused : stored).append_to(context.plan);
 }
 
+/// A kernel reads the codes if it can. Only reductions, which it cannot run along a decoded operand's rows, may make it
+/// faster to store the values first.
+void plan_coded(const Problem& problem, std::string_view purpose, Context& context) {
+  const Product& product = *problem.product;
+  const bool may_copy = size_of(product.operand_type) == 2 && may_copy_lookups(problem);
+  const auto copy_lookups = [&] {
+    for (const Problem& part : without_lookups(problem, context.plan.buffers)) plan_problem(part, purpose, context);
+  };
+  const auto varies_along_depth = [&](const std::optional<Lookup>& lookup) {
+    return lookup && (modes_of(lookup->index.strides) & product.contracted) != 0;
+  };
+  // A kernel would gather such an operand one element at a time.
+  if (may_copy && std::ranges::any_of(product.lookups, varies_along_depth)) return copy_lookups();
+  Trial direct(context, context.survey, [&](Context& inner) {
+    if (!has_kernel_form(problem)) return;
+    if (selects(problem)) return plan_with_selections(problem, purpose, inner);
+    plan_on_product_kernels(problem, inner);
+  });
+  if (direct.empty() && may_copy && has_kernel_form(problem)) return copy_lookups();
+  const bool may_lose =
+      !has_pointwise_epilogue(problem) && !problem.batch_invariant && !context.options.forces_a_kernel();
+  if (!direct.empty() && !may_lose) return std::move(direct).append_to(context.plan);
+  Trial stored(context, direct.empty() ? context.survey : nullptr, [&](Context& inner) {
+    for (const Problem& part : without_codings(problem, inner.plan.buffers))
+      plan_problem(part, part.product ? purpose : "decode", inner);
+  });
+  const bool is_direct = !direct.empty() && direct.seconds(context.gpu) < stored.seconds(context.gpu);
+  std::move(is_direct ? direct : stored).append_to(context.plan);
+}
+
 }  // namespace
 
 void plan_problem(const Problem& problem, std::string_view purpose, Context& context) {
+  if (problem.is_coded()) return plan_coded(problem, purpose, context);
   if (needs_widening(problem)) {
     Problem wide = problem;
     wide.product->operand_type = DType::kF16;

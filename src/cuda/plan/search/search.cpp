@@ -16,15 +16,17 @@ constexpr std::int64_t kCountLimit = (std::int64_t{1} << 31) - (1 << 16);
 
 bool suits_a_kernel(const Arrangement& arrangement, const Problem& original) {
   const std::vector<Accumulator>& accumulators = arrangement.product().accumulators;
-  const bool share_a = std::ranges::all_of(accumulators, [&](const Accumulator& accumulator) {
+  const bool is_decoded = decodes(arrangement.product());
+  const bool share = std::ranges::all_of(accumulators, [&](const Accumulator& accumulator) {
+    if (is_decoded) return accumulator.b == accumulators[0].b;
     return accumulator.a == accumulators[0].a &&
            std::ranges::equal(accumulator.addends, accumulators[0].addends, {}, &Addend::a, &Addend::a);
   });
-  if (original.has_addends() && arrangement.modes.k.size() > 1) return false;
+  if ((original.has_addends() || is_decoded) && arrangement.modes.k.size() > 1) return false;
   // Along one K mode every design adds the same terms in the same order; packing both operands makes one of several.
   const bool packs_both = arrangement.route.pack == Pack::kBoth;
   const bool one_order = sort_modes(original).k.size() <= 1 || (packs_both && arrangement.modes.k.size() == 1);
-  return share_a && (one_order || !original.batch_invariant) &&
+  return share && (one_order || !original.batch_invariant) &&
          std::ranges::max(arrangement.problem.extents) < kCountLimit;
 }
 
@@ -65,8 +67,8 @@ bool is_as_good_as_packed(const Problem& problem, const ModeLists& modes, Side s
   const std::optional<Groups>& groups = problem.product->groups;
   if (groups && groups->rows != 0 && operand.strides[std::countr_zero(groups->rows)] == 1) return false;
   if (modes.k.size() != 1 || modes.m.size() > 2 || modes.n.size() > 2) return false;
-  if (operand.type != problem.product->operand_type || (size_of(operand.type) != 2 && operand.strides[modes.k[0]] != 1))
-    return false;
+  const bool keeps_type = operand.type == problem.product->operand_type || problem.product->codings[side];
+  if (!keeps_type || (size_of(operand.type) != 2 && operand.strides[modes.k[0]] != 1)) return false;
   const auto is_aligned = [&](const Tensor& plane) { return buffers.alignment_of(plane) >= kVectorBytes; };
   const auto keeps_lines = [&](std::int64_t stride) {
     return stride == 1 || (stride >= 0 && stride * size_of(operand.type) % kCacheLineBytes == 0);

@@ -34,7 +34,8 @@ class Variants {
     }
     const std::int64_t length = arrangement_.problem.extents[tiling_.columns[0].mode];
     const auto [narrowest, step, capacity] = tiling_.widths;
-    const bool is_forced = options_.tile || (arrangement_.rows && arrangement_.rows->request.width != 0);
+    const bool is_forced = options_.tile || arrangement_.ragged_side() == kB ||
+                           (arrangement_.rows && arrangement_.rows->request.width != 0);
     std::vector<std::pair<int, double>> tried;
     for (int width = capacity; width >= narrowest; width -= step) {
       // Of the widths that give the same tiles, only the narrowest and those of whole lines can win.
@@ -88,6 +89,7 @@ class Variants {
         !options_.cluster) {
       return kNever;
     }
+    if (arrangement_.ragged_side() == kB && cluster.blocks() > 1) return kNever;
     tiling_.cluster = cluster;
     if (arrangement_.rows && !rows::span_rows(arrangement_, family_.has_clusters(), tiling_)) return kNever;
     if (!allows(options_.cluster, tiling_.cluster)) return kUnknown;

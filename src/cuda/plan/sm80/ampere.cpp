@@ -18,6 +18,10 @@ constexpr int kStateRegisters = 46;
 constexpr int kModeRegisters = 2;
 constexpr int kGroupRegisters = 8;
 constexpr int kLookupRegisters = 16;
+constexpr int kDecodingRegisters = 8;
+// For scales on their way to a stage, and for where they come from.
+constexpr int kScaleRegisters = 8;
+constexpr int kScaleStateRegisters = 12;
 // The system takes as much of a multiprocessor's shared memory for each block.
 constexpr int kReservedSharedBytes = 1024;
 
@@ -53,7 +57,9 @@ Resources resources_of(const Arrangement& arrangement, const Tiling& tiling, con
 
   // A slice is in use while the next arrives. Slow instructions leave time to load it into registers that fall free.
   // After sm_90 that margin is too small, and the assembler spills.
-  const int lines = 16 * tiling.slabs + tiling.width * arrangement.accumulators();
+  const bool is_decoded = decodes(arrangement.product());
+  const int planes_of_a = is_decoded ? arrangement.accumulators() : 1;
+  const int lines = 16 * tiling.slabs * planes_of_a + tiling.width * arrangement.accumulators() / planes_of_a;
   int slice = lines * tiling.slice * size_of(arrangement.product().operand_type) / 128;
   if (unit == Unit::kScalar) slice = 8 * tiling.slabs + tiling.width * arrangement.accumulators();
   int loop = unit == Unit::kDouble && context.gpu.capability <= 90 ? slice * 3 / 2 : 2 * slice;
@@ -63,6 +69,8 @@ Resources resources_of(const Arrangement& arrangement, const Tiling& tiling, con
   if (is_fp8(type) && context.gpu.capability >= 90) loop += 2 * slice;
   const int further_modes = problem.rank() - static_cast<int>(arrangement.modes.batch.size()) - 3;
   if (promotes(problem, unit)) loop += sums;
+  if (is_decoded) loop += kDecodingRegisters * tiling.slabs * planes_of_a;
+  if (problem.is_coded()) loop += kScaleRegisters + kScaleStateRegisters + (is_decoded ? 0 : tiling.width / 4);
   const auto lookups = static_cast<int>(
       std::ranges::count(kSides, true, [&](Side side) { return arrangement.product().lookups[side].has_value(); }));
   const int routing = kLookupRegisters * lookups + (arrangement.has_groups() ? kGroupRegisters : 0);
@@ -70,7 +78,8 @@ Resources resources_of(const Arrangement& arrangement, const Tiling& tiling, con
           .shared_bytes = (context.gpu.shared_bytes_per_block + kReservedSharedBytes) / blocks - kReservedSharedBytes,
           .most_stages = kMostStages,
           .spare_registers = registers - sums - routing - kStateRegisters - kModeRegisters * std::min(further_modes, 5),
-          .loop_registers = loop};
+          .loop_registers = loop,
+          .scale_registers = kScaleRegisters};
 }
 
 /// A short menu, so that a server that sees every size compiles few kernels.
@@ -98,6 +107,9 @@ std::vector<int> depths_of(const Arrangement& arrangement, const Context& contex
   // The depth sets how often sums are promoted.
   if (promotes(problem, unit_of(problem, context.gpu))) depths = {line};
   if (context.options.depth) depths = {line / 4, line / 2, line, 3 * line / 2, 2 * line};
+  // Codes are narrow, and short lines waste sectors.
+  if (decodes(arrangement.product())) depths = {2 * line, line};
+  if (problem.is_coded() && !decodes(arrangement.product())) depths = {line};
   // A transposed panel must hold a whole period of the swizzle.
   std::ranges::replace(depths, 4, 8);
   return depths;
@@ -133,6 +145,8 @@ class Ampere final : public Family {
   [[nodiscard]] std::vector<Tiling> tilings(const Arrangement& arrangement, const Loaders& /*loaders*/, Breadth breadth,
                                             const Context& context) const override {
     std::vector<Tiling> tilings = varied({{.group_rows = 2}, {.group_columns = 2}, {}}, &Tiling::slabs, {4, 2, 1});
+    if (arrangement.problem.is_coded() || decodes(arrangement.product()))
+      std::erase_if(tilings, [](const Tiling& tiling) { return tiling.group_columns > 1; });
     tilings = varied(tilings, &Tiling::width, widths_of(arrangement, context));
     std::erase_if(tilings,
                   [&](const Tiling& tiling) { return sum_registers(arrangement, tiling) > kMostSumRegisters; });

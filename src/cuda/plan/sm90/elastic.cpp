@@ -56,6 +56,19 @@ constexpr auto kKernels = std::to_array<Kernel>({
     {1, 2,  64, 128, kPromoted},
     {1, 2, 144, 192, 0},
 });
+
+/// For a decoded A, whose planes lie apart: here the columns are those of one accumulator. Both warpgroups decode at
+/// once, and each code serves as many columns as there are.
+constexpr auto kDecodingKernels = std::to_array<Kernel>({
+    {1, 1, 144, 256, kPlain},
+    {1, 1,  80, 128, kPlain},
+    {1, 1,  48,  64, kPlain},
+    {1, 1,  16,  32, kPlain},
+    {2, 2,  80, 128, 0},
+    {2, 1, 144, 256, 0},
+    {1, 2,  48,  64, 0},
+    {1, 2,  16,  32, 0},
+});
 // clang-format on
 
 /// The side's fastest mode in the result.
@@ -72,6 +85,9 @@ bool takes_fine_widths(const Arrangement& arrangement) {
 }
 
 Use use_of(const Arrangement& arrangement, const Loaders& loaders) {
+  if (decodes(arrangement.product())) return kPlain;
+  // Scaled sums are promoted an accumulator at a time.
+  if (arrangement.problem.is_coded() && arrangement.accumulators() > 1) return kGated;
   if (promotes_sums(arrangement.problem)) return kPromoted;
   const bool is_short = arrangement.problem.extents[arrangement.modes.k[0]] <= kShortDepth;
   if (arrangement.rows) return is_short ? kShortRows : kRows;
@@ -121,22 +137,26 @@ std::vector<Tiling> elastic_kernels(const Arrangement& arrangement, const Loader
   const int accumulators = arrangement.accumulators();
   const Use use = use_of(arrangement, loaders);
   std::vector<Tiling> tilings;
-  for (const Kernel& kernel : kKernels) {
+  const bool is_decoded = decodes(arrangement.product());
+  // The accumulators that share a kernel's columns.
+  const int sharing = is_decoded ? 1 : accumulators;
+  for (const Kernel& kernel : is_decoded ? std::span<const Kernel>(kDecodingKernels) : kKernels) {
     if (breadth == Breadth::kMenu && (kernel.menus & use) == 0 && !options.tile) continue;
     // Narrower chunks than 32 columns would store parts of sectors.
-    const int capacity = kernel.capacity / accumulators / 32 * 32;
+    const int capacity = kernel.capacity / sharing / 32 * 32;
     // The planes lie side by side, so where they are MN-major each takes whole panels.
-    int step = accumulators > 1 && loaders[kB].mn_major ? std::gcd(capacity, 64) : kWidthStep;
+    int step = sharing > 1 && loaders[kB].mn_major ? std::gcd(capacity, 64) : kWidthStep;
     if (takes_fine_widths(arrangement)) step = kernel.step;
-    const auto narrowest = static_cast<int>(round_up(ceil_div(kernel.narrowest, accumulators), step));
+    const auto narrowest = static_cast<int>(round_up(ceil_div(kernel.narrowest, sharing), step));
     if (narrowest > capacity) continue;
-    tilings.push_back(
-        {.teams = kernel.teams,
-         .group_rows = 2 / kernel.teams,
-         .slabs = kernel.slabs,
-         .width = capacity,
-         .widths = {.narrowest = narrowest, .step = step, .capacity = capacity},
-         .sharing = kernel.slabs * kernel.capacity <= 128 ? DepthSharing::kCluster : DepthSharing::kStream});
+    tilings.push_back({.teams = kernel.teams,
+                       .group_rows = 2 / kernel.teams,
+                       .slabs = kernel.slabs,
+                       .width = capacity,
+                       .widths = {.narrowest = narrowest, .step = step, .capacity = capacity},
+                       .sharing = kernel.slabs * kernel.capacity * accumulators / sharing <= 128
+                                      ? DepthSharing::kCluster
+                                      : DepthSharing::kStream});
     tilings.back().stands_in = kernel.stands_in && breadth == Breadth::kMenu && !options.tile;
     if (arrangement.rows || arrangement.has_groups()) tilings.back().sharing = DepthSharing::kNone;
   }

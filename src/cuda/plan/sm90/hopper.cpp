@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "core/integers.hpp"
+#include "cuda/plan/kernel/coding.hpp"
 #include "cuda/plan/kernel/gather.hpp"
 #include "cuda/plan/sm90/elastic.hpp"
 #include "cuda/plan/sm90/limbs.hpp"
@@ -23,11 +24,12 @@ std::optional<Loader> tma_loader(const Arrangement& arrangement, Side side) {
   const ModeLists& lists = arrangement.modes;
   const std::vector<int>& own = modes_on(lists, side);
   const Tensor& operand = operand_of(product, side);
-  if (operand.type != multiplied_type(product, operand) || product.lookups[side]) return std::nullopt;
+  const bool is_decoded = side == kA && decodes(product);
+  if ((operand.type != multiplied_type(product, operand) && !is_decoded) || product.lookups[side]) return std::nullopt;
 
   std::vector<int> modes = lists.k;
   modes.insert(modes.end(), own.begin(), own.end());
-  std::vector<int> lines = modes;
+  std::vector<int> lines = is_decoded ? lists.k : modes;
   std::ranges::stable_partition(lines, [&](int mode) { return arrangement.problem.extents[mode] > 1; });
   modes.insert(modes.end(), lists.batch.begin(), lists.batch.end());
   std::erase(modes, arrangement.split_mode);
@@ -115,6 +117,24 @@ bool stores_scraps(const Arrangement& arrangement, const KernelSpec& spec) {
   return !first.tma && !first.shifts && first.vector * size_of(arrangement.first_output().type) <= kMostScrapBytes;
 }
 
+/// Two rounds of decoded pairs, and the codes and scales of one or two: see `step_decoded` in device/sm90/multiply.hpp.
+int decoding_registers(const Arrangement& arrangement, const Tiling& tiling) {
+  const int blocks = tiling.slabs * arrangement.accumulators();
+  const std::optional<Coding>& coding = arrangement.product().codings[kA];
+  const int codes = coding && coding->packed != 0 ? 8 : 16;
+  return blocks == 1 && tiling.depth >= 128 ? 40 + 4 * codes : 16 * blocks + codes + 24;
+}
+
+/// Deep stages of codes have, and their narrow tiles leave the producer registers for them.
+bool has_many_scales(const Arrangement& arrangement, const Tiling& tiling) {
+  return decodes(arrangement.product()) && tiling.depth > 64;
+}
+
+/// Those of the producer's that may hold scales on their way.
+int scale_registers(const Arrangement& arrangement, const Loaders& loaders, const Tiling& tiling) {
+  return has_many_scales(arrangement, tiling) && !gathers(loaders) ? 32 : 8;
+}
+
 std::optional<KernelSpec> spec_within(int registers, const Arrangement& arrangement, const Loaders& loaders,
                                       const Tiling& tiling, const Context& context) {
   const int slab = arrangement.accumulators() * tiling.capacity() / 2;
@@ -123,9 +143,16 @@ std::optional<KernelSpec> spec_within(int registers, const Arrangement& arrangem
                       .shared_bytes = context.gpu.shared_bytes_per_block,
                       .most_stages = kMostStages,
                       .spare_registers = registers - kBusyRegisters - tiling.slabs * slab,
+                      .scale_registers = scale_registers(arrangement, loaders, tiling),
                       .tma = context.options.drain || !drains_by_threads(arrangement, tiling),
                       .stores_matrices = true};
   if (summation == Summation::kPromoted) resources.loop_registers = slab;
+  if (summation == Summation::kScaled) {
+    constexpr int kWeightRegisters = 8;
+    resources.loop_registers =
+        tiling.capacity() / 2 + kWeightRegisters + (scales_each_column(arrangement) ? tiling.capacity() / 4 : 0);
+  }
+  if (summation == Summation::kDecoded) resources.loop_registers = decoding_registers(arrangement, tiling);
   if (summation == Summation::kFromRegisters) resources.loop_registers = tiling.slabs * tiling.depth / 2;
   return lay_out(arrangement, loaders, tiling, resources, context);
 }
@@ -134,7 +161,8 @@ std::optional<KernelSpec> spec_within(int registers, const Arrangement& arrangem
 std::optional<KernelSpec> compact_spec(const Arrangement& arrangement, const Loaders& loaders, const Tiling& tiling,
                                        const Context& context) {
   if (!tiling.elastic() || tiling.teams == 1 || tiling.sharing != DepthSharing::kCluster) return std::nullopt;
-  auto spec = spec_within(kCompactConsumerRegisters, arrangement, loaders, tiling, context);
+  auto spec = spec_within(compact_consumer_registers(producer_registers(arrangement, loaders, tiling)), arrangement,
+                          loaders, tiling, context);
   if (!spec || (!spec->finish.loads_ahead && !spec->finish.staging.inputs.empty())) return std::nullopt;
   spec->main_loop.compact = true;
   return spec;
@@ -180,8 +208,8 @@ class Hopper final : public Family {
     // The light gather's kernels have few sizes to hold, and a gate frees two sums for each result.
     constexpr int kFreedByGate = 24;
     constexpr double kMostGateInstructions = 24;
-    const bool frees = of_producer == kLightGatherRegisters && arrangement.accumulators() == 2 && !arrangement.rows &&
-                       epilogue_instructions(arrangement.problem) <= kMostGateInstructions;
+    const bool frees = of_producer == kLightGatherRegisters && gathers(loaders) && arrangement.accumulators() == 2 &&
+                       !arrangement.rows && epilogue_instructions(arrangement.problem) <= kMostGateInstructions;
     const int registers = consumer_registers(of_producer) + (frees ? kFreedByGate : 0);
     if (!spec) spec = spec_within(registers, arrangement, loaders, tiling, context);
     if (!spec || (tiling.stands_in && stores_scraps(arrangement, *spec))) return std::nullopt;
@@ -214,6 +242,7 @@ const Family& family() {
 }
 
 int producer_registers(const Arrangement& arrangement, const Loaders& loaders, const Tiling& tiling) {
+  if (arrangement.problem.is_coded()) return gathers(loaders) || has_many_scales(arrangement, tiling) ? 72 : 40;
   if (!gathers(loaders)) return 24;
   // One that gathers only whole lines of a few rows can leave the consumers room for their largest tiles.
   const Product& product = arrangement.product();
@@ -226,6 +255,8 @@ int producer_registers(const Arrangement& arrangement, const Loaders& loaders, c
 }
 
 Summation summation_of(const Arrangement& arrangement, const Loaders& loaders) {
+  if (decodes(arrangement.product())) return Summation::kDecoded;
+  if (arrangement.problem.is_coded()) return Summation::kScaled;
   if (loaders[kA].mn_major && size_of(arrangement.product().operand_type) == 4) return Summation::kFromRegisters;
   return promotes_sums(arrangement.problem) ? Summation::kPromoted : Summation::kDirect;
 }
@@ -233,7 +264,9 @@ Summation summation_of(const Arrangement& arrangement, const Loaders& loaders) {
 std::optional<TmaPlan> plan_copies(const Problem& problem, const KernelSpec& spec, Side side, const Tensor& plane) {
   const OperandPlan& operand = spec.operands[side];
   const int issuers = issuers_of(spec, side);
-  auto plan = plan_tma(plane, operand.stage.plane, problem, issuers / std::gcd(issuers, operand.plane_count()));
+  const int parts = issuers / std::gcd(issuers, operand.plane_count());
+  auto plan = operand.packing() > 1 ? plan_tma(plane, operand.stage.plane, as_stored(problem, side), parts)
+                                    : plan_tma(plane, operand.stage.plane, problem, parts);
   if (!plan) return std::nullopt;
   if (spec.tiling.slices(side)) plan->map.box[1] = slices_of(problem, spec, side).lines;
   plan->map.round_to_tf32 = operand.type == DType::kF32;

@@ -15,7 +15,7 @@ inline int consumer_registers(int of_producer) { return (504 - of_producer) / 2;
 
 /// A compact kernel starts with 128 registers a thread, so that two warpgroups take half a multiprocessor's.
 constexpr int kCompactThreadBound = 512;
-constexpr int kCompactConsumerRegisters = 176;
+inline int compact_consumer_registers(int of_producer) { return (3 * 128 - of_producer) / 16 * 8; }
 
 inline bool has_light_epilogue(const Problem& problem) {
   constexpr double kHeavyInstructions = 8;
@@ -23,6 +23,11 @@ inline bool has_light_epilogue(const Problem& problem) {
 }
 
 Summation summation_of(const Arrangement& arrangement, const Loaders& loaders);
+
+/// The accumulators that one instruction covers.
+inline int joined_accumulators(const Arrangement& arrangement) {
+  return arrangement.problem.is_coded() || decodes(arrangement.product()) ? 1 : arrangement.accumulators();
+}
 
 /// The blocks among which an operand's copies are divided when they share it. Slices are divided at run time.
 inline int issuers_of(const KernelSpec& spec, Side side) {

@@ -70,7 +70,7 @@ void cut(Limbs& limbs, Side side, const ModeLists& modes, int limb_mode, Buffers
   if (!mn_major) add(own);
   add(modes.batch);
 
-  const std::vector<Plane> planes = renumber_planes(*problem.product, side, elements);
+  const std::vector<Plane> planes = renumber_planes(*problem.product, side == kA, elements);
   target.buffer = buffers.add_temporary(std::ssize(planes) * elements * size_of(target.type));
   for (std::size_t plane = 0; plane < planes.size(); ++plane) {
     const ModeSet kept = modes_of(target.strides) & ~mode_bit(limb_mode);

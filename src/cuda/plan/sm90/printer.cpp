@@ -10,15 +10,16 @@
 namespace einfuse::cuda::sm90 {
 namespace {
 
-constexpr std::array<std::string_view, 3> kSummationNames{"kDirect", "kPromoted", "kFromRegisters"};
+constexpr std::array<std::string_view, 5> kSummationNames{"kDirect", "kPromoted", "kFromRegisters", "kDecoded",
+                                                          "kScaled"};
 
 /// The macros that device/ptx/wgmma.hpp asks for.
 void define_instructions(KernelBuilder& kernel, const Product& product, const std::vector<int>& widths) {
   const auto ptx_name = [](DType type) -> std::string_view {
     return type == DType::kF32 ? "tf32" : type == DType::kI8 ? "s8" : name_of(type);
   };
-  const Code types(32 / size_of(product.a.type), product.sum_type == DType::kI32 ? ".s32." : ".f32.",
-                   ptx_name(product.a.type), ".", ptx_name(product.b.type));
+  const Code types(32 / size_of(product.b.type), product.sum_type == DType::kI32 ? ".s32." : ".f32.",
+                   ptx_name(decodes(product) ? product.b.type : product.a.type), ".", ptx_name(product.b.type));
   Code forms;
   for (const int width : widths) {
     // The width says all that these lists do, so the fingerprint needs neither.
@@ -43,9 +44,9 @@ void declare_instructions(const Choice& choice, Printing& printing) {
   std::vector<int> widths;
   for (int width = varies ? tiling.widths.narrowest : tiling.width; width < tiling.capacity();
        width += tiling.widths.step) {
-    widths.push_back(choice.arrangement.accumulators() * width);
+    widths.push_back(joined_accumulators(choice.arrangement) * width);
   }
-  widths.push_back(choice.arrangement.accumulators() * tiling.capacity());
+  widths.push_back(joined_accumulators(choice.arrangement) * tiling.capacity());
   define_instructions(printing.kernel, choice.arrangement.product(), widths);
   std::vector<Code> items;
   items.reserve(widths.size());
@@ -68,7 +69,7 @@ void declare_resources(const Choice& choice, Printing& printing) {
   const int of_producer = producer_registers(choice.arrangement, spec.loaders(), tiling);
   members.integer("kProducerRegisters", of_producer);
   members.integer("kConsumerRegisters",
-                  spec.main_loop.compact ? kCompactConsumerRegisters : consumer_registers(of_producer));
+                  spec.main_loop.compact ? compact_consumer_registers(of_producer) : consumer_registers(of_producer));
 }
 
 void declare_slices(const Slices& slices, Side side, Printing& printing) {

@@ -39,7 +39,8 @@ std::vector<int> widths_of(const Arrangement& arrangement, const Context& contex
 std::vector<int> depths_of(const Arrangement& arrangement, Summation summation, const Context& context) {
   const int line = line_of(arrangement);
   // The depth sets how often sums are promoted.
-  if (summation == Summation::kPromoted) return {line};
+  if (summation == Summation::kPromoted || summation == Summation::kScaled) return {line};
+  if (summation == Summation::kDecoded) return {line, 2 * line, 4 * line};
   if (context.options.depth) return {line / 4, line / 2, 3 * line / 4, line, 5 * line / 4, 2 * line};
   const std::int64_t length = length_of(arrangement.modes.k, arrangement.problem);
   if (arrangement.sums_rows())
@@ -55,7 +56,7 @@ std::vector<int> depths_of(const Arrangement& arrangement, Summation summation, 
 std::vector<Tiling> fixed_kernels(const Arrangement& arrangement, Summation summation, const Context& context) {
   std::vector<Tiling> tilings{{.group_rows = 2}, {.teams = 2}};
   const bool whole_rows = arrangement.rows && arrangement.rows->request.whole;
-  if ((context.options.schedule || whole_rows) && arrangement.accumulators() == 1)
+  if ((context.options.schedule || whole_rows) && arrangement.accumulators() == 1 && summation < Summation::kDecoded)
     tilings.push_back({.group_columns = 2});
   const bool tall =
       arrangement.modes.m.size() > 1 || whole_rows || context.options.tile || context.breadth() != Breadth::kMenu;
@@ -100,7 +101,8 @@ std::vector<int> elastic_depths(const Arrangement& arrangement, const Loaders& l
   const Summation summation = summation_of(arrangement, loaders);
   const int line = line_of(arrangement);
   std::vector<int> depths = depths_of(arrangement, summation, context);
-  if (context.options.depth || summation == Summation::kPromoted) return depths;
+  if (context.options.depth || (summation != Summation::kDirect && summation != Summation::kFromRegisters))
+    return depths;
   if (breadth == Breadth::kAll) return {line, line / 4, line / 2, 3 * line / 4, 2 * line};
   // Lines past the end of a short K are slow to fill, and MN-major operands can do without them.
   const auto whole = round_up(arrangement.problem.extents[arrangement.modes.k[0]], line / 4);
@@ -110,6 +112,21 @@ std::vector<int> elastic_depths(const Arrangement& arrangement, const Loaders& l
     if (breadth == Breadth::kWide && depth != depths[0]) depths.push_back(depth);
   }
   return depths;
+}
+
+/// Codes are narrow, so a stage is as deep as the tile's columns leave room for.
+void keep_deepest_stages(std::vector<Tiling>& tilings, const Arrangement& arrangement) {
+  const std::optional<Coding>& coding = arrangement.product().codings[kA];
+  const int code_bits = coding && coding->packed != 0 ? 4 : 8;
+  const std::int64_t length = arrangement.problem.extents[arrangement.modes.k[0]];
+  const auto is_too_deep = [&](const Tiling& tiling, int depth) {
+    constexpr int kMostStageBytes = 40 << 10;
+    const int bytes = depth * (tiling.tile_rows() * arrangement.accumulators() * code_bits / 8 + 2 * tiling.capacity());
+    return depth > line_of(arrangement) && (bytes > kMostStageBytes || depth * code_bits > 1024 || depth >= 2 * length);
+  };
+  std::erase_if(tilings, [&](const Tiling& tiling) {
+    return is_too_deep(tiling, tiling.depth) || !is_too_deep(tiling, 2 * tiling.depth);
+  });
 }
 
 bool serves(const Tiling& elastic, const Tiling& fixed) {
@@ -125,17 +142,21 @@ std::vector<Tiling> tilings(const Arrangement& arrangement, const Loaders& loade
   const Summation summation = summation_of(arrangement, loaders);
   const Options& options = context.options;
   const bool is_matrix = is_matrix_product(arrangement);
+  const bool has_one_depth = summation == Summation::kDecoded && breadth == Breadth::kMenu && !options.depth;
   std::vector<Tiling> elastic;
   if (!gathers(loaders) && allows(options.elastic, true) && suits_elastic_kernels(arrangement, context.gpu)) {
     const std::vector<int> depths = elastic_depths(arrangement, loaders, breadth, context);
     elastic = varied(elastic_kernels(arrangement, loaders, breadth, options), &Tiling::depth, depths);
+    if (has_one_depth) keep_deepest_stages(elastic, arrangement);
     if (breadth == Breadth::kMenu) return elastic;
   }
   const bool is_forced = options.schedule || options.tile || options.cluster || options.depth || options.stages;
-  const bool is_plain = arrangement.accumulators() == 1 && !arrangement.rows && !arrangement.problem.is_routed();
+  const bool is_plain = arrangement.accumulators() == 1 && !arrangement.rows && !arrangement.problem.is_routed() &&
+                        summation < Summation::kDecoded;
   std::vector<Tiling> fixed = gathers(loaders) && is_matrix && is_plain && !is_forced
                                   ? gather_menu(depths_of(arrangement, summation, context)[0])
                                   : fixed_kernels(arrangement, summation, context);
+  if (has_one_depth) keep_deepest_stages(fixed, arrangement);
   std::erase_if(fixed, [&](const Tiling& tiling) {
     return is_matrix && !options.forces_a_kernel() &&
            std::ranges::any_of(elastic, [&](const Tiling& kernel) { return serves(kernel, tiling); });

@@ -36,10 +36,10 @@ void wgmma(Sum* sums, u64 a_descriptor, u64 b_descriptor, bool add) {
                  sums, nullptr);
 }
 
-template <int kColumns>
+template <class Element, int kColumns, bool kTransposeB>
 void wgmma_from_registers(f32* sums, const u32 (&a)[4], u64 b_descriptor, bool add) {
-  constexpr emulator::Element kType = emulator::Element::kTf32;
-  machine::wgmma({kType, kType, kColumns, false, false, 0, b_descriptor, add, spelled_wgmma(kColumns)}, sums, a);
+  constexpr emulator::Element kType = emulator::element_of<Element>();
+  machine::wgmma({kType, kType, kColumns, false, kTransposeB, 0, b_descriptor, add, spelled_wgmma(kColumns)}, sums, a);
 }
 
 }  // namespace einfuse::device::ptx

@@ -1,0 +1,114 @@
+// The code formats that a main loop decodes. Each turns two neighbouring codes into a pair of 16-bit numbers, exactly:
+//
+//   kBits            of one code
+//   Exact<Element>   the type of that pair, where Element is the one to multiply
+//   kLack<Element>   what each number of the pair lacks of its code's value
+//   pair<Element>    takes the byte of two 4-bit codes, or two 8-bit codes as the bytes 0, 1, 1, 1
+//
+// src/problem/formats.cpp has a row for each.
+#pragma once
+
+#include "epilogue/convert.hpp"
+#include "ptx/pairs.hpp"
+
+namespace einfuse::device::formats {
+
+EF_DEVICE constexpr u32 twice(u32 half) { return half * 0x10001; }
+
+/// From this power of two on, the last bit of the type's mantissa counts 1.
+template <class Element>
+inline constexpr u32 kWhole = kSame<Element, f16> ? 1024 : 128;
+template <class Element>
+inline constexpr u32 kWholeBits = kSame<Element, f16> ? 0x6400 : 0x4300;
+inline constexpr u32 kSignBit = 0x8000;
+
+template <class Element>
+EF_DEVICE u32 added(u32 a, u32 b) {
+  return ptx::fma_pairs<Element>(a, twice(kSame<Element, f16> ? 0x3C00 : 0x3F80), b);
+}
+template <class Element>
+EF_DEVICE u32 multiplied(u32 a, u32 b) {
+  return ptx::fma_pairs<Element>(a, b, twice(kSignBit));
+}
+
+/// A byte's halves in the lowest bits of the pair's, and other bits beside them.
+EF_DEVICE u32 spread(u32 byte) { return byte * 0x1001; }
+
+/// The inverted code becomes the mantissa of -kWhole. So the lack, less any u8 zero point, is exact in bf16 too.
+template <int kBitsValue, bool kSigned>
+struct Integer {
+  static constexpr int kBits = kBitsValue;
+  static constexpr u32 kMask = (1U << kBits) - 1;
+  static constexpr u32 kFlips = kSigned ? kMask / 2 : kMask;
+  /// bf16 has no room for eight bits.
+  template <class Element>
+  static constexpr bool kInTwoParts = kMask >= kWhole<Element>;
+
+  template <class Element>
+  using Exact = Element;
+  template <class Element>
+  static constexpr f32 kLack = kInTwoParts<Element> ? (kSigned ? 0 : 128) : kWhole<Element> + kFlips;
+
+  template <class Element>
+  static EF_DEVICE u32 pair(u32 codes) {
+    constexpr u32 kNegative = kWholeBits<Element> | kSignBit;
+    if constexpr (kInTwoParts<Element>) {
+      // The highest bit falls into the exponent, and makes -256 of -128.
+      return added<Element>(ptx::masked_xor(codes, twice(0x7F), twice(kWholeBits<Element>)),
+                            ptx::masked_xor(codes, twice(0x80), twice(kNegative | (kSigned ? 0 : 0x80))));
+    } else {
+      return ptx::masked_xor(kBits == 4 ? spread(codes) : codes, twice(kMask), twice(kNegative | kFlips));
+    }
+  }
+};
+
+/// A code's bits become the sign, the lowest exponent bits and the highest mantissa bit. A power of two restores it.
+struct E2m1 {
+  static constexpr int kBits = 4;
+  template <class Element>
+  using Exact = Element;
+  template <class Element>
+  static constexpr f32 kLack = 0;
+
+  template <class Element>
+  static EF_DEVICE u32 pair(u32 byte) {
+    const u32 codes = spread(byte) & twice(15);
+    if constexpr (kSame<Element, f16>) {
+      return multiplied<f16>((codes << 9 & twice(0x0E00)) | (codes << 12 & twice(kSignBit)), twice(0x7400));
+    } else {
+      return multiplied<bf16>(codes * 0x1040 & twice(0x81C0), twice(0x7E80));
+    }
+  }
+};
+
+/// Two of a register's four FP8 numbers as f16. An e4m3 number keeps its exponent's bits, and so shrinks by 2^8.
+template <class Element>
+EF_DEVICE u32 widened(u32 four, int pair) {
+  const u32 high = (pair == 0 ? four << 8 : four) & 0xFF00FF00;
+  if constexpr (kSame<Element, e5m2>) return high;
+  const u32 magnitude = high & 0x7F007F00;
+  // Only NaN's magnitude carries into the sign's place, from where it completes the exponent.
+  return (high & 0x80008000) | (magnitude | ((magnitude + 0x01000100) & 0x80008000)) >> 1;
+}
+
+template <class Code>
+struct Fp8 {
+  static constexpr int kBits = 8;
+  template <class Element>
+  using Exact = f16;
+  template <class Element>
+  static constexpr f32 kLack = 0;
+
+  template <class Element>
+  static EF_DEVICE u32 pair(u32 codes) {
+    if constexpr (kSame<Code, e5m2>) {
+      return widened<Code>(codes, 0);
+    } else if constexpr (ptx::kConverts<Code>) {
+      return ptx::pair_from<Code>(static_cast<u16>(codes));
+    } else {
+      return multiplied<f16>(widened<Code>(codes, 0), twice(0x5C00));
+    }
+  }
+};
+
+}  // namespace einfuse::device::formats
