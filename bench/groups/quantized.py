@@ -56,8 +56,10 @@ def _weight_case(name: str, shape: Shape, format: str, group: int, weight: list[
         return _decoded(format, (1, group or parts[0].shape[1]), *parts) if parts[1:] else parts[0].double()
 
     def ours(x: Tensor, *parts: Tensor) -> partial[Any]:
-        w = ef.Quantized(*parts, block=(1, group or x.shape[1]), format=format) if parts[1:] else parts[0]
-        return partial(ef.einsum, LINEAR, x, w)
+        if not parts[1:]:
+            return partial(ef.einsum, LINEAR, x, parts[0])
+        w = ef.Quantized(*parts, block=(1, group or x.shape[1]), format=format)
+        return partial(ef.einsum, LINEAR, x, w if "unprepared" in name else w.prepare())
 
     def cublas(x: Tensor, *parts: Tensor) -> Tensor:
         if parts[0] not in decoded:
@@ -86,6 +88,7 @@ def weights() -> Iterator[Case]:
         yield _weight_case("u4 in groups of 128", shape, "u4", 128, [codes, scales, _between("ng", U8, 6, 10)])
     for shape in WEIGHT_SHAPES:
         yield _weight_case("MXFP4", shape, "e2m1", 32, [codes, _between("ng", U8, 118, 122)])
+    yield _weight_case("u4, unprepared", WEIGHT_SHAPES[1], "u4", 128, [codes, scales, _between("ng", U8, 6, 10)])
     for shape in [(rows, 14336, 4096) for rows in (1, 16, 32)]:
         integers, floats = Array("nk", torch.int8), Array("nk", FP8)
         yield _weight_case("i8 by row", shape, "i8", 0, [integers, scales])

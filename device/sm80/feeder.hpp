@@ -24,11 +24,11 @@ class Feeder {
     EF_NO_UNROLL
     for (int stage = 1; stage < Config::kStages; ++stage) {
       for_each(Range<kPortions>{}, [&]<int kPortion>() EF_LAMBDA { copy<kPortion>(); });
-      fetch_scales();
+      scales_.fetch(step_);
       scales_.deposit(ptx::shared_base() + written_);
       end_stage();
     }
-    fetch_scales();
+    scales_.fetch(step_);
     wait();
     copy<0>();
   }
@@ -54,7 +54,7 @@ class Feeder {
     end_stage();
     wait();
     if constexpr (Config::kPromotes) scales_.deposit(filled);
-    fetch_scales();
+    scales_.fetch(step_);
   }
 
  private:
@@ -72,7 +72,7 @@ class Feeder {
     a_.start(tile, !tiles_.done());
     b_.start(tile, !tiles_.done());
     depth_ = {.steps = tile.steps, .rows = tile.rows};
-    if constexpr (kHasScales<Config>) depth_.origin = tile.origin;
+    scales_.start(tile.origin);
     step_ = tile.first_step;
     end_ = tiles_.done() ? -1 : tile.first_step + tile.steps;
     if (tiles_.done()) step_ = 0;
@@ -83,8 +83,6 @@ class Feeder {
     a_.seek(stored_corner<typename Config::A>(corner));
     b_.seek(corner);
   }
-
-  EF_DEVICE void fetch_scales() { scales_.fetch(tiles_.corner(depth_, step_), end_ >= 0); }
 
   EF_DEVICE void end_stage() {
     ptx::commit_copies();
@@ -103,7 +101,7 @@ class Feeder {
   Gather<typename Config::A, kRank, kThreads> a_;
   Gather<typename Config::B, kRank, kThreads> b_;
   ScaleLoaders<Config, kThreads> scales_;
-  Tile<kRank> depth_{};  ///< Only what says where the tile's steps and scales lie.
+  Tile<kRank> depth_{};  ///< Only what says where the tile's steps lie.
   int step_ = 0;
   int end_ = 0;
   u32 written_ = 0;  ///< The offset of the stage that is being filled.

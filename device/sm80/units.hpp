@@ -83,7 +83,7 @@ class TensorUnit {
       if constexpr (kDecodes<Config>) {
         EF_UNROLL
         for (int plane = 0; plane < kPlanesOfA; ++plane) {
-          typename Decoder<Config>::template Codes<1> codes;
+          typename Decoder<Config, 1>::Codes codes;
           decoder_.load(stage, slab, plane, depth / kSlice, codes);
           decoder_.decode(codes, 0, to.a[plane * Tile::kSlabs + slab]);
         }
@@ -158,7 +158,7 @@ class TensorUnit {
 
   Reader<A> a_;
   Reader<B> b_;
-  DecoderFor<Config> decoder_;
+  DecoderFor<Config, 1> decoder_;
 };
 
 /// The FP64 tensor cores. Their instruction has kRows rows: 8, or from sm_90 on 16.

@@ -216,7 +216,7 @@ class Multiplier {
     static_assert(kRounds % 2 == 0);
     // A narrow tile's instructions are too short to hide a load, and leave registers for the next round's codes.
     constexpr bool kLoadsAhead = kRound == 4;
-    typename Decoder<Config>::template Codes<kRound> codes[2];
+    typename Decoder<Config, kRound>::Codes codes[2];
     if constexpr (kLoadsAhead) decoder_.load(stages_ + stage, 0, 0, 0, codes[0]);
     EF_UNROLL
     for (int round = 0; round < kRounds; ++round) {
@@ -283,7 +283,7 @@ class Multiplier {
   int first_row_;
   Descriptors<A> a_;
   Descriptors<B> b_;
-  DecoderFor<Config> decoder_;
+  DecoderFor<Config, kRound> decoder_;
 };
 
 }  // namespace einfuse::device::sm90

@@ -128,6 +128,7 @@ class Product {
       tma_b.start(tiles.corner(tile, 0).at);
       gather_a.start(tile);
       gather_b.start(tile);
+      if constexpr (kGathers) scales.start(tile.origin);
       with_sharing([&]<bool kSharesA, bool kSharesB>() EF_LAMBDA {
         EF_NO_UNROLL
         for (int step = 0; step < tile.steps; ++step, ring.advance()) {
@@ -141,7 +142,7 @@ class Product {
           gather_a.seek(corner_of_a);
           gather_b.seek(corner);
           const bool has_scales = kGathers && scales.fills(ring);
-          if (has_scales) scales.fetch(corner);
+          if (has_scales) scales.fetch(tile.first_step + step);
           ring.wait_until_empty();
           const bool issues = !kGathers || this_lane().thread == 0;
           if (issues) {
@@ -155,7 +156,7 @@ class Product {
           }
           gather_a.load(stage, ring.slot(), loads_a);
           gather_b.load(stage, ring.slot(), loads_b);
-          if (has_scales) scales.deposit(stage, ring.slot());
+          if (has_scales) scales.fill(stage, ring.slot());
         }
       });
     }
@@ -170,12 +171,13 @@ class Product {
     ptx::wait_for_earlier_kernels();
     for (Tiles tiles(words_); !tiles.done(); tiles.advance()) {
       const auto tile = tiles.tile();
+      scales.start(tile.origin);
       EF_NO_UNROLL
       for (int step = 0; step < tile.steps; ++step, ring.advance()) {
         if (!scales.fills(ring)) continue;
-        scales.fetch(tiles.corner(tile, step));
+        scales.fetch(tile.first_step + step);
         ring.wait_until_empty();
-        scales.deposit(base_ + ring.offset(), ring.slot());
+        scales.fill(base_ + ring.offset(), ring.slot());
       }
     }
   }

@@ -1,6 +1,7 @@
 // Turns A's codes in a stage into the registers that a 16-bit instruction of either family multiplies.
 #pragma once
 
+#include "ptx/mma.hpp"
 #include "tile/operand.hpp"
 #include "tile/scales.hpp"
 
@@ -9,9 +10,10 @@ namespace einfuse::device {
 template <class Config>
 inline constexpr bool kDecodes = !kSame<typename Config::A::Format, void>;
 
-/// For each instruction a thread has two rows, and in each two pairs of codes that lie 8 apart. The codes keep their
-/// order in memory, so the four threads of a row all read its words, and each picks its own bytes.
-template <class Config>
+/// For each instruction a thread has two rows, and in each two pairs of codes that lie 8 apart. Unless the codes are
+/// interleaved, the four threads of a row all read its words, and each picks its own bytes. It takes a round of kCount
+/// instructions at a time.
+template <class Config, int kCount>
 class Decoder {
   using A = typename Config::A;
   using Format = typename A::Format;
@@ -29,29 +31,38 @@ class Decoder {
   static constexpr int kDepth = 16;
   static constexpr int kGroupDepth = Config::kDepth / Scaling::kGroups;
   static constexpr int kWords = Format::kBits / 2;
+  static constexpr int kMatrices = kCount > 2 ? 4 : 2;
   static constexpr int kTileRows = Config::kGroupRows * Config::kSlabs * Lane::kSlabRows;
 
  public:
-  /// What so many instructions need of one slab.
-  template <int kCount>
+  /// What a round needs of one slab.
   struct Codes {
-    u32 words[2][kCount * kWords];
+    u32 words[2][Format::kInterleaved ? kMatrices / 2 : kCount * kWords];
     u32 entries[2][(kCount * kDepth + kGroupDepth - 1) / kGroupDepth * (kTables > 0 ? kTables : 1)];
   };
 
   EF_DEVICE Decoder(Lane lane, int first_row)
-      : codes_(first_row + lane.row(0), 0),
+      : codes_(first_row + (Format::kInterleaved ? lane.warp_row() + (lane.thread & 15) : lane.row(0)),
+               Format::kInterleaved && kMatrices == 4 ? lane.thread & 16 : 0),
         row_(first_row + lane.row(0)),
         selector_(Format::kBits == 4 ? 0x4440 + (lane.thread & 3) : 0x1110 + 0x2222 * (lane.thread & 3)) {}
 
-  template <int kCount>
-  EF_DEVICE void load(SharedAddress stage, int slab, int plane, int instruction, Codes<kCount>& to) const {
+  EF_DEVICE void load(SharedAddress stage, int slab, int plane, int instruction, Codes& to) const {
+    if constexpr (Format::kInterleaved) {
+      u32 matrices[kMatrices];
+      ptx::load_matrices<kMatrices, false>(
+          codes_.at(stage, plane * kTileRows + slab * Lane::kSlabRows, instruction / 2 * 16), matrices);
+      EF_UNROLL
+      for (int i = 0; i < kMatrices; ++i) to.words[i % 2][i / 2] = matrices[i] >> instruction % 2 * 8;
+    }
     EF_UNROLL
     for (int half = 0; half < 2; ++half) {
       const int row = slab * Lane::kSlabRows + 8 * half;
-      read(to.words[half], [&](int byte) EF_LAMBDA {
-        return codes_.at(stage, plane * kTileRows + row, instruction * kWords * 4 + byte);
-      });
+      if constexpr (!Format::kInterleaved) {
+        read(to.words[half], [&](int byte) EF_LAMBDA {
+          return codes_.at(stage, plane * kTileRows + row, instruction * kWords * 4 + byte);
+        });
+      }
       if constexpr (kTables > 0) {
         const SharedAddress first = stage + entry_offset<Scales>(0, row_, 0) + Scales::kOffset +
                                     entry_offset<Scales>(plane, row, instruction * kDepth / kGroupDepth);
@@ -61,23 +72,32 @@ class Decoder {
   }
 
   /// The registers of one of those instructions.
-  template <int kCount>
-  EF_DEVICE void decode(const Codes<kCount>& from, int instruction, u32 (&to)[4]) const {
+  EF_DEVICE void decode(const Codes& from, int instruction, u32 (&to)[4]) const {
     EF_UNROLL
     for (int i = 0; i < 4; ++i) {
-      const u32* words = from.words[i % 2] + instruction * kWords + i / 2 * (kWords / 2);
-      const u32 codes = ptx::pick_bytes(words[0], Format::kBits == 4 ? 0 : words[kWords / 2 - 1], selector_);
-      to[i] = scaled(Format::template pair<Element>(codes),
+      to[i] = scaled(pair(from.words[i % 2], 2 * instruction + i / 2),
                      from.entries[i % 2] + instruction * kDepth / kGroupDepth * kTables);
     }
   }
 
  private:
-  template <int kCount, class Address>
-  static EF_DEVICE void read(u32 (&words)[kCount], Address&& address) {
-    constexpr int kAtOnce = lesser(kCount, 4);
+  /// Of the thread's pairs in a row of the round.
+  [[nodiscard]] EF_DEVICE u32 pair(const u32* words, int number) const {
+    if constexpr (Format::kInterleaved) {
+      return Format::template pair<Element>(words[number / 4], number % 4 * 4);
+    } else if constexpr (Format::kBits == 4) {
+      // The product leaves the byte's halves at the start of the word's.
+      return Format::template pair<Element>(ptx::pick_bytes(words[number], 0, selector_) * 0x1001, 0);
+    } else {
+      return Format::template pair<Element>(ptx::pick_bytes(words[2 * number], words[2 * number + 1], selector_), 0);
+    }
+  }
+
+  template <int kLength, class Address>
+  static EF_DEVICE void read(u32 (&words)[kLength], Address&& address) {
+    constexpr int kAtOnce = lesser(kLength, 4);
     EF_UNROLL
-    for (int first = 0; first < kCount; first += kAtOnce) {
+    for (int first = 0; first < kLength; first += kAtOnce) {
       const auto piece = ptx::load_shared<Vector<u32, kAtOnce>>(address(4 * first));
       EF_UNROLL
       for (int i = 0; i < kAtOnce; ++i) words[first + i] = piece.elements[i];
@@ -116,7 +136,7 @@ struct NoDecoder {
   EF_DEVICE NoDecoder(Lane, int) {}
 };
 
-template <class Config>
-using DecoderFor = Select<kDecodes<Config>, Decoder<Config>, NoDecoder>;
+template <class Config, int kCount>
+using DecoderFor = Select<kDecodes<Config>, Decoder<Config, kCount>, NoDecoder>;
 
 }  // namespace einfuse::device

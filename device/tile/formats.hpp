@@ -3,7 +3,7 @@
 //   kBits            of one code
 //   Exact<Element>   the type of that pair, where Element is the one to multiply
 //   kLack<Element>   what each number of the pair lacks of its code's value
-//   pair<Element>    takes the byte of two 4-bit codes, or two 8-bit codes as the bytes 0, 1, 1, 1
+//   pair<Element>    takes 4-bit codes `shift` bits into each half of a word, or 8-bit ones as the bytes 0, 1, 1, 1
 //
 // src/problem/formats.cpp has a row for each.
 #pragma once
@@ -31,12 +31,22 @@ EF_DEVICE u32 multiplied(u32 a, u32 b) {
   return ptx::fma_pairs<Element>(a, b, twice(kSignBit));
 }
 
-/// A byte's halves in the lowest bits of the pair's, and other bits beside them.
-EF_DEVICE u32 spread(u32 byte) { return byte * 0x1001; }
+struct Defaults {
+  static constexpr bool kInterleaved = false;
+  /// The pairs come this power of two too small, and the scales in a stage make up for it.
+  static constexpr int kShrinkage = 0;
+};
+
+/// Of each 16 bytes, word t holds the pairs t, t + 4, t + 8 and t + 12, which are one thread's. Their first codes are
+/// its low half.
+template <class Format>
+struct Interleaved : Format {
+  static constexpr bool kInterleaved = true;
+};
 
 /// The inverted code becomes the mantissa of -kWhole. So the lack, less any u8 zero point, is exact in bf16 too.
 template <int kBitsValue, bool kSigned>
-struct Integer {
+struct Integer : Defaults {
   static constexpr int kBits = kBitsValue;
   static constexpr u32 kMask = (1U << kBits) - 1;
   static constexpr u32 kFlips = kSigned ? kMask / 2 : kMask;
@@ -50,33 +60,39 @@ struct Integer {
   static constexpr f32 kLack = kInTwoParts<Element> ? (kSigned ? 0 : 128) : kWhole<Element> + kFlips;
 
   template <class Element>
-  static EF_DEVICE u32 pair(u32 codes) {
+  static EF_DEVICE u32 pair(u32 codes, int shift) {
     constexpr u32 kNegative = kWholeBits<Element> | kSignBit;
     if constexpr (kInTwoParts<Element>) {
       // The highest bit falls into the exponent, and makes -256 of -128.
       return added<Element>(ptx::masked_xor(codes, twice(0x7F), twice(kWholeBits<Element>)),
                             ptx::masked_xor(codes, twice(0x80), twice(kNegative | (kSigned ? 0 : 0x80))));
     } else {
-      return ptx::masked_xor(kBits == 4 ? spread(codes) : codes, twice(kMask), twice(kNegative | kFlips));
+      return ptx::masked_xor(codes >> shift, twice(kMask), twice(kNegative | kFlips));
     }
   }
 };
 
 /// A code's bits become the sign, the lowest exponent bits and the highest mantissa bit. A power of two restores it.
-struct E2m1 {
+/// With kShrunk that is left to the scales, which must be e8m0, at most 2, and beside bf16.
+template <bool kShrunk>
+struct E2m1 : Defaults {
   static constexpr int kBits = 4;
+  static constexpr int kShrinkage = kShrunk ? 126 : 0;
   template <class Element>
   using Exact = Element;
   template <class Element>
   static constexpr f32 kLack = 0;
 
   template <class Element>
-  static EF_DEVICE u32 pair(u32 byte) {
-    const u32 codes = spread(byte) & twice(15);
+  static EF_DEVICE u32 pair(u32 word, int shift) {
+    const int place = shift % 8;
+    const u32 codes = word >> (shift - place) & twice(15 << place);
     if constexpr (kSame<Element, f16>) {
-      return multiplied<f16>((codes << 9 & twice(0x0E00)) | (codes << 12 & twice(kSignBit)), twice(0x7400));
+      return multiplied<f16>((codes << (9 - place) & twice(0x0E00)) | (codes << (12 - place) & twice(kSignBit)),
+                             twice(0x7400));
     } else {
-      return multiplied<bf16>(codes * 0x1040 & twice(0x81C0), twice(0x7E80));
+      const u32 shrunk = codes * (0x1040 >> place) & twice(0x81C0);
+      return kShrunk ? shrunk : multiplied<bf16>(shrunk, twice(0x7E80));
     }
   }
 };
@@ -92,7 +108,7 @@ EF_DEVICE u32 widened(u32 four, int pair) {
 }
 
 template <class Code>
-struct Fp8 {
+struct Fp8 : Defaults {
   static constexpr int kBits = 8;
   template <class Element>
   using Exact = f16;
@@ -100,7 +116,7 @@ struct Fp8 {
   static constexpr f32 kLack = 0;
 
   template <class Element>
-  static EF_DEVICE u32 pair(u32 codes) {
+  static EF_DEVICE u32 pair(u32 codes, int) {
     if constexpr (kSame<Code, e5m2>) {
       return widened<Code>(codes, 0);
     } else if constexpr (ptx::kConverts<Code>) {

@@ -22,96 +22,148 @@ EF_DEVICE u32 entry_offset(u32 plane, u32 row, u32 group) {
   return ((plane * Scales::kCount + row / Scales::kUnit) * Scales::kGroups + group) * sizeof(ScaleEntry<Scales>);
 }
 
-/// One thread's share of an operand's entries, which kThreads threads fill. At most kBatch wait in its registers.
+/// One thread's share of an operand's entries, which kThreads threads fill: all those of one row in each round.
+///
+/// Its instructions delay the warps that multiply, so a step only adds to offsets that are worked out for each tile.
+/// What lies beyond the problem takes the last block's entry, which then meets only zeros or goes unstored.
 template <class Config, class Operand, Side kSide, int kThreads, class Scales = typename Operand::Scales>
 class ScaleLoader {
   using Map = TileMap<typename Config::Modes>;
-  using Corner = Position<Map::kRank + 1>;
-  using Entry = ScaleEntry<Scales>;
   template <int kTable>
   using Tensor = At<kTable, typename Scales::Tables>;
+  /// Neighbours along the depth.
+  template <int kTable>
+  using Piece = Vector<typename Tensor<kTable>::Element, Scales::kVector>;
 
   static constexpr int kTables = Scales::Tables::kSize;
-  static constexpr u32 kPlanes = At<0, typename Scales::Planes>::kSize;
-  static constexpr u32 kEntries = kPlanes * Scales::kCount * Scales::kGroups;
-  static constexpr int kRounds = (kEntries + kThreads - 1) / kThreads;
-  static constexpr int kBatch = lesser(kRounds, Scales::kBatch);
+  static constexpr int kPlanes = At<0, typename Scales::Planes>::kSize;
+  static constexpr int kRounds = (Scales::kCount + kThreads - 1) / kThreads;
+  static constexpr int kRowPieces = Scales::kGroups / Scales::kVector;
+  static constexpr int kPieces = kRowPieces * kPlanes * kRounds;
+  /// So many wait in registers at once.
+  static constexpr int kBatch = lesser(kPieces, Scales::kBatch);
   template <int kTable>
-  using Batch = typename Tensor<kTable>::Element[kBatch];
+  using Batch = Vector<u32, (sizeof(Piece<kTable>) + 3) / 4>[kBatch];
 
  public:
   EF_DEVICE ScaleLoader(Words words, int thread) : words_(words), thread_(thread) {}
 
-  /// Starts to load the entries of the step at this corner. Those beyond the problem are read as zero bits.
-  EF_DEVICE void fetch(const Corner& corner, bool exists) {
-    corner_ = corner;
-    exists_ = exists;
+  EF_DEVICE void start(const Position<Map::kRank>& origin) {
+    EF_UNROLL
+    for (int round = 0; round < kRounds; ++round) {
+      const int row = lesser(round * kThreads + thread_, Scales::kCount - 1) * Scales::kUnit;
+      const auto place = origin + (kSide == Side::kRow ? Map::position(row, 0) : Map::position(0, row));
+      u32 block[Map::kRank + 1] = {};
+      for_each(Range<Map::kRank>{}, [&]<int kMode>() EF_LAMBDA {
+        block[kMode] = block_at<kMode, typename At<kMode, typename Config::Modes>::Extent>(place.at[kMode]);
+      });
+      for_each(Range<kTables>{}, [&]<int kTable>() EF_LAMBDA {
+        offsets_[kTable][round] =
+            ptx::opaque(static_cast<int>(dot<u32>(typename Tensor<kTable>::Strides{}, words_, block)));
+      });
+    }
+  }
+
+  /// Starts to load the entries of the step that begins at this depth.
+  EF_DEVICE void fetch(int depth) {
+    depth_ = depth;
     load(0);
   }
 
   EF_DEVICE void deposit(SharedAddress stage) {
-    store(stage, 0);
-    EF_NO_UNROLL
-    for (int round = kBatch; round < kRounds; round += kBatch) {
-      load(round);
-      store(stage, round);
+    EF_UNROLL
+    for (int first = 0; first < kPieces; first += kBatch) {
+      if (first > 0) load(first);
+      EF_UNROLL
+      for (int i = 0; i < kBatch && first + i < kPieces; ++i) store(stage, first + i);
     }
   }
 
  private:
-  EF_DEVICE void load(int first_round) {
-    // Or every round's address would be held across the steps.
-    const u32 thread = ptx::opaque(thread_) & (kThreads - 1);
+  template <int kMode, class Extent>
+  [[nodiscard]] EF_DEVICE u32 block_at(int coordinate) const {
+    u32 number = lesser(static_cast<u32>(coordinate), static_cast<u32>(Extent::get(words_)) - 1);
+    At<kMode, typename Scales::Blocks>::take_digit(words_, number);
+    return number;
+  }
+
+  EF_DEVICE void load(int first) {
     EF_UNROLL
-    for (int i = 0; i < kBatch; ++i) {
-      const u32 line = (first_round + i) * (kThreads / Scales::kGroups) + thread / Scales::kGroups;
-      const int row = (kPlanes > 1 ? line % Scales::kCount : line) * Scales::kUnit;
-      const auto step = kSide == Side::kRow ? Map::position(row, 0) : Map::position(0, row);
-      Corner block = corner_;
-      block.at[Map::kRank] += thread % Scales::kGroups * (Config::kDepth / Scales::kGroups);
-      bool valid = exists_ && block.at[Map::kRank] < static_cast<int>(Scales::Depth::get(words_));
-      valid &= kEntries % (kThreads * kBatch) == 0 || line < kPlanes * Scales::kCount;
-      for_each(Range<Map::kRank + 1>{}, [&]<int kMode>() EF_LAMBDA {
-        if constexpr (kMode < Map::kRank) {
-          using Mode = At<kMode, typename Config::Modes>;
-          if constexpr (Mode::kSide == kSide) {
-            block.at[kMode] += step.at[kMode];
-            valid &= block.at[kMode] < static_cast<int>(Mode::Extent::get(words_));
-          }
-        }
-        auto number = static_cast<u32>(block.at[kMode]);
-        At<kMode, typename Scales::Blocks>::take_digit(words_, number);
-        block.at[kMode] = static_cast<int>(number);
-      });
-      int in_plane[kPlanes];
-      EF_UNROLL
-      for (u32 plane = 0; plane < kPlanes; ++plane) in_plane[plane] = line / Scales::kCount == plane ? 1 : 0;
+    for (int piece = first; piece < first + kBatch && piece < kPieces; ++piece) {
+      const int depth = depth_ + piece % kRowPieces * (Config::kDepth / kRowPieces);
+      u32 block[Map::kRank + 1] = {};
+      block[Map::kRank] = block_at<Map::kRank, typename Scales::Depth>(depth) / Scales::kVector * Scales::kVector;
+      int in_plane[kPlanes] = {};
+      in_plane[piece / kRowPieces % kPlanes] = 1;
       for_each(Range<kTables>{}, [&]<int kTable>() EF_LAMBDA {
-        const i64 offset = dot(typename Tensor<kTable>::Strides{}, words_, block.at) +
-                           dot(At<kTable, typename Scales::Planes>{}, words_, in_plane);
-        get<kTable>(held_)[i] =
-            ptx::load_global<typename Tensor<kTable>::Element>(Tensor<kTable>::address(words_, offset), valid);
+        const i64 start = dot(typename Tensor<kTable>::Strides{}, words_, block) +
+                          dot(At<kTable, typename Scales::Planes>{}, words_, in_plane);
+        const i64 offset = offsets_[kTable][piece / kRowPieces / kPlanes];
+        const GlobalAddress address =
+            Tensor<kTable>::address(words_, start) + offset * sizeof(typename Tensor<kTable>::Element);
+        auto& held = get<kTable>(held_)[piece % kBatch];
+        if constexpr (sizeof(Piece<kTable>) < 4) {
+          held.elements[0] = ptx::load_global<Select<sizeof(Piece<kTable>) == 1, u8, u16>>(address);
+        } else {
+          held = ptx::load_global<Vector<u32, sizeof(Piece<kTable>) / 4>>(address);
+        }
       });
     }
   }
 
-  EF_DEVICE void store(SharedAddress stage, int first_round) const {
+  EF_DEVICE void store(SharedAddress stage, int piece) const {
+    constexpr int kWords = Scales::kVector * kTables;
+    constexpr int kAtOnce = lesser(kWords, 4);
+    const int round = piece / kRowPieces / kPlanes;
+    const SharedAddress to = stage + entry_offset<Scales>(0, thread_ * Scales::kUnit, 0) + Scales::kOffset +
+                             entry_offset<Scales>(piece / kRowPieces % kPlanes, round * kThreads * Scales::kUnit,
+                                                  piece % kRowPieces * Scales::kVector);
     EF_UNROLL
-    for (int i = 0; i < kBatch; ++i) {
-      Entry entry;
-      if constexpr (kSame<typename Tensor<0>::Element, u8>) {
-        entry.elements[0] = word_of(decode_e8m0(get<0>(held_)[i], 0));
-      } else {
-        entry.elements[0] = word_of(convert<f32>(get<0>(held_)[i]));
+    for (int first = 0; first < kWords; first += kAtOnce) {
+      Vector<u32, kAtOnce> words;
+      EF_UNROLL
+      for (int i = 0; i < kAtOnce; i += kTables) {
+        words.elements[i] = scale_of(get<0>(held_)[piece % kBatch].elements, (first + i) / kTables);
+        if constexpr (kTables > 1)
+          words.elements[i + 1] = addend_of(get<1>(held_)[piece % kBatch].elements, (first + i) / kTables);
       }
-      if constexpr (kTables > 1) {
-        constexpr f32 kLack = Scales::kInPairs ? Operand::Format::template kLack<typename Config::B::Element> : 0;
-        entry.elements[1] = word_of(kLack - convert<f32>(get<1>(held_)[i]));
-      }
-      const u32 number = (first_round + i) * kThreads + thread_;
-      ptx::store_shared(stage + Scales::kOffset + number * sizeof(Entry), entry,
-                        kEntries % (kThreads * kBatch) == 0 || number < kEntries);
+      ptx::store_shared(to + 4 * first, words,
+                        (round + 1) * kThreads <= Scales::kCount || round * kThreads + thread_ < Scales::kCount);
     }
+  }
+
+  template <int kTable>
+  static EF_DEVICE auto element_of(const u32* words, int number) {
+    using Element = typename Tensor<kTable>::Element;
+    if constexpr (sizeof(Element) == 8) {
+      return bit_cast<Element>(Vector<u32, 2>{{words[2 * number], words[2 * number + 1]}});
+    } else {
+      constexpr int kInWord = 4 / sizeof(Element);
+      return bit_cast<Vector<Element, kInWord>>(words[number / kInWord]).elements[number % kInWord];
+    }
+  }
+
+  static EF_DEVICE u32 scale_of(const u32* words, int number) {
+    using Element = typename Tensor<0>::Element;
+    if constexpr (Scales::kInPairs && kSame<Element, typename Config::B::Element>) {
+      return ptx::pick_bytes(words[number / 2], 0, 0x1010 + number % 2 * 0x2222);
+    } else if constexpr (!kSame<Element, u8>) {
+      return word_of(convert<f32>(element_of<0>(words, number)));
+    } else if constexpr (shrinkage() > 0) {
+      return (ptx::pick_bytes(words[number / 4], 0, 0x4040 + number % 4 * 0x0101) + formats::twice(shrinkage())) << 7;
+    } else {
+      return word_of(decode_e8m0(element_of<0>(words, number), 0));
+    }
+  }
+
+  static EF_DEVICE u32 addend_of(const u32* words, int number) {
+    constexpr f32 kLack = Scales::kInPairs ? Operand::Format::template kLack<typename Config::B::Element> : 0;
+    return word_of(kLack - convert<f32>(element_of<1>(words, number)));
+  }
+
+  static EF_DEVICE constexpr int shrinkage() {
+    if constexpr (!kSame<typename Operand::Format, void>) return Operand::Format::kShrinkage;
+    return 0;
   }
 
   static EF_DEVICE u32 word_of(f32 value) {
@@ -124,16 +176,17 @@ class ScaleLoader {
 
   Words words_;
   int thread_;
-  Corner corner_;
-  bool exists_;
+  int depth_;
+  int offsets_[kTables][kRounds];  ///< In elements. The planner sees to it that they fit.
   Table<kTables, Batch> held_;
 };
 
 template <class Config, class Operand, Side kSide, int kThreads>
 struct ScaleLoader<Config, Operand, kSide, kThreads, void> {
   EF_DEVICE ScaleLoader(Words, int) {}
-  template <class Corner>
-  EF_DEVICE void fetch(const Corner&, bool) {}
+  template <class Origin>
+  EF_DEVICE void start(const Origin&) {}
+  EF_DEVICE void fetch(int) {}
   EF_DEVICE void deposit(SharedAddress) {}
 };
 
@@ -146,10 +199,15 @@ class ScaleLoaders {
  public:
   EF_DEVICE ScaleLoaders(Words words, int thread) : a_(words, thread), b_(words, thread) {}
 
-  template <class Corner>
-  EF_DEVICE void fetch(const Corner& corner, bool exists = true) {
-    a_.fetch(corner, exists);
-    b_.fetch(corner, exists);
+  template <class Origin>
+  EF_DEVICE void start(const Origin& origin) {
+    a_.start(origin);
+    b_.start(origin);
+  }
+  /// `step` counts from the start of K, which is one mode.
+  EF_DEVICE void fetch(int step) {
+    a_.fetch(step * Config::kDepth);
+    b_.fetch(step * Config::kDepth);
   }
   EF_DEVICE void deposit(SharedAddress stage) {
     a_.deposit(stage);

@@ -34,6 +34,12 @@ def _fields(words: Any, bits: int) -> Any:
     return _unpacked(as_bytes(words)) if bits == 4 else as_bytes(words)
 
 
+def shuffled(codes: Any, places: list[int]) -> Any:
+    """Reorders each run of so many 4-bit codes."""
+    runs = _unpacked(codes).reshape(*codes.shape[:-1], 2 * codes.shape[-1] // len(places), len(places))
+    return _packed(runs[..., places]).reshape(codes.shape)
+
+
 def columns_of(codes: Any, columns: Any, are_packed: bool) -> Any:
     return _packed(_unpacked(codes)[..., columns]) if are_packed else row_major(codes[..., columns])
 

@@ -21,6 +21,10 @@ UNSIGNED = ("u4", "u8")
 _OF_ELEMENTS = {storage: name for name, storage in STORAGE.items() if name not in PACKED}
 #: A GPU loads rows fastest that start at multiples of so many bytes.
 _ROW_BYTES = 16
+#: Where each of 32 codes lies once they are interleaved: see Format::place_of in src/problem/formats.hpp.
+_PLACES = [position // 2 % 4 * 8 + position % 2 * 4 + position // 8 for position in range(32)]
+#: The e8m0 code of 2.
+_MOST_SMALL_SCALE = 128
 
 
 def check_format(asker: str, format: Any) -> None:
@@ -109,10 +113,16 @@ class Quantized(Coded):
         return einsum("...->...", self)
 
     def prepare(self) -> "Quantized":
-        """An equal operand, laid out for the fastest kernels. Save the original, not this."""
+        """An equal operand, laid out for the fastest kernels. Its arrays are private: save the original, or `portable()`."""
         prepared = copy.copy(self)
         prepared.scales = row_major(self.scales)
-        if self.codes.shape:
+        whole_runs = self.shape and self.shape[-1] % 32 == 0 and min(self.block[-1], self.shape[-1]) % 32 == 0
+        if self.format in PACKED and whole_runs and 0 not in self.shape:
+            prepared.codes = _checkpoints.shuffled(self.portable().codes, [_PLACES.index(at) for at in range(32)])
+            is_mxfp4 = self.format == "e2m1" and type_name(self.scales) == "uint8" and self.zeros is None
+            is_small = is_mxfp4 and bool((self.scales <= _MOST_SMALL_SCALE).all())
+            prepared.layout = "interleaved small " if is_small else "interleaved "
+        elif self.codes.shape:
             *rows, length = self.codes.shape
             lines = padded(as_bytes(self.codes), (*rows, -(-length // _ROW_BYTES) * _ROW_BYTES))
             prepared.codes = row_major(lines)[..., :length].view(self.codes.dtype)
@@ -123,11 +133,22 @@ class Quantized(Coded):
                 prepared.zeros = converted(values, "uint8")
         return prepared
 
+    def portable(self) -> "Quantized":
+        """An equal operand whose codes lie as the constructor takes them."""
+        if not self.layout:
+            return self
+        portable = copy.copy(self)
+        portable.codes, portable.layout = _checkpoints.shuffled(self.codes, _PLACES), ""
+        return portable
+
     def in_order(self) -> "Quantized":
         if self.order is None:
             return self
         places = self.order.argsort()
-        codes, groups = _checkpoints.columns_of(self.codes, places, self.format in PACKED), places // self.block[-1]
+        codes, groups = (
+            _checkpoints.columns_of(self.portable().codes, places, self.format in PACKED),
+            places // self.block[-1],
+        )
         zeros = None if self.zeros is None else self.zeros[..., groups]
         return Quantized(codes, self.scales[..., groups], zeros, block=(*self.block[:-1], 1), format=self.format)
 

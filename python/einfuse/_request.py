@@ -58,7 +58,7 @@ class Request:
             self.values[name], self.values[f"{name} scales"] = x.codes, x.scales
             if x.zeros is not None:
                 self.values[f"{name} zeros"] = x.zeros
-            self.attributes[f"{name} format"] = (x.format, *x.block)
+            self.attributes[f"{name} format"] = (x.layout + x.format, *x.block)
 
     def is_quantized(self) -> bool:
         return any(name.endswith(" format") for name in self.attributes)

@@ -32,6 +32,8 @@ class Coded(StandIn):
     block: tuple[int, ...]
     #: None, or for each position of the codes along the last dimension, the position that it stands for.
     order: Any = None
+    #: What `prepare` has done to the codes, as the words before their format's name in the compiled library.
+    layout = ""
 
     @abc.abstractmethod
     def in_order(self) -> "Coded":
@@ -41,7 +43,7 @@ class Coded(StandIn):
         """The operand that its codes stand for if they keep their positions."""
         stored = object.__new__(type(self))
         stored.codes, stored.scales, stored.zeros = self.codes, self.scales, self.zeros
-        stored.format, stored.block = self.format, self.block
+        stored.format, stored.block, stored.layout = self.format, self.block, self.layout
         return stored
 
 

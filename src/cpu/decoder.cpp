@@ -17,8 +17,8 @@ const std::byte* start_of(const Tensor& tensor, const Buffers& buffers, const Ar
 
 }  // namespace
 
-Decoder::Decoder(const Tensor& codes, Coding coding, DType operand_type,
-                 const Buffers& buffers, const Arguments& arguments)
+Decoder::Decoder(const Tensor& codes, Coding coding, DType operand_type, const Buffers& buffers,
+                 const Arguments& arguments)
     : codes_(codes),
       coding_(std::move(coding)),
       first_code_(start_of(codes, buffers, arguments)),
@@ -35,10 +35,13 @@ Decoder::Decoder(const Tensor& codes, Coding coding, DType operand_type,
 
 void Decoder::read_codes(int mode, std::int64_t length, float* to) {
   const std::byte* first = first_code_;
-  int half = 0;
+  std::int64_t position = 0;
   for (int other = 0; other < std::ssize(codes_.strides); ++other) {
-    first += coding_.elements_along(other, line_.origin[other]) * codes_.strides[other];
-    if (contains(coding_.packed, other)) half = static_cast<int>(line_.origin[other] % 2);
+    if (contains(coding_.packed, other)) {
+      position = line_.origin[other];
+    } else {
+      first += line_.origin[other] * codes_.strides[other];
+    }
   }
   const std::int64_t stride = mode < 0 ? 0 : codes_.strides[mode];
   if (!coding_.format->decode) {
@@ -46,8 +49,10 @@ void Decoder::read_codes(int mode, std::int64_t length, float* to) {
     for (std::int64_t i = 0; stride != 1 && i < length; ++i) bytes[i] = first[i * stride];
     return decode_(to, stride == 1 ? first : bytes, nullptr, nullptr, length);
   }
-  const std::int64_t step = mode >= 0 && contains(coding_.packed, mode) ? 1 : 2 * stride;
-  for (std::int64_t i = 0, place = half; i < length; ++i, place += step) {
+  const bool is_packed = mode >= 0 && contains(coding_.packed, mode);
+  const Format format = *coding_.format;
+  for (std::int64_t i = 0; i < length; ++i) {
+    const std::int64_t place = is_packed ? format.place_of(position + i) : format.place_of(position) + 2 * stride * i;
     bits_[i] = std::to_integer<std::int32_t>(first[place >> 1]);
     shifts_[i] = static_cast<std::int32_t>(place & 1) * kCodeBits;
   }

@@ -10,8 +10,7 @@ namespace einfuse::cpu {
 /// One thread's, for one plane.
 class Decoder {
  public:
-  Decoder(const Tensor& codes, Coding coding, DType operand_type, const Buffers& buffers,
-          const Arguments& arguments);
+  Decoder(const Tensor& codes, Coding coding, DType operand_type, const Buffers& buffers, const Arguments& arguments);
 
   /// Writes the box's values as f32, densely over the modes of `order`.
   void decode(const Box& box, const Modes& order, float* to);

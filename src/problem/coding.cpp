@@ -47,20 +47,9 @@ struct Piece {
     return piece;
   }
 
-  /// Makes the packed mode count elements, and returns a further one for the codes in each. Where it can, it reads four
-  /// bytes as one element, so that threads store whole vectors.
-  int unpack(int mode, const Buffers& buffers) {
-    constexpr int kWordBytes = 4;
-    const auto keeps_words = [](std::int64_t stride) { return stride % kWordBytes == 0; };
-    const bool in_words = codes.strides[mode] == 1 && space.extents[mode] % (2 * kWordBytes) == 0 &&
-                          buffers.alignment_of(codes) >= kWordBytes && codes.offset % kWordBytes == 0 &&
-                          std::ranges::count_if(codes.strides, keeps_words) + 1 == space.rank();
-    if (in_words) {
-      codes.type = DType::kI32;
-      codes.offset /= kWordBytes;
-      for (std::int64_t& stride : codes.strides) stride = stride == 1 ? 1 : stride / kWordBytes;
-    }
-    const int count = 2 * size_of(codes.type);
+  /// Cuts the mode into runs of `count` positions, and returns a further mode for those. Each run takes one step in the
+  /// codes, in which a position within it is `code_step` elements.
+  int split(int mode, int count, std::int64_t code_step) {
     const int inner = add_mode(count, "code");
     space.extents[mode] /= count;
     const auto step = [&](Tensor& tensor) {
@@ -68,20 +57,45 @@ struct Piece {
     };
     step(values);
     std::ranges::for_each(tables, step);
+    codes.strides[inner] = code_step;
     return inner;
+  }
+
+  /// Makes the codes' tensor count elements along the packed mode. Returns the further modes within an element, each
+  /// with the codes that a step along it passes. Where it can, it reads four bytes as one element, so that threads
+  /// store whole vectors.
+  std::vector<std::pair<int, int>> unpack(int mode, const Format& format, const Buffers& buffers) {
+    constexpr int kWordBytes = 4;
+    const auto keeps_words = [](std::int64_t stride) { return stride % kWordBytes == 0; };
+    const bool in_words = codes.strides[mode] == 1 && space.extents[mode] % (2 * kWordBytes) == 0 &&
+                          buffers.alignment_of(codes) >= kWordBytes && codes.offset % kWordBytes == 0 &&
+                          std::ranges::count_if(codes.strides, keeps_words) + 1 == space.rank();
+    if (!in_words) return {{split(mode, 2, 0), 1}};
+    codes.type = DType::kI32;
+    codes.offset /= kWordBytes;
+    for (std::int64_t& stride : codes.strides) stride = stride == 1 ? 1 : stride / kWordBytes;
+    if (!format.is_interleaved) return {{split(mode, 2 * kWordBytes, 0), 1}};
+    // See Format::place_of.
+    const int within_pair = split(mode, 2, 0);
+    split(mode, 4, 1);
+    codes.strides[mode] = 4;
+    return {{within_pair, 4}, {split(mode, 4, 0), 1}};
   }
 };
 
 Problem problem_of(Piece piece, const Coding& coding, const Buffers& buffers) {
   constexpr int kCodeBits = 4;
-  const int inner = coding.packed != 0 ? piece.unpack(std::countr_zero(coding.packed), buffers) : -1;
+  std::vector<std::pair<int, int>> within;
+  if (coding.packed != 0) within = piece.unpack(std::countr_zero(coding.packed), *coding.format, buffers);
   ProblemWriter writer(piece.space);
   GraphBuilder& builder = writer.builder();
   const DType type = !piece.tables.empty() && piece.tables[0].type == DType::kF64 ? DType::kF64 : DType::kF32;
   Wire value = writer.load(Array{.tensor = piece.codes}).real;
-  if (inner >= 0) {
-    const Wire position = builder.convert(writer.index(mode_bit(inner)), DType::kI32);
-    value = apply(coding.format->decode.value(), value, position * position.like(kCodeBits));
+  if (!within.empty()) {
+    Wire shift = value.like(0);
+    for (const auto& [mode, codes] : within)
+      shift = shift + builder.convert(writer.index(mode_bit(mode)), DType::kI32) * shift.like(codes * kCodeBits);
+    value = apply(coding.format->decode.value(), value, shift);
   }
   value = builder.convert(value, type);
   for (std::size_t table = piece.tables.size(); table-- > 0;) {
@@ -121,7 +135,8 @@ std::vector<Problem> decoding_of(const Problem& space, const Tensor& codes, cons
   Coding own{.format = coding.format};
   for (const Tensor& table : coding.tables) whole.tables.push_back(along(table, modes));
   for (const int mode : modes) {
-    const int number = einfuse::add_mode(whole.space, space.extents[mode], mode < std::ssize(space.mode_names) ? space.mode_names[mode] : "");
+    const int number = einfuse::add_mode(whole.space, space.extents[mode],
+                                         mode < std::ssize(space.mode_names) ? space.mode_names[mode] : "");
     own.blocks.push_back(coding.blocks[mode]);
     own.packed |= contains(coding.packed, mode) ? mode_bit(number) : 0;
   }
@@ -179,7 +194,7 @@ std::int64_t slicing_unit_of(const Problem& problem, int mode) {
   if (!problem.product) return unit;
   for (const std::optional<Coding>& coding : problem.product->codings) {
     if (coding && coding->blocks[mode] > 0) unit = std::lcm(unit, coding->blocks[mode]);
-    if (coding && contains(coding->packed, mode)) unit = std::lcm(unit, 2);
+    if (coding && contains(coding->packed, mode)) unit = std::lcm(unit, coding->format->unit());
   }
   return unit;
 }

@@ -24,7 +24,9 @@ void check_format(const ConstView& codes, const std::string& format, std::string
     throw TypeError(concat(name, ": codes is ", codes.type, ", but ", format, " codes lie in ", named->storage, "."));
   if (format.empty()) throw TypeError(concat(name, ": codes is ", codes.type, "; it must be i8, u8, e4m3 or e5m2."));
   std::vector<std::string_view> names;
-  for (const Format& known : formats()) names.push_back(known.name);
+  for (const Format& known : formats()) {
+    if (!known.is_interleaved) names.push_back(known.name);
+  }
   throw ValueError(concat(name, ": unknown format ", in_quotes(format), ". Choose from ", join(names, ", "), "."));
 }
 
@@ -32,7 +34,8 @@ void check_format(const ConstView& codes, const std::string& format, std::string
 std::vector<std::int64_t> counted_blocks(const std::vector<std::int64_t>& shape, const std::vector<std::int64_t>& block,
                                          std::string_view name) {
   if (block.size() != shape.size() || std::ranges::any_of(block, [](std::int64_t length) { return length < 1; })) {
-    throw ValueError(concat(name, ": block is (", join(block, ", "), "); it must have a length of at least 1 for each of the ",
+    throw ValueError(concat(name, ": block is (", join(block, ", "),
+                            "); it must have a length of at least 1 for each of the ",
                             counted(shape.size(), "dimension"), "."));
   }
   std::vector<std::int64_t> counts;
@@ -42,8 +45,22 @@ std::vector<std::int64_t> counted_blocks(const std::vector<std::int64_t>& shape,
     cut += block[i] > 1 && block[i] < shape[i] ? 1 : 0;
   }
   if (cut > limits::kBlockedDimensions)
-    throw ValueError(concat(name, ": its blocks cut ", cut, " dimensions; the limit is ", limits::kBlockedDimensions, "."));
+    throw ValueError(
+        concat(name, ": its blocks cut ", cut, " dimensions; the limit is ", limits::kBlockedDimensions, "."));
   return counts;
+}
+
+void check_interleaved(const ConstView& codes, const Quantization& quantization, const Format& format,
+                       std::string_view name) {
+  const std::int64_t length = 2 * codes.extents.back();
+  const std::int64_t block = std::min(quantization.block.back(), length);
+  const auto keeps_words = [](std::int64_t stride) { return stride % 4 == 0; };
+  const bool is_in_words = alignment_class(codes.data) >= 4 && codes.strides.back() == 1 &&
+                           std::ranges::all_of(std::span(codes.strides).first(codes.strides.size() - 1), keeps_words);
+  const bool has_scales =
+      format.pairs_in_bf16.empty() || (quantization.scales.type == DType::kU8 && !quantization.zeros);
+  if (length % format.unit() == 0 && block % format.unit() == 0 && is_in_words && has_scales) return;
+  throw ValueError(concat(name, ": its codes are ", format.name, ", but its arrays are not as prepare() leaves them."));
 }
 
 std::vector<int> own_modes(const ConstView& view) {
@@ -82,7 +99,9 @@ ConstView with_quantization(ConstView codes, Quantization quantization, std::str
   check(quantization.scales, "scales", is_floating(scale_type) || scale_type == DType::kU8,
         "of a real floating type, or u8 that holds e8m0");
   if (quantization.zeros)
-    check(*quantization.zeros, "zeros", quantization.zeros->type != DType::kBool, "of an integer or a real floating type");
+    check(*quantization.zeros, "zeros", quantization.zeros->type != DType::kBool,
+          "of an integer or a real floating type");
+  if (format.is_interleaved) check_interleaved(codes, quantization, format, name);
   codes.quantization = std::make_shared<const Quantization>(std::move(quantization));
   return codes;
 }
@@ -140,7 +159,8 @@ Array coded_array_of(int buffer, const ConstView& view, std::span<const int> dim
     if (view.extents.back() == 1) whole.strides.back() = 1;
   }
   for (const auto& [name, table] : tables_of("", view))
-    coding.tables.push_back(array_of(buffer + 1 + static_cast<int>(coding.tables.size()), *table.array(), dimensions, extents).tensor);
+    coding.tables.push_back(
+        array_of(buffer + 1 + static_cast<int>(coding.tables.size()), *table.array(), dimensions, extents).tensor);
   for (std::size_t i = 0; i < dimensions.size(); ++i) {
     const std::int64_t block = view.quantization->block[i];
     if (block > 1 && block < whole.extents[i]) coding.blocks[dimensions[i]] = block;

@@ -19,24 +19,15 @@ struct Form {
 /// Each format in the arithmetic of pairs and in f32, beside both 16-bit types.
 std::vector<Form> forms() {
   const auto by = [](std::int64_t group) { return Extents{{'k', group}}; };
-  return {{kBF16, {"u4", by(128), kBF16, kU8}},
-          {kF16, {"u4", by(32), kF16, kU8}},
-          {kBF16, {"e2m1", by(32), kU8}},
-          {kF16, {"e2m1", by(16), kE4M3}},
-          {kBF16, {"i4", by(64), kBF16}},
-          {kBF16, {"i8", by(1000), kBF16}},
-          {kBF16, {"u8", by(96), kBF16, kU8}},
-          {kBF16, {"e4m3", {{'n', 128}, {'k', 128}}, kF32}},
-          {kBF16, {"u4", by(48), kF16, kF32}},
-          {kF16, {"i4", {{'n', 3}, {'k', 32}}, kF32, kI8}},
-          {kF16, {"e2m1", by(32), kU8}},
-          {kBF16, {"e2m1", by(16), kE4M3}},
-          {kF16, {"i8", by(128), kF16}},
-          {kF16, {"u8", by(32), kF16, kU8}},
-          {kF16, {"e4m3", by(64), kF16}},
-          {kF16, {"e5m2", by(1000), kF16}},
-          {kBF16, {"e5m2", by(128), kBF16}},
-          {kBF16, {"i8", by(32), kF32, kI32}}};
+  return {{kBF16, {"u4", by(128), kBF16, kU8}}, {kF16, {"u4", by(32), kF16, kU8}},
+          {kBF16, {"e2m1", by(32), kU8}},       {kF16, {"e2m1", by(16), kE4M3}},
+          {kBF16, {"i4", by(64), kBF16}},       {kBF16, {"i8", by(1000), kBF16}},
+          {kBF16, {"u8", by(96), kBF16, kU8}},  {kBF16, {"e4m3", {{'n', 128}, {'k', 128}}, kF32}},
+          {kBF16, {"u4", by(48), kF16, kF32}},  {kF16, {"i4", {{'n', 3}, {'k', 32}}, kF32, kI8}},
+          {kF16, {"e2m1", by(32), kU8}},        {kBF16, {"e2m1", by(16), kE4M3}},
+          {kF16, {"i8", by(128), kF16}},        {kF16, {"u8", by(32), kF16, kU8}},
+          {kF16, {"e4m3", by(64), kF16}},       {kF16, {"e5m2", by(1000), kF16}},
+          {kBF16, {"e5m2", by(128), kBF16}},    {kBF16, {"i8", by(32), kF32, kI32}}};
 }
 
 Case linear(Extents extents, std::vector<ArraySpec> operands, std::string options, std::string explained) {
@@ -58,6 +49,21 @@ CONFORMANCE(Quantized, Formats, .variants = 36, .emulated = 24) {
   check(test);
 }
 
+CONFORMANCE(Quantized, Interleaved, .variants = 16, .emulated = 12) {
+  const auto [type, coding] =
+      std::array<Form, 4>{{{kBF16, {"interleaved u4", {{'k', 128}}, kBF16, kU8}},
+                           {kBF16, {"interleaved small e2m1", {{'k', 32}}, kU8, {}, integers(118, 128)}},
+                           {kF16, {"interleaved e2m1", {{'k', 32}}, kU8}},
+                           {kF16, {"interleaved i4", {{'k', 64}}, kF32}}}}
+          .at(variant / 4);
+  const std::string options =
+      std::array{"family=sm90", "family=sm80", "family=sm90,tile=128x256", "family=map"}.at(variant % 4);
+  Case test = linear(mnk(19, 150, variant < 8 ? 512 : 352), {{}, coded(coding)}, options,
+                     variant % 4 < 3 ? "decoded in registers" : "");
+  test.type = type;
+  check(test);
+}
+
 // With one 1 in each row of x, the results are the decoded weights themselves.
 CONFORMANCE(Quantized, WeightsAreRoundedOnce, .variants = 18, .emulated = 0) {
   auto [type, coding] = forms().at(variant);
@@ -75,22 +81,23 @@ CONFORMANCE(Quantized, WeightsAreRoundedOnce, .variants = 18, .emulated = 0) {
 }
 
 CONFORMANCE(Quantized, Tiles, .variants = 14, .emulated = 10) {
-  const auto [rows, options] = std::array<std::pair<std::int64_t, const char*>, 14>{{
-      {1, "family=sm90"},
-      {60, "family=sm90,tile=128x64,cluster=2x1"},
-      {200, "family=sm90,tile=128x112,cluster=1x2"},
-      {200, "family=sm90,tile=128x208,cluster=1x1"},
-      {16, "family=sm90,tile=128x16,cluster=1x1x3"},
-      {16, "family=sm90,split=2"},
-      {100, "family=sm90,schedule=pingpong,tile=128x112,stages=4"},
-      {40, "family=sm90,elastic=0,stages=2"},
-      {20, "family=sm90,load=gather"},
-      {70, "family=sm80,stages=2"},
-      {700, "family=sm90,tile=128x256,stream=tail"},
-      {300, "family=sm90,schedule=pingpong,tile=64x256"},
-      {1, "family=sm80,split=3"},
-      {1000, ""},
-  }}.at(variant);
+  const auto [rows, options] = std::array<std::pair<std::int64_t, const char*>, 14>{
+      {
+          {1, "family=sm90"},
+          {60, "family=sm90,tile=128x64,cluster=2x1"},
+          {200, "family=sm90,tile=128x112,cluster=1x2"},
+          {200, "family=sm90,tile=128x208,cluster=1x1"},
+          {16, "family=sm90,tile=128x16,cluster=1x1x3"},
+          {16, "family=sm90,split=2"},
+          {100, "family=sm90,schedule=pingpong,tile=64x144,stages=4"},
+          {40, "family=sm90,elastic=0,stages=2"},
+          {20, "family=sm90,load=gather"},
+          {70, "family=sm80,stages=2"},
+          {700, "family=sm90,tile=128x256,stream=tail"},
+          {300, "family=sm90,schedule=pingpong,tile=64x256"},
+          {1, "family=sm80,split=3"},
+          {1000, ""},
+      }}.at(variant);
   check(linear(mnk(rows, variant == 4 ? 100 : 300, sized(700, 2100)), {{}, u4()}, options, "u4 decoded in registers"));
 }
 
@@ -238,11 +245,13 @@ CONFORMANCE(Quantized, BlockScaledFp8, .variants = 13, .emulated = 9) {
                                          "family=sm90,load=gather",
                                          "family=sm90,split=2",
                                          "",
-                                         ""}.at(variant);
+                                         ""}
+                                  .at(variant);
   Case test = linear(mnk(140, 300, 450), {fp8({{'k', 128}}), fp8({{'n', 128}, {'k', 128}})}, options, "block scales");
   if (variant == 4) test.extents = mnk(50, 100, 450);
   if (variant == 7) test.operands[0] = {.type = kE5M2};
-  if (variant == 8) test.operands = {coded({"e5m2", {{'m', 5}, {'k', 256}}, kU8}), coded({"e4m3", {{'k', 999}}, kBF16})};
+  if (variant == 8)
+    test.operands = {coded({"e5m2", {{'m', 5}, {'k', 256}}, kU8}), coded({"e4m3", {{'k', 999}}, kBF16})};
   if (variant == 11) test.extents = mnk(1500, 2100, 1030);
   if (variant == 12) test.precision = Precision::kFast;
   check(test);
@@ -250,8 +259,8 @@ CONFORMANCE(Quantized, BlockScaledFp8, .variants = 13, .emulated = 9) {
 
 CONFORMANCE(Quantized, CodesAndScalesForTheNextProduct, .variants = 2, .emulated = 1) {
   Case test = linear({{'m', 150}, {'g', 2}, {'b', 3}, {'n', 128}, {'k', 256}},
-                     {fp8({{'k', 128}}), fp8({{'n', 128}, {'k', 128}})},
-                     variant == 0 ? "family=sm90,reduce=whole" : "", "block scales");
+                     {fp8({{'k', 128}}), fp8({{'n', 128}, {'k', 128}})}, variant == 0 ? "family=sm90,reduce=whole" : "",
+                     "block scales");
   test.spec = "mk,gbnk->mgbn";
   test.epilogue = "h = relu(acc[g=0]) * acc[g=1]; s = max(abs(h), n) / 448; return e4m3(h / s), s";
   test.results = {{.type = kE4M3}, {.type = kF32}};
@@ -272,7 +281,8 @@ CONFORMANCE(Quantized, HardCases, .variants = 8, .emulated = 8) {
   double expected = 0;
   if (variant / 2 == 0) {  // A short last block.
     test.extents['k'] = 192;
-    test.operands = {with({"e4m3", {{'k', 128}}, kF32}, {1}, {1}), with({"e4m3", {{'n', 128}, {'k', 128}}, kF32}, {1}, {2, 8})};
+    test.operands = {with({"e4m3", {{'k', 128}}, kF32}, {1}, {1}),
+                     with({"e4m3", {{'n', 128}, {'k', 128}}, kF32}, {1}, {2, 8})};
     expected = 768;
   } else if (variant / 2 == 1) {  // Unscaled sums would overflow f16.
     test.extents['k'] = 128;
@@ -280,7 +290,8 @@ CONFORMANCE(Quantized, HardCases, .variants = 8, .emulated = 8) {
     test.operands = {{.values = listed({512})}, with({"i4", {{'k', 128}}, kF16}, {0x77}, {0x1p-10})};
     expected = 448;
   } else {  // The ends of e8m0.
-    test.operands = {{.values = listed({0x1p100})}, with({"e2m1", {{'k', 32}}, kU8}, {0x22}, {variant / 2 == 2 ? 0.0 : 255.0})};
+    test.operands = {{.values = listed({0x1p100})},
+                     with({"e2m1", {{'k', 32}}, kU8}, {0x22}, {variant / 2 == 2 ? 0.0 : 255.0})};
     expected = variant / 2 == 2 ? 0x1p-22 : NAN;
   }
   test.results[0].modes = "mn";
@@ -290,14 +301,20 @@ CONFORMANCE(Quantized, HardCases, .variants = 8, .emulated = 8) {
 
 CONFORMANCE(Quantized, Random, .variants = 60, .emulated = 12) {
   Random random(variant);
-  const std::string spec = random.pick({"mk,nk->mn", "mk,nk->mn", "mk,nk->nm", "mk,kn->mn", "bmk,bnk->bmn", "mk,bnk->mbn",
-                                        "bmk,nk->bmn", "k,nk->n", "mbk,nbk->mn", "me,mk,enk->mn", "mt,tk,nk->mn"});
+  const std::string spec =
+      random.pick({"mk,nk->mn", "mk,nk->mn", "mk,nk->nm", "mk,kn->mn", "bmk,bnk->bmn", "mk,bnk->mbn", "bmk,nk->bmn",
+                   "k,nk->n", "mbk,nbk->mn", "me,mk,enk->mn", "mt,tk,nk->mn"});
   const auto extent = [&](std::int64_t most) { return random.chance(0.1) ? 1 : random.integer(2, most); };
   const auto layout = [&] { return random.pick({Layout{}, pitched(), pitched(), Layout{.offset = 1}}); };
   auto [type, coding] = forms().at(random.integer(0, 17));
   coding.block = {{'k', random.pick({16, 32, 64, 128, 128, 256, 80, 5, 9999})}, {'n', random.pick({1, 1, 1, 7, 128})}};
   coding.layout = random.pick({Layout{}, Layout{.order = "kn"}, Layout{.step = 2}});
-  Case test = linear({{'m', extent(sized(100, 400))}, {'n', 2 * extent(150)}, {'k', 2 * extent(300)}, {'b', extent(3)}, {'e', extent(6)}, {'t', extent(30)}},
+  Case test = linear({{'m', extent(sized(100, 400))},
+                      {'n', 2 * extent(150)},
+                      {'k', 2 * extent(300)},
+                      {'b', extent(3)},
+                      {'e', extent(6)},
+                      {'t', extent(30)}},
                      {{.layout = layout()}, {.layout = layout(), .coded = coding}},
                      random.chance(0.3) ? "family=sm80" : "", "");
   if (coding.format == "e4m3" && random.chance(0.5)) test.operands[0] = fp8({{'k', 128}});

@@ -56,7 +56,7 @@ class QuantizedLinear(nn.Linear):
 
     @classmethod
     def from_quantized(cls, weight: Quantized, bias: Tensor | None = None) -> "QuantizedLinear":
-        """It shares the tensors of a (out, in) weight, such as one that a checkpoint's reader gives."""
+        """From a (out, in) weight, such as one that a checkpoint's reader gives."""
         if not (isinstance(weight, Quantized) and isinstance(weight.codes, Tensor) and len(weight.shape) == 2):
             raise _errors.TypeError(f"QuantizedLinear: weight must be a Quantized matrix of tensors, not {weight!r}")
         if bias is not None and bias.shape != weight.shape[:1]:
@@ -64,22 +64,28 @@ class QuantizedLinear(nn.Linear):
             raise _errors.ValueError(f"QuantizedLinear: bias has {shapes}")
         layer = cls.__new__(cls)
         layer._take(weight, bias if bias is None or isinstance(bias, nn.Parameter) else nn.Parameter(bias))
+        layer._prepare()
         return layer
 
     def _take(self, weight: Quantized, bias: nn.Parameter | None) -> None:
         nn.Module.__init__(self)
         self.out_features, self.in_features = weight.shape
-        self.format, self.block = weight.format, weight.block
+        self.format, self.block, self.layout = weight.format, weight.block, weight.layout
         for name in _PARTS:
             self.register_buffer(name, getattr(weight, name))
         self.register_parameter("bias", bias)
+
+    def _prepare(self) -> None:
+        if not self.codes.is_meta:
+            weight = self.weight.prepare()
+            self.codes, self.scales, self.zeros, self.layout = weight.codes, weight.scales, weight.zeros, weight.layout
 
     @property
     def weight(self) -> Quantized:  # type: ignore[override]
         """An operand for any of einfuse's calls."""
         weight, parts = Quantized.__new__(Quantized), self._buffers
         weight.codes, weight.scales, weight.zeros, weight.order = (parts[name] for name in _PARTS)
-        weight.format, weight.block = self.format, self.block
+        weight.format, weight.block, weight.layout = self.format, self.block, self.layout
         return weight
 
     def forward(self, input: Tensor) -> Tensor:
@@ -104,6 +110,10 @@ class QuantizedLinear(nn.Linear):
                 self._buffers[name] = getattr(self, name).view(dtype)
         return self
 
+    def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
+        super()._save_to_state_dict(destination, prefix, keep_vars)  # type: ignore[no-untyped-call]
+        destination[f"{prefix}codes"] = self.weight.portable().codes.contiguous()
+
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
         """The scales and zeros keep the types that they were saved in, since a conversion could change the weight."""
         codes, errors = state_dict.get(f"{prefix}codes"), rest[-1]
@@ -116,7 +126,9 @@ class QuantizedLinear(nn.Linear):
                 saved, own = state_dict.get(prefix + name), self._buffers[name]
                 if isinstance(saved, Tensor) and saved.shape == shape and (own is None or own.dtype != saved.dtype):
                     self._buffers[name] = torch.empty(shape, dtype=saved.dtype, device=self.codes.device)
+        self.codes, self.layout = self.weight.portable().codes, ""
         super()._load_from_state_dict(state_dict, prefix, *rest)
+        self._prepare()
 
 
 def quantize_layers(

@@ -243,8 +243,9 @@ StepWork step_of(const Arrangement& arrangement, const Tiling& tiling, Unit unit
   double clocks = slabs * kSlabRows * columns * tiling.depth / terms_per_clock(unit, type, gpu);
   if (decodes(arrangement.product())) {
     // The fit's calls decode nothing, so this is set by hand. Decoding and multiplying overlap, but not fully.
-    constexpr double kCodesPerClock = 40;
-    clocks = std::hypot(clocks, slabs * kSlabRows * arrangement.accumulators() * tiling.depth / kCodesPerClock);
+    const std::optional<Coding>& coding = arrangement.product().codings[kA];
+    const double codes_per_clock = coding && coding->format->is_interleaved ? 36 : 26;
+    clocks = std::hypot(clocks, slabs * kSlabRows * arrangement.accumulators() * tiling.depth / codes_per_clock);
   }
   return {.clocks = clocks,
           .wgmmas = unit == Unit::kWgmma ? slabs * tiling.depth * size_of(type) / kWgmmaDepthBytes : 0,

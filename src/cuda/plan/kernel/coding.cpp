@@ -36,14 +36,52 @@ int unit_within(const Coding& coding, const Box& columns, int width, int capacit
   return shared == width ? capacity : shared % kNarrowestUnit == 0 ? kNarrowestUnit : 1;
 }
 
+/// The coding of each of the operand's planes.
+std::vector<Coding> planes_of_coding(const Product& product, Side side) {
+  std::vector<Coding> planes;
+  for (const Accumulator& sums :
+       std::span(product.accumulators).first(side == plane_side_of(product) ? product.accumulators.size() : 1))
+    planes.push_back((side == kA ? sums.a : sums.b).of(product.codings[side].value()));
+  return planes;
+}
+
+/// How many of a stage's groups are always one aligned load from each table.
+int vector_of(const Arrangement& arrangement, Side side, int depth, int groups) {
+  const int along = arrangement.modes.k[0];
+  std::int64_t vector = groups;
+  for (const Coding& plane : planes_of_coding(arrangement.product(), side)) {
+    if (plane.blocks[along] * groups != depth) return 1;
+    vector = std::gcd(vector, ceil_div(arrangement.problem.extents[along], plane.blocks[along]));
+    for (const Tensor& table : plane.tables) {
+      if (table.strides[along] != 1) return 1;
+      vector = std::gcd(vector, arrangement.buffers.alignment_of(table) / size_of(table.type));
+      for (int mode = 0; mode < std::ssize(table.strides); ++mode)
+        vector = mode == along ? vector : std::gcd(vector, table.strides[mode]);
+    }
+  }
+  return static_cast<int>(vector);
+}
+
+/// Whether an offset within the table has 32 bits.
+bool is_within_reach(const Problem& problem, const Coding& coding, const Tensor& table) {
+  double reach = 0;
+  for (int mode = 0; mode < problem.rank(); ++mode)
+    reach += real(coding.block_at(mode, problem.extents[mode] - 1)) * real(std::abs(table.strides[mode]));
+  return reach < 0x1p31;
+}
+
+Code format_of(const Format& format, DType type) {
+  const Code pairs("formats::",
+                   type == DType::kBF16 && !format.pairs_in_bf16.empty() ? format.pairs_in_bf16 : format.pairs);
+  return format.is_interleaved ? Code("formats::Interleaved<", pairs, ">") : pairs;
+}
+
 Code declare_scales(const Choice& choice, Side side, Printing& printing) {
   const Product& product = choice.arrangement.product();
   const OperandPlan& operand = choice.spec.operands[side];
   const ScalePlan& plan = operand.scales.value();
   KernelBuilder& kernel = printing.kernel;
-  std::vector<Coding> planes;
-  for (const Accumulator& sums : std::span(product.accumulators).first(operand.planes.size()))
-    planes.push_back((side == kA ? sums.a : sums.b).of(product.codings[side].value()));
+  const std::vector<Coding> planes = planes_of_coding(product, side);
 
   std::vector<Code> tables;
   std::vector<Code> starts;
@@ -67,6 +105,7 @@ Code declare_scales(const Choice& choice, Side side, Printing& printing) {
   members.type("Depth", kernel.word(choice.arrangement.problem.extents[choice.arrangement.modes.k[0]]));
   members.integer("kUnit", unit).integer("kCount", ceil_div(choice.spec.tiling.at_capacity().length_on(side), unit));
   members.integer("kGroups", plan.groups).integer("kOffset", plan.offset).integer("kBatch", plan.batch);
+  members.integer("kVector", plan.vector);
   members.flag("kInPairs", plan.in_pairs);
   return kernel.declare(side == kA ? "ScalesOfA" : "ScalesOfB", members);
 }
@@ -81,6 +120,8 @@ bool has_kernel_form(const Problem& problem) {
   if (!are_fp8 && (size_of(product.operand_type) != 2 || (product.codings[kA] && product.codings[kB]))) return false;
   return std::ranges::all_of(product.codings, [&](const std::optional<Coding>& coding) {
     if (!coding) return true;
+    const auto reaches = [&](const Tensor& table) { return is_within_reach(problem, *coding, table); };
+    if (!std::ranges::all_of(coding->tables, reaches)) return false;
     if (run_along(*coding, depth[0]) % (are_fp8 ? kPromotedDepth : kInstructionDepth) != 0) return false;
     return are_fp8 ? coding->tables.size() == 1 : coding->packed == 0 || coding->packed == mode_bit(depth[0]);
   });
@@ -91,9 +132,14 @@ std::optional<ScalePlan> plan_scales(const Arrangement& arrangement, Side side, 
   const std::optional<Coding>& coding = product.codings[side];
   if (!coding) return std::nullopt;
   const auto tables = static_cast<int>(coding->tables.size());
-  ScalePlan plan{.groups = static_cast<int>(widest.depth / std::gcd(run_along(*coding, arrangement.modes.k[0]), widest.depth)),
-                 .batch = side == kB && product.codings[kA] ? batch / 2 : batch / tables,
-                 .in_pairs = decodes(product) && scales_in_pairs(*coding, product.operand_type)};
+  ScalePlan plan{
+      .groups = static_cast<int>(widest.depth / std::gcd(run_along(*coding, arrangement.modes.k[0]), widest.depth)),
+      .in_pairs = decodes(product) && scales_in_pairs(*coding, product.operand_type)};
+  plan.vector = vector_of(arrangement, side, widest.depth, plan.groups);
+  int registers = 0;
+  for (const Tensor& table : coding->tables)
+    registers += static_cast<int>(ceil_div(plan.vector * size_of(table.type), 4));
+  plan.batch = std::max(batch / registers, 1);
   int unit = 1;
   if (side == kB) {
     // Every width of an elastic kernel is a multiple of its step.
@@ -101,14 +147,16 @@ std::optional<ScalePlan> plan_scales(const Arrangement& arrangement, Side side, 
     unit = unit_within(*coding, widest.columns, width, width);
   }
   const int planes = side == plane_side_of(product) ? arrangement.accumulators() : 1;
-  plan.bytes = static_cast<int>(round_up(planes * ceil_div(widest.length_on(side), unit) * plan.groups * tables * 4, kVectorBytes));
+  plan.bytes = static_cast<int>(
+      round_up(planes * ceil_div(widest.length_on(side), unit) * plan.groups * tables * 4, kVectorBytes));
   return plan;
 }
 
 bool scales_each_column(const Arrangement& arrangement) {
   const std::optional<Coding>& coding = arrangement.product().codings[kB];
   if (!coding) return false;
-  const int lead = arrangement.rows ? arrangement.rows->along : fastest_first(arrangement.modes.n, arrangement.first_output().strides)[0];
+  const int lead = arrangement.rows ? arrangement.rows->along
+                                    : fastest_first(arrangement.modes.n, arrangement.first_output().strides)[0];
   return run_along(*coding, lead) % kNarrowestUnit != 0;
 }
 
@@ -121,7 +169,8 @@ void declare_coding(const Choice& choice, Side side, Printing& printing) {
   const OperandPlan& operand = choice.spec.operands[side];
   const Code scales = operand.scales ? declare_scales(choice, side, printing) : "void";
   printing.operands[side]
-      .type("Format", operand.format != nullptr ? Code("formats::", operand.format->pairs) : "void")
+      .type("Format",
+            operand.format != nullptr ? format_of(*operand.format, choice.arrangement.product().operand_type) : "void")
       .integer("kPacking", operand.packing())
       .type("Scales", scales);
 }

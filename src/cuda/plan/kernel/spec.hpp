@@ -33,6 +33,7 @@ struct StageLayout {
 /// The place of an operand's scales in a stage. See device/tile/scales.hpp.
 struct ScalePlan {
   int groups = 1;  ///< Along the depth.
+  int vector = 1;
   int batch = 1;
   bool in_pairs = false;
   int bytes = 0;

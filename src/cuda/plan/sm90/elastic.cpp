@@ -38,6 +38,7 @@ struct Kernel {
   int menus;
   bool stands_in = false;  ///< It is on its menus only where the kernel before it lacks registers.
   int step = kWidthStep;   ///< Between widths, where the product allows it.
+  bool streams = false;    ///< It shares K by stream-K, although its sums would fit a cluster's inboxes.
 };
 
 /// A server calls one product with every count of rows, so each menu is short. Tuning tries all that fit.
@@ -63,11 +64,10 @@ constexpr auto kDecodingKernels = std::to_array<Kernel>({
     {1, 1, 144, 256, kPlain},
     {1, 1,  80, 128, kPlain},
     {1, 1,  48,  64, kPlain},
+    {1, 1,  48,  64, kPlain, false, kWidthStep, true},
     {1, 1,  16,  32, kPlain},
-    {2, 2,  80, 128, 0},
+    {1, 1,  16,  32, kPlain, false, kWidthStep, true},
     {2, 1, 144, 256, 0},
-    {1, 2,  48,  64, 0},
-    {1, 2,  16,  32, 0},
 });
 // clang-format on
 
@@ -154,7 +154,7 @@ std::vector<Tiling> elastic_kernels(const Arrangement& arrangement, const Loader
                        .slabs = kernel.slabs,
                        .width = capacity,
                        .widths = {.narrowest = narrowest, .step = step, .capacity = capacity},
-                       .sharing = kernel.slabs * kernel.capacity * accumulators / sharing <= 128
+                       .sharing = !kernel.streams && kernel.slabs * kernel.capacity * accumulators / sharing <= 128
                                       ? DepthSharing::kCluster
                                       : DepthSharing::kStream});
     tilings.back().stands_in = kernel.stands_in && breadth == Breadth::kMenu && !options.tile;

@@ -132,7 +132,7 @@ bool has_many_scales(const Arrangement& arrangement, const Tiling& tiling) {
 
 /// Those of the producer's that may hold scales on their way.
 int scale_registers(const Arrangement& arrangement, const Loaders& loaders, const Tiling& tiling) {
-  return has_many_scales(arrangement, tiling) && !gathers(loaders) ? 32 : 8;
+  return has_many_scales(arrangement, tiling) && !gathers(loaders) ? 24 : 8;
 }
 
 std::optional<KernelSpec> spec_within(int registers, const Arrangement& arrangement, const Loaders& loaders,

@@ -120,9 +120,10 @@ void keep_deepest_stages(std::vector<Tiling>& tilings, const Arrangement& arrang
   const int code_bits = coding && coding->packed != 0 ? 4 : 8;
   const std::int64_t length = arrangement.problem.extents[arrangement.modes.k[0]];
   const auto is_too_deep = [&](const Tiling& tiling, int depth) {
-    constexpr int kMostStageBytes = 40 << 10;
+    constexpr int kMostStageBytes = 48 << 10;
+    constexpr int kDeepest = 256;
     const int bytes = depth * (tiling.tile_rows() * arrangement.accumulators() * code_bits / 8 + 2 * tiling.capacity());
-    return depth > line_of(arrangement) && (bytes > kMostStageBytes || depth * code_bits > 1024 || depth >= 2 * length);
+    return depth > line_of(arrangement) && (bytes > kMostStageBytes || depth > kDeepest || depth >= 2 * length);
   };
   std::erase_if(tilings, [&](const Tiling& tiling) {
     return is_too_deep(tiling, tiling.depth) || !is_too_deep(tiling, 2 * tiling.depth);
