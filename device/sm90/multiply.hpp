@@ -15,6 +15,7 @@ enum class Summation {
   kFromRegisters,  ///< A passes through registers, as a transposed TF32 operand must.
   kDecoded,        ///< A's codes are decoded in registers, while the instructions before them run.
   kScaled,         ///< As kPromoted, times the step's scales.
+  kScaledAhead,    ///< As kScaled, while the next step's instructions run. For one slab and accumulator.
 };
 
 /// What each step's product counts for, where f32 operands are cut into scaled limbs: of the six products along K,
@@ -73,6 +74,11 @@ class Multiplier {
     SharedAddress previous = 0;
     [[maybe_unused]] Decoded decoded;
     with_width<0, Widths::kSize>([&]<int kWidth>() EF_LAMBDA {
+      if constexpr (Config::kSummation == Summation::kScaledAhead) {
+        return run_ahead<kWidth>(ring, steps, sums[0], [&](int step) EF_LAMBDA {
+          if (step / 2 == closing / 2) on_closing();
+        });
+      }
       int step = 0;
       EF_NO_UNROLL
       do {
@@ -92,7 +98,7 @@ class Multiplier {
           // These methods wait for every step; meanwhile the other warpgroup keeps the tensor cores busy.
           if constexpr (Config::kSummation == Summation::kPromoted) {
             step_promoted<kWidth>(sums, ring.offset(), Config::kInLimbs ? weights.of(step) : 1);
-          } else if constexpr (Config::kSummation == Summation::kScaled) {
+          } else if constexpr (Config::kSummation >= Summation::kScaled) {
             step_scaled<kWidth>(sums, ring.offset());
           } else {
             step_from_registers<kWidth>(sums, ring.offset(), step);
@@ -169,32 +175,37 @@ class Multiplier {
     ptx::wgmma_commit();
   }
 
-  struct EvenWeights {
-    f32 weight;
-    [[nodiscard]] EF_DEVICE f32 of(int) const { return weight; }
-  };
-
-  /// Adds a step's product of one slab. Its weights are read while the tensor cores work.
-  template <int kWidth, class Read>
-  EF_DEVICE void promote(Sum* sums, u32 stage, int slab, int column, Read&& read_weights) const {
-    Sum partial[kWidth / 2];  // With more than the instruction sets, the assembler would serialise it.
+  /// Starts a step's product of one slab. With more registers than the instruction sets, the assembler would
+  /// serialise it.
+  template <int kWidth>
+  EF_DEVICE void start_partial(Sum (&partial)[kWidth / 2], u32 stage, int slab, int column) const {
     ptx::wgmma_fence();
     EF_UNROLL
     for (int i = 0; i < kInstructions; ++i) issue<kWidth>(partial, stage, slab, i, i > 0, column);
     ptx::wgmma_commit();
-    const auto weights = read_weights();
-    ptx::wgmma_wait<0>();
-    pin<kWidth>(partial);
-    EF_UNROLL
-    for (int i = 0; i < kWidth / 2; ++i) sums[i] += weights.of(i) * partial[i];
   }
 
   template <int kWidth>
   EF_DEVICE void step_promoted(Sums& sums, u32 stage, f32 weight) const {
     EF_UNROLL
     for (int slab = 0; slab < Config::kSlabs; ++slab) {
-      promote<kWidth>(sums[slab], stage, slab, 0, [&]() EF_LAMBDA { return EvenWeights{weight}; });
+      Sum partial[kWidth / 2];
+      start_partial<kWidth>(partial, stage, slab, 0);
+      ptx::wgmma_wait<0>();
+      pin<kWidth>(partial);
+      EF_UNROLL
+      for (int i = 0; i < kWidth / 2; ++i) sums[slab][i] += weight * partial[i];
     }
+  }
+
+  /// Reads a partial product's weights while the tensor cores work. kLater products were started after it.
+  template <int kWidth, int kLater>
+  EF_DEVICE auto await_partial(Sum* partial, u32 stage, int slab, int plane) const {
+    StepWeights<Config, kWidth> weights(stages_ + stage, lane_, first_row_ + slab * Lane::kSlabRows, plane);
+    ptx::wgmma_wait<kLater>();
+    pin<kWidth>(partial);
+    weights.hold_until(partial[0], stage >> 30);
+    return weights;
   }
 
   template <int kWidth>
@@ -203,9 +214,47 @@ class Multiplier {
     for (int block = 0; block < kBlocks; ++block) {
       const int slab = block / Config::kAccumulators;
       const int plane = block % Config::kAccumulators;
-      promote<kWidth>(sums[slab] + plane * Config::kColumns / 2, stage, slab, plane * kWidth, [&]() EF_LAMBDA {
-        return StepWeights<Config, kWidth>(stages_ + stage, lane_, first_row_ + slab * Lane::kSlabRows, plane);
-      });
+      Sum partial[kWidth / 2];
+      start_partial<kWidth>(partial, stage, slab, plane * kWidth);
+      await_partial<kWidth, 0>(partial, stage, slab, plane).add(partial, sums[slab] + plane * Config::kColumns / 2);
+    }
+  }
+
+  /// The steps take turns with two partial products. Calls `on_second` for each odd step but the last.
+  template <int kWidth, class Ring, class Second>
+  EF_DEVICE void run_ahead(Ring& ring, int steps, Sum* sums, Second&& on_second) const {
+    Sum partials[2][kWidth / 2];
+    u32 stages[2];
+    SharedAddress slots[2];
+    const auto start = [&](int turn) EF_LAMBDA {
+      ring.wait_until_filled();
+      stages[turn] = ring.offset();
+      slots[turn] = ring.slot();
+      start_partial<kWidth>(partials[turn], stages[turn], 0, 0);
+      ring.advance();
+    };
+    const auto end = [&]<int kLater>(int turn, Int<kLater>) EF_LAMBDA {
+      const auto weights = await_partial<kWidth, kLater>(partials[turn], stages[turn], 0, 0);
+      ring.release(slots[turn]);
+      weights.add(partials[turn], sums);
+      pin<kWidth>(sums);
+    };
+    start(0);
+    int step = 1;
+    EF_NO_UNROLL
+    for (; step + 1 < steps; step += 2) {
+      start(1);
+      end(0, Int<1>{});
+      start(0);
+      end(1, Int<1>{});
+      on_second(step);
+    }
+    if (step < steps) {
+      start(1);
+      end(0, Int<1>{});
+      end(1, Int<0>{});
+    } else {
+      end(0, Int<0>{});
     }
   }
 

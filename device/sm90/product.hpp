@@ -223,7 +223,7 @@ class Product {
     finisher.template prepare<false>(region);
     // The assembler holds undefined sums live around the loop, so reductions could not reuse their registers.
     if constexpr (Finisher<Config>::kReduces || Config::kSplitsInCluster || Config::kStreams ||
-                  Config::kSummation == Summation::kPromoted || Config::kSummation == Summation::kScaled) {
+                  Config::kSummation == Summation::kPromoted || Config::kSummation >= Summation::kScaled) {
       EF_UNROLL
       for (auto& slab : sums) {
         EF_UNROLL

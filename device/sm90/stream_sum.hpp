@@ -26,8 +26,9 @@ class StreamSum {
   static constexpr int kTeamGroups = Config::kGroupRows * Config::kGroupColumns;
   static constexpr int kSlabPieces = Config::kAccumulators * Config::kColumns / 8;
   static constexpr int kPieces = Config::kSlabs * kSlabPieces;
-  /// As many as the registers beside the sums can take.
-  static constexpr int kPiecesInFlight = kPieces > 32 ? 4 : 8;
+  /// As many as the registers beside the sums can take. The last round must be whole.
+  static constexpr int kPiecesInFlight = kPieces <= 32 && kPieces % 8 == 0 ? 8 : kPieces % 4 == 0 ? 4 : 2;
+  static_assert(kPieces % kPiecesInFlight == 0);
   static constexpr u32 kRoundBytes = Lane::kWarpgroupThreads * sizeof(Piece);
   static constexpr u32 kCounterBytes = 128;
   static constexpr u64 kTag = 0xFFF7'E1F5'FFB9'5C00;  // No arithmetic gives these NaNs.

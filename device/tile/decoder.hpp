@@ -10,9 +10,9 @@ namespace einfuse::device {
 template <class Config>
 inline constexpr bool kDecodes = !kSame<typename Config::A::Format, void>;
 
-/// For each instruction a thread has two rows, and in each two pairs of codes that lie 8 apart. Unless the codes are
-/// interleaved, the four threads of a row all read its words, and each picks its own bytes. It takes a round of kCount
-/// instructions at a time.
+/// For each instruction a thread has two rows, and in each two pairs of codes that lie 8 apart. It loads its own pairs
+/// of bytes. Unless 4-bit codes are interleaved, the four threads of a row all read its words, and each picks its own
+/// bytes. It takes a round of kCount instructions at a time.
 template <class Config, int kCount>
 class Decoder {
   using A = typename Config::A;
@@ -30,22 +30,24 @@ class Decoder {
   static constexpr int kTables = Scaling::Tables::kSize;
   static constexpr int kDepth = 16;
   static constexpr int kGroupDepth = Config::kDepth / Scaling::kGroups;
-  static constexpr int kWords = Format::kBits / 2;
+  static constexpr bool kInBytes = Format::kBits == 8;
   static constexpr int kMatrices = kCount > 2 ? 4 : 2;
   static constexpr int kTileRows = Config::kGroupRows * Config::kSlabs * Lane::kSlabRows;
 
  public:
   /// What a round needs of one slab.
   struct Codes {
-    u32 words[2][Format::kInterleaved ? kMatrices / 2 : kCount * kWords];
+    u32 words[2][Format::kInterleaved ? kMatrices / 2 : 2 * kCount];
     u32 entries[2][(kCount * kDepth + kGroupDepth - 1) / kGroupDepth * (kTables > 0 ? kTables : 1)];
   };
 
   EF_DEVICE Decoder(Lane lane, int first_row)
       : codes_(first_row + (Format::kInterleaved ? lane.warp_row() + (lane.thread & 15) : lane.row(0)),
-               Format::kInterleaved && kMatrices == 4 ? lane.thread & 16 : 0),
+               kInBytes                                 ? 2 * (lane.thread & 3)
+               : Format::kInterleaved && kMatrices == 4 ? lane.thread & 16
+                                                        : 0),
         row_(first_row + lane.row(0)),
-        selector_(Format::kBits == 4 ? 0x4440 + (lane.thread & 3) : 0x1110 + 0x2222 * (lane.thread & 3)) {}
+        selector_(0x4440 + (lane.thread & 3)) {}
 
   EF_DEVICE void load(SharedAddress stage, int slab, int plane, int instruction, Codes& to) const {
     if constexpr (Format::kInterleaved) {
@@ -58,9 +60,15 @@ class Decoder {
     EF_UNROLL
     for (int half = 0; half < 2; ++half) {
       const int row = slab * Lane::kSlabRows + 8 * half;
-      if constexpr (!Format::kInterleaved) {
+      if constexpr (kInBytes) {
+        EF_UNROLL
+        for (int i = 0; i < 2 * kCount; ++i) {
+          to.words[half][i] = ptx::load_shared<u16>(
+              codes_.at(stage, plane * kTileRows + row, (instruction + i / 2) * kDepth) + i % 2 * 8);
+        }
+      } else if constexpr (!Format::kInterleaved) {
         read(to.words[half], [&](int byte) EF_LAMBDA {
-          return codes_.at(stage, plane * kTileRows + row, instruction * kWords * 4 + byte);
+          return codes_.at(stage, plane * kTileRows + row, instruction * kDepth / 2 + byte);
         });
       }
       if constexpr (kTables > 0) {
@@ -85,11 +93,11 @@ class Decoder {
   [[nodiscard]] EF_DEVICE u32 pair(const u32* words, int number) const {
     if constexpr (Format::kInterleaved) {
       return Format::template pair<Element>(words[number / 4], number % 4 * 4);
-    } else if constexpr (Format::kBits == 4) {
+    } else if constexpr (kInBytes) {
+      return Format::template pair<Element>(words[number], 0);
+    } else {
       // The product leaves the byte's halves at the start of the word's.
       return Format::template pair<Element>(ptx::pick_bytes(words[number], 0, selector_) * 0x1001, 0);
-    } else {
-      return Format::template pair<Element>(ptx::pick_bytes(words[2 * number], words[2 * number + 1], selector_), 0);
     }
   }
 

@@ -3,7 +3,7 @@
 //   kBits            of one code
 //   Exact<Element>   the type of that pair, where Element is the one to multiply
 //   kLack<Element>   what each number of the pair lacks of its code's value
-//   pair<Element>    takes 4-bit codes `shift` bits into each half of a word, or 8-bit ones as the bytes 0, 1, 1, 1
+//   pair<Element>    takes 4-bit codes `shift` bits into each half of a word, or 8-bit ones as its low half
 //
 // src/problem/formats.cpp has a row for each.
 #pragma once
@@ -21,6 +21,9 @@ inline constexpr u32 kWhole = kSame<Element, f16> ? 1024 : 128;
 template <class Element>
 inline constexpr u32 kWholeBits = kSame<Element, f16> ? 0x6400 : 0x4300;
 inline constexpr u32 kSignBit = 0x8000;
+
+/// The low half's two bytes, at the start of each half.
+EF_DEVICE u32 spread(u32 bytes) { return ptx::pick_bytes(bytes, 0, 0x1110); }
 
 template <class Element>
 EF_DEVICE u32 added(u32 a, u32 b) {
@@ -62,6 +65,7 @@ struct Integer : Defaults {
   template <class Element>
   static EF_DEVICE u32 pair(u32 codes, int shift) {
     constexpr u32 kNegative = kWholeBits<Element> | kSignBit;
+    if constexpr (kBits == 8) codes = spread(codes);
     if constexpr (kInTwoParts<Element>) {
       // The highest bit falls into the exponent, and makes -256 of -128.
       return added<Element>(ptx::masked_xor(codes, twice(0x7F), twice(kWholeBits<Element>)),
@@ -118,11 +122,11 @@ struct Fp8 : Defaults {
   template <class Element>
   static EF_DEVICE u32 pair(u32 codes, int) {
     if constexpr (kSame<Code, e5m2>) {
-      return widened<Code>(codes, 0);
+      return widened<Code>(spread(codes), 0);
     } else if constexpr (ptx::kConverts<Code>) {
       return ptx::pair_from<Code>(static_cast<u16>(codes));
     } else {
-      return multiplied<f16>(widened<Code>(codes, 0), twice(0x5C00));
+      return multiplied<f16>(widened<Code>(spread(codes), 0), twice(0x5C00));
     }
   }
 };

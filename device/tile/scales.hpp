@@ -262,6 +262,19 @@ class StepWeights {
     return rows_[sum / 2 % 2] * columns_[kUnit == 1 ? sum / 4 * 2 + sum % 2 : sum / 4 * 8 / kUnit];
   }
 
+  /// Ties the scales to a value, with a zero that the assembler cannot know. It would otherwise multiply them, and so
+  /// wait for their loads, between two of the instructions that give that value.
+  EF_DEVICE void hold_until(f32 value, u32 zero) {
+    EF_UNROLL
+    for (f32& row : rows_) row = bit_cast<f32>(ptx::masked_xor(bit_cast<u32>(value), zero, bit_cast<u32>(row)));
+  }
+
+  /// Adds the thread's share of the step's product to its sums.
+  EF_DEVICE void add(const f32* product, f32* sums) const {
+    EF_UNROLL
+    for (int i = 0; i < kWidth / 2; ++i) sums[i] += of(i) * product[i];
+  }
+
  private:
   f32 rows_[2] = {1, 1};
   f32 columns_[kHeld];

@@ -180,8 +180,11 @@ class CompressedTensors(NamedTuple):
         # The package fills it with -1 where the columns keep their order.
         if self.g_idx is not None and not bool((self.g_idx == -1).all()):
             return reader.grouped(weight, "weight_g_idx", self.g_idx)
-        height = reader.block_length("weight_scale", out, rows, group_size if 1 < rows < out else None)
-        return weight._replace(block=(height, reader.block_length("weight_scale", features, groups, group_size)))
+        width = reader.block_length("weight_scale", features, groups, weight.block[1] if weight.block else group_size)
+        is_square = 1 < rows < out and (groups > 1 or group_size is not None) and -(-out // width) == rows
+        return weight._replace(
+            block=(width if is_square else reader.block_length("weight_scale", out, rows, None), width)
+        )
 
     def _scales(self, reader: _Reader) -> Any:
         if tuple(self.scale.shape) in ((), (1,)):
@@ -205,7 +208,11 @@ class CompressedTensors(NamedTuple):
         reader.check("weight_packed", self.packed, "int32 or uint8", "out, in / 8")
         scales, (out, words) = self._scales(reader), self.packed.shape
         if type_name(self.packed) == "uint8":
-            return Weight("e2m1", self.packed, scales, None, ())
+            length = 32 if type_name(scales) in ("uint8", "float8_e8m0fnu") else 16
+            if -(-2 * words // length) != scales.shape[1]:
+                reason = f"it has {length} codes of 4 bits for each scale"
+                reader.check_shape("weight_packed", self.packed, (out, scales.shape[1] * length // 2), reason)
+            return Weight("e2m1", self.packed, scales, None, (1, length))
         if bits not in (None, 4, 8):
             raise reader.fail(f"num_bits is {bits}; it must be 4 or 8")
         shape = None if self.shape is None else [int(extent) for extent in self.shape]

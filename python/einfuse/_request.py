@@ -26,7 +26,7 @@ class Request:
     def __init__(self, function: str, values: dict[str, Any], attributes: dict[str, Any], common: Any) -> None:
         self.function, self.values, self.attributes = function, values, attributes
         self.out: Any = None
-        if not _STAND_INS.isdisjoint(map(type, values.values())):
+        if _STAND_INS & {*map(type, values.values())}:  # torch.compile misreads `isdisjoint`.
             self._take_stand_ins_apart()
         if not common:
             return

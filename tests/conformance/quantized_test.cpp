@@ -80,8 +80,8 @@ CONFORMANCE(Quantized, WeightsAreRoundedOnce, .variants = 18, .emulated = 0) {
   check(test);
 }
 
-CONFORMANCE(Quantized, Tiles, .variants = 14, .emulated = 10) {
-  const auto [rows, options] = std::array<std::pair<std::int64_t, const char*>, 14>{
+CONFORMANCE(Quantized, Tiles, .variants = 15, .emulated = 11) {
+  const auto [rows, options] = std::array<std::pair<std::int64_t, const char*>, 15>{
       {
           {1, "family=sm90"},
           {60, "family=sm90,tile=128x64,cluster=2x1"},
@@ -93,6 +93,7 @@ CONFORMANCE(Quantized, Tiles, .variants = 14, .emulated = 10) {
           {40, "family=sm90,elastic=0,stages=2"},
           {20, "family=sm90,load=gather"},
           {70, "family=sm80,stages=2"},
+          {8, "family=sm90,tile=128x16,stream=tail"},
           {700, "family=sm90,tile=128x256,stream=tail"},
           {300, "family=sm90,schedule=pingpong,tile=64x256"},
           {1, "family=sm80,split=3"},
@@ -255,6 +256,14 @@ CONFORMANCE(Quantized, BlockScaledFp8, .variants = 13, .emulated = 9) {
   if (variant == 11) test.extents = mnk(1500, 2100, 1030);
   if (variant == 12) test.precision = Precision::kFast;
   check(test);
+}
+
+CONFORMANCE(Quantized, StepsThatRunAhead, .variants = 12, .emulated = 8) {
+  const std::string options = std::array{"schedule=cooperative,tile=128x128,cluster=1x2,elastic=0,stages=2",
+                                         "schedule=pingpong,tile=64x128,elastic=0", "tile=128x96,cluster=1x1"}
+                                  .at(variant / 4);
+  check(linear(mnk(140, 300, std::array{100, 256, 300, 800}.at(variant % 4)),
+               {fp8({{'k', 128}}), fp8({{'n', 128}, {'k', 128}})}, "family=sm90,swap=0," + options, "a step ahead"));
 }
 
 CONFORMANCE(Quantized, CodesAndScalesForTheNextProduct, .variants = 2, .emulated = 1) {

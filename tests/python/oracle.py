@@ -115,3 +115,21 @@ def selection_operands(spec, dtype, extents=_EXTENTS | {"m": 9, "e": 4, "t": 6})
             real, imaginary = generator.integers(-2, 3, (2, *shape))
             operands.append((real + 1j * imaginary if np.dtype(dtype).kind == "c" else real).astype(dtype))
     return spec.replace("S", "").replace("O", "").replace(".", "..."), operands
+
+
+FORMATS = ["u4", "i4", "e2m1", "u8", "i8", "e4m3", "e5m2"]
+_CODE_VALUES = {
+    "u4": np.arange(16.0),
+    "i4": (np.arange(16.0) + 8) % 16 - 8,
+    "e2m1": np.outer([1, -1], [0, 0.5, 1, 1.5, 2, 3, 4, 6]).ravel(),
+}
+
+
+def decoded(weight, get=np.asarray):
+    """What an unprepared `Quantized` stands for, in f64."""
+    codes, scales = get(weight.codes), get(weight.scales)
+    if weight.format in _CODE_VALUES:
+        codes = _CODE_VALUES[weight.format][np.stack([codes % 16, codes // 16], -1)].reshape(weight.shape)
+    blocks = np.ix_(*[np.arange(extent) // length for extent, length in zip(weight.shape, weight.block, strict=True)])
+    zeros = 0 if weight.zeros is None else wide(get(weight.zeros))[blocks]
+    return (wide(codes) - zeros) * (2 ** (wide(scales) - 127) if scales.dtype == np.uint8 else wide(scales))[blocks]

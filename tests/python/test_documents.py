@@ -13,7 +13,7 @@ import snippets
 from snippets import ROOT, Snippet
 
 TORCH, MODELS = pytest.mark.torch, pytest.mark.models
-PRETRAINED = ["bert_feed_forward.py", "bert_masked_words.py", "gpt2_training.py"]
+PRETRAINED = ["bert_feed_forward.py", "bert_masked_words.py", "gpt2_training.py", "quantized_language_model.py"]
 Runs = dict[Snippet, concurrent.futures.Future[Any]]
 
 

@@ -48,8 +48,9 @@ Counter::Counter(const Arrangement& arrangement, const KernelSpec& spec, const G
   const double arranged_splits = arrangement.route.splits;
   work_.operations = operations_of(problem_) / arranged_splits;
   work_.warpgroups = tiling_.team_groups();
+  const Summation summation = spec.main_loop.summation;
   work_.waits_each_step =
-      spec.main_loop.summation != Summation::kDirect && spec.main_loop.summation != Summation::kDecoded;
+      summation != Summation::kDirect && summation != Summation::kDecoded && summation != Summation::kScaledAhead;
   for (const Side side : kSides) {
     work_.operands[side].bytes = spec.operands[side].plane_count() * bytes_read_of(problem_, side);
   }
@@ -147,6 +148,10 @@ void Counter::count_box(Side side) {
 void Counter::count_tile() {
   count_box(kB);
   work_.step = step_of(arrangement_, tiling_, spec_.main_loop.unit, gpu_);
+  // The fit's calls have no scales, so these are set by hand.
+  if (spec_.main_loop.summation >= Summation::kScaled) {
+    work_.step.clocks *= (work_.waits_each_step ? 1.12 : 1.06) * (tiling_.elastic() ? 1.06 : 1);
+  }
   // Each of a warpgroup's four warps reads all of its columns.
   work_.fragment_bytes = work_.warpgroups * (tiling_.slabs * kSlabRows + 4 * work_.step.columns) * tiling_.depth *
                          size_of(arrangement_.product().operand_type);

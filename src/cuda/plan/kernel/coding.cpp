@@ -178,6 +178,7 @@ void declare_coding(const Choice& choice, Side side, Printing& printing) {
 std::string describe_coding(const KernelSpec& spec) {
   const auto& [a, b] = spec.operands;
   if (a.format != nullptr) return concat(", ", a.format->name, " decoded in registers");
+  if (spec.main_loop.summation == Summation::kScaledAhead) return ", block scales a step ahead";
   return a.scales || b.scales ? ", block scales" : "";
 }
 

@@ -167,16 +167,17 @@ void keep_resident(const Arrangement& arrangement, KernelSpec& spec) {
 /// Halves the staging buffers if that wins back a stage that the parts' exchange, or the scales of FP8 operands, take
 /// from a long product.
 void win_back_a_stage(KernelSpec& spec, const Arrangement& arrangement, StagingRequest request) {
-  constexpr int kEnoughStages = 4;
+  // A loop that runs ahead holds two stages at once, and its steps are short.
+  const int enough = spec.main_loop.summation == Summation::kScaledAhead ? 6 : 4;
   const Tiling& tiling = spec.tiling;
   int parts = 1;
   if (const std::optional<RowFusion>& fusion = arrangement.rows) {
     parts = tiling.elastic() && fusion->request.whole ? kLargestCluster : parts_of(*fusion, tiling);
     spec.finish.exchange_bytes = exchange_bytes(*fusion, tiling, parts);
   }
-  if (parts == 1 && spec.main_loop.summation != Summation::kScaled) return;
+  if (parts == 1 && spec.main_loop.summation < Summation::kScaled) return;
   const int stages = stages_beside(spec, 2);
-  if (stages >= kEnoughStages || count_boxes(tiling.depths, arrangement.problem) <= kEnoughStages) return;
+  if (stages >= enough || count_boxes(tiling.depths, arrangement.problem) <= enough) return;
   request.buffer_bytes /= 2;
   Staging full = std::exchange(spec.finish.staging, plan_staging(arrangement, request).value());
   if (stages_beside(spec, 2) == stages) spec.finish.staging = std::move(full);

@@ -67,7 +67,7 @@ struct OperandPlan {
 enum class Unit : std::uint8_t { kWgmma, kTensor, kWidening, kDouble, kScalar };
 
 /// How a step's product joins the sums. See device/sm90/multiply.hpp.
-enum class Summation : std::uint8_t { kDirect, kPromoted, kFromRegisters, kDecoded, kScaled };
+enum class Summation : std::uint8_t { kDirect, kPromoted, kFromRegisters, kDecoded, kScaled, kScaledAhead };
 
 struct MainLoop {
   Unit unit = Unit::kWgmma;

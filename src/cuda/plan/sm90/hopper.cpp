@@ -120,9 +120,7 @@ bool stores_scraps(const Arrangement& arrangement, const KernelSpec& spec) {
 /// Two rounds of decoded pairs, and the codes and scales of one or two: see `step_decoded` in device/sm90/multiply.hpp.
 int decoding_registers(const Arrangement& arrangement, const Tiling& tiling) {
   const int blocks = tiling.slabs * arrangement.accumulators();
-  const std::optional<Coding>& coding = arrangement.product().codings[kA];
-  const int codes = coding && coding->packed != 0 ? 8 : 16;
-  return blocks == 1 && tiling.depth >= 128 ? 40 + 4 * codes : 16 * blocks + codes + 24;
+  return blocks == 1 && tiling.depth >= 128 ? 72 : 16 * blocks + 32;
 }
 
 /// Deep stages of codes have, and their narrow tiles leave the producer registers for them.
@@ -151,8 +149,17 @@ std::optional<KernelSpec> spec_within(int registers, const Arrangement& arrangem
     constexpr int kWeightRegisters = 8;
     resources.loop_registers =
         tiling.capacity() / 2 + kWeightRegisters + (scales_each_column(arrangement) ? tiling.capacity() / 4 : 0);
+    if (tiling.slabs * arrangement.accumulators() == 1 &&
+        resources.loop_registers + slab <= resources.spare_registers) {
+      resources.main_loop.summation = Summation::kScaledAhead;
+      resources.loop_registers += slab;
+    }
   }
-  if (summation == Summation::kDecoded) resources.loop_registers = decoding_registers(arrangement, tiling);
+  if (summation == Summation::kDecoded) {
+    resources.loop_registers = decoding_registers(arrangement, tiling);
+    // More of the deepest stages only delay the first one.
+    if (tiling.depth >= 256 && !context.options.stages) resources.most_stages = 4;
+  }
   if (summation == Summation::kFromRegisters) resources.loop_registers = tiling.slabs * tiling.depth / 2;
   return lay_out(arrangement, loaders, tiling, resources, context);
 }

@@ -10,8 +10,8 @@
 namespace einfuse::cuda::sm90 {
 namespace {
 
-constexpr std::array<std::string_view, 5> kSummationNames{"kDirect", "kPromoted", "kFromRegisters", "kDecoded",
-                                                          "kScaled"};
+constexpr std::array<std::string_view, 6> kSummationNames{"kDirect",  "kPromoted", "kFromRegisters",
+                                                          "kDecoded", "kScaled",   "kScaledAhead"};
 
 /// The macros that device/ptx/wgmma.hpp asks for.
 void define_instructions(KernelBuilder& kernel, const Product& product, const std::vector<int>& widths) {

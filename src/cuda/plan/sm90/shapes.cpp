@@ -84,6 +84,20 @@ std::vector<Tiling> gather_menu(int depth) {
                 &Tiling::depth, {depth});
 }
 
+/// A loop with block scales feels every instruction, so a large product also gets the kernels that are compiled for
+/// the usual block's width.
+void add_scaled_kernels(std::vector<Tiling>& tilings, const Arrangement& arrangement, const Context& context) {
+  constexpr int kBlock = 128;
+  const double results = real(length_of(arrangement.modes.m, arrangement.problem)) *
+                         real(length_of(arrangement.modes.n, arrangement.problem));
+  if (arrangement.rows || arrangement.has_groups() || context.options.elastic ||
+      results < 2.0 * kBlock * kBlock * context.gpu.multiprocessors)
+    return;
+  std::ranges::copy_if(
+      fixed_kernels(arrangement, Summation::kScaled, context), std::back_inserter(tilings),
+      [](const Tiling& tiling) { return tiling.width == kBlock && tiling.teams == 1 && tiling.cluster.blocks() == 2; });
+}
+
 /// Where small tiles are too few to fill the GPU, a cluster can share each one's K range with no second kernel.
 void add_depth_clusters(std::vector<Tiling>& tilings, const Context& context) {
   std::vector<Tiling> small = varied(tilings, &Tiling::sharing, {DepthSharing::kCluster});
@@ -149,6 +163,7 @@ std::vector<Tiling> tilings(const Arrangement& arrangement, const Loaders& loade
     const std::vector<int> depths = elastic_depths(arrangement, loaders, breadth, context);
     elastic = varied(elastic_kernels(arrangement, loaders, breadth, options), &Tiling::depth, depths);
     if (has_one_depth) keep_deepest_stages(elastic, arrangement);
+    if (breadth == Breadth::kMenu && summation == Summation::kScaled) add_scaled_kernels(elastic, arrangement, context);
     if (breadth == Breadth::kMenu) return elastic;
   }
   const bool is_forced = options.schedule || options.tile || options.cluster || options.depth || options.stages;
