@@ -81,7 +81,7 @@ concept ScaleConfig = Listed<typename Scales::Tables> &&  // The tensors of scal
                         int{Scales::kCount};   // A plane's entries along that side of the tile,
                         int{Scales::kGroups};  // and along the depth.
                         int{Scales::kOffset};
-                        int{Scales::kVector};  // Those along the depth that one load takes of a table.
+                        int{Scales::kVector};  // Those along the depth that one load takes, maybe of several steps.
                         int{Scales::kBatch};   // The loads from each table that a thread has on their way.
                         bool{Scales::kInPairs};
                       };

@@ -6,19 +6,28 @@
 
 namespace einfuse::device {
 
-/// The warps take turns, so that three stages' loads are on their way at once. Each keeps to stages of its own: a
-/// barrier's parity says nothing to a warp that misses one of its phases.
+/// Where a load serves several steps, two warps share every stage.
 template <class Config>
-class ScaleWarp : public ScaleLoaders<Config, 32> {
+inline constexpr int kScaleThreads =
+    steps_of_a_load<typename Config::A::Scales>() * steps_of_a_load<typename Config::B::Scales>() > 1 ? 64 : 32;
+
+/// Otherwise the warps take turns, so that three stages' loads are on their way at once. Each keeps to stages of its
+/// own: a barrier's parity says nothing to a warp that misses one of its phases.
+template <class Config>
+class ScaleWarp : public ScaleLoaders<Config, kScaleThreads<Config>> {
+  static constexpr int kThreads = kScaleThreads<Config>;
+
  public:
-  static constexpr int kArrivals = kHasScales<Config> ? 32 : 0;
+  static constexpr int kArrivals = kHasScales<Config> ? kThreads : 0;
+  static constexpr u32 kFirstWarp = kThreads > 32 ? 2 : 1;
 
   EF_DEVICE ScaleWarp(Words words, u32 warp, Lane lane)
-      : ScaleLoaders<Config, 32>(words, lane.lane()), stages_(warp == 0 ? 0 : 0x49249249U << (warp - 1)) {}
+      : ScaleLoaders<Config, kThreads>(words, lane.thread % kThreads),
+        stages_(warp == 0 ? 0 : 0x49249249U << (warp - 1)) {}
 
   template <class Ring>
   [[nodiscard]] EF_DEVICE bool fills(const Ring& ring) const {
-    return kHasScales<Config> && (stages_ >> ring.stage() & 1) != 0;
+    return kHasScales<Config> && (kThreads > 32 || (stages_ >> ring.stage() & 1) != 0);
   }
 
   /// The stage must be empty.

@@ -50,7 +50,7 @@ class Product {
       ptx::give_registers<Config::kProducerRegisters>();
       if (kGathers || (warp == 0 && ptx::elect())) {
         block.produce(warp);
-      } else if (kHasScales<Config> && warp > 0) {
+      } else if (kHasScales<Config> && warp >= ScaleWarp<Config>::kFirstWarp) {
         block.produce_scales(warp);
       }
     } else {

@@ -22,6 +22,12 @@ EF_DEVICE u32 entry_offset(u32 plane, u32 row, u32 group) {
   return ((plane * Scales::kCount + row / Scales::kUnit) * Scales::kGroups + group) * sizeof(ScaleEntry<Scales>);
 }
 
+template <class Scales>
+EF_DEVICE constexpr int steps_of_a_load() {
+  if constexpr (!kSame<Scales, void>) return (Scales::kVector + Scales::kGroups - 1) / Scales::kGroups;
+  return 1;
+}
+
 /// One thread's share of an operand's entries, which kThreads threads fill: all those of one row in each round.
 ///
 /// Its instructions delay the warps that multiply, so a step only adds to offsets that are worked out for each tile.
@@ -38,10 +44,14 @@ class ScaleLoader {
   static constexpr int kTables = Scales::Tables::kSize;
   static constexpr int kPlanes = At<0, typename Scales::Planes>::kSize;
   static constexpr int kRounds = (Scales::kCount + kThreads - 1) / kThreads;
-  static constexpr int kRowPieces = Scales::kGroups / Scales::kVector;
+  /// The steps that share a piece, and the entries that each takes of it.
+  static constexpr int kSteps = steps_of_a_load<Scales>();
+  static constexpr int kTaken = Scales::kVector / kSteps;
+  static constexpr int kRowPieces = Scales::kGroups / kTaken;
   static constexpr int kPieces = kRowPieces * kPlanes * kRounds;
   /// So many wait in registers at once.
   static constexpr int kBatch = lesser(kPieces, Scales::kBatch);
+  static_assert(kSteps == 1 || (kBatch == kPieces && kTables == 1 && kSame<typename Tensor<0>::Element, f32>));
   template <int kTable>
   using Batch = Vector<u32, (sizeof(Piece<kTable>) + 3) / 4>[kBatch];
 
@@ -49,6 +59,7 @@ class ScaleLoader {
   EF_DEVICE ScaleLoader(Words words, int thread) : words_(words), thread_(thread) {}
 
   EF_DEVICE void start(const Position<Map::kRank>& origin) {
+    is_first_ = true;
     EF_UNROLL
     for (int round = 0; round < kRounds; ++round) {
       const int row = lesser(round * kThreads + thread_, Scales::kCount - 1) * Scales::kUnit;
@@ -67,7 +78,8 @@ class ScaleLoader {
   /// Starts to load the entries of the step that begins at this depth.
   EF_DEVICE void fetch(int depth) {
     depth_ = depth;
-    load(0);
+    if (is_first_ || turn() == 0) load(0);
+    is_first_ = false;
   }
 
   EF_DEVICE void deposit(SharedAddress stage) {
@@ -80,6 +92,9 @@ class ScaleLoader {
   }
 
  private:
+  /// The step's, among those that share a piece.
+  [[nodiscard]] EF_DEVICE u32 turn() const { return static_cast<u32>(depth_) / Config::kDepth % kSteps; }
+
   template <int kMode, class Extent>
   [[nodiscard]] EF_DEVICE u32 block_at(int coordinate) const {
     u32 number = lesser(static_cast<u32>(coordinate), static_cast<u32>(Extent::get(words_)) - 1);
@@ -112,12 +127,12 @@ class ScaleLoader {
   }
 
   EF_DEVICE void store(SharedAddress stage, int piece) const {
-    constexpr int kWords = Scales::kVector * kTables;
+    constexpr int kWords = kTaken * kTables;
     constexpr int kAtOnce = lesser(kWords, 4);
     const int round = piece / kRowPieces / kPlanes;
     const SharedAddress to = stage + entry_offset<Scales>(0, thread_ * Scales::kUnit, 0) + Scales::kOffset +
                              entry_offset<Scales>(piece / kRowPieces % kPlanes, round * kThreads * Scales::kUnit,
-                                                  piece % kRowPieces * Scales::kVector);
+                                                  piece % kRowPieces * kTaken);
     EF_UNROLL
     for (int first = 0; first < kWords; first += kAtOnce) {
       Vector<u32, kAtOnce> words;
@@ -126,6 +141,10 @@ class ScaleLoader {
         words.elements[i] = scale_of(get<0>(held_)[piece % kBatch].elements, (first + i) / kTables);
         if constexpr (kTables > 1)
           words.elements[i + 1] = addend_of(get<1>(held_)[piece % kBatch].elements, (first + i) / kTables);
+      }
+      EF_UNROLL
+      for (u32 later = 1; later < kSteps; ++later) {
+        if (turn() == later) words.elements[0] = get<0>(held_)[piece].elements[later];
       }
       ptx::store_shared(to + 4 * first, words,
                         (round + 1) * kThreads <= Scales::kCount || round * kThreads + thread_ < Scales::kCount);
@@ -177,6 +196,7 @@ class ScaleLoader {
   Words words_;
   int thread_;
   int depth_;
+  bool is_first_ = true;
   int offsets_[kTables][kRounds];  ///< In elements. The planner sees to it that they fit.
   Table<kTables, Batch> held_;
 };

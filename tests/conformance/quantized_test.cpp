@@ -266,6 +266,23 @@ CONFORMANCE(Quantized, StepsThatRunAhead, .variants = 12, .emulated = 8) {
                {fp8({{'k', 128}}), fp8({{'n', 128}, {'k', 128}})}, "family=sm90,swap=0," + options, "a step ahead"));
 }
 
+CONFORMANCE(Quantized, OneLoadOfScalesForFourSteps, .variants = 6, .emulated = 5) {
+  const std::string options = std::array{"swap=0,tile=128x128", "swap=0,tile=128x128,split=3", "swap=1,tile=64x128",
+                                         "swap=0,tile=128x64",  "swap=0,tile=128x128",         "tile=128x128"}
+                                  .at(variant);
+  Case test = linear(variant == 5 ? mnk(2100, 2100, 1536) : mnk(140, 150, 1000),
+                     {fp8({{'k', 128}}), fp8({{'n', 128}, {'k', 128}})}, "family=sm90,elastic=0," + options,
+                     "scales for 4 steps");
+  if (variant == 3) test.operands[0] = {.type = kE4M3};
+  if (variant == 4) {
+    test.spec = "mk,gnk->mgn";
+    test.extents['g'] = 2;
+    test.expected = [](const Terms& t) { return slice(t.acc, 'g', 0) - 2 * slice(t.acc, 'g', 1); };
+    test.epilogue = "acc[g=0] - 2 * acc[g=1]";
+  }
+  check(test);
+}
+
 CONFORMANCE(Quantized, CodesAndScalesForTheNextProduct, .variants = 2, .emulated = 1) {
   Case test = linear({{'m', 150}, {'g', 2}, {'b', 3}, {'n', 128}, {'k', 256}},
                      {fp8({{'k', 128}}), fp8({{'n', 128}, {'k', 128}})}, variant == 0 ? "family=sm90,reduce=whole" : "",

@@ -37,9 +37,24 @@ struct Workload {
   DType type = kBF16;
   std::string epilogue{};  ///< May use bias[n], c[m,n] and the scalar s.
   Precision precision = Precision::kHighest;
+  std::string format{};  ///< Of the last operand's codes. It is "fp8" if both operands have block scales.
 };
 
 void PrintTo(const Workload& workload, std::ostream* stream) { *stream << workload.spec << " " << workload.epilogue; }
+
+/// With a scale for each 128 codes of so many rows, or for each 32 in MXFP4.
+ConstView coded(ConstView codes, const std::string& format, std::int64_t rows) {
+  const bool is_mx = format.ends_with("e2m1");
+  Quantization coding{.scales = codes, .block = std::vector<std::int64_t>(codes.extents.size(), 1), .format = format};
+  coding.block.back() = is_mx ? 32 : 128;
+  coding.block.end()[-2] = rows;
+  for (std::size_t i = 0; i < coding.block.size(); ++i) coding.scales.extents[i] /= coding.block[i];
+  coding.scales.type = is_mx ? kU8 : format == "e4m3" ? kF32 : kBF16;
+  codes.type = format == "e4m3" ? kE4M3 : kU8;
+  if (format != "e4m3") codes.extents.back() /= 2;
+  if (format.ends_with("u4")) coding.zeros.emplace(coding.scales).type = kU8;
+  return quantized(codes, coding);
+}
 
 Call call_of(const Workload& workload) {
   const auto array = [&](std::string_view modes, DType type) {
@@ -59,6 +74,11 @@ Call call_of(const Workload& workload) {
       operands.push_back(selects && modes == "mt" ? one_hot(array("m", kI64), workload.extents.at('t'))
                                                   : array(modes, workload.type));
     }
+  }
+  if (workload.format == "fp8") {
+    operands = {coded(operands[0], "e4m3", 1), coded(operands[1], "e4m3", 128)};
+  } else if (!workload.format.empty()) {
+    operands.back() = coded(operands.back(), workload.format, 1);
   }
 
   EinsumOptions options{.epilogue = workload.epilogue, .settings = {.precision = workload.precision}};
@@ -132,6 +152,17 @@ std::vector<Workload> workloads() {
       {.name = "F64", .type = kF64},
       {.name = "Fp8", .type = kE4M3, .epilogue = "s * acc"},
       {.name = "Requantised", .type = kI8, .epilogue = "i8(s * acc + bias[n])"},
+      {.name = "FourBitsBesideFewRows", .extents = mnk(1, 14336, 4096), .format = "interleaved u4"},
+      {.name = "FourBitsUnprepared", .extents = mnk(64, 4096, 14336), .format = "u4"},
+      {.name = "FourBitsWithGelu", .epilogue = "gelu(acc + bias[n])", .format = "interleaved u4"},
+      {.name = "Fp8Weights", .extents = mnk(32, 14336, 4096), .format = "e4m3"},
+      {.name = "Mxfp4Experts", .spec = "mE,mk,Enk->mn", .extents = experts(), .format = "interleaved small e2m1"},
+      {.name = "BlockScaled", .epilogue = "acc + bias[n] + c[m,n]", .format = "fp8"},
+      {.name = "BlockScaledToCodes",
+       .spec = "mk,gbnk->mgbn",
+       .extents = {{'m', 4096}, {'g', 2}, {'b', 56}, {'n', 128}, {'k', 4096}},
+       .epilogue = "h = silu(acc[g=0]) * acc[g=1]; z = max(abs(h), n) / 448; return e4m3(h / z), z",
+       .format = "fp8"},
       {.name = "Softmax", .extents = mnk(4096, 4096, 128), .epilogue = "softmax(s * acc, n)"},
       {.name = "LayerNorm", .extents = mnk(4096, 768, 768), .epilogue = "layer_norm(acc + bias[n] + c[m,n], n)"},
       {.name = "Argmax", .extents = mnk(8192, 151936, 4096), .epilogue = "argmax(acc, n)"},
@@ -179,6 +210,8 @@ std::vector<Workload> ampere_workloads() {
       {.name = "F64", .type = kF64},
       {.name = "Fp8", .type = kE4M3, .epilogue = "s * acc"},
       {.name = "Requantised", .type = kI8, .epilogue = "i8(s * acc + bias[n])"},
+      {.name = "FourBits", .format = "interleaved u4"},
+      {.name = "BlockScaled", .format = "fp8"},
   };
 }
 

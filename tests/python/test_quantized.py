@@ -11,10 +11,16 @@ LINEAR = "mk,nk->mn"
 GAPS = {"u4": 2 / 15, "i4": 1 / 7, "e2m1": 2 / 4, "u8": 2 / 255, "i8": 1 / 127, "e4m3": 1 / 14, "e5m2": 1 / 7}
 
 
+def quantized(place, array, format, block):
+    if place.name == "cupy" and format in ("e4m3", "e5m2"):
+        pytest.skip("CuPy has no FP8 arrays")
+    return ef.quantize(place.put(array), format, block=block)
+
+
 @pytest.mark.parametrize("format", FORMATS)
 def test_values_go_to_near_codes(place, normal, format):
     w = normal(7, 100) * np.exp2(np.arange(7, dtype=np.float32) - 3)[:, None]
-    weight = ef.quantize(place.put(w), format, block=(1, 32))
+    weight = quantized(place, w, format, (1, 32))
     values = decoded(weight, place.get)
     greatest = np.abs(np.pad(w, [(0, 0), (0, 28)])).reshape(7, 4, 32).max(-1).repeat(32, 1)[:, :100]
     assert np.all(np.abs(values - w) <= GAPS[format] / 2 * greatest * (1 + 1e-5))
@@ -25,7 +31,7 @@ def test_values_go_to_near_codes(place, normal, format):
 @pytest.mark.parametrize("format", FORMATS)
 def test_products_beside_halves(place, normal, format):
     x, w, bias = (array.astype(np.float16) for array in (normal(5, 192), normal(24, 192), normal(24)))
-    weight = ef.quantize(place.put(w), format, block=(1, 128))
+    weight = quantized(place, w, format, (1, 128))
     expected = np.maximum(wide(x) @ wide(decoded(weight, place.get).astype(np.float16)).T + bias, 0)
     for operand in (weight, weight.prepare(), weight.prepare().prepare()):
         y = ef.einsum(LINEAR, place.put(x), operand, epilogue="f32(relu(acc + bias[n]))", bias=place.put(bias))
@@ -53,7 +59,7 @@ def test_blocks_along_every_dimension(normal, block):
 
 @pytest.mark.parametrize("format", ["u4", "i4", "u8", "i8", "e4m3", "e5m2"])
 def test_a_block_of_zeros(place, format):
-    weight = ef.quantize(place.put(np.repeat(np.float32([[0, 7]]), 128, 1)), format, block=(1, 128))
+    weight = quantized(place, np.repeat(np.float32([[0, 7]]), 128, 1), format, (1, 128))
     assert np.isfinite(place.get(weight.scales)).all()
     assert place.get(ef.einsum(LINEAR, place.put(np.ones((1, 256), np.float16)), weight)).tolist() == [[896]]
 
@@ -75,8 +81,8 @@ def test_no_values(shape):
 
 
 def test_both_operands_in_fp8(place, normal):
-    x = ef.quantize(place.put(normal(9, 300)), "e4m3", block=(1, 128))
-    w = ef.quantize(place.put(normal(150, 300)), "e4m3", block=(128, 128))
+    x = quantized(place, normal(9, 300), "e4m3", (1, 128))
+    w = quantized(place, normal(150, 300), "e4m3", (128, 128))
     assert place.get(ef.einsum(LINEAR, x, w)).dtype == ml_dtypes.bfloat16
     y = place.get(ef.einsum(LINEAR, x, w.prepare(), epilogue="f32(acc)"))
     assert_close(y, decoded(x, place.get) @ decoded(w, place.get).T, 2**-10 if place.on_gpu else 2e-6)
@@ -106,7 +112,7 @@ def test_stacks_sums_and_named_calls(normal):
 def test_a_mixture_of_quantised_experts(place, normal):
     x, weights = (place.put(array.astype(np.float16)) for array in (normal(9, 64) / 8, normal(9, 2)))
     experts = place.put(np.arange(18).reshape(9, 2) % 3)
-    coded = [ef.quantize(place.put(normal(3, 64, k)), "e2m1", block=(1, 1, 32)) for k in (64, 32)]
+    coded = [quantized(place, normal(3, 64, k), "e2m1", (1, 1, 32)) for k in (64, 32)]
     plain = [place.put(decoded(weight, place.get).astype(np.float16)) for weight in coded]
     ours, expected = (ef.mixture_of_experts(x, *pair, experts, weights) for pair in (coded, plain))
     assert_close(place.get(ours), wide(place.get(expected)), 2**-9)
@@ -114,7 +120,7 @@ def test_a_mixture_of_quantised_experts(place, normal):
 
 def test_one_plan_takes_other_codes(place, normal):
     x = normal(3, 64)
-    first, second = (ef.quantize(place.put(normal(5, 64)), "i4", block=(1, 32)) for _ in range(2))
+    first, second = (quantized(place, normal(5, 64), "i4", (1, 32)) for _ in range(2))
     plan = ef.plan(ef.einsum, LINEAR, place.put(x), first)
     assert_close(place.get(plan(place.put(x), second)), x @ decoded(second, place.get).T)
     for other in (second.prepare(), ef.Quantized(second.codes, second.scales, block=(1, 32), format="u4")):

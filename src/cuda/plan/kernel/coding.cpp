@@ -152,6 +152,26 @@ std::optional<ScalePlan> plan_scales(const Arrangement& arrangement, Side side, 
   return plan;
 }
 
+void load_several_steps(const Arrangement& arrangement, KernelSpec& spec, int threads) {
+  constexpr int kSteps = 4;
+  constexpr int kMostLoads = 4;
+  std::int64_t loads = 0;
+  for (const Side side : kSides) {
+    const std::optional<Coding>& coding = arrangement.product().codings[side];
+    if (!coding) continue;
+    if (coding->tables[0].type != DType::kF32 ||
+        vector_of(arrangement, side, kSteps * spec.tiling.depth, kSteps) < kSteps)
+      return;
+    const int unit = side == kB ? scale_unit_of(arrangement, spec) : 1;
+    loads += spec.operands[side].plane_count() * ceil_div(spec.tiling.length_on(side), unit * threads);
+  }
+  for (OperandPlan& operand : spec.operands) {
+    if (!operand.scales || loads > kMostLoads) continue;
+    operand.scales->vector = kSteps;
+    operand.scales->batch = kMostLoads;
+  }
+}
+
 bool scales_each_column(const Arrangement& arrangement) {
   const std::optional<Coding>& coding = arrangement.product().codings[kB];
   if (!coding) return false;
@@ -178,8 +198,10 @@ void declare_coding(const Choice& choice, Side side, Printing& printing) {
 std::string describe_coding(const KernelSpec& spec) {
   const auto& [a, b] = spec.operands;
   if (a.format != nullptr) return concat(", ", a.format->name, " decoded in registers");
-  if (spec.main_loop.summation == Summation::kScaledAhead) return ", block scales a step ahead";
-  return a.scales || b.scales ? ", block scales" : "";
+  const std::optional<ScalePlan>& scales = a.scales ? a.scales : b.scales;
+  if (!scales) return "";
+  return concat(", block scales", scales->vector > 1 ? concat(" for ", scales->vector, " steps") : "",
+                spec.main_loop.summation == Summation::kScaledAhead ? ", a step ahead" : "");
 }
 
 }  // namespace einfuse::cuda

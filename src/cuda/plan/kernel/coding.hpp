@@ -14,6 +14,10 @@ bool has_kernel_form(const Problem& problem);
 /// fill with entries on their way.
 std::optional<ScalePlan> plan_scales(const Arrangement& arrangement, Side side, const Tiling& widest, int batch);
 
+/// Lets one load take the scales of four steps, where those of both operands allow it and so many threads can hold
+/// them. A load for each step would take a tenth of the bandwidth of shared memory.
+void load_several_steps(const Arrangement& arrangement, KernelSpec& spec, int threads);
+
 /// Whether B's scales may differ between any two of a tile's columns.
 bool scales_each_column(const Arrangement& arrangement);
 

@@ -167,8 +167,7 @@ void keep_resident(const Arrangement& arrangement, KernelSpec& spec) {
 /// Halves the staging buffers if that wins back a stage that the parts' exchange, or the scales of FP8 operands, take
 /// from a long product.
 void win_back_a_stage(KernelSpec& spec, const Arrangement& arrangement, StagingRequest request) {
-  // A loop that runs ahead holds two stages at once, and its steps are short.
-  const int enough = spec.main_loop.summation == Summation::kScaledAhead ? 6 : 4;
+  constexpr int kEnoughStages = 4;
   const Tiling& tiling = spec.tiling;
   int parts = 1;
   if (const std::optional<RowFusion>& fusion = arrangement.rows) {
@@ -177,7 +176,7 @@ void win_back_a_stage(KernelSpec& spec, const Arrangement& arrangement, StagingR
   }
   if (parts == 1 && spec.main_loop.summation < Summation::kScaled) return;
   const int stages = stages_beside(spec, 2);
-  if (stages >= enough || count_boxes(tiling.depths, arrangement.problem) <= enough) return;
+  if (stages >= kEnoughStages || count_boxes(tiling.depths, arrangement.problem) <= kEnoughStages) return;
   request.buffer_bytes /= 2;
   Staging full = std::exchange(spec.finish.staging, plan_staging(arrangement, request).value());
   if (stages_beside(spec, 2) == stages) spec.finish.staging = std::move(full);
@@ -273,6 +272,7 @@ std::optional<KernelSpec> lay_out(const Arrangement& arrangement, const Loaders&
     scales = plan_scales(arrangement, side, widest, resources.scale_registers);
     if (scales) scales->offset = std::exchange(end, end + scales->bytes);
   }
+  if (resources.scale_threads > 0) load_several_steps(arrangement, spec, resources.scale_threads);
   spec.operands[kB].stage.offset = static_cast<int>(round_up(end, kSwizzlePeriod));
   auto rows = leading_part(tiling.rows, tiling.slabs * kSlabRows);
   auto columns = leading_part(widest.columns, widest.width);

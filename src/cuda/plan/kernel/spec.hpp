@@ -130,6 +130,8 @@ struct Resources {
   int spare_registers = 0;  ///< A thread's, less its sums, addresses and loop state.
   int loop_registers = 0;   ///< Those of them that the main loop needs.
   int scale_registers = 0;  ///< Those in which a thread that loads scales may hold them.
+  /// If it is not 0, so many threads load the scales of every step, and may hold those of the next steps too.
+  int scale_threads = 0;
   bool tma = false;
   bool stores_matrices = false;
 };

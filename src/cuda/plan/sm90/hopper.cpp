@@ -147,6 +147,8 @@ std::optional<KernelSpec> spec_within(int registers, const Arrangement& arrangem
   if (summation == Summation::kPromoted) resources.loop_registers = slab;
   if (summation == Summation::kScaled) {
     constexpr int kWeightRegisters = 8;
+    // See kScaleThreads in device/pipeline/scale_loader.hpp.
+    if (!tiling.elastic() && !gathers(loaders)) resources.scale_threads = 64;
     resources.loop_registers =
         tiling.capacity() / 2 + kWeightRegisters + (scales_each_column(arrangement) ? tiling.capacity() / 4 : 0);
     if (tiling.slabs * arrangement.accumulators() == 1 &&
@@ -157,6 +159,9 @@ std::optional<KernelSpec> spec_within(int registers, const Arrangement& arrangem
   }
   if (summation == Summation::kDecoded) {
     resources.loop_registers = decoding_registers(arrangement, tiling);
+    // Beside the most sums, inputs that are loaded ahead would spill.
+    if (tiling.slabs * slab >= 128)
+      resources.loop_registers = std::max(resources.loop_registers, resources.spare_registers);
     // More of the deepest stages only delay the first one.
     if (tiling.depth >= 256 && !context.options.stages) resources.most_stages = 4;
   }

@@ -90,7 +90,7 @@ void add_scaled_kernels(std::vector<Tiling>& tilings, const Arrangement& arrange
   constexpr int kBlock = 128;
   const double results = real(length_of(arrangement.modes.m, arrangement.problem)) *
                          real(length_of(arrangement.modes.n, arrangement.problem));
-  if (arrangement.rows || arrangement.has_groups() || context.options.elastic ||
+  if (arrangement.has_groups() || context.options.elastic ||
       results < 2.0 * kBlock * kBlock * context.gpu.multiprocessors)
     return;
   std::ranges::copy_if(
