@@ -8,12 +8,13 @@ import transformers
 
 MODEL = "HuggingFaceTB/SmolLM2-135M"
 #: The opening of Jane Austen's Pride and Prejudice, which is in the public domain.
-TEXT = """It is a truth universally acknowledged, that a single man in possession of a good fortune, must be in want of a \
-wife. However little known the feelings or views of such a man may be on his first entering a neighbourhood, this truth is \
-so well fixed in the minds of the surrounding families, that he is considered as the rightful property of some one or \
-other of their daughters. "My dear Mr. Bennet," said his lady to him one day, "have you heard that Netherfield Park is \
-let at last?" Mr. Bennet replied that he had not. "But it is," returned she; "for Mrs. Long has just been here, and she \
-told me all about it." Mr. Bennet made no answer."""
+TEXT = """\
+It is a truth universally acknowledged, that a single man in possession of a good fortune, must be in want of a \
+wife. However little known the feelings or views of such a man may be on his first entering a neighbourhood, this \
+truth is so well fixed in the minds of the surrounding families, that he is considered as the rightful property of \
+some one or other of their daughters. "My dear Mr. Bennet," said his lady to him one day, "have you heard that \
+Netherfield Park is let at last?" Mr. Bennet replied that he had not. "But it is," returned she; "for Mrs. Long \
+has just been here, and she told me all about it." Mr. Bennet made no answer."""
 #: Each format, its block, and the factor by which it may raise the perplexity.
 FORMATS = [("u4", (1, 32), 1.5), ("i8", (1, 64), 1.03), ("e4m3", (128, 128), 1.08)]
 

@@ -113,7 +113,7 @@ class Quantized(Coded):
         return einsum("...->...", self)
 
     def prepare(self) -> "Quantized":
-        """An equal operand, laid out for the fastest kernels. Its arrays are private: save the original, or `portable()`."""
+        """An equal operand, laid out for the fastest kernels. Its arrays are private: save those of `portable()`."""
         prepared = copy.copy(self)
         prepared.scales = row_major(self.scales)
         whole_runs = self.shape and self.shape[-1] % 32 == 0 and min(self.block[-1], self.shape[-1]) % 32 == 0

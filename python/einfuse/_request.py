@@ -50,7 +50,7 @@ class Request:
                 if isinstance(x, StandIn):  # Only a spec can name one.
                     self.values[name] = x.dense()
                 continue
-            rows = self.values.get("x") if name in _FIRST_WEIGHTS else None
+            rows: Any = self.values.get("x") if name in _FIRST_WEIGHTS else None
             if x.order is not None and hasattr(rows, "__dlpack__") and rows.shape[-1:] == x.order.shape:
                 self.values["x"] = rows[..., x.order]
             elif x.order is not None:

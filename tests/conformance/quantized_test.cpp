@@ -260,7 +260,7 @@ CONFORMANCE(Quantized, BlockScaledFp8, .variants = 13, .emulated = 9) {
 
 CONFORMANCE(Quantized, StepsThatRunAhead, .variants = 12, .emulated = 8) {
   const std::string options = std::array{"schedule=cooperative,tile=128x128,cluster=1x2,elastic=0,stages=2",
-                                         "schedule=pingpong,tile=64x128,elastic=0", "tile=128x96,cluster=1x1"}
+                                         "schedule=pingpong,tile=64x128,elastic=0", "tile=128x96,cluster=1x1,elastic=0"}
                                   .at(variant / 4);
   check(linear(mnk(140, 300, std::array{100, 256, 300, 800}.at(variant % 4)),
                {fp8({{'k', 128}}), fp8({{'n', 128}, {'k', 128}})}, "family=sm90,swap=0," + options, "a step ahead"));

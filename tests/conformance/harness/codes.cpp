@@ -73,7 +73,10 @@ Field decoded(const Case& test, const ArraySpec& operand, const Array& codes, co
     if (coding.scales == kU8) scale = scale == 255 ? NAN : std::exp2(scale - 127);
     value = round_to(type, value * scale);
     field.real.push_back({value, value});
-    for (std::size_t i = at.size(); i-- > 0 && ++at[i] == field.extents[i];) at[i] = 0;
+    for (std::size_t i = at.size(); i > 0; --i) {
+      if (++at[i - 1] < field.extents[i - 1]) break;
+      at[i - 1] = 0;
+    }
   }
   return field;
 }

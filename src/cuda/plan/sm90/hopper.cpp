@@ -151,7 +151,7 @@ std::optional<KernelSpec> spec_within(int registers, const Arrangement& arrangem
     if (!tiling.elastic() && !gathers(loaders)) resources.scale_threads = 64;
     resources.loop_registers =
         tiling.capacity() / 2 + kWeightRegisters + (scales_each_column(arrangement) ? tiling.capacity() / 4 : 0);
-    if (tiling.slabs * arrangement.accumulators() == 1 &&
+    if (!tiling.elastic() && tiling.slabs * arrangement.accumulators() == 1 &&
         resources.loop_registers + slab <= resources.spare_registers) {
       resources.main_loop.summation = Summation::kScaledAhead;
       resources.loop_registers += slab;

@@ -91,7 +91,7 @@ void add_scaled_kernels(std::vector<Tiling>& tilings, const Arrangement& arrange
   const double results = real(length_of(arrangement.modes.m, arrangement.problem)) *
                          real(length_of(arrangement.modes.n, arrangement.problem));
   if (arrangement.has_groups() || context.options.elastic ||
-      results < 2.0 * kBlock * kBlock * context.gpu.multiprocessors)
+      results < 0.9 * kBlock * kBlock * context.gpu.multiprocessors)
     return;
   std::ranges::copy_if(
       fixed_kernels(arrangement, Summation::kScaled, context), std::back_inserter(tilings),
