@@ -150,7 +150,7 @@ WEIGHT = ef.Quantized(CODES, SCALES, block=(1, 32), format="u4")
         (lambda: ef.Quantized(SCALES, SCALES, block=(1, 1)), TypeError, "codes is float32"),
         (lambda: ef.Quantized(CODES, SCALES.astype(int), block=(1, 16)), TypeError, "scales is int64"),
         (lambda: ef.Quantized(CODES, 0.5, block=(4, 32)), TypeError, "scales must be an array"),
-        (lambda: ef.quantize(np.ones([4] * 5), "i8", block=[2] * 5).dense(), ValueError, "at most 4"),
+        (lambda: ef.quantize(np.ones([4] * 5), "i8", block=[2] * 5).dense(), ValueError, "blocks cut 5 dimensions"),
         (lambda: ef.quantize(CODES, "u4", block=(1, 32)), TypeError, "real floating"),
         (lambda: ef.quantize(SCALES[:, :1], "u4", block=(1, 32)), ValueError, "even last dimension"),
         (lambda: ef.einsum(LINEAR, np.ones((2, 32), np.float32), WEIGHT), ValueError, "32.*64|64.*32"),
