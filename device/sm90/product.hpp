@@ -50,7 +50,7 @@ class Product {
       ptx::give_registers<Config::kProducerRegisters>();
       if (kGathers || (warp == 0 && ptx::elect())) {
         block.produce(warp);
-      } else if (kHasScales<Config> && warp >= ScaleWarp<Config>::kFirstWarp) {
+      } else if (kHasScales<Config> && warp > 0) {
         block.produce_scales(warp);
       }
     } else {
@@ -166,6 +166,7 @@ class Product {
 
   /// For the warps that have nothing to gather.
   EF_DEVICE void produce_scales(u32 warp) const {
+    if (warp < ScaleWarp<Config>::kFirstWarp) return;  // Tested by the caller, it would cost the uniform registers.
     ScaleWarp<Config> scales(words_, warp, this_lane());
     Stages ring = stages();
     ptx::wait_for_earlier_kernels();

@@ -144,7 +144,9 @@ class ScaleLoader {
       }
       EF_UNROLL
       for (u32 later = 1; later < kSteps; ++later) {
-        if (turn() == later) words.elements[0] = get<0>(held_)[piece].elements[later];
+        // Or the compiler would index the piece, and keep it in local memory.
+        const u32 word = ptx::opaque(static_cast<int>(get<0>(held_)[piece].elements[later]));
+        words.elements[0] = turn() == later ? word : words.elements[0];
       }
       ptx::store_shared(to + 4 * first, words,
                         (round + 1) * kThreads <= Scales::kCount || round * kThreads + thread_ < Scales::kCount);

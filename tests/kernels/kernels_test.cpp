@@ -24,7 +24,7 @@ std::string complaints(const KernelSource& source) {
   std::string found;
   for (std::string line; std::getline(lines, line);) {
     const auto has = [&](std::string_view text) { return line.find(text) != std::string::npos; };
-    const bool spills = has("bytes spill stores") && !has(" 0 bytes spill stores");
+    const bool spills = has("bytes spill stores") && !has(" 0 bytes stack frame, 0 bytes spill stores");
     if (spills || has("Potential Performance Loss") || has("serialized")) found += line + "\n";
   }
   return found;
@@ -157,7 +157,7 @@ std::vector<Workload> workloads() {
       {.name = "FourBitsWithGelu", .epilogue = "gelu(acc + bias[n])", .format = "interleaved u4"},
       {.name = "Fp8Weights", .extents = mnk(32, 14336, 4096), .format = "e4m3"},
       {.name = "Mxfp4Experts", .spec = "mE,mk,Enk->mn", .extents = experts(), .format = "interleaved small e2m1"},
-      {.name = "BlockScaled", .epilogue = "acc + bias[n] + c[m,n]", .format = "fp8"},
+      {.name = "BlockScaled", .extents = mnk(4096, 4096, 4096), .epilogue = "acc + bias[n] + c[m,n]", .format = "fp8"},
       {.name = "BlockScaledToCodes",
        .spec = "mk,gbnk->mgbn",
        .extents = {{'m', 4096}, {'g', 2}, {'b', 56}, {'n', 128}, {'k', 4096}},
