@@ -1,126 +1,129 @@
 #include "problem/order.hpp"
 
 #include <algorithm>
-#include <bit>
-#include <limits>
+#include <array>
+#include <cmath>
+#include <functional>
+#include <queue>
+#include <random>
+#include <ranges>
 #include <tuple>
+#include <utility>
+
+#include "problem/order_tree.hpp"
 
 namespace einfuse {
 namespace {
 
-/// Bit i stands for operand i.
-using Group = std::uint64_t;
-
-/// A search over all trees takes 3^n steps.
 constexpr std::size_t kMostForFullSearch = 10;
+/// The factors of each part that a refinement rebuilds.
+constexpr std::size_t kPartFactors = 7;
+/// Of a mode that many values have, a new one is tried with only so many, the latest.
+constexpr std::size_t kMostPartners = 8;
 
-struct Network {
-  std::span<const ModeSet> operands;
-  ModeSet output = 0;
-  std::span<const std::int64_t> extents;
+template <class Item>
+using LeastFirst = std::priority_queue<Item, std::vector<Item>, std::greater<>>;
 
-  [[nodiscard]] double size_of(ModeSet modes) const {
-    double size = 1;
-    for (; modes != 0; modes &= modes - 1) size *= static_cast<double>(extents[std::countr_zero(modes)]);
-    return size;
+/// Always multiplies the two values whose product adds least memory. Those that share no mode come last.
+class GreedyTree {
+ public:
+  /// `credit` is what the factors' sizes count for. `noise` lets a pair seem cheaper by up to e to that power.
+  GreedyTree(const Network& network, double credit, double noise, std::mt19937& random)
+      : tree_(network), credit_(credit), noise_(noise), random_(random), holders_(network.extents.size()) {
+    for (int operand = 0; operand < std::ssize(network.operands); ++operand) offer(operand);
   }
 
-  /// The modes of the group's product.
-  [[nodiscard]] ModeSet modes_of(Group group) const {
-    ModeSet inside = 0;
-    ModeSet outside = output;
-    for (std::size_t i = 0; i < operands.size(); ++i) (((group >> i) & 1U) != 0 ? inside : outside) |= operands[i];
-    return std::has_single_bit(group) ? inside : inside & outside;
+  OrderTree grow() && {
+    while (!pairs_.empty()) {
+      const auto [score, left, right] = pairs_.top();
+      pairs_.pop();
+      if (is_used_[left] || is_used_[right]) continue;
+      is_used_[left] = is_used_[right] = true;
+      offer(tree_.join(left, right));
+    }
+    LeastFirst<std::pair<double, int>> rest;
+    const auto add = [&](int value) { rest.emplace(tree_.values()[value].size, value); };
+    for (int value = 0; value < std::ssize(is_used_); ++value) {
+      if (!is_used_[value]) add(value);
+    }
+    while (rest.size() > 1) {
+      const int smallest = rest.top().second;
+      rest.pop();
+      const int next = rest.top().second;
+      rest.pop();
+      add(tree_.join(smallest, next));
+    }
+    return std::move(tree_);
   }
 
-  /// Multiplications and additions; the result's size breaks ties.
-  [[nodiscard]] double cost_of(ModeSet met, ModeSet kept) const {
-    return size_of(met) * (met == kept ? 1 : 2) + size_of(kept) / 1024;
-  }
-};
-
-struct BestTree {
-  ModeSet modes = 0;
-  double cost = 0;
-  Group left = 0;
-};
-
-/// Returns the number of the group's product.
-int append_tree(const std::vector<BestTree>& trees, Group group, int operands, std::vector<Pairing>& order) {
-  if (std::has_single_bit(group)) return std::countr_zero(group);
-  const int left = append_tree(trees, trees[group].left, operands, order);
-  const int right = append_tree(trees, group ^ trees[group].left, operands, order);
-  order.push_back({left, right, trees[group].modes});
-  return operands + static_cast<int>(order.size()) - 1;
-}
-
-std::vector<Pairing> cheapest_order(const Network& network) {
-  std::vector<BestTree> trees(Group{1} << network.operands.size());
-  for (Group group = 1; group < trees.size(); ++group) {
-    BestTree& best = trees[group];
-    best.modes = network.modes_of(group);
-    // The group's first operand stays on the left.
-    const Group others = group & (group - 1);
-    for (Group right = others; right != 0; right = (right - 1) & others) {
-      const BestTree& first = trees[group ^ right];
-      const BestTree& second = trees[right];
-      const double cost = first.cost + second.cost + network.cost_of(first.modes | second.modes, best.modes);
-      if (best.left == 0 || cost <= best.cost) best = {best.modes, cost, group ^ right};
+ private:
+  void offer(int value) {
+    is_used_.push_back(false);
+    std::vector<int> partners;
+    for (const OrderTree::Leg& leg : tree_.values()[value].legs) {
+      std::vector<int>& holders = holders_[leg.mode];
+      std::erase_if(holders, [&](int holder) { return is_used_[holder]; });
+      partners.insert(partners.end(), holders.end() - std::min<std::ptrdiff_t>(std::ssize(holders), kMostPartners),
+                      holders.end());
+      holders.push_back(value);
+    }
+    std::ranges::sort(partners);
+    partners.erase(std::ranges::unique(partners).begin(), partners.end());
+    for (const int partner : partners) {
+      const double freed = tree_.values()[partner].size + tree_.values()[value].size;
+      const double growth = tree_.product_of(partner, value).size - credit_ * freed;
+      pairs_.emplace(std::asinh(growth) - noise_ * static_cast<double>(random_()) * 0x1p-32, partner, value);
     }
   }
-  std::vector<Pairing> order;
-  append_tree(trees, trees.size() - 1, static_cast<int>(network.operands.size()), order);
-  return order;
-}
 
-/// What a greedy step makes least. Neither is best for every network.
-enum class Greed : std::uint8_t { kMemoryGrowth, kOperations };
+  OrderTree tree_;
+  double credit_;
+  double noise_;
+  std::mt19937& random_;
+  std::vector<std::vector<int>> holders_;  ///< Of each mode.
+  std::vector<bool> is_used_;
+  LeastFirst<std::tuple<double, int, int>> pairs_;
+};
 
-/// Returns the order's cost and the order. Outer products come last.
-std::pair<double, std::vector<Pairing>> greedy_order(const Network& network, Greed greed) {
-  struct Pending {
-    int number;
-    Group group;
-    ModeSet modes;
-  };
-  std::vector<Pending> pending;
-  for (std::size_t i = 0; i < network.operands.size(); ++i) {
-    pending.push_back({static_cast<int>(i), Group{1} << i, network.operands[i]});
-  }
-  double total = 0;
-  std::vector<Pairing> order;
-  while (pending.size() > 1) {
-    std::tuple best{true, std::numeric_limits<double>::infinity(), std::size_t{0}, std::size_t{1}};
-    for (std::size_t i = 0; i < pending.size(); ++i) {
-      for (std::size_t j = i + 1; j < pending.size(); ++j) {
-        const ModeSet left = pending[i].modes;
-        const ModeSet right = pending[j].modes;
-        const ModeSet kept = network.modes_of(pending[i].group | pending[j].group);
-        const bool is_outer = (left & right & ~network.output) == 0;
-        const double growth = network.size_of(kept) - network.size_of(left) - network.size_of(right);
-        const double score = greed == Greed::kMemoryGrowth ? growth : network.cost_of(left | right, kept);
-        best = std::min(best, std::tuple{is_outer, score, i, j});
-      }
+/// Rebuilds the part under each pairing that matters, until that gains little.
+void refine(OrderTree& tree) {
+  constexpr int kMostSweeps = 8;
+  const auto count = static_cast<int>(tree.values().size());
+  for (int sweep = 0; sweep < kMostSweeps; ++sweep) {
+    const double before = tree.cost();
+    for (int top = count / 2 + 1; top < count; ++top) {
+      const OrderTree::Value& value = tree.values()[top];
+      const double near = value.cost + tree.values()[value.left].cost + tree.values()[value.right].cost;
+      if (near * count * 16 >= before) tree.rebuild(top, kPartFactors);
     }
-    const auto [is_outer, score, i, j] = best;
-    const Group group = pending[i].group | pending[j].group;
-    order.push_back({pending[i].number, pending[j].number, network.modes_of(group)});
-    total += network.cost_of(pending[i].modes | pending[j].modes, order.back().kept);
-    pending[i] = {static_cast<int>(network.operands.size() + order.size()) - 1, group, order.back().kept};
-    pending.erase(pending.begin() + static_cast<std::ptrdiff_t>(j));
+    if (tree.cost() > 0.98 * before) return;
   }
-  return {total, order};
 }
 
 }  // namespace
 
-std::vector<Pairing> order_products(std::span<const ModeSet> operands, ModeSet output,
-                                    std::span<const std::int64_t> extents) {
-  const Network network{operands, output, extents};
-  if (operands.size() <= kMostForFullSearch) return cheapest_order(network);
-  const auto by_memory = greedy_order(network, Greed::kMemoryGrowth);
-  const auto by_operations = greedy_order(network, Greed::kOperations);
-  return by_memory.first <= by_operations.first ? by_memory.second : by_operations.second;
+std::vector<Pairing> order_products(const Network& network) {
+  const auto operands = static_cast<int>(network.operands.size());
+  OrderTree chain(network);
+  for (int next = 1, product = 0; next < operands; ++next) product = chain.join(product, next);
+  if (network.operands.size() <= kMostForFullSearch) {
+    chain.rebuild(2 * operands - 2, kMostForFullSearch);
+    return chain.pairings();
+  }
+
+  // The search is counted and not timed, so that a call repeats its bits. The order as written is often a good one.
+  constexpr int kTrees = 48;
+  constexpr int kRefined = 6;
+  std::mt19937 random(network.extents.size());
+  std::vector<OrderTree> trees{std::move(chain)};
+  for (int trial = 0; trial < kTrees; ++trial) {
+    const double credit = std::array{1.0, 0.0, 0.5, 2.0, 4.0, 1.0}.at(trial % 6);
+    trees.push_back(GreedyTree(network, credit, 0.25 * std::floor(trial / 6.0), random).grow());
+  }
+  std::ranges::stable_sort(trees, {}, &OrderTree::cost);
+  const auto best = trees | std::views::take(kRefined);
+  std::ranges::for_each(best, refine);
+  return std::ranges::min_element(best, {}, &OrderTree::cost)->pairings();
 }
 
 }  // namespace einfuse

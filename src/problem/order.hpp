@@ -2,22 +2,26 @@
 #pragma once
 
 #include <cstdint>
-#include <span>
 #include <vector>
 
-#include "epilogue/graph.hpp"
-
 namespace einfuse {
+
+/// Any count of operands and modes. No list has a mode twice.
+struct Network {
+  std::vector<std::vector<int>> operands;
+  std::vector<int> output;
+  std::vector<std::int64_t> extents;
+};
 
 /// Values are numbered: first the operands, then the result of each pairing.
 struct Pairing {
   int left = 0;
   int right = 0;
-  ModeSet kept = 0;  ///< The modes that the output or a later pairing needs.
+  std::vector<int> kept{};  ///< The modes that the output or a later pairing needs, in rising order.
 };
 
-/// The order with the fewest operations for up to ten operands, and a greedy one for more.
-std::vector<Pairing> order_products(std::span<const ModeSet> operands, ModeSet output,
-                                    std::span<const std::int64_t> extents);
+/// The cheapest order for up to ten operands, and the best of a search for more. The cost counts operations, and the
+/// elements of large products. The same network always gets the same order.
+std::vector<Pairing> order_products(const Network& network);
 
 }  // namespace einfuse

@@ -13,6 +13,7 @@ namespace einfuse {
 namespace {
 
 using epilogue::list_of;
+using epilogue::set_of;
 
 /// From slowest to fastest in `model`; in rising order where it has no say.
 std::vector<int> ordered_like(const Array& model, ModeSet modes) {
@@ -35,22 +36,22 @@ class ProductChain {
     for (const int mode : list_of(blank_.batch_invariant ? output : 0)) extents_[mode] = kNominalExtent;
 
     sum_private_modes(values, output);
-    std::vector<ModeSet> modes;
-    modes.reserve(values.size());
-    for (const Array& value : values) modes.push_back(value.modes);
-    const std::vector<Pairing> order = order_products(modes, output, extents_);
+    if (values.size() == 2) return real_product(values[0], values[1], output);
+    Network network{{}, list_of(output), extents_};
+    for (const Array& value : values) network.operands.push_back(list_of(value.modes));
+    const std::vector<Pairing> order = order_products(network);
     const std::size_t operands = values.size();
-    for (const Pairing& pairing : order) modes.push_back(pairing.kept);
-    values.resize(modes.size());
+    values.resize(operands + order.size());
 
     for (std::size_t step = 0; step + 1 < order.size(); ++step) {
       const auto number = static_cast<int>(operands + step);
-      const Sum sum = real_product(values[order[step].left], values[order[step].right], order[step].kept);
+      const Sum sum = real_product(values[order[step].left], values[order[step].right], set_of(order[step].kept));
       const Pairing& consumer = *std::ranges::find_if(
           order, [&](const Pairing& later) { return later.left == number || later.right == number; });
       const Array& partner = values[consumer.left == number ? consumer.right : consumer.left];
-      values[number] = materialize(sum, result_type_of(type_), list_of(sum.kept & consumer.kept),
-                                   ordered_like(partner, sum.kept & ~consumer.kept));
+      const ModeSet later = set_of(consumer.kept);
+      values[number] =
+          materialize(sum, result_type_of(type_), list_of(sum.kept & later), ordered_like(partner, sum.kept & ~later));
     }
     return real_product(values[order.back().left], values[order.back().right], output);
   }

@@ -137,3 +137,11 @@ def test_networks_are_ordered_as_well_as_by_opt_einsum(seed: int) -> None:
     np.testing.assert_array_equal(ef.einsum(spec, *operands), opt_einsum.contract(spec, *operands))
     _, best = opt_einsum.contract_path(spec, *operands, optimize="optimal")
     assert operations_in(ef.plan(ef.einsum, spec, *operands).explain(), best.size_dict) <= 1.1 * float(best.opt_cost)
+
+
+def test_a_grid_of_sixteen_tensors_needs_little_workspace() -> None:
+    spec = "ab,cad,ecf,eg,hib,jhkd,ljmf,lng,opi,qork,sqtm,sun,vp,wvr,xwt,xu->"
+    generator = np.random.default_rng(0)
+    operands = [generator.integers(-1, 2, [3] * len(term)).astype(np.float64) for term in spec[:-2].split(",")]
+    assert ef.einsum(spec, *operands) == pytest.importorskip("opt_einsum").contract(spec, *operands)
+    assert ef.plan(ef.einsum, spec, *[np.empty([32] * x.ndim) for x in operands]).workspace_bytes < 100e6

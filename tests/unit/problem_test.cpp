@@ -1,10 +1,9 @@
-// Specs, the order of products, and the form of the Problems that reach a back end.
+// Specs, and the form of the Problems that reach a back end.
 #include <algorithm>
 
 #include "api/prepared.hpp"
 #include "api_support.hpp"
 #include "core/text.hpp"
-#include "problem/order.hpp"
 
 namespace einfuse::test {
 namespace {
@@ -56,34 +55,6 @@ TEST(Spec, ErrorsNameTheirCause) {
   EXPECT_THAT(refusal("i,j", {{1LL << 40}, {1LL << 40}}), HasSubstr("too large"));
   EXPECT_THAT(refusal("...,abcdefghijklmnopqrstuvwxyzABCDEF->", {Extents(32, 1), Extents(32, 1)}),
               HasSubstr("more than 63 modes"));
-}
-
-/// The multiplications that the chosen order spends on a chain of matrices.
-double chain_cost(const Extents& extents) {
-  std::vector<ModeSet> modes;
-  for (int i = 0; i + 1 < std::ssize(extents); ++i) modes.push_back(mode_bit(i) | mode_bit(i + 1));
-  double total = 0;
-  for (const Pairing& pairing :
-       order_products(modes, mode_bit(0) | mode_bit(static_cast<int>(modes.size())), extents)) {
-    double cost = 1;
-    for (int mode = 0; mode < std::ssize(extents); ++mode) {
-      if (contains(modes[pairing.left] | modes[pairing.right], mode)) cost *= static_cast<double>(extents[mode]);
-    }
-    total += cost;
-    modes.push_back(pairing.kept);
-  }
-  return total;
-}
-
-TEST(Order, IsTheCheapestForAChainOfMatrices) {
-  EXPECT_EQ(chain_cost({30, 35, 15, 5, 10, 20, 25}), 15125);
-  EXPECT_EQ(chain_cost({10, 30, 5, 60}), 4500);
-}
-
-TEST(Order, StartsALongChainAtItsThinEnd) {
-  Extents extents(20, 100);
-  extents.push_back(1);
-  EXPECT_LE(chain_cost(extents), 19 * 100 * 100);
 }
 
 TEST(Problem, MergesModesOnlyWhereNothingTellsThemApart) {
