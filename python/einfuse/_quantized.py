@@ -1,6 +1,5 @@
 """Quantised operands: codes, and a scale for each block of them."""
 
-import copy
 import operator
 from collections.abc import Sequence
 from typing import Any
@@ -114,7 +113,7 @@ class Quantized(Coded):
 
     def prepare(self) -> "Quantized":
         """An equal operand, laid out for the fastest kernels. Its arrays are private: save those of `portable()`."""
-        prepared = copy.copy(self)
+        prepared = self.with_codes(self.codes, self.layout)
         prepared.scales = row_major(self.scales)
         whole_runs = self.shape and self.shape[-1] % 32 == 0 and min(self.block[-1], self.shape[-1]) % 32 == 0
         if self.format in PACKED and whole_runs and 0 not in self.shape:
@@ -135,11 +134,10 @@ class Quantized(Coded):
 
     def portable(self) -> "Quantized":
         """An equal operand whose codes lie as the constructor takes them."""
-        if not self.layout:
-            return self
-        portable = copy.copy(self)
-        portable.codes, portable.layout = _checkpoints.shuffled(self.codes, _PLACES), ""
-        return portable
+        return self.with_codes(_checkpoints.shuffled(self.codes, _PLACES), "") if self.layout else self
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self.portable())
 
     def in_order(self) -> "Quantized":
         if self.order is None:

@@ -5,12 +5,15 @@ import math
 import operator
 import string
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from einfuse import _errors
 from einfuse._arrays import converted, is_array, is_tensor, namespace_of, place_of, type_name
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
 
 #: What one call takes.
 _MOST_ARRAYS = 32
@@ -39,11 +42,20 @@ class Coded(StandIn):
     def in_order(self) -> "Coded":
         """An equal operand with no `order`. It may need a scale for each code."""
 
+    @abc.abstractmethod
+    def portable(self) -> "Coded":
+        """An equal operand with no `layout`."""
+
+    def with_codes(self, codes: Any, layout: str) -> "Self":
+        other = object.__new__(type(self))
+        other.codes, other.scales, other.zeros, other.order = codes, self.scales, self.zeros, self.order
+        other.format, other.block, other.layout = self.format, self.block, layout
+        return other
+
     def as_stored(self) -> "Coded":
         """The operand that its codes stand for if they keep their positions."""
-        stored = object.__new__(type(self))
-        stored.codes, stored.scales, stored.zeros = self.codes, self.scales, self.zeros
-        stored.format, stored.block, stored.layout = self.format, self.block, self.layout
+        stored = self.with_codes(self.codes, self.layout)
+        stored.order = None
         return stored
 
 
@@ -67,6 +79,13 @@ class Stack(StandIn):
             if array.shape != first.shape:
                 shapes = f"the shape {tuple(array.shape)}, but array 0 has {tuple(first.shape)}"
                 raise _errors.ValueError(f"stack: array {position} has {shapes}")
+
+    def in_one_layout(self) -> Sequence[Any]:
+        """Its arrays. Of the layouts that `prepare` gives, a shorter name serves wherever a longer one does."""
+        layouts = [x.layout for x in self.arrays if isinstance(x, Coded)]
+        if len(layouts) < len(self.arrays) or len(set(layouts)) == 1:
+            return self.arrays
+        return [x.with_codes(x.codes, min(layouts)) if all(layouts) else x.portable() for x in self.arrays]
 
     def dense(self) -> Any:
         arrays = [x.dense() if isinstance(x, Coded) else x for x in self.arrays]
@@ -165,7 +184,7 @@ def with_marks_in_spec(spec: str, operands: Sequence[Any]) -> tuple[str, tuple[A
         is_stack, room = isinstance(operand, Stack), _MOST_ARRAYS - len(arrays) - (len(operands) - position - 1)
         if is_stack and modes[:1].isalpha() and modes.count(modes[0]) == 1 and len(operand.arrays) <= room:
             written += f"{sign}[{len(operand.arrays)}]{modes}"
-            arrays += operand.arrays
+            arrays += operand.in_one_layout()
         elif isinstance(operand, Selector):
             written += f"{sign}[{operand.kind}]{modes}"
             arrays.append(operand)

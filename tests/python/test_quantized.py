@@ -1,5 +1,7 @@
 """Quantised operands and `quantize`, on arrays of every framework."""
 
+import pickle
+
 import einfuse as ef
 import ml_dtypes
 import numpy as np
@@ -107,6 +109,21 @@ def test_stacks_sums_and_named_calls(normal):
     assert_close(ef.einsum("mk,nk,nr->mr", x, gate, b), first @ b)
     assert_close(ef.linear(x, gate, b[:, 0], activation="relu"), np.maximum(first + b[:, 0], 0))
     assert_close(ef.linear(x, ef.quantize(np.eye(64, dtype=np.float32), "e2m1", block=(1, 32))), x)
+
+
+def test_a_stack_takes_any_preparation(normal):
+    x = normal(4, 64)
+    small, large = (ef.quantize(normal(6, 64) * factor, "e2m1", block=(1, 32)) for factor in (1, 100))
+    expected = np.stack([x @ decoded(small).T, x @ decoded(large).T])
+    for second in (large, large.prepare()):
+        assert_close(ef.einsum("mk,gnk->gmn", x, ef.stack([small.prepare(), second])), expected)
+
+
+def test_a_pickle_is_portable(normal):
+    weight = ef.quantize(normal(6, 64), "u4", block=(1, 32))
+    loaded = pickle.loads(pickle.dumps(weight.prepare()))
+    np.testing.assert_array_equal(loaded.codes, weight.codes)
+    np.testing.assert_array_equal(loaded.dense(), weight.dense())
 
 
 def test_a_mixture_of_quantised_experts(place, normal):

@@ -108,6 +108,14 @@ def test_the_state_dict_is_portable(format):
     torch.testing.assert_close(dict(saved), parts, rtol=0, atol=0)
 
 
+def test_a_pickle_is_portable_and_a_copy_is_prepared():
+    torch.save(layer := quantized_layer(), file := io.BytesIO())
+    loaded = torch.load(io.BytesIO(file.getvalue()), weights_only=False)
+    assert torch.equal(loaded.codes, layer.state_dict()["codes"])
+    assert torch.equal(loaded.weight.dense(), layer.weight.dense())
+    assert torch.equal(copy.deepcopy(layer).codes, layer.codes)
+
+
 def test_the_order_of_columns_is_saved():
     layer, fresh = unordered_layer(), eft.QuantizedLinear(192, 24, bias=False, block=(1, 64))
     fresh.load_state_dict(layer.state_dict())
@@ -153,6 +161,16 @@ def test_quantising_within_a_compiled_function():
 
     (x,) = tensors((5, 256), dtype=torch.float32, trains=False)
     assert torch.equal(torch.compile(call, backend="aot_eager", fullgraph=True)(x), call(x))
+
+
+@pytest.mark.usefixtures("fresh_compiler")
+def test_a_compiled_stack_with_ordered_columns():
+    plain, ordered = quantized_layer().weight, unordered_layer().weight
+
+    def call(x):
+        return eft.einsum("mk,gnk->mgn", x, ef.stack([plain, plain])), eft.einsum("mk,nk->mn", x, ordered)
+
+    assert_same_step(torch.compile(call, backend="aot_eager", fullgraph=True), call, tensors((5, 192)))
 
 
 @needs_gpu

@@ -1,6 +1,7 @@
 """A linear layer with a quantised weight, and the call that puts it in the place of a model's own."""
 
 import collections
+import copy
 import fnmatch
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -97,6 +98,17 @@ class QuantizedLinear(nn.Linear):
 
     def extra_repr(self) -> str:
         return f"{super().extra_repr()}, format={self.format}, block={self.block}"
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle has portable codes too."""
+        buffers = self._buffers | {"codes": self.weight.portable().codes}
+        return {**super().__getstate__(), "_buffers": buffers, "layout": ""}  # type: ignore[no-untyped-call]
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "QuantizedLinear":
+        copied = type(self).__new__(type(self))
+        memo[id(self)] = copied
+        copied.__dict__.update(copy.deepcopy(super().__getstate__(), memo))  # type: ignore[no-untyped-call]
+        return copied
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> "QuantizedLinear":
         """Floating codes and scales move as integers, which no change of type touches."""
