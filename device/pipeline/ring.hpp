@@ -3,6 +3,7 @@
 
 #include "ptx/mbarrier.hpp"
 #include "ptx/tma.hpp"
+#include "tile/scales.hpp"
 #include "tile/schedule.hpp"
 
 namespace einfuse::device {
@@ -48,6 +49,7 @@ class Ring {
 
   /// Each reading warp calls it once its reads of the slot are complete.
   EF_DEVICE void release(SharedAddress slot, bool wanted = true) const {
+    if constexpr (kHasScales<Config>) ptx::sync_warp();  // One lane answers for the others' reads of the scales.
     if (!(wanted & releases_)) return;
     if constexpr (kAlone) {
       ptx::mbarrier_arrive(emptied(slot));

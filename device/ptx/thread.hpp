@@ -21,6 +21,7 @@ EF_DEVICE SharedAddress shared_base() {
 }
 
 EF_DEVICE void sync_block() { asm volatile("bar.sync 0;" ::: "memory"); }
+EF_DEVICE void sync_warp() { asm volatile("bar.warp.sync 0xffffffff;" ::: "memory"); }
 
 /// Waits until kThreads threads, in whole warps, have reached barrier `id` (1 to 15).
 template <int kThreads>
