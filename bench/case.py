@@ -8,6 +8,8 @@ from typing import Any
 
 import torch
 
+from bench.limit import Demand
+
 Function = Callable[..., Any]
 #: In place of a result's modes, where right results may differ.
 UNCHECKED = "?"
@@ -79,6 +81,8 @@ class Case:
     new_rows: int = 0
     #: Is also measured against the fastest of tuning's candidates.
     against_tuned: bool = False
+    #: With it, a GPU's time is also compared with the hardware's limit.
+    demand: Demand | None = None
     #: Option strings to time beside the planner's own choice.
     sweep: tuple[str, ...] = ()
     #: A shrunk extent is a multiple of it.

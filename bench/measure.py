@@ -14,7 +14,8 @@ from torch import Tensor
 from bench import timing
 from bench.case import Case, Function, tolerance_of
 from bench.check import Oracle, as_tuple
-from bench.results import OURS, TUNED, Row
+from bench.limit import limit_microseconds
+from bench.results import LIMIT, OURS, TUNED, Row
 
 COMPILE_MODES = {"compile": "default", "max-autotune": "max-autotune-no-cudagraphs"}
 
@@ -179,4 +180,7 @@ def measure(case: Case, settings: Settings, barred: Mapping[str, str], announce:
     if case.against_tuned and OURS in row.microseconds:
         row.references.append(TUNED)
         row.microseconds[TUNED] = min(row.microseconds[name] for name in ours if name in row.microseconds)
+    if case.demand and measurement.on_gpu:
+        row.references.append(LIMIT)
+        row.microseconds[LIMIT] = round(limit_microseconds(case.demand), 2)
     return row

@@ -9,6 +9,7 @@ FORMAT = 1
 OURS = "einfuse"
 #: The fastest of our own choice and its sweep.
 TUNED = "tuned"
+LIMIT = "limit"
 
 
 @dataclasses.dataclass

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 
 from bench.case import Case
 from bench.groups import (
+    applications,
     contractions,
     experts,
     fusions,
@@ -59,6 +60,8 @@ GROUPS: dict[str, Callable[[], Iterable[Case]]] = {
     "tccg-odd": contractions.tccg_odd,
     "tccg-f64": contractions.tccg_f64,
     "gett": contractions.gett,
+    "applications": applications.applications,
+    "application-variants": applications.variants,
     "memory": memory.memory,
 }
 
