@@ -150,8 +150,9 @@ class Transpose {
   static EF_DEVICE void stage() {
     constexpr u32 kElementBytes = sizeof(typename At<Stage::kSlot, typename Epilogue::Inputs>::Element);
     constexpr int kBytes = kElementBytes * Config::kStagedVector;
-    // The pitch is an odd number of words, which spreads a column's neighbours over the banks but rules out vectors.
-    constexpr int kStoreBytes = lesser(kBytes, 4);
+    // The pitch is an odd number of words or elements, which spreads a column's neighbours over the banks but rules out
+    // vectors.
+    constexpr int kStoreBytes = lesser<int>(kBytes, kElementBytes > 4 ? kElementBytes : 4);
     using Loaded = Vector<Bits<kStoreBytes>, kBytes / kStoreBytes>;
     Loaded loaded[Reading::kItems];
     EF_UNROLL

@@ -41,6 +41,19 @@ struct e5m2 {
   u8 bits;
 };
 
+template <class Part>
+struct Complex {
+  Part real;
+  Part imag;
+};
+using c64 = Complex<f32>;
+using c128 = Complex<f64>;
+
+template <class Value>
+inline constexpr bool kIsComplex = false;
+template <class Part>
+inline constexpr bool kIsComplex<Complex<Part>> = true;
+
 template <class A, class B>
 inline constexpr bool kSame = false;
 template <class A>

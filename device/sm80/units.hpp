@@ -161,17 +161,20 @@ class TensorUnit {
   DecoderFor<Config, 1> decoder_;
 };
 
-/// The FP64 tensor cores. Their instruction has kRows rows: 8, or from sm_90 on 16.
-template <class Config, int kRows, int kDepth>
+/// The FP64 tensor cores. Their instruction has kRows rows: 8, or from sm_90 on 16. Complex operands have two
+/// accumulators, the real and the imaginary parts, and one of them may be conjugated.
+template <class Config, int kRows, int kDepth, bool kConjugatesA, bool kConjugatesB>
 class DoubleUnit {
   using Tile = WarpTile<Config>;
+  using Element = typename Config::A::Element;
+  static constexpr int kGroupsOfB = kIsComplex<Element> ? Tile::kShareGroups : Tile::kGroups;
 
  public:
   static constexpr int kSlice = kDepth;
 
   struct Fragments {
-    f64 a[Tile::kSlabs][kDepth / 2];
-    f64 b[Tile::kGroups][kDepth / 4];
+    Element a[Tile::kSlabs][kDepth / 2];
+    Element b[kGroupsOfB][kDepth / 4];
   };
 
   EF_DEVICE DoubleUnit(Lane lane, int first_row, int first_column)
@@ -182,36 +185,61 @@ class DoubleUnit {
     for (int slab = 0; slab < Tile::kSlabs; ++slab) {
       EF_UNROLL
       for (int i = 0; i < kDepth / 2; ++i) {
-        to.a[slab][i] = a_.template read<f64>(stage, slab * Lane::kSlabRows + i % 2 * 8, depth + i / 2 * 4);
+        to.a[slab][i] = a_.template read<Element>(stage, slab * Lane::kSlabRows + i % 2 * 8, depth + i / 2 * 4);
       }
     }
     EF_UNROLL
-    for (int group = 0; group < Tile::kGroups; ++group) {
+    for (int group = 0; group < kGroupsOfB; ++group) {
       EF_UNROLL
       for (int i = 0; i < kDepth / 4; ++i) {
-        to.b[group][i] = b_.template read<f64>(stage, Tile::column_of(group), depth + i * 4);
+        to.b[group][i] = b_.template read<Element>(stage, Tile::column_of(group), depth + i * 4);
       }
     }
   }
 
   static EF_DEVICE void multiply(const Fragments& from, typename Tile::Sums& sums) {
-    Tile::for_each_block(sums, [&](int slab, int group, f64(&four)[4]) EF_LAMBDA {
-      if constexpr (kRows == 16) {
-        ptx::mma_f64_16x8<kDepth>(four, from.a[slab], from.b[group]);
-      } else {
-        static_assert(kDepth == 4);
-        EF_UNROLL
-        for (int row = 0; row < 2; ++row) {
-          f64 two[2] = {four[2 * row], four[2 * row + 1]};
-          ptx::mma_f64_8x8(two, from.a[slab][row], from.b[group][0]);
-          four[2 * row] = two[0];
-          four[2 * row + 1] = two[1];
+    EF_UNROLL
+    for (int part = 0; part < (kIsComplex<Element> ? 2 : 1); ++part) {
+      Tile::for_each_block(sums, [&](int slab, int group, f64(&four)[4]) EF_LAMBDA {
+        if constexpr (kIsComplex<Element>) {
+          const int other = part ^ group / kGroupsOfB;
+          const bool negates = ((part & other) ^ (part & int{kConjugatesA}) ^ (other & int{kConjugatesB})) != 0;
+          f64 a[kDepth / 2];
+          f64 b[kDepth / 4];
+          take_part(from.a[slab], part, false, a);
+          take_part(from.b[group % kGroupsOfB], other, negates, b);
+          multiply_block(four, a, b);
+        } else {
+          multiply_block(four, from.a[slab], from.b[group]);
         }
-      }
-    });
+      });
+    }
   }
 
  private:
+  /// Flipping the bit keeps a negation out of the FP64 units.
+  template <int kCount>
+  static EF_DEVICE void take_part(const Element (&numbers)[kCount], int part, bool negates, f64 (&to)[kCount]) {
+    EF_UNROLL
+    for (int i = 0; i < kCount; ++i)
+      to[i] = bit_cast<f64>(bit_cast<u64>(part == 0 ? numbers[i].real : numbers[i].imag) ^ u64{negates} << 63);
+  }
+
+  static EF_DEVICE void multiply_block(f64 (&four)[4], const f64 (&a)[kDepth / 2], const f64 (&b)[kDepth / 4]) {
+    if constexpr (kRows == 16) {
+      ptx::mma_f64_16x8<kDepth>(four, a, b);
+    } else {
+      static_assert(kDepth == 4);
+      EF_UNROLL
+      for (int row = 0; row < 2; ++row) {
+        f64 two[2] = {four[2 * row], four[2 * row + 1]};
+        ptx::mma_f64_8x8(two, a[row], b[0]);
+        four[2 * row] = two[0];
+        four[2 * row + 1] = two[1];
+      }
+    }
+  }
+
   Reader<typename Config::A> a_;
   Reader<typename Config::B> b_;
 };

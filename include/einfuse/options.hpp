@@ -32,6 +32,9 @@ struct EinsumOptions {
   std::vector<Input> inputs{};
   Settings settings{};
   void* stream = nullptr;
+  /// The order of the products, as NumPy and opt_einsum write it: each step takes the values at these positions out of
+  /// a list, which starts as the operands, and appends their product. Empty leaves the order to the library.
+  std::vector<std::vector<int>> path{};
 };
 
 /// `alpha` and `beta` are numbers or 0-d arrays. One that is left out is 1, and costs no multiplication.

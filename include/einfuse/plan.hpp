@@ -23,6 +23,10 @@ struct ResultType {
   bool operator==(const ResultType&) const = default;
 };
 
+/// The spec in which each operand, and the output, has modes with these labels. The least label becomes A, the 27th a,
+/// and those after the 52nd other letters.
+std::string spec_of(const std::vector<std::vector<std::int64_t>>& operands, const std::vector<std::int64_t>& output);
+
 /// Any call of einfuse.hpp, without its outputs. Making one touches no data and no device.
 class Call {
  public:
@@ -62,6 +66,9 @@ class Plan {
   [[nodiscard]] std::int64_t workspace_bytes() const;
   /// The kernels, tiles, copies and workspace, one step per line.
   [[nodiscard]] std::string explain() const;
+  /// The order in which an einsum multiplies three or more operands, as EinsumOptions takes it. It is empty for fewer,
+  /// for a sum of products, and with a segments or a one_hot.
+  [[nodiscard]] std::vector<std::vector<int>> path() const;
 
   /// Runs on the stream of `call`, which may differ from the planned call in addresses, numbers and stream only.
   /// Never compiles, allocates device memory or synchronises. `workspace` lies on the plan's device, is aligned to 256

@@ -29,6 +29,7 @@ struct ConstView {
   std::vector<std::int64_t> strides{};  ///< In elements, of either sign. Empty means dense and row-major.
   Selects selects = Selects::kNothing;
   std::shared_ptr<const Quantization> quantization{};  ///< Set by `quantized`. The rest then describes the codes.
+  bool conjugated = false;                             ///< Set by `conj`.
 };
 
 /// What makes codes stand for (codes - zeros) * scales.
@@ -40,6 +41,9 @@ struct Quantization {
   /// each element is a code: i8, u8, e4m3 or e5m2.
   std::string format{};
 };
+
+/// An operand or input of any call that stands for the complex conjugate, with no copy.
+ConstView conj(ConstView array);
 
 /// An operand of any call that stands for the decoded array.
 ConstView quantized(const ConstView& codes, const Quantization& quantization);

@@ -25,12 +25,13 @@ from einfuse._kernels import CacheCounters, Precompiler, allow_compiling, cache_
 from einfuse._plan import Plan, plan
 from einfuse._quantize import quantize
 from einfuse._quantized import Quantized
-from einfuse._stand_ins import Selector, Stack, one_hot, segments, stack
+from einfuse._stand_ins import Conjugate, Selector, Stack, conj, one_hot, segments, stack
 from einfuse._tune import Tuning, tune
 
 __version__ = _core.VERSION
 __all__ = [
     "CacheCounters",
+    "Conjugate",
     "DeviceError",
     "Error",
     "Plan",
@@ -41,6 +42,7 @@ __all__ = [
     "Tuning",
     "allow_compiling",
     "cache_counters",
+    "conj",
     "einsum",
     "gemm",
     "gemm_softmax",

@@ -1,4 +1,4 @@
-"""The other forms of NumPy's einsum: numbers as operands, and lists of labels in place of a spec."""
+"""The other forms of NumPy's einsum: numbers as operands, lists of labels in place of a spec, and paths."""
 
 import math
 import operator
@@ -14,6 +14,7 @@ from einfuse._adapters import adapter_of
 from einfuse._request import as_number
 
 _LABELS = string.ascii_uppercase + string.ascii_lowercase  # NumPy's order, which an implicit output follows.
+_MOST_LABELS = 16384
 _LARGEST = {
     "float16": 65504.0,
     "bfloat16": float.fromhex("0x1.fep127"),
@@ -22,25 +23,43 @@ _LARGEST = {
 }
 
 
-def _modes_of(labels: Any) -> str:
+def _labels_of(labels: Any) -> list[Any]:
     try:
-        positions = [label if label is ... else operator.index(label) for label in labels]
+        return [label if label is ... else operator.index(label) for label in labels]
     except TypeError:
         raise _errors.TypeError(
             "einsum: give a spec and then the operands, or each operand followed by a list of integer labels"
         ) from None
-    if not all(position is ... or 0 <= position < len(_LABELS) for position in positions):
-        raise _errors.ValueError(f"einsum: the labels {labels} must lie between 0 and {len(_LABELS) - 1}")
-    return "".join("..." if position is ... else _LABELS[position] for position in positions)
 
 
 def from_interleaved(arguments: Sequence[Any]) -> tuple[str, tuple[Any, ...]]:
     """The spec and the operands of `einsum(a, [0, 1], b, [1, 2], [0, 2])`."""
     pairs = len(arguments) // 2
-    spec = ",".join(map(_modes_of, arguments[1::2] or [None]))
-    if len(arguments) % 2:
-        spec += "->" + _modes_of(arguments[-1])
-    return spec, tuple(arguments[: 2 * pairs : 2])
+    lists = [_labels_of(labels) for labels in arguments[1::2] or [None]]
+    output = [_labels_of(arguments[-1])] if len(arguments) % 2 else []
+    used = sorted({label for labels in lists + output for label in labels if label is not ...})
+    if len(used) > _MOST_LABELS:
+        raise _errors.ValueError(f"einsum: there are {len(used)} different labels; the limit is {_MOST_LABELS}")
+    # Labels that NumPy takes keep its letters. Otherwise their ranks take their place, as in the library's `spec_of`.
+    numbers = used if all(0 <= label < len(_LABELS) for label in used) else range(len(used))
+    letters: dict[Any, str] = {...: "..."}
+    for label, number in zip(used, numbers, strict=True):
+        letters[label] = _LABELS[number] if number < len(_LABELS) else chr(0x4E00 + number)
+    texts = ["".join([letters[label] for label in labels]) for labels in lists + output]
+    return "->".join([",".join(texts[: len(lists)]), *texts[len(lists) :]]), tuple(arguments[: 2 * pairs : 2])
+
+
+def path_text(optimize: Any) -> str:
+    """What follows a spec that has an explicit path. The other values of `optimize` leave the order to the library."""
+    if not isinstance(optimize, (list, tuple)) or not optimize:
+        return ""
+    if isinstance(optimize[0], str) and optimize[0] != "einsum_path":
+        return ""
+    steps = optimize[1:] if isinstance(optimize[0], str) else optimize
+    try:
+        return "".join(["{" + " ".join([str(operator.index(at)) for at in step]) + "}" for step in steps])
+    except TypeError:
+        raise _errors.TypeError(f"einsum: a path is a list of tuples of positions, not {optimize!r:.200}") from None
 
 
 def _type_beside(number: complex, neighbour: str) -> str:

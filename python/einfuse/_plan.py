@@ -50,6 +50,14 @@ class Plan:
         """What each run takes from the framework's allocator besides its results."""
         return self._plan.workspace_bytes()
 
+    @property
+    def path(self) -> list[tuple[int, ...]]:
+        """The order in which an einsum multiplies three or more operands, as `optimize=` and opt_einsum take it.
+
+        It is empty for fewer, for a sum of products, and with a `segments` or a `one_hot`.
+        """
+        return [tuple(step) for step in self._plan.path()]
+
     def explain(self) -> str:
         """The kernels, tiles, copies and workspace, one step per line."""
         return self._plan.explain()

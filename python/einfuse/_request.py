@@ -9,10 +9,10 @@ from einfuse import _dtypes, _errors
 from einfuse._adapters import adapter_of
 from einfuse._adapters.base import CPU, Adapter, Description, Host, UnknownDeviceError, describe_dlpack
 from einfuse._quantized import Quantized
-from einfuse._stand_ins import Coded, Repeated, Selector, Stack, StandIn
+from einfuse._stand_ins import Coded, Conjugate, Repeated, Selector, Stack, StandIn
 
 COMMON_KEYWORDS = frozenset({"out", "out_dtype", "precision", "batch_invariant", "options", "optimize"})
-_STAND_INS = frozenset({Stack, Selector, Quantized})
+_STAND_INS = frozenset({Stack, Conjugate, Selector, Quantized})
 #: The weights that meet the last dimension of `x`.
 _FIRST_WEIGHTS = ("weight", "w0", "gate_up")
 _PLAIN = frozenset({type(None), bool, int, float, complex})
@@ -47,7 +47,9 @@ class Request:
         given, self.values = self.values, dict(self.values)
         for name, x in given.items():
             if not isinstance(x, Coded):
-                if isinstance(x, StandIn):  # Only a spec can name one.
+                if isinstance(x, Conjugate):
+                    self.values[name] = x.operand()
+                elif isinstance(x, StandIn):  # Only a spec can name one.
                     self.values[name] = x.dense()
                 continue
             rows: Any = self.values.get("x") if name in _FIRST_WEIGHTS else None
@@ -75,8 +77,8 @@ class Described:
 
     def __init__(self, request: Request) -> None:
         self.values: dict[str, Any] = {}
-        repeated = {name: x for name, x in request.values.items() if type(x) is Repeated}
-        given = request.values | {name: x.selector.integers for name, x in repeated.items()}
+        viewed = {name: x for name, x in request.values.items() if type(x) in (Repeated, Conjugate)}
+        given = request.values | {name: x.array for name, x in viewed.items()}
         self.inputs = given.values()
         #: The GPU arrays of other frameworks than the first operand's.
         self.borrowed: tuple[Description, ...] = ()
@@ -101,9 +103,9 @@ class Described:
                         self.borrowed += (described,)
                     # A 0-d array in host memory goes with any device, as it does in PyTorch.
                     on_host = type(described) is tuple and described[2] == CPU != device and not described[3]
-                    value = value.item() if on_host and name not in repeated else described
+                    value = value.item() if on_host and name not in viewed else described
                 self.values[name] = value
-            for name, value in repeated.items():
+            for name, value in viewed.items():
                 self.values[name] = value.view(self.values[name])
             name = "out"
             for array in self.out:

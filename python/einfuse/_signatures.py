@@ -61,7 +61,8 @@ def einsum(spec: str | Array, /, *operands: Array, epilogue: str | None = None, 
     """NumPy's einsum, then the epilogue over its result, which the epilogue calls `acc`.
 
     Other keywords are the numbers and arrays that the epilogue reads, or those that every call takes: `out`,
-    `out_dtype`, `precision`, `batch_invariant` and `options`. Several results come as a tuple.
+    `out_dtype`, `precision`, `batch_invariant` and `options`. `optimize` may be a path of NumPy or opt_einsum. Several
+    results come as a tuple.
 
         ef.einsum("mk,nk->mn", x, w, epilogue="gelu(acc + bias[n])", bias=b)
     """
@@ -75,6 +76,8 @@ def einsum(spec: str | Array, /, *operands: Array, epilogue: str | None = None, 
         operands = tuple(
             x.operand() if isinstance(x, Selector) else x for x in _operands.with_numbers_as_arrays(operands)
         )
+    if "optimize" in inputs:
+        spec += _operands.path_text(inputs["optimize"])
     values = {f"operand {position}": operand for position, operand in enumerate(operands)}
     common = {}
     for name in sorted(inputs):  # The order of keywords must not matter to a plan.

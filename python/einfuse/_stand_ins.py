@@ -1,4 +1,4 @@
-"""Operands that stand for an array which is never made: stacks, segments, one-hots and codes."""
+"""Operands that stand for an array which is never made: stacks, conjugates, segments, one-hots and codes."""
 
 import abc
 import math
@@ -15,8 +15,8 @@ from einfuse._arrays import converted, is_array, is_tensor, namespace_of, place_
 if TYPE_CHECKING:
     from typing_extensions import Self
 
-#: What one call takes.
-_MOST_ARRAYS = 32
+#: What one stack, and one call, take.
+_MOST_STACKED, _MOST_ARRAYS = 32, 1000
 
 
 class StandIn(abc.ABC):
@@ -88,7 +88,7 @@ class Stack(StandIn):
         return [x.with_codes(x.codes, min(layouts)) if all(layouts) else x.portable() for x in self.arrays]
 
     def dense(self) -> Any:
-        arrays = [x.dense() if isinstance(x, Coded) else x for x in self.arrays]
+        arrays = [x.dense() if isinstance(x, StandIn) else x for x in self.arrays]
         return namespace_of(arrays[0]).stack(arrays)
 
 
@@ -98,6 +98,43 @@ def stack(arrays: Iterable[Any]) -> Stack:
     ef.einsum("mk,gnk->mgn", x, ef.stack([gate, up]), epilogue="silu(acc[g=0]) * acc[g=1]")
     """
     return Stack(arrays)
+
+
+class Conjugate(StandIn):
+    """What `conj` returns. It refers to the array, so a call reads the values that it has then."""
+
+    __module__ = "einfuse"
+
+    def __init__(self, array: Any) -> None:
+        if not is_array(array):
+            raise _errors.TypeError(f"conj: give an array, not {type(array).__name__}")
+        self.array: Any = array.array if isinstance(array, Conjugate) else array
+        self.negates: bool = "complex" in type_name(array) and not (isinstance(array, Conjugate) and array.negates)
+        self.shape, self.dtype = array.shape, array.dtype
+
+    def dense(self) -> Any:
+        values = self.array.conj() if self.negates else self.array
+        return values.resolve_conj().clone() if is_tensor(values) else values.copy()
+
+    def operand(self) -> Any:
+        """What the library takes. PyTorch has such views of its own, which autograd follows."""
+        if not self.negates:
+            return self.array
+        return self.array.conj() if is_tensor(self.array) or not self.shape else self
+
+    def view(self, described: Any) -> Any:
+        """From the description of the array."""
+        return *described[:-1], True
+
+
+def conj(array: Any) -> Any:
+    """An operand or input that stands for the complex conjugate, with no copy.
+
+    ef.einsum("k,k->", ef.conj(psi), psi)
+    """
+    if isinstance(array, Stack):
+        return Stack(map(conj, array.arrays))
+    return array if isinstance(array, (Coded, Selector)) else Conjugate(array)
 
 
 class Selector(StandIn):
@@ -145,13 +182,13 @@ class Repeated:
     """A selector's integers, repeated along the dimension that they lack. Not every framework has such views."""
 
     def __init__(self, selector: Selector) -> None:
-        self.selector = selector
+        self.selector, self.array = selector, selector.integers
 
     def view(self, described: Any) -> Any:
         """From the description of the integers."""
-        address, code, device, shape, strides, owner = described
+        address, code, device, shape, strides, *rest = described
         at, strides = self.selector.repeated, strides or [math.prod(shape[i + 1 :]) for i in range(len(shape))]
-        return address, code, device, self.selector.shape, (*strides[:at], 0, *strides[at:]), owner
+        return address, code, device, self.selector.shape, (*strides[:at], 0, *strides[at:]), *rest
 
 
 def segments(ends: Any, rows: int) -> Selector:
@@ -182,7 +219,8 @@ def with_marks_in_spec(spec: str, operands: Sequence[Any]) -> tuple[str, tuple[A
     for position, (item, operand) in enumerate(zip(items, operands, strict=True)):
         sign, modes = (item[0], item[1:].lstrip()) if position else ("", item.lstrip())
         is_stack, room = isinstance(operand, Stack), _MOST_ARRAYS - len(arrays) - (len(operands) - position - 1)
-        if is_stack and modes[:1].isalpha() and modes.count(modes[0]) == 1 and len(operand.arrays) <= room:
+        has_own_mode = modes[:1].isalpha() and modes.count(modes[0]) == 1
+        if is_stack and has_own_mode and len(operand.arrays) <= min(room, _MOST_STACKED):
             written += f"{sign}[{len(operand.arrays)}]{modes}"
             arrays += operand.in_one_layout()
         elif isinstance(operand, Selector):

@@ -89,7 +89,8 @@ std::optional<Item> array_from(nb::handle object, Arrays arrays) {
                                  .type = static_cast<DType>(nb::cast<int>(fields[1])),
                                  .device = device < 0 ? Device::cpu() : Device::cuda(device),
                                  .extents = integers_from(fields[3]),
-                                 .strides = integers_from(fields[4])}};
+                                 .strides = integers_from(fields[4]),
+                                 .conjugated = fields[6].is(Py_True)}};
 }
 
 Arguments::Arguments(const nb::str& function, const nb::dict& attributes, bool tf32)
@@ -113,7 +114,7 @@ bool Arguments::read(const nb::dict& values, const nb::tuple& outputs, Arrays ar
   }
   for (const nb::handle object : outputs) {
     std::optional<Item> item = array_from(object, arrays);
-    if (!item) return false;
+    if (!item || item->value->array()->conjugated) return false;
     outputs_.push_back(std::move(*item));
   }
   if (arrays == Arrays::kTensors) {

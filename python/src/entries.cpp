@@ -1,6 +1,7 @@
 #include "entries.hpp"
 
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
 
 #include <algorithm>
 
@@ -188,6 +189,7 @@ void define_entries(nb::module_& module) {
   nb::class_<PlanObject>(module, "Plan")
       .def("__init__", construct_plan)
       .def("workspace_bytes", [](const PlanObject& self) { return self.prepared().workspace_bytes(); })
+      .def("path", [](const PlanObject& self) { return self.prepared().path(); })
       .def("explain", [](const PlanObject& self) { return self.prepared().explain(); });
   nb::class_<Tape>(module, "Tape")
       .def("saved_places", &Tape::saved_places)

@@ -93,8 +93,8 @@ std::optional<ConstView> read_tensor(nb::handle object) {
                  {tensor.strides, tensor.strides + tensor.ndim}};
   // Some of autograd's zero gradients have no memory, and DLPack says nothing of a lazy conjugate or negative.
   if (tensor.data == nullptr && !is_empty(view.extents)) return std::nullopt;
-  if (known.is_neg(object).is(Py_True) || (is_complex(view.type) && known.is_conj(object).is(Py_True)))
-    return std::nullopt;
+  if (known.is_neg(object).is(Py_True)) return std::nullopt;
+  view.conjugated = is_complex(view.type) && known.is_conj(object).is(Py_True);
   return view;
 }
 

@@ -6,6 +6,8 @@
 #include <ranges>
 
 #include "api/slabs.hpp"
+#include "core/letters.hpp"
+#include "core/limits.hpp"
 #include "core/text.hpp"
 #include "core/types.hpp"
 #include "core/views.hpp"
@@ -19,13 +21,8 @@ using InputGradient = epilogue::Gradient::InputGradient;
 using Axes = std::vector<std::vector<int>>;
 
 std::string letters_of(const std::vector<int>& modes) {
-  constexpr std::string_view kLetters = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ";
   std::string letters;
-  for (const int mode : modes) {
-    if (mode >= std::ssize(kLetters))
-      throw ValueError(concat("gradients need a spec of at most ", kLetters.size(), " modes."));
-    letters += kLetters[mode];
-  }
+  for (const int mode : modes) letters += numbered_letter(mode);
   return letters;
 }
 
@@ -64,28 +61,28 @@ struct OperandModes {
   OperandModes(const Link& link, std::size_t position, const std::vector<Part>& values) {
     const Contraction& contraction = link.fusion.contraction();
     // Another summand shares only output modes with it.
-    ModeSet elsewhere = contraction.output_modes();
+    std::vector<bool> elsewhere(contraction.rank());
+    std::fill_n(elsewhere.begin(), contraction.output_rank, true);
     const Factor& factor = contraction.factor_of(static_cast<int>(position));
     for (const Factor& other : contraction.factors) {
-      if (other.is_stack() && other.arrays == contraction.extents[other.stack_mode])
-        elsewhere |= mode_bit(other.stack_mode);
+      if (other.is_stack() && other.arrays == contraction.extents[other.stack_mode]) elsewhere[other.stack_mode] = true;
     }
-    for (std::size_t operand = 0; operand < link.operands.size(); ++operand) {
-      if (operand != position && &contraction.factor_of(static_cast<int>(operand)) == &factor) continue;
+    for (int operand = 0; operand < std::ssize(link.operands); ++operand) {
+      if (operand != position && operand >= factor.first && operand < factor.first + factor.arrays) continue;
       const std::vector<int>& dimensions = contraction.dimensions[operand];
       for (int dimension = 0; dimension < std::ssize(dimensions); ++dimension) {
         const int mode = dimensions[dimension];
         // A dimension that broadcasts has no part in its mode.
         if (values[link.operands[operand]].view().extents[dimension] != contraction.extents[mode]) continue;
         if (operand != position) {
-          elsewhere |= mode_bit(mode);
+          elsewhere[mode] = true;
           continue;
         }
         add_to_axis(own, axes, mode, dimension);
       }
     }
     for (const int mode : own) {
-      if (contains(elsewhere, mode)) varying.push_back(mode);
+      if (elsewhere[mode]) varying.push_back(mode);
     }
   }
 
@@ -331,12 +328,7 @@ class Deriver {
     return einsum;
   }
 
-  Part conjugate_of(const Part& array) {
-    if (!is_complex(array.view().type)) return array;
-    Part conjugate = writer_.made_like(array.view().type, array.view());
-    writer_.add({"...->...", {array}, "conj(acc)"}, {conjugate});
-    return conjugate;
-  }
+  static Part conjugate_of(const Part& array) { return {conj(array.view()), array.place}; }
 
   /// The pointwise sequel whose only result is this value, if its derivative can be the epilogue of a product.
   [[nodiscard]] const Link* pointwise_source(int value, DType type) const {
@@ -353,6 +345,7 @@ class Deriver {
     const Contraction& contraction = link.fusion.contraction();
     const auto is_large = [&](int value) { return elements_of(values_[value]) > elements / kLeastGain; };
     if (contraction.has_stacks() || contraction.has_selectors() || contraction.summands() > 1) return {};
+    if (contraction.rank() > limits::kModes) return {};
     if (link.operands.size() != 2 || elements / 2 <= slab_elements_ || is_complex(product_type(link))) return {};
     if (std::ranges::any_of(link.results, is_large)) return {};
     ModeSet modes = contraction.output_modes();
@@ -446,7 +439,7 @@ class Deriver {
     if (source != nullptr && modes.varying == contraction.dimensions[position]) {
       epilogue::GradientRequest request{.accumulator = is_wanted(source->operands[0]),
                                         .inputs = wanted_inputs(*source)};
-      for (const char letter : letters_of(modes.varying)) request.product_modes.emplace_back(1, letter);
+      for (const int mode : modes.varying) request.product_modes.push_back(numbered_letter(mode));
       product.spec += letters_of(modes.varying);
       through_epilogue(*source, std::move(request), std::move(product));
       return;

@@ -236,6 +236,7 @@ Call Call::einsum(std::string_view spec, const std::vector<ConstView>& operands,
       stage.operands.push_back(recipe.add(concat("operand ", stage.operands.size()), integers));
     }
     if (!marks.empty()) stage.spec = with_marks(spec, marks);
+    stage.spec = with_path(stage.spec, options.path);
     for (const Input& input : options.inputs) {
       check_input_name(options.inputs, input.name);
       recipe.input(stage, input.name, input.value);

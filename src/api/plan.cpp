@@ -16,6 +16,8 @@ std::int64_t Plan::workspace_bytes() const { return prepared_->workspace_bytes()
 
 std::string Plan::explain() const { return prepared_->explain(); }
 
+std::vector<std::vector<int>> Plan::path() const { return prepared_->path(); }
+
 void Plan::run(const Call& call, const std::vector<View>& outputs, void* workspace) const {
   prepared_->check_matches(call, outputs);
   const api::RawArguments raw = api::raw_arguments(call, outputs);

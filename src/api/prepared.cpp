@@ -67,7 +67,8 @@ std::string layout_text(const Value& value) {
   const ConstView* view = value.array();
   if (view == nullptr) return "a number";
   return concat(view->type, " ", shape_text(view->extents), " with strides (", join(view->strides, ", "), ") on ",
-                device_text(view->device), view->quantization ? concat(", as ", quantization_text(*view)) : "");
+                device_text(view->device), view->quantization ? concat(", as ", quantization_text(*view)) : "",
+                view->conjugated ? ", conjugated" : "");
 }
 
 void check_layout(std::string_view name, const Value& planned, const Value& given) {
@@ -75,7 +76,7 @@ void check_layout(std::string_view name, const Value& planned, const Value& give
   const ConstView* is = given.array();
   if (was == nullptr && is == nullptr) return;
   if (was != nullptr && is != nullptr && was->type == is->type && was->device == is->device &&
-      was->extents == is->extents && was->strides == is->strides &&
+      was->extents == is->extents && was->strides == is->strides && was->conjugated == is->conjugated &&
       (was->quantization ? quantization_text(*was) == quantization_text(*is) : !is->quantization)) {
     return;
   }
@@ -95,6 +96,7 @@ struct Prepared::State {
   std::vector<ConstView> outputs;
   std::vector<std::string> warnings;
   Guard guard;
+  Path path;
   std::unique_ptr<Executable> executable{};  ///< Null where there is nothing to do.
   std::int64_t workspace_bytes = 0;
   Footprint workspace{};
@@ -124,7 +126,8 @@ std::vector<std::shared_ptr<const Prepared>> Prepared::together(std::span<const 
       std::vector<ConstView> views = normalized_outputs(outputs);
       Program program = analysis.program(views);
       Guard guard(call.description(), analysis, views, program);
-      auto state = std::make_unique<State>(State{call, std::move(views), analysis.warnings(), std::move(guard)});
+      auto state =
+          std::make_unique<State>(State{call, std::move(views), analysis.warnings(), std::move(guard), program.path});
       if (!program.problems.empty()) {
         programs.push_back(std::move(program));
         waiting.push_back(state.get());
@@ -146,9 +149,12 @@ std::int64_t Prepared::workspace_bytes() const { return state_->workspace_bytes;
 
 const std::vector<std::string>& Prepared::warnings() const { return state_->warnings; }
 
+const Path& Prepared::path() const { return state_->path; }
+
 std::string Prepared::explain() const {
   std::string steps = state_->executable ? state_->executable->explain() : "nothing to do: every result is empty";
   if (!steps.ends_with('\n')) steps += '\n';
+  if (!path().empty()) steps.insert(0, with_path("path: ", path()) + '\n');
   return concat(state_->call.description().name, " on ", device_text(device()), ", workspace ", workspace_bytes(),
                 " bytes\n", warning_lines(warnings()), steps);
 }

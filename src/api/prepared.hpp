@@ -42,6 +42,7 @@ class Prepared {
   [[nodiscard]] std::int64_t workspace_bytes() const;
   [[nodiscard]] const std::vector<std::string>& warnings() const;
   [[nodiscard]] std::string explain() const;
+  [[nodiscard]] const Path& path() const;
 
   /// Throws unless the call differs from the planned one in addresses, numbers and stream only.
   void check_matches(const Call& call, const std::vector<View>& outputs) const;

@@ -47,8 +47,9 @@ Part Part::viewed(std::vector<std::int64_t> extents, std::vector<std::int64_t> s
   const ConstView& whole = view();
   const std::int64_t bytes = offset * size_of(whole.type);
   const auto* address = std::bit_cast<const void*>(std::bit_cast<std::uintptr_t>(whole.data) + bytes);
-  return {normalized({address, whole.type, whole.device, std::move(extents), std::move(strides)}, kPartName),
-          {place.slot, place.byte_offset + bytes}};
+  ConstView part{address, whole.type, whole.device, std::move(extents), std::move(strides)};
+  part.conjugated = whole.conjugated;
+  return {normalized(std::move(part), kPartName), {place.slot, place.byte_offset + bytes}};
 }
 
 Part Part::narrowed(std::size_t dimension, std::int64_t first, std::int64_t count) const {
@@ -172,7 +173,8 @@ double product_operations(const Routine& routine) {
       for (const Problem& summand : summands_of(problem)) {
         const double terms =
             std::accumulate(summand.extents.begin(), summand.extents.end(), 1.0, std::multiplies<double>());
-        operations += 2 * terms * share_of_terms(problem) * static_cast<double>(summand.product->accumulators.size());
+        operations += 2 * terms * share_of_terms(problem) * static_cast<double>(summand.product->accumulators.size()) *
+                      (problem.is_complex() ? 2 : 1);
       }
     }
   }

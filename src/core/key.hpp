@@ -35,7 +35,7 @@ class Key {
   /// Of an address, only its alignment counts.
   void add(const ConstView& view) {
     add_all(view.type, view.device.kind, view.device.index, alignment_class(view.data), view.extents, view.strides);
-    add(view.quantization != nullptr);
+    add_all(view.conjugated, view.quantization != nullptr);
     // Its scales and zeros are arguments of their own.
     if (view.quantization) add_all(view.quantization->format, view.quantization->block);
   }

@@ -6,10 +6,12 @@
 
 namespace einfuse::limits {
 
-inline constexpr std::size_t kDimensions = 32;  ///< Of one array.
-inline constexpr std::size_t kModes = 63;  ///< Of one spec: a ModeSet keeps a bit for the parts of complex numbers.
-inline constexpr std::size_t kOperands = 32;
-inline constexpr std::size_t kSpecCharacters = 4096;
+inline constexpr std::size_t kDimensions = 64;       ///< Of one array.
+inline constexpr std::size_t kModes = 127;           ///< Of one product, which a ModeSet holds.
+inline constexpr std::size_t kNetworkModes = 16384;  ///< Of a spec that only multiplies plain arrays.
+inline constexpr std::size_t kOperands = 1000;
+inline constexpr std::size_t kStackedArrays = 32;
+inline constexpr std::size_t kSpecBytes = 1 << 18;
 /// Those of a quantised operand along which a block is longer than 1 and shorter than the array.
 inline constexpr std::size_t kBlockedDimensions = 4;
 /// The rows and the groups of `segments`, and the indices and the count of a `one_hot` that scatters.

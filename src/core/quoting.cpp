@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/letters.hpp"
 #include "core/text.hpp"
 
 namespace einfuse {
@@ -21,21 +22,26 @@ bool one_slip_apart(std::string_view first, std::string_view second) {
   return first.size() <= 1 && second.size() <= 1;
 }
 
+bool starts_a_character(char byte) { return (static_cast<unsigned char>(byte) & 0xC0U) != 0x80U; }
+
 }  // namespace
 
 std::string printable(std::string_view text) {
   std::string shown;
-  for (const char character : text) {
-    const auto byte = static_cast<unsigned char>(character);
-    const bool continues_a_character = (byte & 0xC0U) == 0x80U;
-    if (character == '\t' || character == '\n' || character == '\r') {
+  for (std::size_t at = 0; at < text.size(); ++at) {
+    const char character = text[at];
+    if (const std::string_view letter = first_letter(text.substr(at)); !letter.empty()) {
+      shown += letter;
+    } else if (character == '\t' || character == '\n' || character == '\r') {
       shown += ' ';
-    } else if (!continues_a_character) {
-      shown += byte >= ' ' && byte <= '~' ? character : '?';
+    } else if (starts_a_character(character)) {
+      shown += character >= ' ' && character <= '~' ? character : '?';
     }
   }
   return shown;
 }
+
+std::size_t characters_in(std::string_view text) { return std::ranges::count_if(text, starts_a_character); }
 
 std::string in_quotes(std::string_view text) {
   constexpr std::size_t kLongest = 120;

@@ -10,8 +10,11 @@
 
 namespace einfuse {
 
-/// One ASCII character per character of the text: white space becomes a blank, and what cannot be shown a '?'.
+/// One letter or ASCII character per character of the text: white space becomes a blank, and what cannot be shown a
+/// '?'.
 std::string printable(std::string_view text);
+/// Of UTF-8 text.
+std::size_t characters_in(std::string_view text);
 /// In double quotes, printable, and cut short if it is long.
 std::string in_quotes(std::string_view text);
 /// "4096x768", or "0-d".

@@ -78,8 +78,14 @@ ConstView normalized(ConstView view, std::string_view name) {
   }
   check_reach(view, name);
   if (empty) view.data = nullptr;
+  view.conjugated = view.conjugated && is_complex(view.type);
   if (view.device.kind == Device::Kind::kCpu) view.device.index = 0;
   return view;
+}
+
+ConstView conj(ConstView array) {
+  array.conjugated = !array.conjugated && is_complex(array.type);
+  return array;
 }
 
 ConstView segments(const ConstView& ends, std::int64_t rows) {

@@ -1,7 +1,6 @@
 #include "cpu/evaluator.hpp"
 
 #include <algorithm>
-#include <bit>
 #include <cstring>
 
 #include "core/integers.hpp"
@@ -169,7 +168,7 @@ void Evaluator::offer_elements(const Instruction& instruction) {
   const Strides& strides = step_.statistic_strides[instruction.slot];
   Statistic* first = work_.running + step_.statistic_offsets[instruction.slot] + offset_in(*work_.panel, strides);
   const Node& selection = step_.epilogue.merged[instruction.slot];
-  const int along = std::countr_zero(instruction.reduced);
+  const int along = first_mode(instruction.reduced);
   const Strides& layout = dense(instruction.modes);
   Walk(strip_.sizes, step_.space.order, selection.modes, strides, layout)
       .for_each([&](std::int64_t offset, std::int64_t position) {

@@ -1,7 +1,6 @@
 #include "cpu/multiplier.hpp"
 
 #include <algorithm>
-#include <bit>
 #include <cstring>
 #include <optional>
 #include <ranges>
@@ -42,7 +41,8 @@ void lay_out(ProductPlan::Operand& operand, const Problem& problem, const Produc
 }
 
 std::int64_t staging_bytes(const ProductPlan& plan) {
-  // Integer sums pass through it as f32.
+  // Complex sums are split into their parts at the end, and integer ones pass through it as f32.
+  if (is_complex(plan.type)) return plan.block_bytes;
   std::int64_t bytes = plan.type != plan.sum_type ? plan.accumulator_bytes : 0;
   for (const ProductPlan::Operand* operand : {&plan.left, &plan.right}) {
     if (operand->widen != nullptr)
@@ -77,20 +77,22 @@ std::optional<Integers> index_of(const ProductPlan::Operand& operand, const Buff
 // Each takes one mode, or none for one of extent 1.
 std::pair<std::int64_t, std::int64_t> range_of(const Box& box, ModeSet mode) {
   if (mode == 0) return {0, 1};
-  const int number = std::countr_zero(mode);
+  const int number = first_mode(mode);
   return {box.origin[number], box.origin[number] + box.sizes[number]};
 }
 
 void narrow(Box& box, ModeSet mode, std::int64_t first, std::int64_t end) {
   if (mode == 0) return;
-  box.origin[std::countr_zero(mode)] = first;
-  box.sizes[std::countr_zero(mode)] = end - first;
+  box.origin[first_mode(mode)] = first;
+  box.sizes[first_mode(mode)] = end - first;
 }
 
 }  // namespace
 
 ProductPlan::ProductPlan(const Problem& problem, const Tiling& tiling)
-    : left{.tensor = problem.product->a, .lookup = problem.product->lookups[0]},
+    : left{.tensor = problem.product->a,
+           .lookup = problem.product->lookups[0],
+           .is_conjugated = problem.product->conjugates_a},
       right{.tensor = problem.product->b, .lookup = problem.product->lookups[1]},
       groups(problem.product->groups),
       extents(problem.extents),
@@ -104,6 +106,7 @@ ProductPlan::ProductPlan(const Problem& problem, const Tiling& tiling)
       accumulator_bytes(round_up(volume(tiling.blocks.shape()) * size_of(sum_type), Scratch::kAlignment)),
       block_bytes(accumulator_bytes * std::ssize(problem.product->accumulators)) {
   for (const Accumulator& accumulator : problem.product->accumulators) {
+    if (accumulator.is_imaginary) continue;
     left.planes.push_back(accumulator.a.of(left.tensor));
     right.planes.push_back(accumulator.b.of(right.tensor));
     if (const auto& coding = problem.product->codings[0]) left.codings.push_back(accumulator.a.of(*coding));
@@ -118,7 +121,7 @@ ProductPlan::ProductPlan(const Problem& problem, const Tiling& tiling)
   // Integer sums are exact in any order.
   const bool must_be_ordered = is_integer(type) || (problem.batch_invariant && !is_integer(sum_type));
   const bool is_tiny = volume(sizes, ~set_of(batch)) <= kTinyProduct;
-  uses_blas = !must_be_ordered && !is_tiny;
+  uses_blas = is_complex(type) || (!must_be_ordered && !is_tiny);
   multiply = uses_blas ? blas_product_loop(type) : ordered_product_loop(type);
   lay_out(left, problem, tiling.product, sizes, false);
   lay_out(right, problem, tiling.product, sizes, must_be_ordered);
@@ -173,7 +176,7 @@ Matrix Multiplier::fetch(Source& source, int accumulator) {
   const bool is_coded = !source.decoders.empty();
   const std::byte* first =
       is_coded ? nullptr : source.origins[accumulator] + offset_of(chunk_.origin, strides) * size_of(tensor.type);
-  if (operand.leading != 0) return {first, operand.leading, !operand.depth_is_inner};
+  if (operand.leading != 0) return {first, operand.leading, !operand.depth_is_inner, operand.is_conjugated};
 
   const ModeSet modes = set_of(operand.packed_order);
   const std::int64_t index = operand.lookup ? offset_of(chunk_.origin, operand.lookup->index.strides) : 0;
@@ -197,18 +200,18 @@ Matrix Multiplier::fetch(Source& source, int accumulator) {
     }
   }
   const ModeSet inner = operand.depth_is_inner ? ~set_of(plan_.sums_order) : set_of(operand.modes);
-  return {source.packed.data(), volume(chunk_.sizes, inner), !operand.depth_is_inner};
+  return {source.packed.data(), volume(chunk_.sizes, inner), !operand.depth_is_inner, operand.is_conjugated};
 }
 
 void Multiplier::multiply_chunk(int accumulator, std::byte* sums, bool accumulate) {
   const Matrix a = fetch(left_, accumulator);
   const Matrix b = fetch(right_, accumulator);
-  const bool via_reals = plan_.type != plan_.sum_type;
+  const bool via_reals = plan_.type != plan_.sum_type && !is_complex(plan_.type);
   MatrixProduct product{.m = volume(chunk_.sizes, set_of(plan_.left.modes)),
                         .n = volume(chunk_.sizes, set_of(plan_.right.modes)),
                         .k = volume(chunk_.sizes, ~set_of(plan_.sums_order)),
                         .a = a,
-                        .b = {b.data, b.leading, !b.transposed},
+                        .b = {b.data, b.leading, !b.transposed, b.conjugated},
                         .c = via_reals ? staging_.data() : sums,
                         .accumulate = accumulate && !via_reals};
   const std::int64_t element_bytes = size_of(plan_.type);
@@ -242,7 +245,7 @@ void Multiplier::multiply_groups(const Box& block, std::byte* sums) {
   const Box whole = depth_;
   const auto [first_row, end_row] = range_of(whole, groups.rows);
   auto [group, end_group] = range_of(whole, groups.mode);
-  const std::int64_t step = groups.mode == 0 ? 0 : groups.ends.strides[std::countr_zero(groups.mode)];
+  const std::int64_t step = groups.mode == 0 ? 0 : groups.ends.strides[first_mode(groups.mode)];
   const auto end_of = [&](std::int64_t number) { return number < 0 ? 0 : (*ends_)[number * step]; };
   const auto numbers = std::views::iota(group, end_group);
   group += std::ranges::upper_bound(numbers, first_row, {}, end_of) - numbers.begin();
@@ -274,8 +277,14 @@ void Multiplier::multiply_depth(std::int64_t slice, std::byte* sums) {
     poll_for_stop();
     plan_.chunks.locate(depth_, chunk, chunk_);
     for (int accumulator = 0; accumulator < std::ssize(plan_.left.planes); ++accumulator) {
-      multiply_chunk(accumulator, sums + accumulator * plan_.accumulator_bytes, chunk != first);
+      std::byte* to = is_complex(plan_.type) ? staging_.data() : sums + accumulator * plan_.accumulator_bytes;
+      multiply_chunk(accumulator, to, chunk != first);
     }
+  }
+  const int bytes = size_of(plan_.sum_type);
+  for (std::int64_t part = 0; is_complex(plan_.type) && part < 2; ++part) {
+    copy_loop(bytes)(sums + part * plan_.accumulator_bytes, staging_.data() + part * bytes,
+                     {volume(depth_.sizes, set_of(plan_.sums_order)), 1, 2}, {1, 0, 0});
   }
 }
 

@@ -20,11 +20,12 @@ struct ProductPlan {
   struct Operand {
     Tensor tensor;
     std::optional<Lookup> lookup;
-    std::vector<Tensor> planes{};   ///< One per accumulator.
+    std::vector<Tensor> planes{};   ///< One per accumulator; a complex product has one for both its parts.
     std::vector<Coding> codings{};  ///< Likewise, if it is coded.
     Modes modes{};                  ///< Its m or its n.
-    bool depth_is_inner = false;    ///< In the matrix that is multiplied.
-    std::int64_t leading = 0;       ///< 0 if the operand is packed.
+    bool is_conjugated = false;
+    bool depth_is_inner = false;  ///< In the matrix that is multiplied.
+    std::int64_t leading = 0;     ///< 0 if the operand is packed.
     Modes packed_order{};
     std::int64_t packed_elements = 0;
     PointwiseLoop widen = nullptr;

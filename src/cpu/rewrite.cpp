@@ -7,6 +7,7 @@
 #include "cpu/box.hpp"
 #include "problem/addends.hpp"
 #include "problem/cancellation.hpp"
+#include "problem/complex.hpp"
 #include "problem/routing.hpp"
 
 namespace einfuse::cpu {
@@ -14,6 +15,9 @@ namespace {
 
 bool is_degenerate(const Problem& problem) {
   const ModeLists lists = sort_modes(problem);
+  // BLAS reads both parts of complex numbers at once, which pays in all but the shortest sums.
+  constexpr std::int64_t kShortSum = 8;
+  if (problem.is_complex() && volume(problem.extents, set_of(lists.k)) > kShortSum) return false;
   // A dot product is also a product of one row, whose sum must keep its order under batch invariance.
   return lists.k.empty() || (lists.m.empty() && lists.n.empty() && !problem.batch_invariant);
 }
@@ -22,14 +26,11 @@ bool is_degenerate(const Problem& problem) {
 void move_product_into_graph(Problem& problem) {
   const Product product = *problem.product;
   const auto add_accumulator = [&](Graph& graph, const Node& node) {
-    const Tensor a = product.accumulators[node.slot].a.of(product.a);
-    const Tensor b = product.accumulators[node.slot].b.of(product.b);
     const DType type = product.sum_type;
-    const ModeSet modes = modes_of(a.strides) | modes_of(b.strides);
-    const ModeSet kept = modes & ~product.contracted;
-    const int left = graph.add(input_node(problem, a, type));
-    const int right = graph.add(input_node(problem, b, type));
-    int value = graph.add({.op = Op::kMultiply, .type = type, .arguments = {left, right}, .modes = modes});
+    int value = add_term(graph, product, product.accumulators[node.slot], [&](Tensor operand) {
+      return graph.add(shared_input_node(problem, std::move(operand), type));
+    });
+    const ModeSet kept = graph.nodes[value].modes & ~product.contracted;
     value = graph.add(
         {.op = Op::kReduceSum, .type = type, .arguments = {value}, .modes = kept, .reduced = product.contracted});
     return graph.add({.op = Op::kCast, .type = node.type, .arguments = {value}, .modes = kept, .storage = node.type});
@@ -58,9 +59,28 @@ Problem detour(Problem& problem, Tensor& output, Buffers& buffers) {
   return simplified(std::move(copy));
 }
 
-std::vector<Problem> without_addends_or_group_inputs(Program& program) {
+/// BLAS takes complex operands as they lie. The other loops need a real product.
+std::vector<Problem> with_blas_operands(Program& program) {
   std::vector<Problem> problems;
   for (Problem& problem : program.problems) {
+    const auto is_aligned = [&](const Tensor& operand) { return program.buffers.alignment_of(operand) >= 8; };
+    const auto is_plain = [&](const Product& product) {
+      return is_degenerate(problem) ||
+             (is_one_complex_sum(product) && product.a.type == product.b.type &&
+              real_part_of(product.a.type) == product.sum_type && is_aligned(product.a) && is_aligned(product.b));
+    };
+    if (problem.is_complex() && (problem.batch_invariant || problem.is_routed() || !is_plain(*problem.product))) {
+      std::ranges::move(with_real_operands(std::move(problem), program.buffers), std::back_inserter(problems));
+    } else {
+      problems.push_back(std::move(problem));
+    }
+  }
+  return problems;
+}
+
+std::vector<Problem> without_addends_or_group_inputs(Program& program) {
+  std::vector<Problem> problems;
+  for (Problem& problem : with_blas_operands(program)) {
     if (problem.has_addends()) {
       std::ranges::move(separate_addends(problem, program.buffers), std::back_inserter(problems));
     } else if (has_group_inputs(problem)) {

@@ -301,6 +301,7 @@ Tiling tiling_of(const Problem& problem, const Space& space, bool reads_sums_aga
 }
 
 DType matrix_type(const Product& product) {
+  if (is_complex(product.a.type)) return product.a.type;
   const bool has_bytes = size_of(product.a.type) == 1 && size_of(product.b.type) == 1;
   return product.sum_type == DType::kI32 && has_bytes ? DType::kF32 : product.sum_type;
 }

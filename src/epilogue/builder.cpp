@@ -173,6 +173,10 @@ Graph rebuilt(const Graph& graph, const std::function<Wire(const Node&, const st
       wires.push_back(builder.leaf(node.op, node.type, node.slot, node.modes));
     } else if (node.op == Op::kCast) {
       wires.push_back(builder.cast(arguments[0], node.storage, node.type));
+    } else if (node.op == Op::kPart || node.op == Op::kComplex) {
+      Node copy = node;
+      std::ranges::transform(arguments, copy.arguments.begin(), &Wire::node);
+      wires.push_back(builder.intern(std::move(copy)));
     } else if (is_selection(node.op)) {
       wires.push_back(builder.select(arguments[0], node.reduced, node.modes, node.slot).at(arguments.size() - 1));
     } else if (is_reduction(node.op)) {

@@ -39,6 +39,8 @@ class GraphBuilder {
   GraphBuilder(const GraphBuilder&) = delete;
   GraphBuilder& operator=(const GraphBuilder&) = delete;
 
+  /// The node as it is, or an equal one that is there already.
+  Wire intern(Node node);
   Wire leaf(Op op, DType type, int slot, ModeSet modes);
   Wire constant(DType type, Number value);
   Wire pointwise(Op op, const std::vector<Wire>& arguments);
@@ -57,7 +59,6 @@ class GraphBuilder {
  private:
   using Key = std::tuple<Op, DType, std::array<int, 3>, ModeSet, ModeSet, int, DType, std::uint64_t, std::int64_t>;
 
-  Wire intern(Node node);
   Wire fold(Op op, const std::vector<Wire>& arguments);
 
   Graph graph_;

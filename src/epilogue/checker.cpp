@@ -1,6 +1,5 @@
 // Turns syntax into an Expression: resolves names, and gives each term its type and modes.
 #include <algorithm>
-#include <bit>
 #include <limits>
 #include <map>
 #include <utility>
@@ -346,7 +345,7 @@ class Checker {
     term.over = items.empty() && drops ? present : modes_.mode_set(items, present);
     if (term.over == 0 && !drops && !source_.internal)
       source_.fail(name, concat(name, " needs at least one mode, as in ", name, "(acc, n)."));
-    if (function->typing == Typing::kPosition && !std::has_single_bit(term.over))
+    if (function->typing == Typing::kPosition && !is_one_mode(term.over))
       source_.fail(name, concat(name, " takes exactly one mode, as in ", name, "(acc, n)."));
     if (has_keyword) {
       term.arguments.push_back(keyword_value(name, *function, syntax.children.back()));

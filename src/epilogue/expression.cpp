@@ -1,14 +1,13 @@
 #include "epilogue/expression.hpp"
 
 #include <algorithm>
-#include <bit>
 
 namespace einfuse::epilogue {
 
 std::vector<int> list_of(ModeSet modes) {
   std::vector<int> list;
-  list.reserve(std::popcount(modes));
-  for (; modes != 0; modes &= modes - 1) list.push_back(std::countr_zero(modes));
+  list.reserve(count_of(modes));
+  for (; modes != 0; modes &= modes - 1) list.push_back(first_mode(modes));
   return list;
 }
 
@@ -39,7 +38,7 @@ bool Expression::holds_in(const Scope& scope) const {
     if (extent_in(scope, mode) != extent) return false;
   }
   for (const Term& term : terms) {
-    if (term.selects() && term.position > extent_in(scope, std::countr_zero(term.over))) return false;
+    if (term.selects() && term.position > extent_in(scope, first_mode(term.over))) return false;
     for (std::size_t dimension = 0; dimension < term.dimensions.size(); ++dimension) {
       const std::int64_t extent = scope.inputs[term.input].value.array()->extents[dimension];
       if (extent != 1 && extent != extent_in(scope, term.dimensions[dimension])) return false;

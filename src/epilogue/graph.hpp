@@ -3,6 +3,7 @@
 #pragma once
 
 #include <array>
+#include <bit>
 #include <cstdint>
 #include <string_view>
 #include <vector>
@@ -12,9 +13,17 @@
 namespace einfuse {
 
 /// Bit i stands for mode i of a Problem.
-using ModeSet = std::uint64_t;
+using ModeSet = __uint128_t;
 constexpr ModeSet mode_bit(int mode) { return ModeSet{1} << mode; }
 constexpr bool contains(ModeSet modes, int mode) { return (modes & mode_bit(mode)) != 0; }
+constexpr bool is_one_mode(ModeSet modes) { return modes != 0 && (modes & (modes - 1)) == 0; }
+constexpr int first_mode(ModeSet modes) {
+  const auto low = static_cast<std::uint64_t>(modes);
+  return low != 0 ? std::countr_zero(low) : 64 + std::countr_zero(static_cast<std::uint64_t>(modes >> 64U));
+}
+constexpr int count_of(ModeSet modes) {
+  return std::popcount(static_cast<std::uint64_t>(modes)) + std::popcount(static_cast<std::uint64_t>(modes >> 64U));
+}
 
 // X(enumerator, function, arguments). The function is the operation's one definition, in device/epilogue/functions.hpp.
 // Arguments have the node's type, except that comparisons give bool, `where` takes a bool first, `uniform` gives
@@ -42,6 +51,10 @@ enum class Op : std::uint8_t {
   kConstant,
 
   kCast,  ///< Rounds and saturates to `storage`, then widens to the node's type.
+
+  // Only a GPU's planner writes these, so that a kernel moves both parts of a complex number at once.
+  kPart,     ///< Of a complex input: the real one if `slot` is 0, and else the imaginary one.
+  kComplex,  ///< Of its two parts. It is always a result.
 
   // Reductions of the first argument over `reduced`. NaN propagates.
   kReduceSum,

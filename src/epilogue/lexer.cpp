@@ -4,6 +4,7 @@
 #include <array>
 #include <charconv>
 
+#include "core/letters.hpp"
 #include "core/limits.hpp"
 #include "core/quoting.hpp"
 #include "core/text.hpp"
@@ -17,6 +18,17 @@ bool is_digit(char character) { return character >= '0' && character <= '9'; }
 bool is_name_character(char character) {
   return (character >= 'a' && character <= 'z') || (character >= 'A' && character <= 'Z') || character == '_' ||
          is_digit(character);
+}
+
+/// Any letter of a spec can be part of a name, but for the signs for times and division.
+std::size_t name_length(std::string_view text) {
+  std::size_t length = 0;
+  while (length < text.size()) {
+    const std::size_t more = is_name_character(text[length]) ? 1 : first_letter(text.substr(length)).size();
+    if (more == 0 || text.substr(length, more) == "\u00D7" || text.substr(length, more) == "\u00F7") break;
+    length += more;
+  }
+  return length;
 }
 
 /// Letters that follow a number belong to it, so that "2x" and "1.0f" are refused whole.
@@ -62,9 +74,7 @@ Token read_token(const Source& source, std::string_view rest) {
     const std::string_view text = rest.substr(0, number_length(rest));
     return {Token::Kind::kNumber, text, read_number(source, text)};
   }
-  if (is_name_character(rest[0])) {
-    return {Token::Kind::kName, {rest.begin(), std::ranges::find_if_not(rest, is_name_character)}};
-  }
+  if (const std::size_t length = name_length(rest); length > 0) return {Token::Kind::kName, rest.substr(0, length)};
   for (const auto& [symbol, advice] : kForeignSymbols) {
     if (rest.starts_with(symbol)) source.fail(rest.substr(0, symbol.size()), advice);
   }
@@ -75,15 +85,13 @@ Token read_token(const Source& source, std::string_view rest) {
   if (first.find_first_of("+-*/<>&|~=,()[]") == 0) return {Token::Kind::kSymbol, first};
   if (first.find_first_of(";\r\n") == 0) return {Token::Kind::kBreak, first};
   if (rest[0] < ' ' || rest[0] > '~')
-    source.fail(first, "only printable ASCII characters may stand outside a comment.");
+    source.fail(first, "only printable ASCII characters and letters may stand outside a comment.");
   source.fail(first, concat("unexpected character ", in_quotes(first), "."));
 }
 
 }  // namespace
 
-bool is_name(std::string_view text) {
-  return !text.empty() && !is_digit(text[0]) && std::ranges::all_of(text, is_name_character);
-}
+bool is_name(std::string_view text) { return !text.empty() && !is_digit(text[0]) && name_length(text) == text.size(); }
 
 std::vector<Token> tokenize(const Source& source) {
   if (source.text.size() > limits::kEpilogueCharacters) {

@@ -27,12 +27,12 @@ std::string Source::located(std::string_view place, std::string_view message) co
   const auto offset = static_cast<std::size_t>(place.data() - text.data());
   const std::string_view before = text.substr(0, offset);
   const std::string_view after = text.substr(offset);
-  const std::string left = printable(before.substr(before.find_last_of("\r\n") + 1));
+  const std::string_view line = before.substr(before.find_last_of("\r\n") + 1);
+  const std::string left = printable(line.substr(line.size() - std::min(line.size(), kContext)));
   const std::string right = printable(after.substr(0, std::min(after.find_first_of("\r\n"), kContext)));
-  const std::size_t shown = std::min(left.size(), kContext);
-  return concat("epilogue, line ", line_of(place), ", column ", left.size() + 1, ": ", message, "\n  ",
-                left.substr(left.size() - shown), right, "\n  ", std::string(shown, ' '),
-                std::string(std::clamp<std::size_t>(place.size(), 1, kContext), '^'));
+  return concat("epilogue, line ", line_of(place), ", column ", characters_in(line) + 1, ": ", message, "\n  ", left,
+                right, "\n  ", std::string(characters_in(left), ' '),
+                std::string(std::clamp<std::size_t>(characters_in(place), 1, kContext), '^'));
 }
 
 }  // namespace einfuse::epilogue

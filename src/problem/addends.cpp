@@ -1,7 +1,6 @@
 #include "problem/addends.hpp"
 
 #include <algorithm>
-#include <bit>
 #include <utility>
 
 #include "problem/rewrite.hpp"
@@ -12,7 +11,7 @@ namespace {
 Problem addend_of(Problem problem, std::size_t number) {
   Product& product = *problem.product;
   if (product.contracted == 0) product.contracted = mode_bit(add_mode(problem, 1, "1"));
-  const int along = std::countr_zero(product.contracted);
+  const int along = first_mode(product.contracted);
   for (int mode = along; mode < problem.rank(); ++mode) {
     if (contains(product.contracted, mode)) problem.extents[mode] = 1;
   }

@@ -12,12 +12,14 @@ int Buffers::add_argument(int alignment) {
   return size() - 1;
 }
 
-int Buffers::add_temporary(std::int64_t bytes) {
-  if (bytes > limits::kWorkspaceBytes - bytes_in_use_) {
+int Buffers::add_temporary(std::int64_t bytes) { return add_temporary_at(bytes_in_use_, bytes); }
+
+int Buffers::add_temporary_at(std::int64_t offset, std::int64_t bytes) {
+  if (bytes > limits::kWorkspaceBytes - offset) {
     throw ValueError("the workspace is too large: its size overflows the limit of 2^60.");
   }
-  buffers_.push_back({.alignment = kLargestAlignmentClass, .workspace_offset = bytes_in_use_, .bytes = bytes});
-  bytes_in_use_ += round_up(bytes, kWorkspaceAlignment);
+  buffers_.push_back({.alignment = kLargestAlignmentClass, .workspace_offset = offset, .bytes = bytes});
+  bytes_in_use_ = std::max(bytes_in_use_, offset + round_up(bytes, kWorkspaceAlignment));
   workspace_bytes_ = std::max(workspace_bytes_, bytes_in_use_);
   return size() - 1;
 }

@@ -1,7 +1,6 @@
 #include "problem/coding.hpp"
 
 #include <algorithm>
-#include <bit>
 #include <iterator>
 #include <numeric>
 #include <utility>
@@ -86,7 +85,7 @@ struct Piece {
 Problem problem_of(Piece piece, const Coding& coding, const Buffers& buffers) {
   constexpr int kCodeBits = 4;
   std::vector<std::pair<int, int>> within;
-  if (coding.packed != 0) within = piece.unpack(std::countr_zero(coding.packed), *coding.format, buffers);
+  if (coding.packed != 0) within = piece.unpack(first_mode(coding.packed), *coding.format, buffers);
   ProblemWriter writer(piece.space);
   GraphBuilder& builder = writer.builder();
   const DType type = !piece.tables.empty() && piece.tables[0].type == DType::kF64 ? DType::kF64 : DType::kF32;
@@ -120,7 +119,7 @@ Tensor along(Tensor tensor, const std::vector<int>& modes) {
 std::vector<Problem> decoding_of(const Problem& space, const Tensor& codes, const Coding& coding, const Tensor& to,
                                  Buffers& buffers) {
   // A block that ends within a byte has no stride among the codes, so they are unpacked first.
-  if (coding.packed != 0 && coding.blocks[std::countr_zero(coding.packed)] % 2 == 1) {
+  if (coding.packed != 0 && coding.blocks[first_mode(coding.packed)] % 2 == 1) {
     const Tensor plain = add_temporary(buffers, space, DType::kF16, in_order_of(to.strides, modes_of(to.strides)));
     std::vector<Problem> problems =
         decoding_of(space, codes, {coding.format, {}, Strides(space.rank()), coding.packed}, plain, buffers);

@@ -1,7 +1,6 @@
 #include "problem/epilogue_writer.hpp"
 
 #include <algorithm>
-#include <bit>
 #include <map>
 
 #include "core/types.hpp"
@@ -83,7 +82,7 @@ class RoundWriter final : public epilogue::Leaves {
     // A count's meaning is a set of output modes, which has fewer bits than these.
     const auto known = std::ranges::find(fixed_, value) - fixed_.begin();
     if (known == std::ssize(fixed_)) fixed_.push_back(value);
-    return writer_.scalar({.fixed = {value}}, type, ~static_cast<std::uint64_t>(known));
+    return writer_.scalar({.fixed = {value}}, type, ~static_cast<ModeSet>(known));
   }
 
   std::optional<Parts> stored(int term, const Positions& positions) override {
@@ -105,7 +104,7 @@ class RoundWriter final : public epilogue::Leaves {
       if (mode >= 0) continue;
       const Array& selector = common_.epilogue.selectors[epilogue::fixed_mode(mode)];
       // If the selector broadcasts along its mode, this dimension has extent 1, and the spare mode stands in.
-      mode = selector.selector->mode != 0 ? std::countr_zero(selector.selector->mode) : selector.selector->flat_mode;
+      mode = selector.selector->mode != 0 ? first_mode(selector.selector->mode) : selector.selector->flat_mode;
       selectors.push_back(selector);
     }
     Array array = array_of(buffer, view, dimensions, extents_);

@@ -1,9 +1,9 @@
 #include "problem/fusion.hpp"
 
 #include <algorithm>
-#include <bit>
 #include <list>
 #include <ranges>
+#include <set>
 #include <utility>
 
 #include "core/cache.hpp"
@@ -14,6 +14,7 @@
 #include "core/views.hpp"
 #include "einfuse/error.hpp"
 #include "problem/epilogue_writer.hpp"
+#include "problem/network.hpp"
 #include "problem/products.hpp"
 #include "problem/quantized.hpp"
 #include "problem/selectors.hpp"
@@ -30,8 +31,6 @@ constexpr std::size_t kKnownStructures = 1024;
 /// The ranked modes come between the output's and the summed ones.
 Contraction with_ranked_modes(Contraction contraction, const epilogue::Expression& expression) {
   const auto added = static_cast<int>(expression.ranked.size());
-  if (std::cmp_greater(contraction.rank() + added, limits::kModes))
-    throw ValueError(concat("each k of topk counts as a mode, and the limit is ", limits::kModes, " modes."));
   for (std::vector<int>& dimensions : contraction.dimensions) {
     for (int& mode : dimensions) mode += mode < contraction.output_rank ? 0 : added;
   }
@@ -42,6 +41,46 @@ Contraction with_ranked_modes(Contraction contraction, const epilogue::Expressio
     contraction.mode_names.insert(contraction.mode_names.begin() + contraction.output_rank, mode.name);
   }
   return contraction;
+}
+
+/// Only a plain network may have more modes than a Problem.
+void check_width(const Contraction& contraction, std::span<const Input> arrays, std::size_t ranked) {
+  const auto selectors = std::ranges::count_if(contraction.factors, &Factor::selects);
+  if (contraction.rank() + ranked + selectors <= limits::kModes) return;
+  const auto is_quantized = [](const Input& array) { return array.value.array()->quantization != nullptr; };
+  if (selectors == 0 && !contraction.has_stacks() && contraction.summands() == 1 &&
+      std::ranges::none_of(arrays, is_quantized))
+    return;
+  throw ValueError(concat("a spec with a sum, a stack, a quantised operand, a segments or a one_hot may have ",
+                          limits::kModes, " modes. The last two, and each k of topk, count as a further mode."));
+}
+
+/// Multiplies a network down to its last factors, and leaves `blank` with only their modes, after the first `named`.
+std::vector<Array> narrowed(Program& program, Problem& blank, const Contraction& contraction, int named,
+                            const std::vector<Fusion::Placed>& operands, DType type) {
+  std::vector<Labelled> values;
+  for (const auto& [buffer, view] : operands) {
+    std::vector<int> modes = contraction.dimensions[values.size()];
+    const std::set<int> own(modes.begin(), modes.end());
+    std::vector<int> labels(own.begin(), own.end());
+    for (int& mode : modes) mode = static_cast<int>(std::distance(own.begin(), own.find(mode)));
+    values.push_back({array_of(buffer, view, modes, blank_over(blank, labels).extents), std::move(labels)});
+  }
+  if (!values.empty()) {
+    values = last_factors(program, blank, values, epilogue::list_of(contraction.output_modes()), real_part_of(type),
+                          contraction.path);
+  }
+  std::set<int> kept;
+  for (int mode = 0; mode < named; ++mode) kept.insert(mode);
+  for (const Labelled& value : values) kept.insert(value.labels.begin(), value.labels.end());
+  if (kept.size() > limits::kModes)
+    throw ValueError(concat("the last product has ", kept.size(), " modes; the limit is ", limits::kModes, "."));
+  const std::vector<int> labels(kept.begin(), kept.end());
+  blank = blank_over(blank, labels);
+  std::vector<Array> factors;
+  factors.reserve(values.size());
+  for (const Labelled& value : values) factors.push_back(value.over(labels));
+  return factors;
 }
 
 void check_stack_types(const Contraction& contraction, std::span<const Input> arrays) {
@@ -97,11 +136,13 @@ Fusion::Fusion(std::string_view spec, std::span<const Input> operands, const epi
   bind(structure.spec, shapes, operands);
   check_stack_types(contraction_, operands);
   structure.expression = epilogue::read_expression(source, scope_);
+  check_width(contraction_, operands, structure.expression.ranked.size());
   structure_ = known.insert(key, std::make_shared<const Structure>(std::move(structure)));
 }
 
 void Fusion::bind(const Spec& spec, std::span<const OperandShape> shapes, std::span<const Input> operands) {
   contraction_ = spec.with_extents(shapes);
+  check_width(contraction_, operands, 0);
   std::vector<const ConstView*> values;
   values.reserve(operands.size());
   for (int position = 0; position < std::ssize(operands); ++position) {
@@ -229,9 +270,9 @@ void Fusion::append_to(Program& program, Memory memory, const Settings& settings
   // On a diagonal, one mode would have two lengths of block.
   for (const Factor& factor : contraction_.factors) {
     const std::vector<int>& modes = contraction_.dimensions[factor.first];
-    if (std::popcount(epilogue::set_of(modes)) == std::ssize(modes)) continue;
+    if (!memory.operands[factor.first].view.quantization || std::set(modes.begin(), modes.end()).size() == modes.size())
+      continue;
     for (Placed& operand : std::span(memory.operands).subspan(factor.first, factor.arrays)) {
-      if (!operand.view.quantization) continue;
       const DType type = is_fp8(operand_type_) ? DType::kF32 : real_part_of(operand_type_);
       const Placed coded = std::exchange(operand, temporary(type, shape_of(operand.view), "a decoded operand"));
       append_decoding(program, coded.buffer, coded.view, operand.buffer, operand.view);
@@ -262,15 +303,24 @@ void Fusion::append_product(Program& program, const Memory& memory, const Settin
   }
 
   const Contraction contraction = with_flat_modes(with_ranked_modes(contraction_, expression()));
+  needs_product = needs_product && !is_empty(scope_.extents);
   Problem blank = blank_problem(contraction, settings.precision, settings.batch_invariant);
   Sum sum{.sum_type = real_part_of(scope_.accumulator_type)};
   std::vector<Array> operands;
-  for (const auto& [buffer, view] : memory.operands)
-    operands.push_back(operand_of(contraction, static_cast<int>(operands.size()), buffer, view, blank.extents));
   PlacedEpilogue placed{expression(), scope_, memory.inputs, {}};
-  for (const epilogue::FixedMode& mode : scope_.fixed) placed.selectors.push_back(operands[mode.selector]);
-  if (needs_product && !is_empty(scope_.extents))
-    sum = whole_sum(program, blank, contraction, std::move(operands), operand_type_, expression());
+  if (std::cmp_greater(contraction.rank(), limits::kModes)) {
+    const int named = contraction.output_rank + static_cast<int>(expression().ranked.size());
+    const bool has_terms = needs_product && !is_empty(contraction.extents);
+    operands = narrowed(program, blank, contraction, named, has_terms ? memory.operands : std::vector<Placed>(),
+                        operand_type_);
+    if (has_terms) sum = last_product(program, blank, std::move(operands), contraction.output_modes(), operand_type_);
+  } else {
+    for (const auto& [buffer, view] : memory.operands)
+      operands.push_back(operand_of(contraction, static_cast<int>(operands.size()), buffer, view, blank.extents));
+    for (const epilogue::FixedMode& mode : scope_.fixed) placed.selectors.push_back(operands[mode.selector]);
+    if (needs_product) sum = whole_sum(program, blank, contraction, std::move(operands), operand_type_, expression());
+  }
+  if (contraction.has_selectors() || contraction.summands() > 1) program.path.clear();
 
   for (const auto& [result, place] : memory.stores) {
     placed.stores.emplace_back(expression().results[result],

@@ -24,4 +24,14 @@ struct Pairing {
 /// elements of large products. The same network always gets the same order.
 std::vector<Pairing> order_products(const Network& network);
 
+/// An order as NumPy and opt_einsum write it. Each step takes the values at these positions out of a list, which starts
+/// as the operands, and appends their product.
+using Path = std::vector<std::vector<int>>;
+
+/// Throws unless the path leaves one value of so many.
+void check_path(const Path& path, int operands);
+/// A step with more than two values multiplies them in their cheapest order.
+std::vector<Pairing> follow_path(const Network& network, const Path& path);
+Path path_of(const std::vector<Pairing>& order);
+
 }  // namespace einfuse

@@ -1,4 +1,4 @@
-// What the front end hands to a back end: checked, real-valued problems over numbered buffers.
+// What the front end hands to a back end: checked problems over numbered buffers.
 // Nothing here depends on a device or holds an address.
 #pragma once
 
@@ -8,9 +8,11 @@
 #include <string>
 #include <vector>
 
+#include "core/types.hpp"
 #include "einfuse/view.hpp"
 #include "epilogue/graph.hpp"
 #include "problem/formats.hpp"
+#include "problem/order.hpp"
 
 namespace einfuse {
 
@@ -20,7 +22,7 @@ using Strides = std::vector<std::int64_t>;
 struct Tensor {
   int buffer = 0;
   std::int64_t offset = 0;   ///< In elements, from the buffer's address to coordinate zero.
-  DType type = DType::kF32;  ///< Never complex.
+  DType type = DType::kF32;  ///< Only a product's operands are complex, and then both are.
   Strides strides{};
 
   bool operator==(const Tensor&) const = default;
@@ -88,6 +90,7 @@ struct Accumulator {
   Plane a{};
   Plane b{};
   std::vector<Addend> addends{};  ///< Those of two accumulators differ only in where their operands start.
+  bool is_imaginary = false;      ///< Which part it is of a product of complex operands.
 
   bool operator==(const Accumulator&) const = default;
 };
@@ -118,8 +121,8 @@ struct Product {
   Tensor a;
   Tensor b;
   ModeSet contracted = 0;
-  /// The type to which both operands promote. Where both have 8 bits (i8 with u8, e4m3 with e5m2) it is A's, and each
-  /// keeps its own values.
+  /// The real type to which both operands promote. Where both have 8 bits (i8 with u8, e4m3 with e5m2) it is A's, and
+  /// each keeps its own values.
   DType operand_type = DType::kF32;
   DType sum_type = DType::kF32;  ///< f32 or f64; or i32 or i64, which wrap.
   std::vector<Accumulator> accumulators{Accumulator{}};
@@ -131,6 +134,8 @@ struct Product {
   /// Likewise. Such an operand has no lookup, its packed mode has stride 1, its scales have at most 32 bits and vary
   /// only where its codes do, and the product has no addends.
   std::array<std::optional<Coding>, 2> codings{};
+  /// Complex operands have no lookups, codings or addends.
+  bool conjugates_a = false;
 
   [[nodiscard]] bool is_coded() const { return codings[0] || codings[1]; }
   [[nodiscard]] bool is_routed() const { return groups || lookups[0] || lookups[1]; }
@@ -173,7 +178,7 @@ struct Scalar {
 /// at the output's own coordinates only, so every input of an element is read before any output of it is written,
 /// and no element is read after it is written. There is no other overlap.
 struct Problem {
-  std::vector<std::int64_t> extents;    ///< One per mode, at most 64, each at least 1.
+  std::vector<std::int64_t> extents;    ///< One per mode, each at least 1.
   std::vector<std::string> mode_names;  ///< For explanations only.
   std::optional<Product> product;
   std::vector<Tensor> inputs;
@@ -186,6 +191,7 @@ struct Problem {
   std::optional<Sorting> sorting{};  ///< A problem with one has nothing else.
 
   [[nodiscard]] bool is_routed() const { return product && product->is_routed(); }
+  [[nodiscard]] bool is_complex() const { return product && einfuse::is_complex(product->a.type); }
   [[nodiscard]] bool is_coded() const { return product && product->is_coded(); }
   [[nodiscard]] int rank() const { return static_cast<int>(extents.size()); }
   [[nodiscard]] bool has_addends() const { return product && product->addends() > 0; }
@@ -229,6 +235,8 @@ class Buffers {
   /// Each returns the new buffer's number. Arguments take their pointers in the order in which they are added.
   int add_argument(int alignment);
   int add_temporary(std::int64_t bytes);
+  /// It lies so many bytes into the workspace, where the caller knows that nothing else is needed while it is.
+  int add_temporary_at(std::int64_t offset, std::int64_t bytes);
   /// Later temporaries may take the place of those that were added since so many bytes were in use.
   void release_beyond(std::int64_t bytes) { bytes_in_use_ = bytes; }
 
@@ -261,6 +269,7 @@ struct Program {
   Buffers buffers;
   std::vector<Problem> problems;
   std::vector<Requirement> requirements{};
+  Path path{};  ///< The order in which it multiplies the operands, if there are more than two.
 };
 
 }  // namespace einfuse

@@ -142,6 +142,12 @@ Node input_node(Problem& problem, Tensor tensor, DType type) {
   return {.op = Op::kInput, .type = type, .modes = modes, .slot = static_cast<int>(problem.inputs.size()) - 1};
 }
 
+Node shared_input_node(Problem& problem, Tensor tensor, DType type) {
+  const auto slot = static_cast<int>(std::ranges::find(problem.inputs, tensor) - problem.inputs.begin());
+  if (slot == std::ssize(problem.inputs)) return input_node(problem, std::move(tensor), type);
+  return {.op = Op::kInput, .type = type, .modes = modes_of(tensor.strides), .slot = slot};
+}
+
 int add_mode(Problem& problem, std::int64_t extent, std::string name) {
   problem.mode_names.resize(problem.extents.size());
   problem.mode_names.push_back(std::move(name));

@@ -44,6 +44,8 @@ Problem part_of(const Problem& problem, std::vector<int> nodes, std::vector<Tens
 
 /// Adds an input and returns a node, not yet in the graph, that reads it.
 Node input_node(Problem& problem, Tensor tensor, DType type);
+/// The same, unless the problem has that input already.
+Node shared_input_node(Problem& problem, Tensor tensor, DType type);
 
 /// Adds a mode that no tensor or node has, and returns its number.
 int add_mode(Problem& problem, std::int64_t extent, std::string name);

@@ -1,7 +1,6 @@
 #include "problem/router.hpp"
 
 #include <algorithm>
-#include <bit>
 #include <ranges>
 #include <utility>
 
@@ -41,7 +40,7 @@ bool scatters(const Selector& selector, ModeSet kept) {
 /// A type for a copy of the array that loses nothing. Stores of FP8 would saturate infinities.
 DType copy_type_of(const Array& array) {
   const DType type = array.tensor.type;
-  return array.is_complex() ? complex_of(type) : is_fp8(type) ? DType::kF16 : type;
+  return array.is_complex ? complex_of(type) : is_fp8(type) ? DType::kF16 : type;
 }
 
 /// The array at the positions that `index` gives along a mode that it no longer has, with this step.
@@ -175,7 +174,7 @@ class Router {
     const bool needs_mask = selector.mark != Mark::kRows;
     const bool masks_sum = (selector.domain & ~kept) == 0;
     if (needs_mask && masks_sum && factors.size() > 1) masks.push_back(range);
-    const int mode = std::countr_zero(selector.mode);
+    const int mode = first_mode(selector.mode);
     for (Array& factor : factors) {
       if (contains(factor.modes, mode)) {
         if (factor.lookup) factor = copy_of(factor, index);
@@ -194,7 +193,7 @@ class Router {
   void copy_complex_lookups(std::vector<Array>& factors, const Array& selector) {
     if (std::ranges::count_if(factors, &Array::is_complex) < 2) return;
     for (Array& factor : factors) {
-      if (factor.lookup && factor.is_complex()) factor = copy_of(factor, selector);
+      if (factor.lookup && factor.is_complex) factor = copy_of(factor, selector);
     }
   }
 
@@ -231,7 +230,7 @@ class Router {
     };
     Array order = integers(selector.flat_mode);
     order.selector = {.domain = order.modes};
-    const Array ends = integers(std::countr_zero(selector.mode));
+    const Array ends = integers(first_mode(selector.mode));
     Sorting sorting;
     sorting.order = order.tensor;
     sorting.ends = ends.tensor;
@@ -261,7 +260,7 @@ class Router {
     program_.problems.push_back(writer.finish());
 
     if (selector.domain != 0)
-      std::swap(groups.tensor.strides[selector.flat_mode], groups.tensor.strides[std::countr_zero(selector.domain)]);
+      std::swap(groups.tensor.strides[selector.flat_mode], groups.tensor.strides[first_mode(selector.domain)]);
     groups.modes = segments.modes;
     groups.selector = selector;
     return groups;
@@ -274,9 +273,11 @@ class Router {
 
 }  // namespace
 
-Sum routed_product(Program& program, const Problem& blank, std::vector<Array> factors, ModeSet output, DType type) {
+Sum routed_product(Program& program, const Problem& blank, std::vector<Array> factors, ModeSet output, DType type,
+                   const Path& path) {
   const auto is_plain = [](const Array& factor) { return !factor.selector; };
-  if (std::ranges::all_of(factors, is_plain)) return last_product(program, blank, std::move(factors), output, type);
+  if (std::ranges::all_of(factors, is_plain))
+    return last_product(program, blank, std::move(factors), output, type, path);
   const auto tail = std::ranges::stable_partition(factors, is_plain);
   std::vector<Array> selectors(tail.begin(), tail.end());
   factors.erase(tail.begin(), tail.end());

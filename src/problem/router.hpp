@@ -11,7 +11,8 @@ namespace einfuse {
 ///
 /// A one-hot whose mode is summed becomes a lookup in the factors that have that mode. One that scatters is sorted, and
 /// then becomes groups and lookups. Segments become groups. Whatever is left becomes a mask in a plain sum.
-Sum routed_product(Program& program, const Problem& blank, std::vector<Array> factors, ModeSet output, DType type);
+Sum routed_product(Program& program, const Problem& blank, std::vector<Array> factors, ModeSet output, DType type,
+                   const Path& path = {});
 
 /// Whether the last product would read each factor where it lies.
 bool routes_in_place(const std::vector<Array>& factors, ModeSet output);

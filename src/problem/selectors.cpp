@@ -55,10 +55,6 @@ std::vector<epilogue::FixedMode> fixed_modes_of(const Contraction& contraction, 
 Contraction with_flat_modes(Contraction contraction) {
   for (const Factor& factor : contraction.factors) {
     if (!factor.selects()) continue;
-    if (contraction.extents.size() == limits::kModes) {
-      throw ValueError(
-          concat("each segments and one_hot counts as a further mode, and the limit is ", limits::kModes, " modes."));
-    }
     const std::span<const int> domain = domain_of(contraction.dimensions[factor.first]);
     std::int64_t length = 1;
     std::string name;

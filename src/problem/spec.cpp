@@ -4,22 +4,27 @@
 #include <array>
 #include <charconv>
 #include <list>
+#include <map>
+#include <ranges>
 
+#include "core/letters.hpp"
 #include "core/limits.hpp"
 #include "core/quoting.hpp"
 #include "core/text.hpp"
 #include "einfuse/error.hpp"
+#include "einfuse/plan.hpp"
 
 namespace einfuse {
 namespace {
 
-/// In a list of subscripts, one of these stands for the three dots.
-constexpr char kEllipsis = '.';
+/// In a list of subscripts, it counts as one label.
+constexpr std::string_view kEllipsis = "...";
 
 struct Subscripts {
-  std::vector<std::string> operands;
-  std::string output;
+  std::vector<Labels> operands;
+  Labels output;
   std::vector<Factor> factors;  ///< A stack's mode is not yet numbered, and is 0.
+  Path path{};
 };
 
 /// The shapes of the arrays that the factors stand for.
@@ -53,23 +58,41 @@ class FactorShapes {
   std::vector<OperandShape> shapes_;
 };
 
-bool has(std::string_view subscripts, char label) { return subscripts.find(label) != std::string_view::npos; }
-bool is_letter(char label) { return (label >= 'a' && label <= 'z') || (label >= 'A' && label <= 'Z'); }
+bool has(std::string_view text, char character) { return text.find(character) != std::string_view::npos; }
+bool has(std::span<const std::string> labels, std::string_view label) { return std::ranges::count(labels, label) != 0; }
 
-std::string written(std::string subscripts) {
-  if (has(subscripts, kEllipsis)) subscripts.insert(subscripts.find(kEllipsis), "..");
-  return in_quotes(subscripts);
-}
+std::string written(const Labels& labels) { return in_quotes(join(labels, "")); }
 
 /// NumPy's rule: the ellipsis, then the letters that occur once, in the order of their codes.
-std::string implicit_output(const std::vector<std::string>& operands) {
-  std::string all = join(operands, "");
-  std::ranges::sort(all);
-  std::string output(1, kEllipsis);
-  for (const char label : all) {
-    if (label != kEllipsis && std::ranges::count(all, label) == 1) output += label;
+Labels implicit_output(const std::vector<Labels>& operands) {
+  std::map<std::string_view, int> counts;
+  for (const Labels& labels : operands) {
+    for (const std::string& label : labels) ++counts[label];
   }
-  return has(all, kEllipsis) ? output : output.substr(1);
+  Labels output;
+  for (const auto& [label, count] : counts) {
+    if (count == 1 || label == kEllipsis) output.emplace_back(label);
+  }
+  return output;
+}
+
+/// From "{0 2}{0 1}".
+Path read_path(std::string_view text) {
+  Path path;
+  while (!text.empty()) {
+    const auto fail = [&] {
+      throw ValueError(concat("the path at ", in_quotes(text), R"( must be positions in braces, as in "{0 2}{0 1}".)"));
+    };
+    if (text[0] != '{' || !has(text, '}')) fail();
+    std::vector<int>& step = path.emplace_back();
+    for (const std::string_view number : pieces_of(text.substr(1, text.find('}') - 1), ' ')) {
+      if (number.empty()) continue;
+      const auto [end, error] = std::from_chars(number.begin(), number.end(), step.emplace_back());
+      if (end != number.end() || error != std::errc{}) fail();
+    }
+    text.remove_prefix(text.find('}') + 1);
+  }
+  return path;
 }
 
 /// The count in "[2]" at the start of the text, or 0 if there is none within the limit.
@@ -77,7 +100,7 @@ int stack_count(std::string_view text) {
   const std::string_view digits = text.substr(1, text.find(']') - 1);
   unsigned count = 0;
   const char* end = std::from_chars(digits.begin(), digits.end(), count).ptr;
-  return has(text, ']') && end == digits.end() && count <= limits::kOperands ? static_cast<int>(count) : 0;
+  return has(text, ']') && end == digits.end() && count <= limits::kStackedArrays ? static_cast<int>(count) : 0;
 }
 
 Mark mark_at(std::string_view text) {
@@ -88,28 +111,35 @@ Mark mark_at(std::string_view text) {
 }
 
 Subscripts split(std::string_view spec) {
-  if (spec.size() > limits::kSpecCharacters) {
-    throw ValueError(concat("the spec has ", spec.size(), " characters; the limit is ", limits::kSpecCharacters, "."));
+  if (spec.size() > limits::kSpecBytes) {
+    throw ValueError(concat("the spec has ", spec.size(), " bytes; the limit is ", limits::kSpecBytes, "."));
   }
-  std::vector<std::string> lists(1);
+  std::vector<Labels> lists(1);
+  Path path;
   std::vector<Factor> factors(1);
   bool has_output = false;
   for (std::size_t at = 0; at < spec.size(); ++at) {
     const std::string_view rest = spec.substr(at);
     const auto fail = [&](std::string_view rule) {
-      throw ValueError(concat("character ", at + 1, " of the spec is ", in_quotes(rest.substr(0, 1)), ": ", rule));
+      throw ValueError(concat("character ", characters_in(spec.substr(0, at)) + 1, " of the spec is ",
+                              in_quotes(rest.substr(0, 1)), ": ", rule));
     };
-    if (is_letter(rest[0])) {
-      lists.back() += rest[0];
+    if (const std::string_view letter = first_letter(rest); !letter.empty()) {
+      lists.back().emplace_back(letter);
+      at += letter.size() - 1;
+    } else if (rest[0] == '{' && rest.ends_with('}')) {
+      path = read_path(rest);
+      break;
     } else if (rest.starts_with("...")) {
       if (has(lists.back(), kEllipsis)) fail("an operand or the output may have only one ellipsis.");
-      lists.back() += kEllipsis;
+      lists.back().emplace_back(kEllipsis);
       at += 2;
     } else if (rest[0] == '[') {
       Factor& factor = factors.back();
       const bool is_first = !has_output && lists.back().empty() && !factor.is_stack() && !factor.selects();
       if (!is_first || (stack_count(rest) == 0 && mark_at(rest) == Mark::kNone))
-        fail(concat("a stack of 1 to ", limits::kOperands, R"( arrays is counted before its modes, as in "[2]gnk".)"));
+        fail(concat("a stack of 1 to ", limits::kStackedArrays,
+                    R"( arrays is counted before its modes, as in "[2]gnk".)"));
       factor.mark = mark_at(rest);
       if (!factor.selects()) factor = {factor.summand, factor.first, stack_count(rest), 0};
       at += rest.find(']');
@@ -124,14 +154,14 @@ Subscripts split(std::string_view spec) {
       fail(R"(a spec consists of letters, commas, "+", "..." and "->", as in "...mk,nk->...mn".)");
     }
   }
-  if (has_output) return {{lists.begin(), lists.end() - 1}, lists.back(), factors};
+  if (has_output) return {{lists.begin(), lists.end() - 1}, lists.back(), factors, path};
   if (factors.back().summand > 0) throw ValueError(R"(a sum of products needs its output, after "->".)");
-  return {lists, implicit_output(lists), factors};
+  return {lists, implicit_output(lists), factors, path};
 }
 
 void check_stacks(const Subscripts& subscripts) {
   for (std::size_t i = 0; i < subscripts.factors.size(); ++i) {
-    const std::string& labels = subscripts.operands[i];
+    const Labels& labels = subscripts.operands[i];
     if (!subscripts.factors[i].is_stack()) continue;
     if (labels.empty() || labels[0] == kEllipsis || std::ranges::count(labels, labels[0]) > 1) {
       throw ValueError(concat("the modes of a stack are ", written(labels),
@@ -140,11 +170,27 @@ void check_stacks(const Subscripts& subscripts) {
   }
 }
 
+[[noreturn]] void fail_on_rank(std::size_t rank) {
+  throw ValueError(concat("the output has ", rank, " modes; the limit is ", limits::kDimensions, "."));
+}
+
+[[noreturn]] void fail_on_modes() {
+  throw ValueError(concat("the spec has more than ", limits::kNetworkModes, " modes, which is the limit."));
+}
+
+void check_path(const Subscripts& subscripts) {
+  if (subscripts.path.empty()) return;
+  if (subscripts.factors.back().summand > 0 || std::ranges::any_of(subscripts.factors, &Factor::selects))
+    throw ValueError("a path cannot order a sum of products, or a product with a segments or a one_hot. Leave it out.");
+  einfuse::check_path(subscripts.path, static_cast<int>(subscripts.factors.size()));
+}
+
 void check_output(const Subscripts& subscripts) {
-  std::vector<std::string> summands(subscripts.factors.back().summand + 1);
+  if (subscripts.output.size() > limits::kDimensions + 1) fail_on_rank(subscripts.output.size());
+  std::vector<Labels> summands(subscripts.factors.back().summand + 1);
   for (std::size_t i = 0; i < subscripts.factors.size(); ++i)
-    summands[subscripts.factors[i].summand] += subscripts.operands[i];
-  for (const char label : subscripts.output) {
+    std::ranges::copy(subscripts.operands[i], std::back_inserter(summands[subscripts.factors[i].summand]));
+  for (const std::string& label : subscripts.output) {
     if (label == kEllipsis) continue;
     for (std::size_t i = 0; i < summands.size(); ++i) {
       if (has(summands[i], label)) continue;
@@ -157,7 +203,7 @@ void check_output(const Subscripts& subscripts) {
 }
 
 /// How many of the operand's dimensions its ellipsis stands for.
-std::size_t ellipsis_rank(const std::string& subscripts, const OperandShape& operand) {
+std::size_t ellipsis_rank(const Labels& subscripts, const OperandShape& operand) {
   const bool has_ellipsis = has(subscripts, kEllipsis);
   const std::size_t letters = subscripts.size() - (has_ellipsis ? 1 : 0);
   const std::size_t rank = operand.extents.size();
@@ -178,19 +224,19 @@ class Numbering {
 
   Contraction number_modes() {
     contraction_.output_rank = static_cast<int>(modes_of(subscripts_.output, ellipsis_rank_).size());
-    if (static_cast<std::size_t>(contraction_.output_rank) > limits::kDimensions) {
-      throw ValueError(
-          concat("the output has ", contraction_.output_rank, " modes; the limit is ", limits::kDimensions, "."));
-    }
+    if (static_cast<std::size_t>(contraction_.output_rank) > limits::kDimensions)
+      fail_on_rank(contraction_.output_rank);
     if (has(subscripts_.output, kEllipsis)) {
-      contraction_.ellipsis = (mode_bit(static_cast<int>(ellipsis_rank_)) - 1) << subscripts_.output.find(kEllipsis);
+      contraction_.ellipsis = (mode_bit(static_cast<int>(ellipsis_rank_)) - 1)
+                              << (std::ranges::find(subscripts_.output, kEllipsis) - subscripts_.output.begin());
     }
     contraction_.factors = subscripts_.factors;
+    contraction_.path = subscripts_.path;
     for (std::size_t operand = 0; operand < operands_.size(); ++operand) {
       Factor& factor = contraction_.factors[operand];
       if (operand > 0 && factor.summand != contraction_.factors[operand - 1].summand)
-        summed_from_ = contraction_.rank();
-      const std::string& labels = subscripts_.operands[operand];
+        std::erase_if(modes_, [&](const auto& entry) { return entry.second >= contraction_.output_rank; });
+      const Labels& labels = subscripts_.operands[operand];
       contraction_.dimensions.push_back(modes_of(labels, ellipsis_rank(labels, operands_[operand])));
       if (factor.is_stack()) factor.stack_mode = contraction_.dimensions.back().front();
     }
@@ -199,26 +245,20 @@ class Numbering {
 
  private:
   int mode_named(const std::string& name) {
-    std::vector<std::string>& names = contraction_.mode_names;
-    auto found = std::ranges::find(names, name);
-    if (found - names.begin() >= contraction_.output_rank)
-      found = std::find(names.begin() + summed_from_, names.end(), name);
-    const auto mode = static_cast<std::size_t>(found - names.begin());
-    if (mode == limits::kModes)
-      throw ValueError(concat("the spec has more than ", limits::kModes, " modes, which is the limit."));
-    if (mode == names.size()) {
-      names.push_back(name);
-      contraction_.extents.push_back(1);
-    }
-    return static_cast<int>(mode);
+    const auto [entry, is_new] = modes_.try_emplace(name, contraction_.rank());
+    if (!is_new) return entry->second;
+    if (contraction_.extents.size() == limits::kNetworkModes) fail_on_modes();
+    contraction_.mode_names.push_back(name);
+    contraction_.extents.push_back(1);
+    return entry->second;
   }
 
   /// An ellipsis that stands for fewer dimensions than another matches it from the right.
-  std::vector<int> modes_of(const std::string& labels, std::size_t own_ellipsis_rank) {
+  std::vector<int> modes_of(const Labels& labels, std::size_t own_ellipsis_rank) {
     std::vector<int> modes;
-    for (const char label : labels) {
+    for (const std::string& label : labels) {
       if (label != kEllipsis) {
-        modes.push_back(mode_named(std::string(1, label)));
+        modes.push_back(mode_named(label));
         continue;
       }
       for (std::size_t i = ellipsis_rank_ - own_ellipsis_rank; i < ellipsis_rank_; ++i) {
@@ -231,14 +271,14 @@ class Numbering {
   const Subscripts& subscripts_;
   std::span<const OperandShape> operands_;
   std::size_t ellipsis_rank_ = 0;
-  int summed_from_ = 0;  ///< The modes before it are the output's, or those of earlier summands.
+  std::map<std::string, int> modes_;  ///< Those of the output and of the present summand.
   Contraction contraction_;
 };
 
 /// Gives the modes their extents.
 class Binder {
  public:
-  Binder(Contraction numbered, std::span<const std::string> subscripts, std::span<const OperandShape> operands)
+  Binder(Contraction numbered, std::span<const Labels> subscripts, std::span<const OperandShape> operands)
       : subscripts_(subscripts), operands_(operands), contraction_(std::move(numbered)) {}
 
   Contraction bind() {
@@ -258,11 +298,8 @@ class Binder {
                                 " in ", described(operand), ". A diagonal needs equal extents."));
       }
       if (extents[dimension] == 1) continue;
-      if (contraction_.extents[mode] == 1) {
-        contraction_.extents[mode] = extents[dimension];
-        setters_[mode] = operand;
-      }
-      if (contraction_.extents[mode] != extents[dimension]) fail_on_extent(operand, dimension, setters_[mode]);
+      if (contraction_.extents[mode] == 1) contraction_.extents[mode] = extents[dimension];
+      if (contraction_.extents[mode] != extents[dimension]) fail_on_extent(operand, dimension);
     }
   }
 
@@ -270,28 +307,35 @@ class Binder {
     return concat(operands_[operand].name, " (", shape_text(operands_[operand].extents), ")");
   }
 
-  [[noreturn]] void fail_on_extent(std::size_t operand, std::size_t dimension, std::size_t setter) const {
+  /// The operand that gave the mode its extent.
+  [[nodiscard]] std::size_t setter_of(int mode) const {
+    for (std::size_t operand = 0;; ++operand) {
+      const std::vector<int>& modes = contraction_.dimensions[operand];
+      const auto found = std::ranges::find(modes, mode);
+      if (found != modes.end() && operands_[operand].extents[found - modes.begin()] != 1) return operand;
+    }
+  }
+
+  [[noreturn]] void fail_on_extent(std::size_t operand, std::size_t dimension) const {
     const int mode = contraction_.dimensions[operand][dimension];
     const std::string& name = contraction_.mode_names[mode];
     const std::span<const std::int64_t> extents = operands_[operand].extents;
     std::string advice = "They must be equal, or 1 to broadcast.";
-    std::string swapped = subscripts_[operand];
+    Labels swapped = subscripts_[operand];
     const std::size_t rank = extents.size();
-    if (rank >= 2 && dimension >= rank - 2 && swapped.size() >= 2 &&
-        !has(swapped.substr(swapped.size() - 2), kEllipsis) &&
+    if (rank >= 2 && dimension >= rank - 2 && swapped.size() >= 2 && !has(std::span(swapped).last(2), kEllipsis) &&
         extents[2 * rank - 3 - dimension] == contraction_.extents[mode]) {
       std::swap(swapped[swapped.size() - 2], swapped.back());
       advice = concat("Is ", operands_[operand].name, " transposed (", written(swapped), ")?");
     }
     throw ValueError(
-        concat(is_letter(name[0]) ? concat("mode ", name) : concat("dimension ", name.substr(1), " of \"...\""), " is ",
-               contraction_.extents[mode], " in ", described(setter), " but ", extents[dimension], " in ",
+        concat(name[0] != '_' ? concat("mode ", name) : concat("dimension ", name.substr(1), " of \"...\""), " is ",
+               contraction_.extents[mode], " in ", described(setter_of(mode)), " but ", extents[dimension], " in ",
                described(operand), ". ", advice));
   }
 
-  std::span<const std::string> subscripts_;
+  std::span<const Labels> subscripts_;
   std::span<const OperandShape> operands_;
-  std::array<std::uint8_t, limits::kModes> setters_{};  ///< The operand that gave each mode its extent.
   Contraction contraction_;
 };
 
@@ -318,6 +362,31 @@ std::string with_marks(std::string_view spec, std::span<const Mark> marks) {
   return marked;
 }
 
+std::string with_path(std::string_view spec, const Path& path) {
+  std::string text(spec);
+  for (const std::vector<int>& step : path) text += concat("{", join(step, " "), "}");
+  return text;
+}
+
+std::string spec_of(const std::vector<std::vector<std::int64_t>>& operands, const std::vector<std::int64_t>& output) {
+  std::map<std::int64_t, std::size_t> numbers;
+  for (const std::vector<std::int64_t>& labels : operands) {
+    for (const std::int64_t label : labels) numbers[label] = 0;
+  }
+  if (numbers.size() > limits::kNetworkModes) fail_on_modes();
+  std::size_t next = 0;
+  for (auto& [label, number] : numbers) number = next++;
+  const auto letters_of = [&](const std::vector<std::int64_t>& labels) {
+    std::string letters;
+    for (const std::int64_t label : labels) {
+      if (!numbers.contains(label)) throw ValueError(concat("the output's label ", label, " is in no operand."));
+      letters += numbered_letter(numbers[label]);
+    }
+    return letters;
+  };
+  return concat(join(operands | std::views::transform(letters_of), ","), "->", letters_of(output));
+}
+
 Spec::Spec(std::string_view text, std::span<const OperandShape> arrays) {
   Subscripts subscripts = split(text);
   const Factor& last = subscripts.factors.back();
@@ -325,6 +394,7 @@ Spec::Spec(std::string_view text, std::span<const OperandShape> arrays) {
     throw ValueError(concat("the spec names ", counted(named, "operand"), ", but the call has ", arrays.size(), "."));
   check_stacks(subscripts);
   check_output(subscripts);
+  check_path(subscripts);
   numbered_ = Numbering(subscripts, FactorShapes(subscripts.factors, arrays).all()).number_modes();
   subscripts_ = std::move(subscripts.operands);
 }

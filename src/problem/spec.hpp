@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "epilogue/graph.hpp"
+#include "problem/order.hpp"
 
 namespace einfuse {
 
@@ -31,6 +32,12 @@ std::string_view text_of(Mark mark);
 
 /// The spec with a mark before the modes of each array that has one.
 std::string with_marks(std::string_view spec, std::span<const Mark> marks);
+
+/// The spec with the path after it, as in "ab,bc,cd->ad{1 2}{0 1}".
+std::string with_path(std::string_view spec, const Path& path);
+
+/// An operand's or the output's letters. An ellipsis counts as one.
+using Labels = std::vector<std::string>;
 
 /// An operand of a spec, for which the call has one array or a stack of them.
 struct Factor {
@@ -55,6 +62,7 @@ struct Contraction {
   std::optional<ModeSet> ellipsis;           ///< Its modes, if the output has it.
   std::vector<std::vector<int>> dimensions;  ///< The mode of each dimension of each array.
   std::vector<Factor> factors;
+  Path path{};  ///< Of the factors; empty if their order is free.
 
   [[nodiscard]] int rank() const { return static_cast<int>(extents.size()); }
   [[nodiscard]] ModeSet output_modes() const { return mode_bit(output_rank) - 1; }
@@ -75,8 +83,8 @@ class Spec {
   [[nodiscard]] Contraction with_extents(std::span<const OperandShape> arrays) const;
 
  private:
-  std::vector<std::string> subscripts_;  ///< Of each operand, for messages.
-  Contraction numbered_;                 ///< Each extent is 1, and `dimensions` are those of the factors.
+  std::vector<Labels> subscripts_;  ///< Of each operand, for messages.
+  Contraction numbered_;            ///< Each extent is 1, and `dimensions` are those of the factors.
 };
 
 inline Contraction read_spec(std::string_view spec, std::span<const OperandShape> operands) {

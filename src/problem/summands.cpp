@@ -1,7 +1,6 @@
 #include "problem/summands.hpp"
 
 #include <algorithm>
-#include <bit>
 #include <functional>
 #include <iterator>
 #include <span>
@@ -57,10 +56,10 @@ class Summands {
     // The longest sum takes the epilogue, since it hides most of it.
     std::ranges::stable_sort(summands, {}, [&](const Summand& summand) { return count(modes_of(summand) & ~output_); });
     if (summands.empty()) return sum;
-    sum = routed_product(program_, blank_, std::move(summands.back()), output_, type_);
+    sum = routed_product(program_, blank_, std::move(summands.back()), output_, type_, contraction_.path);
     summands.pop_back();
     for (Summand& summand : summands) {
-      Sum other = routed_product(program_, blank_, std::move(summand), output_, type_);
+      Sum other = routed_product(program_, blank_, std::move(summand), output_, type_, contraction_.path);
       if (std::optional<Addend> addend = as_addend(other, sum)) {
         sum.addends.push_back(std::move(*addend));
       } else {
@@ -102,7 +101,7 @@ class Summands {
     }
     const ModeSet varying = modes_of(factor.tensor.strides);
     const auto fits = [&](const Tensor& table) { return (modes_of(table.strides) & ~varying) == 0; };
-    const bool is_in_lines = coding.packed == 0 || factor.tensor.strides[std::countr_zero(coding.packed)] == 1;
+    const bool is_in_lines = coding.packed == 0 || factor.tensor.strides[first_mode(coding.packed)] == 1;
     return others > 0 && !is_complex(type_) && (factor.modes & (routed | ~shared)) == 0 && is_in_lines &&
            (coding.packed & sliced) == 0 && coding.tables[0].type != DType::kF64 &&
            std::ranges::all_of(coding.tables, fits);
@@ -123,7 +122,7 @@ class Summands {
     std::vector<int> order = list_of(model.modes);
     std::ranges::stable_sort(order, std::greater{}, [&](int own) { return std::abs(model.tensor.strides[own]); });
     order.insert(order.begin(), slowest.begin(), slowest.end());
-    DType type = model.is_complex() ? complex_of(model.tensor.type) : model.tensor.type;
+    DType type = model.is_complex ? complex_of(model.tensor.type) : model.tensor.type;
     if (model.coding) type = decoded_type_of(*model.coding, real_part_of(type_));
     return temporary_array(program_.buffers, type, order, blank_.extents, what);
   }
@@ -158,7 +157,7 @@ class Summands {
     Array stack = members[0];
     stack.modes |= mode_bit(mode);
     const auto lies_alike = [&](const Array& member) {
-      return member.tensor.strides == stack.tensor.strides &&
+      return member.tensor.strides == stack.tensor.strides && member.is_conjugated == stack.is_conjugated &&
              (!stack.coding ||
               std::ranges::equal(member.coding->tables, stack.coding->tables, {}, &Tensor::strides, &Tensor::strides));
     };

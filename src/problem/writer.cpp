@@ -4,8 +4,10 @@
 #include <tuple>
 #include <utility>
 
+#include "core/limits.hpp"
 #include "core/types.hpp"
 #include "core/views.hpp"
+#include "problem/complex.hpp"
 #include "problem/rewrite.hpp"
 #include "problem/routing.hpp"
 
@@ -44,10 +46,11 @@ int slot_of(std::vector<Entry>& entries, const Entry& entry, Same same) {
 Array array_of(int buffer, const ConstView& view, std::span<const int> dimensions,
                std::span<const std::int64_t> extents) {
   Array array{.tensor = {.buffer = buffer, .type = real_part_of(view.type), .strides = Strides(extents.size())},
-              .imag_offset = is_complex(view.type) ? 1 : 0};
+              .is_complex = is_complex(view.type),
+              .is_conjugated = view.conjugated};
   for (std::size_t dimension = 0; dimension < dimensions.size(); ++dimension) {
     const int mode = dimensions[dimension];
-    array.tensor.strides[mode] += view.strides[dimension] * (array.is_complex() ? 2 : 1);
+    array.tensor.strides[mode] += view.strides[dimension] * (array.is_complex ? 2 : 1);
     if (view.extents[dimension] == extents[mode]) array.modes |= mode_bit(mode);
   }
   return array;
@@ -80,8 +83,6 @@ Array moved_to(Array array, const Positions& positions) {
   return array;
 }
 
-Wire ProblemWriter::load(const Tensor& tensor) { return load(tensor, modes_of(tensor.strides)); }
-
 Wire ProblemWriter::load(const Tensor& tensor, ModeSet modes) {
   const int slot = slot_of(problem_.inputs, tensor, [&](const Tensor& other) {
     return other.buffer == tensor.buffer && other.offset == tensor.offset && other.strides == tensor.strides;
@@ -91,14 +92,19 @@ Wire ProblemWriter::load(const Tensor& tensor, ModeSet modes) {
 
 Parts ProblemWriter::load(const Array& array, const Positions& positions) {
   const Tensor real = moved_to(array, positions).tensor;
-  return {load(real), array.is_complex() ? load(moved_by(real, array.imag_offset)) : Wire{}};
+  return load_parts(array, real, modes_of(real.strides));
+}
+
+Parts ProblemWriter::load_parts(const Array& array, const Tensor& real, ModeSet modes) {
+  const Parts parts{load(real, modes), array.is_complex ? load(moved_by(real, 1), modes) : Wire{}};
+  return {parts.real, array.is_conjugated ? -parts.imag : parts.imag};
 }
 
 Parts ProblemWriter::load_by_group(const Array& array, const Sum& sum, ModeSet rows, const Positions& positions) {
   evaluate(sum, positions);
   const Tensor real = moved_to(array, positions).tensor;
   const ModeSet modes = (modes_of(real.strides) & ~sum.groups->mode) | rows;
-  return {load(real, modes), array.is_complex() ? load(moved_by(real, array.imag_offset), modes) : Wire{}};
+  return load_parts(array, real, modes);
 }
 
 Wire ProblemWriter::masked(Wire value, const Sum& sum, const Positions& positions) {
@@ -108,7 +114,7 @@ Wire ProblemWriter::masked(Wire value, const Sum& sum, const Positions& position
     Wire holds = apply(Op::kEqual, found, index(array.selector->mode));
     if (is_range) {
       // Unlike the meanings of other numbers, it has the highest bit and lacks the next.
-      const std::uint64_t meaning = mode_bit(63) | static_cast<std::uint64_t>(array.tensor.buffer);
+      const ModeSet meaning = mode_bit(limits::kModes) | static_cast<ModeSet>(array.tensor.buffer);
       const Wire limit = scalar({.fixed = {static_cast<double>(count), count}}, DType::kI64, meaning);
       holds = apply(Op::kAnd, less(found.like(-1), found), less(found, limit));
     }
@@ -169,21 +175,30 @@ Parts ProblemWriter::summand(const Sum& sum, const Positions& positions) {
   }
   if (a.coding) product.codings[0] = coding_at(a, positions, real.a);
   if (b.coding) product.codings[1] = coding_at(b, positions, real.b);
-  Accumulator imag = real;
-  imag.a.offset += a.imag_offset;
-  imag.b.offset += b.imag_offset;
   std::tie(product.a.buffer, product.a.offset) = std::tie(a.tensor.buffer, a.tensor.offset);
   std::tie(product.b.buffer, product.b.offset) = std::tie(b.tensor.buffer, b.tensor.offset);
+  Accumulator imag = real;
+  if (a.is_complex && b.is_complex) {
+    product.a = as_complex(std::move(product.a));
+    product.b = as_complex(std::move(product.b));
+    product.conjugates_a = a.is_conjugated != b.is_conjugated;
+    real = {.a = {real.a.offset / 2, real.a.buffer}, .b = {real.b.offset / 2, real.b.buffer}};
+    imag = {.a = real.a, .b = real.b, .is_imaginary = true};
+  } else {
+    ++(a.is_complex ? imag.a : imag.b).offset;
+  }
   if (!problem_.product) problem_.product = std::move(product);
   ModeSet modes = sum.kept;
   for (std::size_t mode = 0; mode < positions.size(); ++mode) {
     if (positions[mode] != kEveryPosition) modes &= ~mode_bit(static_cast<int>(mode));
   }
   const Wire real_part = masked(accumulator(real, modes), sum, positions);
-  return {real_part, a.is_complex() || b.is_complex() ? masked(accumulator(imag, modes), sum, positions) : Wire{}};
+  if (!a.is_complex && !b.is_complex) return {real_part};
+  const Wire imag_part = accumulator(imag, modes);
+  return {real_part, masked((b.is_complex ? b : a).is_conjugated ? -imag_part : imag_part, sum, positions)};
 }
 
-Wire ProblemWriter::scalar(Scalar scalar, DType type, std::uint64_t meaning) {
+Wire ProblemWriter::scalar(Scalar scalar, DType type, ModeSet meaning) {
   const std::tuple key{scalar.argument, type, meaning};
   const int slot = slot_of(scalar_meanings_, key, [&](const auto& other) { return other == key; });
   if (slot == std::ssize(problem_.scalars)) problem_.scalars.push_back(scalar);
@@ -204,8 +219,8 @@ void ProblemWriter::store(const Array& array, Parts value, const Positions& posi
   const Tensor real = moved_to(array, positions).tensor;
   problem_.outputs.push_back(real);
   results_.push_back(value.real);
-  if (!array.is_complex()) return;
-  problem_.outputs.push_back(moved_by(real, array.imag_offset));
+  if (!array.is_complex) return;
+  problem_.outputs.push_back(moved_by(real, 1));
   results_.push_back(value.imag_or_zero());
 }
 

@@ -26,17 +26,16 @@ struct Selector {
 
 /// A real or complex array over the modes of a Problem.
 struct Array {
-  Tensor tensor;                 ///< Of the real parts.
-  ModeSet modes = 0;             ///< Those that it has, even with stride 0.
-  std::int64_t imag_offset = 0;  ///< From each real part to its imaginary one; 0 for a real array.
+  Tensor tensor;               ///< Of the real parts.
+  ModeSet modes = 0;           ///< Those that it has, even with stride 0.
+  bool is_complex = false;     ///< Each imaginary part follows its real one.
+  bool is_conjugated = false;  ///< It stands for the conjugates of the numbers in memory.
   /// Of a stack, the buffer at each position along `stack_mode`. It can only be read with that mode unrolled.
   std::vector<int> members{};
   int stack_mode = 0;
   std::optional<Selector> selector{};  ///< With one, the tensor holds its integers.
   std::optional<Lookup> lookup{};      ///< With one, only a product can read it.
   std::optional<Coding> coding{};      ///< Likewise.
-
-  [[nodiscard]] bool is_complex() const { return imag_offset != 0; }
 };
 
 /// A normalised view whose dimensions have these modes. A mode that occurs twice walks the diagonal.
@@ -56,7 +55,7 @@ struct Mask {
   bool is_range = false;
 };
 
-/// The product of no, one or two factors, of which at most one is complex, summed over their modes that are not kept.
+/// The product of no, one or two factors, summed over their modes that are not kept.
 /// With no factor it is 0. A sum of type bool says whether any term is true.
 struct Sum {
   std::vector<Array> factors{};
@@ -87,7 +86,7 @@ class ProblemWriter {
   /// Every call on one writer takes the same sum.
   Parts evaluate(const Sum& sum, const epilogue::Positions& positions = {});
   /// Calls with the same `meaning` and type share a node. Values must not decide that, or sizes would shape the graph.
-  Wire scalar(Scalar scalar, DType type, std::uint64_t meaning);
+  Wire scalar(Scalar scalar, DType type, ModeSet meaning);
   /// The row-major position among the modes.
   Wire index(ModeSet modes);
   void store(const Array& array, Parts value, const epilogue::Positions& positions = {});
@@ -98,7 +97,7 @@ class ProblemWriter {
 
  private:
   Wire load(const Tensor& tensor, ModeSet modes);
-  Wire load(const Tensor& tensor);
+  Parts load_parts(const Array& array, const Tensor& real, ModeSet modes);
   Wire masked(Wire value, const Sum& sum, const epilogue::Positions& positions);
   Wire accumulator(const Accumulator& planes, ModeSet modes);
   /// Without `earlier`.
@@ -108,7 +107,7 @@ class ProblemWriter {
   Problem problem_;
   GraphBuilder builder_;
   std::vector<Wire> results_;
-  std::vector<std::tuple<int, DType, std::uint64_t>> scalar_meanings_;
+  std::vector<std::tuple<int, DType, ModeSet>> scalar_meanings_;
 };
 
 }  // namespace einfuse

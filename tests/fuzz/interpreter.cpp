@@ -1,6 +1,5 @@
 #include "interpreter.hpp"
 
-#include <bit>
 #include <functional>
 
 #include "reference/elements.hpp"
@@ -44,7 +43,7 @@ class Interpreter {
   /// In row-major order. The coordinates end as they began.
   void for_each_position(ModeSet modes, const std::function<void()>& visit) {
     if (modes == 0) return visit();
-    const int mode = std::countr_zero(modes);
+    const int mode = first_mode(modes);
     const std::int64_t saved = coordinates_[mode];
     for (coordinates_[mode] = 0; coordinates_[mode] < contraction_.extents[mode]; ++coordinates_[mode]) {
       for_each_position(modes & ~mode_bit(mode), visit);
@@ -96,7 +95,7 @@ class Interpreter {
   }
 
   Dual slice(const Term& term) {
-    std::int64_t& coordinate = coordinates_[std::countr_zero(term.over)];
+    std::int64_t& coordinate = coordinates_[first_mode(term.over)];
     const std::int64_t saved = std::exchange(coordinate, term.position);
     const Dual element = known(term.arguments[0]);
     coordinate = saved;
@@ -128,7 +127,7 @@ class Interpreter {
       case Form::kLiteral:
         return constant(term.literal);
       case Form::kIndex:
-        return constant(coordinates_[std::countr_zero(term.over)]);
+        return constant(coordinates_[first_mode(term.over)]);
       case Form::kExtent: {
         int count = 0;
         for_each_position(term.over, [&] { ++count; });

@@ -10,8 +10,8 @@ if TYPE_CHECKING:
     from einfuse._request import Request
 
 #: The address, type code, device (CPU, or a GPU's index), shape, and strides in elements (empty: dense and row-major);
-#: then whatever keeps that memory alive.
-Description = tuple[int, int, int, tuple[int, ...], tuple[int, ...], object]
+#: then whatever keeps that memory alive, and whether it stands for the conjugates of the numbers there.
+Description = tuple[int, int, int, tuple[int, ...], tuple[int, ...], object, bool]
 #: Makes a context manager that marks a span of a given name in the framework's profiler.
 Recorder = Callable[[str], Any]
 #: The stream; what makes a dense array of a type code and a shape, and gives it with its address; and any recorder.
@@ -101,4 +101,5 @@ def describe_dlpack(array: Any, stream: int) -> Description:
         raise _errors.TypeError(f"cannot be read through DLPack: {error}") from error
     if dtype not in _dtypes.DLPACK_CODES:
         raise _dtypes.unsupported(getattr(array, "dtype", dtype))
-    return address, _dtypes.DLPACK_CODES[dtype], index if kind in _DLPACK_GPUS else CPU, shape, strides, owner
+    device = index if kind in _DLPACK_GPUS else CPU
+    return address, _dtypes.DLPACK_CODES[dtype], device, shape, strides, owner, False

@@ -22,7 +22,7 @@ def describe_strided(array: Any, address: int, device: int) -> Description:
     code, size = _code_of(array.dtype), array.itemsize
     if any(stride % size and extent > 1 for stride, extent in zip(array.strides, array.shape, strict=True)):
         raise _errors.ValueError(f"has strides {array.strides} that split its {size}-byte elements; pass a copy")
-    return address, code, device, array.shape, tuple(stride // size for stride in array.strides), array
+    return address, code, device, array.shape, tuple(stride // size for stride in array.strides), array, False
 
 
 class NumpyAdapter(Adapter):

@@ -105,13 +105,13 @@ class TorchAdapter(Adapter):
             raise _dtypes.unsupported(array.dtype)
         if not array.is_cuda:
             check_device(array)
-        if array.is_conj() or array.is_neg():
-            array = array.resolve_conj().resolve_neg()
+        if array.is_neg():
+            array = array.resolve_neg()
         try:
             address = array.data_ptr()
             if not address and array._is_zerotensor():  # Some of autograd's zero gradients have no memory.
                 return self.describe(torch.zeros_like(array))
-            return address, code, array.get_device(), array.shape, array.stride(), array
+            return address, code, array.get_device(), array.shape, array.stride(), array, array.is_conj()
         except RuntimeError as error:
             raise _errors.TypeError(IS_NESTED if array.is_nested else f"is no plain strided tensor: {error}") from None
 

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 #include <utility>
 
 #include "cpu/loops/dispatch.hpp"
@@ -81,10 +82,24 @@ void copy_rows(T* to, const T* from, Axis inner, Axis outer) {
   }
 }
 
+/// Between real numbers and one part of complex ones. The compiler vectorises constant strides.
+template <int To, int From, class T>
+void copy_parts(T* __restrict to, const T* from, Axis inner, Axis outer) {
+  for (std::int64_t row = 0; row < outer.extent; ++row, to += outer.to, from += outer.from) {
+    for (std::int64_t i = 0; i < inner.extent; ++i) to[i * To] = from[i * From];
+  }
+}
+
+void copy_pairs(void* to, const void* from, Axis inner, Axis outer) {
+  using Pair = std::array<std::uint64_t, 2>;
+  copy_elements(static_cast<Pair*>(to), static_cast<const Pair*>(from), inner, outer);
+}
+
 template <class T>
 void copy(void* destination, const void* source, Axis inner, Axis outer) {
   auto* to = static_cast<T*>(destination);
   const auto* from = static_cast<const T*>(source);
+  constexpr std::int64_t kLongRow = 16;
   const bool rows = inner.to == 1 && (inner.from == 0 || inner.from == 1);
   if (rows && inner.from == 1 && inner.extent >= 64 * kSide<T>) {
     for (std::int64_t row = 0; row < outer.extent; ++row) {
@@ -94,6 +109,10 @@ void copy(void* destination, const void* source, Axis inner, Axis outer) {
     copy_rows<32>(to, from, inner, outer);
   } else if (rows && inner.extent >= kSide<T>) {
     copy_rows<16>(to, from, inner, outer);
+  } else if (sizeof(T) >= 4 && inner.extent >= kLongRow && inner.to == 1 && inner.from == 2 && outer.from != 1) {
+    copy_parts<1, 2>(to, from, inner, outer);
+  } else if (sizeof(T) >= 4 && inner.extent >= kLongRow && inner.to == 2 && inner.from == 1 && outer.to != 1) {
+    copy_parts<2, 1>(to, from, inner, outer);
   } else if (inner.to == 1 && outer.from == 1) {
     transpose(to, from, inner, outer);
   } else if (inner.from == 1 && outer.to == 1) {
@@ -109,7 +128,7 @@ CopyLoop copy_loop(int element_bytes) {
   if (element_bytes == 1) return vectorised<&copy<std::uint8_t>>();
   if (element_bytes == 2) return vectorised<&copy<std::uint16_t>>();
   if (element_bytes == 4) return vectorised<&copy<std::uint32_t>>();
-  return vectorised<&copy<std::uint64_t>>();
+  return element_bytes == 8 ? vectorised<&copy<std::uint64_t>>() : copy_pairs;
 }
 
 }  // namespace einfuse::cpu

@@ -36,6 +36,7 @@ struct Matrix {
   const void* data;
   std::int64_t leading;
   bool transposed;
+  bool conjugated = false;
 
   [[nodiscard]] std::int64_t row_stride() const { return transposed ? 1 : leading; }
   [[nodiscard]] std::int64_t column_stride() const { return transposed ? leading : 1; }

@@ -175,6 +175,12 @@ Code Expressions::of(int id, const std::vector<Code>& arguments, bool narrow) co
       return constant(node);
     case Op::kCast:
       return Code("rounded<", node.type, ", ", node.storage, ">(", arguments[0], ")");
+    case Op::kPart:
+      return Code("convert<", node.type, ">(", arguments[0], node.slot == 0 ? ".real)" : ".imag)");
+    case Op::kComplex: {
+      const Code conversion("convert<", real_part_of(node.type), ">(");
+      return Code(node.type, "{", conversion, arguments[0], "), ", conversion, arguments[1], ")}");
+    }
     default:
       if (calls_functions_ && is_series(node)) {
         const DType argument = graph_.nodes[node.arguments[0]].type;

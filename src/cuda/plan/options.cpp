@@ -21,6 +21,7 @@ void for_each_option(Self& options, Visit visit) {
   visit("capacity", options.capacity);
   visit("cluster", options.cluster);
   visit("columns", options.columns);
+  visit("complex", options.complex);
   visit("dependent_launch", options.dependent_launch);
   visit("depth", options.depth);
   visit("detour", options.detour);
@@ -37,13 +38,16 @@ void for_each_option(Self& options, Visit visit) {
   visit("reduce", options.reduce);
   visit("room", options.room);
   visit("rows", options.rows);
+  visit("run", options.run);
   visit("schedule", options.schedule);
   visit("shared", options.shared);
   visit("slice", options.slice);
   visit("split", options.split);
+  visit("stage", options.stage);
   visit("stages", options.stages);
   visit("stash", options.stash);
   visit("stream", options.stream);
+  visit("sums", options.sums);
   visit("swap", options.swap);
   visit("tile", options.tile);
   visit("workspace", options.workspace);
@@ -52,7 +56,8 @@ void for_each_option(Self& options, Visit visit) {
 // The spellings of each type's values, in the order of the values.
 using Names = std::vector<std::string_view>;
 Names names_of(bool) { return {"0", "1"}; }
-Names names_of(FamilyName) { return {"sm90", "sm80", "map"}; }
+Names names_of(FamilyName) { return {"sm90", "sm80", "map", "small"}; }
+Names names_of(ComplexMethod) { return {"direct", "expand"}; }
 Names names_of(Teamwork) { return {"single", "cooperative", "pingpong", "sidebyside"}; }
 Names names_of(RowMethod) { return {"whole", "parts", "rescale", "twice", "detour", "narrow"}; }
 Names names_of(Pack) { return {"none", "a", "b", "ab"}; }

@@ -11,7 +11,9 @@
 
 namespace einfuse::cuda {
 
-enum class FamilyName : std::uint8_t { kSm90, kSm80, kMap };
+enum class FamilyName : std::uint8_t { kSm90, kSm80, kMap, kSmall };
+/// Whether a product reads complex operands as they lie, or rearranges one for a real product.
+enum class ComplexMethod : std::uint8_t { kDirect, kExpand };
 /// How a block's warpgroups divide its work.
 enum class Teamwork : std::uint8_t { kSingle, kCooperative, kPingPong, kSideBySide };
 enum class RowMethod : std::uint8_t { kWhole, kParts, kRescale, kTwice, kDetour, kNarrow };
@@ -44,6 +46,7 @@ using BoxSizes = std::vector<int>;
 struct Options {
   // These leave the choice of a product's kernel free.
   std::optional<FamilyName> family{};
+  std::optional<ComplexMethod> complex{};
   std::optional<bool> dependent_launch{};
   std::optional<bool> fold{};
   std::optional<int> map{};
@@ -80,6 +83,11 @@ struct Options {
   std::optional<bool> loop{};
   std::optional<Drain> drain{};
 
+  // The small-product kernel. Its `tile` is a thread's.
+  std::optional<int> run{};
+  std::optional<int> sums{};
+  std::optional<int> stage{};
+
   /// From "key=value,key=value". Throws a ValueError that names what is wrong and what would be right.
   static Options parse(std::string_view text);
   /// As `parse` takes them, in alphabetical order.
@@ -88,6 +96,7 @@ struct Options {
   [[nodiscard]] bool empty() const { return *this == Options{}; }
   [[nodiscard]] bool forces_a_kernel() const {
     return *this != Options{.family = family,
+                            .complex = complex,
                             .dependent_launch = dependent_launch,
                             .fold = fold,
                             .map = map,

@@ -38,7 +38,9 @@ class Field {
     const auto products =
         std::ranges::count_if(program_.problems, [](const Problem& each) { return each.product.has_value(); });
     // These are choices that the search does not vary, or that the cost model finds hardest to weigh.
-    for (const FamilyName family : {FamilyName::kMap, FamilyName::kSm80, FamilyName::kSm90}) enter({.family = family});
+    for (const FamilyName family : {FamilyName::kMap, FamilyName::kSm80, FamilyName::kSm90, FamilyName::kSmall})
+      enter({.family = family});
+    for (const int sums : {1024, 2048, 4096, 8192}) enter({.family = FamilyName::kSmall, .sums = sums});
     for (const RowMethod method : {RowMethod::kWhole, RowMethod::kParts, RowMethod::kRescale, RowMethod::kTwice,
                                    RowMethod::kNarrow, RowMethod::kDetour}) {
       enter({.reduce = method});

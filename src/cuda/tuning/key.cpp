@@ -7,6 +7,7 @@
 #include "core/text.hpp"
 #include "cuda/jit/system.hpp"
 #include "einfuse/error.hpp"
+#include "problem/complex.hpp"
 
 namespace einfuse::cuda {
 namespace {
@@ -47,6 +48,9 @@ std::string_view spelling_of(Precision precision) {
   return {};
 }
 
+/// A simplified problem has fewer than 64 modes.
+std::string text_of(ModeSet modes) { return concat(static_cast<std::uint64_t>(modes)); }
+
 std::string text_of(const Tensor& tensor, const Buffers& buffers) {
   return concat(tensor.buffer, " ", tensor.type, " ", buffers.alignment_of(tensor), " [", join(tensor.strides, ","),
                 "]");
@@ -57,16 +61,16 @@ std::string text_of(const Plane& plane) {
 }
 
 std::string text_of(const Node& node) {
-  return concat(spelling_of(node.op), " ", node.type, " ", node.storage, " ", node.slot, " ", node.modes, " ",
-                node.reduced, " [", join(node.arguments, ","), "]");
+  return concat(spelling_of(node.op), " ", node.type, " ", node.storage, " ", node.slot, " ", text_of(node.modes), " ",
+                text_of(node.reduced), " [", join(node.arguments, ","), "]");
 }
 
 std::string text_of(const Problem& problem, const Buffers& buffers) {
   std::string text = concat("problem ", join(problem.extents, ","), " ", spelling_of(problem.precision));
   if (problem.sorting) text += concat(";sort ", problem.sorting->length, " ", problem.sorting->count);
   if (const auto& product = problem.product) {
-    text += concat(";product ", text_of(product->a, buffers), text_of(product->b, buffers), product->contracted, " ",
-                   product->operand_type, " ", product->sum_type);
+    text += concat(";product ", text_of(product->a, buffers), text_of(product->b, buffers),
+                   text_of(product->contracted), " ", product->operand_type, " ", product->sum_type);
     for (const Accumulator& sums : product->accumulators) text += concat(" ", text_of(sums.a), ",", text_of(sums.b));
     for (const Addend& addend : product->accumulators.front().addends) {
       text += concat(";addend ", addend.depth);
@@ -74,7 +78,8 @@ std::string text_of(const Problem& problem, const Buffers& buffers) {
         text += concat(" ", text_of(operand.tensor, buffers), operand.step);
     }
     if (const auto& groups = product->groups)
-      text += concat(";groups ", groups->rows, " ", groups->mode, groups->sums_rows ? " summed" : " kept");
+      text += concat(";groups ", text_of(groups->rows), " ", text_of(groups->mode),
+                     groups->sums_rows ? " summed" : " kept");
     for (const std::optional<Lookup>& lookup : product->lookups) {
       if (lookup) text += concat(";lookup ", text_of(lookup->index, buffers), lookup->step, " ", lookup->count);
     }
@@ -95,7 +100,15 @@ std::string text_of(const Problem& problem, const Buffers& buffers) {
 
 TuningFile::Key tuning_key(const Program& program, const Gpu& gpu) {
   std::string text;
-  for (const Problem& problem : program.problems) text += text_of(problem, program.buffers);
+  Buffers buffers = program.buffers;
+  for (const Problem& problem : program.problems) {
+    if (!problem.is_complex()) {
+      text += text_of(problem, buffers);
+      continue;
+    }
+    // Keys spell a complex product as the real one that can stand for it.
+    for (const Problem& part : with_real_operands(problem, buffers)) text += text_of(part, buffers);
+  }
   return {gpu.name, checksum(text)};
 }
 

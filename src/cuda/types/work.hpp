@@ -99,6 +99,23 @@ struct PassWork {
   bool transposes = false;
 };
 
-using Work = std::variant<ProductWork, PassWork>;
+/// The small-product kernel.
+struct SmallWork {
+  double tiles = 0;
+  double steps = 0;     ///< Of each tile.
+  double warps = 0;     ///< Those of a block that multiply.
+  double resident = 0;  ///< The blocks that a multiprocessor holds.
+
+  // For one tile.
+  double instructions = 0;     ///< Of whole warps.
+  double multiply_clocks = 0;  ///< At the data sheet's rate.
+  double shared_clocks = 0;    ///< Of shared memory and L1, which are one unit.
+  double l2_bytes = 0;
+
+  double bytes = 0;  ///< Of all arrays.
+  double runs = 0;   ///< The short stretches of memory in which tiles meet them.
+};
+
+using Work = std::variant<ProductWork, PassWork, SmallWork>;
 
 }  // namespace einfuse::cuda

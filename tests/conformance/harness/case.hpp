@@ -81,7 +81,8 @@ struct ArraySpec {
   /// For an operand. Its array then has the ends or the indices, which are i32 by default.
   Selects selects = Selects::kNothing;
   std::optional<Coded> coded{};
-  Extents shares{};  ///< Along these modes, so many positions share an element.
+  Extents shares{};         ///< Along these modes, so many positions share an element.
+  bool conjugated = false;  ///< For an operand.
 
   /// The modes of the array itself.
   [[nodiscard]] std::string stored_modes() const {

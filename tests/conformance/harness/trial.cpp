@@ -101,7 +101,7 @@ DType Trial::type_of_operands() const {
   for (std::size_t i = 0; i < test_.operands.size(); ++i) {
     if (test_.operands[i].selects != Selects::kNothing) continue;
     const DType type = entries_[i].before.type;
-    are_fp8 &= is_fp8(type);
+    are_fp8 &= reference::is_fp8(type);
     if (!test_.operands[i].coded) plain = plain ? promoted(*plain, type) : type;
   }
   return plain.value_or(are_fp8 ? kE4M3 : kF32);
@@ -124,6 +124,7 @@ Terms Trial::terms() const {
       field = selection_of(test_, entry.spec, entry.before);
     } else if (!entry.spec.coded) {
       field = entry.before.field(entry.spec.modes, accuracy);
+      if (entry.spec.conjugated) field = conj(field);
     } else {
       std::vector<const Array*> tables;
       for (const std::size_t table : tables_of_operand(entry.spec)) tables.push_back(&entries_[table].before);
@@ -180,6 +181,7 @@ Views Trial::views(void* stream) {
     ConstView& view = views.operands.emplace_back(entries_[next++].now.view());
     if (spec.selects == Selects::kSegments) view = segments(view, test_.extents.at(spec.modes.front()));
     if (spec.selects == Selects::kOneHot) view = one_hot(view, test_.extents.at(spec.modes.back()));
+    if (spec.conjugated) view = einfuse::conj(view);
     if (!spec.coded) continue;
     const std::vector<std::size_t> tables = tables_of_operand(spec);
     Quantization quantization{.scales = entries_[tables[0]].now.view(), .format = spec.coded->format};

@@ -25,7 +25,8 @@ void add(Transfer& total, const Transfer& box, double count) {
   }
 }
 
-/// The multiply-adds that one multiprocessor can do in a clock, by the data sheet.
+}  // namespace
+
 double terms_per_clock(Unit unit, DType operand_type, const Gpu& gpu) {
   const bool for_data_centres = gpu.capability % 10 == 0 && gpu.capability < 110;
   if (unit == Unit::kScalar) return gpu.capability == 80 ? 56 : 100;
@@ -34,8 +35,6 @@ double terms_per_clock(Unit unit, DType operand_type, const Gpu& gpu) {
   const double halves = unit == Unit::kWgmma ? 2048 : gpu.capability == 90 ? 1400 : for_data_centres ? 1024 : 512;
   return unit == Unit::kWidening ? 0.6 * halves : 2 * halves / size_of(operand_type);
 }
-
-}  // namespace
 
 Counter::Counter(const Arrangement& arrangement, const KernelSpec& spec, const Gpu& gpu)
     : arrangement_(arrangement),
@@ -153,8 +152,9 @@ void Counter::count_tile() {
     work_.step.clocks *= (work_.waits_each_step ? 1.12 : 1.06) * (tiling_.elastic() ? 1.06 : 1);
   }
   // Each of a warpgroup's four warps reads all of its columns.
-  work_.fragment_bytes = work_.warpgroups * (tiling_.slabs * kSlabRows + 4 * work_.step.columns) * tiling_.depth *
-                         size_of(arrangement_.product().operand_type);
+  work_.fragment_bytes = work_.warpgroups *
+                         (tiling_.slabs * kSlabRows + 4 * work_.step.columns / (problem_.is_complex() ? 2 : 1)) *
+                         tiling_.depth * size_of(arrangement_.product().operand_type);
 
   const Staging& staging = spec_.finish.staging;
   EpilogueWork& epilogue = work_.epilogue;
@@ -246,6 +246,7 @@ StepWork step_of(const Arrangement& arrangement, const Tiling& tiling, Unit unit
   const double slabs = tiling.team_groups() * tiling.slabs;
   const double columns = tiling.width * arrangement.accumulators();
   double clocks = slabs * kSlabRows * columns * tiling.depth / terms_per_clock(unit, type, gpu);
+  if (is_complex(type)) clocks *= 2;
   if (decodes(arrangement.product())) {
     // The fit's calls decode nothing, so this is set by hand. Decoding and multiplying overlap, but not fully.
     const std::optional<Coding>& coding = arrangement.product().codings[kA];

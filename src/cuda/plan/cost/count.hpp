@@ -41,4 +41,7 @@ StepWork even_share_of(double operations, Unit unit, DType operand_type, const G
 /// See ProductWork.
 double operations_of(const Problem& problem);
 
+/// The multiply-adds that one multiprocessor can do in a clock, by the data sheet.
+double terms_per_clock(Unit unit, DType operand_type, const Gpu& gpu);
+
 }  // namespace einfuse::cuda

@@ -52,7 +52,8 @@ PassWork work_of(const Problem& problem) {
       work.row_length = std::max(work.row_length, length);
     }
   }
-  work.instructions = elements * (problem.product ? kTermInstructions : epilogue_instructions(problem));
+  work.instructions = elements * (problem.product ? kTermInstructions * (problem.is_complex() ? 1.5 : 1)
+                                                  : epilogue_instructions(problem));
   const int line = fastest_mode(problem.outputs.front());
   work.transposes = line >= 0 && std::ranges::any_of(problem.inputs, [&](const Tensor& input) {
                       return std::abs(input.strides[line]) > 1 && 2 * bytes_of(problem, input) > read_bytes;

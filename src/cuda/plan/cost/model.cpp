@@ -232,6 +232,21 @@ double Model::seconds(const PassWork& work) const {
   return (rates_.pass_clocks + waits + overlapped(memory, issue)) / gpu_.clock_hertz;
 }
 
+/// A block waits for its copies and then computes, so only the other blocks of its multiprocessor can fill that wait.
+double Model::seconds(const SmallWork& work) const {
+  constexpr double kSchedulers = 4;
+  const double tiles = std::ceil(work.tiles / gpu_.multiprocessors);
+  const double computing =
+      overlapped(std::max(work.instructions / kSchedulers, work.multiply_clocks), work.shared_clocks);
+  const double loading = work.l2_bytes / rates_.l2_bytes_per_clock;
+  const double alone =
+      rates_.latency_clocks * (2 + work.steps) + loading + computing * std::max(1.0, 2 * kSchedulers / work.warps);
+  const double bytes = (work.bytes + rates_.read_run_bytes * work.runs) * uncached_share(work.bytes, gpu_, rates_);
+  const double running = overlapped(tiles * computing, tiles * loading, alone * std::max(1.0, tiles / work.resident),
+                                    memory_clocks(bytes, gpu_, rates_));
+  return (rates_.pass_clocks + running) / gpu_.clock_hertz;
+}
+
 double Model::seconds(const std::vector<Work>& work) const {
   double sum = 0;
   for (const Work& each : work) sum += std::visit([&](const auto& kind) { return seconds(kind); }, each);

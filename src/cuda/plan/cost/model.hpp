@@ -15,6 +15,7 @@ class Model {
 
   [[nodiscard]] double seconds(const ProductWork& work) const;
   [[nodiscard]] double seconds(const PassWork& work) const;
+  [[nodiscard]] double seconds(const SmallWork& work) const;
   [[nodiscard]] double seconds(const std::vector<Work>& work) const;
 
   /// A lower bound for any kernel whose busiest multiprocessor takes so many steps and finishes so many tiles.

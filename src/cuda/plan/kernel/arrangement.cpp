@@ -1,7 +1,6 @@
 #include "cuda/plan/kernel/arrangement.hpp"
 
 #include <algorithm>
-#include <bit>
 #include <utility>
 
 #include "core/integers.hpp"
@@ -134,8 +133,8 @@ void arrange_groups(Arrangement& arrangement) {
   for (ModeSet* mode : {&groups.rows, &groups.mode}) {
     if (*mode == 0) *mode = mode_bit(add_mode(problem, 1, "1"));
   }
-  arrangement.ragged_mode = std::countr_zero(groups.rows);
-  arrangement.group_mode = std::countr_zero(groups.mode);
+  arrangement.ragged_mode = first_mode(groups.rows);
+  arrangement.group_mode = first_mode(groups.mode);
   if (!is_listed) modes.batch.push_back(arrangement.group_mode);
   std::vector<int>& side = arrangement.ragged_side() == kA ? modes.m : modes.n;
   std::vector<int> others = std::exchange(groups.sums_rows ? modes.k : side, {arrangement.ragged_mode});
@@ -155,7 +154,7 @@ bool decodes(const Product& product) { return can_decode(product, kA); }
 
 Problem as_stored(Problem problem, Side side) {
   const std::optional<Coding>& coding = problem.product->codings[side];
-  if (coding && coding->packed != 0) problem.extents[std::countr_zero(coding->packed)] /= 2;
+  if (coding && coding->packed != 0) problem.extents[first_mode(coding->packed)] /= 2;
   return problem;
 }
 

@@ -30,6 +30,11 @@ bool decodes(const Product& product);
 /// The operand that has a plane for each accumulator. The accumulators share the other.
 inline Side plane_side_of(const Product& product) { return decodes(product) ? kA : kB; }
 
+/// The two parts of a complex product share both operands.
+inline int plane_count_of(const Product& product) {
+  return is_complex(product.operand_type) ? 1 : static_cast<int>(product.accumulators.size());
+}
+
 struct Route {
   bool swap = false;          ///< The kernel's rows are the product's N modes.
   Pack pack = Pack::kNone;    ///< A and B are the product's, before any swap.

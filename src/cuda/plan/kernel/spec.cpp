@@ -244,8 +244,7 @@ double epilogue_instructions(const Problem& problem) {
 }
 
 std::vector<Tensor> planes_of(const Product& product, Side side) {
-  std::vector<Tensor> planes(side == plane_side_of(product) ? product.accumulators.size() : 1,
-                             operand_of(product, side));
+  std::vector<Tensor> planes(side == plane_side_of(product) ? plane_count_of(product) : 1, operand_of(product, side));
   for (std::size_t i = 0; i < planes.size(); ++i) {
     planes[i] = (side == kA ? product.accumulators[i].a : product.accumulators[i].b).of(std::move(planes[i]));
   }

@@ -72,7 +72,7 @@ OutputStaging plan_output(const Arrangement& arrangement, const Tensor& output, 
   const bool along_columns = line.mode == columns[0].mode;
   if (request.matrices && bytes == 2 && line.size % 8 == 0 && (along_columns || line.mode == rows[0].mode)) {
     staging.write = along_columns ? Write::kMatrices : Write::kTransposedMatrices;
-  } else if (along_columns && line.size % 2 == 0) {
+  } else if (along_columns && line.size % 2 == 0 && 2 * bytes <= kVectorBytes) {
     staging.write = Write::kPairs;
   }
 
@@ -82,8 +82,8 @@ OutputStaging plan_output(const Arrangement& arrangement, const Tensor& output, 
     if (!contains(arrangement.product().contracted, mode)) modes.push_back(mode);
   }
   const bool short_lines_adjoin = line_bytes < kLineBytes && staging.run_bytes > line_bytes;
-  if (request.tma && line_bytes % 16 == 0 && line_bytes <= 256 && problem.extents[line.mode] * bytes % 16 == 0 &&
-      !short_lines_adjoin && line.mode != arrangement.ragged_mode &&
+  if (request.tma && bytes < kVectorBytes && line_bytes % 16 == 0 && line_bytes <= 256 &&
+      problem.extents[line.mode] * bytes % 16 == 0 && !short_lines_adjoin && line.mode != arrangement.ragged_mode &&
       tma_addresses(output, modes, line.mode, problem, arrangement.buffers)) {
     // The lanes of a warp spread over the first mode of the other side, and so over the banks.
     Box spread = across;

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <bit>
 
 #include "core/integers.hpp"
 #include "cuda/codegen/kernel_builder.hpp"
@@ -19,7 +18,7 @@ Tensor plan_group_table(const Problem& problem, const std::optional<RowCuts>& cu
   const std::int64_t entries = cuts ? cuts->entries : count;
   const Tensor table{.buffer = context.plan.buffers.add_temporary((1 + entries) * kGroupEntryLength * 4),
                      .type = DType::kI32};
-  const std::array modes{groups.mode == 0 ? -1 : std::countr_zero(groups.mode)};
+  const std::array modes{groups.mode == 0 ? -1 : first_mode(groups.mode)};
   context.plan.steps.push_back(KernelBuilder::build(context.gpu, [&](KernelBuilder& kernel) -> KernelBuilder::Launch {
     Members config;
     config.integer("kThreads", kThreads).flag("kCuts", cuts.has_value());

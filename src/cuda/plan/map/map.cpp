@@ -12,6 +12,7 @@
 #include "cuda/plan/map/sections.hpp"
 #include "cuda/plan/map/sweep.hpp"
 #include "cuda/plan/map/transpose.hpp"
+#include "cuda/plan/rewrite/complex.hpp"
 #include "einfuse/error.hpp"
 #include "problem/rewrite.hpp"
 
@@ -76,7 +77,8 @@ class Passes {
 
   /// `is_final` says that the outputs' layout is the caller's, which a further pass may be needed to reach.
   void plan(const Problem& given, bool is_final) {
-    const Problem problem = normalised(given);
+    const Buffers& buffers = context_.plan.buffers;
+    const Problem problem = normalised(with_complex_outputs(with_complex_inputs(given, buffers), buffers));
     const std::vector<int> reductions = reductions_of(problem.graph);
     const ModeSet reduced = reductions.empty() ? 0 : problem.graph.nodes[reductions.front()].reduced;
     const ModeSet kept = all_modes(problem) & ~reduced;

@@ -1,7 +1,6 @@
 #include "cuda/plan/map/routed.hpp"
 
 #include <algorithm>
-#include <bit>
 #include <utility>
 
 #include "core/integers.hpp"
@@ -70,14 +69,14 @@ class RoutedSweep {
   [[nodiscard]] Tensor entries_of(Tensor table, ModeSet mode, int field) const {
     table.offset = kGroupEntryLength + field;
     table.strides.resize(problem_.rank());
-    table.strides[std::countr_zero(mode)] = kGroupEntryLength;
+    table.strides[first_mode(mode)] = kGroupEntryLength;
     return table;
   }
 
   /// A table with an entry for each row says where along the groups the operands are read.
   void look_up_groups() {
     const Groups& groups = *routed_.product->groups;
-    const int mode = std::countr_zero(groups.mode);
+    const int mode = first_mode(groups.mode);
     const Tensor table = plan_group_table(routed_, RowCuts{.entries = elements_in(routed_, groups.rows)}, context_);
     for (int slot = first_operand_; slot < end_of_operands_; ++slot) {
       const std::int64_t step = std::exchange(problem_.inputs[slot].strides[mode], 0);
@@ -95,7 +94,7 @@ class RoutedSweep {
     const Product& product = *routed_.product;
     Problem typical = problem_;
     if (product.groups && product.groups->sums_rows) {
-      std::int64_t& length = typical.extents[std::countr_zero(product.groups->rows)];
+      std::int64_t& length = typical.extents[first_mode(product.groups->rows)];
       length =
           problem_.batch_invariant ? kInvariantLength : ceil_div(length, elements_in(problem_, product.groups->mode));
     }

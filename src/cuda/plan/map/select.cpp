@@ -1,7 +1,6 @@
 #include "cuda/plan/map/select.hpp"
 
 #include <algorithm>
-#include <bit>
 
 #include "core/integers.hpp"
 #include "cuda/codegen/epilogue_printer.hpp"
@@ -56,7 +55,7 @@ std::int64_t part_length_of(std::int64_t length, std::int64_t rows, int count, c
 
 void plan_selection(const Problem& problem, std::string_view purpose, Context& context) {
   const Node& top = problem.graph.nodes[problem.graph.results[0]];
-  const int along = std::countr_zero(top.reduced);
+  const int along = first_mode(top.reduced);
   const ModeSet kept = modes_of(problem.outputs[0].strides);
   const std::int64_t rows = elements_in(problem, kept);
   if (rows > map::longest_axis(context)) {

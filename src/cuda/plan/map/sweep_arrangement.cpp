@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <bit>
 #include <utility>
 
 #include "core/integers.hpp"
@@ -298,7 +297,7 @@ Sweep arrange_sweep(const Problem& problem, ModeSet reduced, const Context& cont
   const auto is_full = [&](const Tensor& output) { return modes_of(output.strides) == all_modes(problem); };
   const auto full = std::ranges::find_if(problem.outputs, is_full);
   Sweep sweep = arranged(problem, reduced, -1, context);
-  if (std::has_single_bit(reduced) && full != problem.outputs.end() && sweep.along_reduced) {
+  if (is_one_mode(reduced) && full != problem.outputs.end() && sweep.along_reduced) {
     Sweep guided = arranged(problem, reduced, static_cast<int>(full - problem.outputs.begin()), context);
     if (needs_guide(problem, guided, context.plan.buffers)) sweep = std::move(guided);
   }

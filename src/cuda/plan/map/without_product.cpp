@@ -2,6 +2,7 @@
 
 #include "core/types.hpp"
 #include "cuda/plan/map/map.hpp"
+#include "problem/complex.hpp"
 #include "problem/rewrite.hpp"
 
 namespace einfuse::cuda {
@@ -16,11 +17,12 @@ int add_cast(Graph& graph, int argument, DType storage, DType type) {
 int add_operand(Problem& problem, Graph& graph, const Product& product, Tensor operand) {
   const DType stored = operand.type;
   // Operands of 8 bits keep their own values, and every sum type holds those.
-  if (stored == product.operand_type || size_of(stored) == 1) {
-    return graph.add(input_node(problem, std::move(operand), product.sum_type));
-  }
-  const int value = graph.add(input_node(problem, std::move(operand), computing_type_of(stored)));
-  return add_cast(graph, value, product.operand_type, product.sum_type);
+  const bool is_exact = stored == product.operand_type || size_of(stored) == 1;
+  const DType type = is_exact ? product.sum_type : computing_type_of(stored);
+  // A routed product finds its operands by their slots.
+  const int value = graph.add(product.is_routed() ? input_node(problem, std::move(operand), type)
+                                                  : shared_input_node(problem, std::move(operand), type));
+  return is_exact ? value : add_cast(graph, value, product.operand_type, product.sum_type);
 }
 
 }  // namespace
@@ -32,10 +34,8 @@ Problem without_product(const Problem& problem) {
   result.product.reset();
   result.graph = rewritten(problem.graph, [&](Graph& graph, Node node, int) {
     if (node.op != Op::kAccumulator) return graph.add(std::move(node));
-    const Accumulator& accumulator = product.accumulators[node.slot];
-    const int a = add_operand(result, graph, product, accumulator.a.of(product.a));
-    const int b = add_operand(result, graph, product, accumulator.b.of(product.b));
-    int sum = add_pointwise(graph, Op::kMultiply, product.sum_type, {a, b});
+    int sum = add_term(graph, product, product.accumulators[node.slot],
+                       [&](Tensor operand) { return add_operand(result, graph, product, std::move(operand)); });
     if (product.contracted != 0) {
       sum = graph.add({.op = Op::kReduceSum,
                        .type = product.sum_type,

@@ -1,6 +1,5 @@
 #include "cuda/plan/rewrite/selection.hpp"
 
-#include <bit>
 #include <map>
 #include <tuple>
 
@@ -25,7 +24,7 @@ Problem selecting_from(const Problem& problem, int output, std::vector<Tensor> i
 /// Null if the selection does not read an input with contiguous rows.
 const Tensor* input_of(const Problem& problem, const Node& top) {
   const Node& x = problem.graph.nodes[top.arguments[0]];
-  if (x.op != Op::kInput || problem.inputs[x.slot].strides[std::countr_zero(top.reduced)] != 1) return nullptr;
+  if (x.op != Op::kInput || problem.inputs[x.slot].strides[first_mode(top.reduced)] != 1) return nullptr;
   return &problem.inputs[x.slot];
 }
 
@@ -33,7 +32,7 @@ const Tensor* input_of(const Problem& problem, const Node& top) {
 Tensor rows_for(const Problem& problem, int output, DType type, Buffers& buffers) {
   const Node& top = problem.graph.nodes[problem.graph.results[output]];
   std::vector<int> modes = in_order_of(problem.outputs[output].strides, top.modes);
-  modes.insert(modes.begin(), std::countr_zero(top.reduced));
+  modes.insert(modes.begin(), first_mode(top.reduced));
   return add_temporary(buffers, problem, type, modes);
 }
 
@@ -73,7 +72,7 @@ std::vector<Problem> with_stored_selections(const Problem& problem, Buffers& buf
 Candidates candidates_of(const Problem& problem, int output, std::int64_t parts, DType position_type,
                          Buffers& buffers) {
   const Node& top = problem.graph.nodes[problem.graph.results[output]];
-  const int along = std::countr_zero(top.reduced);
+  const int along = first_mode(top.reduced);
   Problem shorter = problem;
   shorter.extents[along] = parts * top.slot;
   Candidates candidates{.values = rows_for(shorter, output, top.type, buffers),

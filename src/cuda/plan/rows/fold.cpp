@@ -1,7 +1,6 @@
 #include "cuda/plan/rows/fold.hpp"
 
 #include <algorithm>
-#include <bit>
 #include <utility>
 
 #include "cuda/plan/rows/long_rows.hpp"
@@ -40,9 +39,8 @@ std::optional<Chain> chain_of(const std::vector<Problem>& problems, const Buffer
   const Tensor& between = chain.handed_on();
   const Product& product = *chain.second.product;
   const bool is_handed_on = buffers[between.buffer].argument < 0 && product.a.buffer == between.buffer;
-  const bool is_plain = product.accumulators.size() == 1 && std::has_single_bit(product.contracted) &&
-                        between.strides[norm->along] == 1 &&
-                        product.a.strides[std::countr_zero(product.contracted)] == 1;
+  const bool is_plain = product.accumulators.size() == 1 && is_one_mode(product.contracted) &&
+                        between.strides[norm->along] == 1 && product.a.strides[first_mode(product.contracted)] == 1;
   if (!is_handed_on || !is_plain || between.type != DType::kBF16 || product.operand_type != DType::kBF16) return {};
   return chain.first.extents[norm->along] >= kSampledRuns * kRunLength ? std::optional(chain) : std::nullopt;
 }
@@ -141,7 +139,7 @@ class Folder {
       Tensor tensor = chain_.first.inputs[chain_.first.graph.nodes[vector].slot];
       const std::int64_t stride = tensor.strides[chain_.norm.along];
       tensor.strides.assign(columns.extents.size(), 0);
-      tensor.strides[std::countr_zero(product.contracted)] = stride;
+      tensor.strides[first_mode(product.contracted)] = stride;
       term = apply(columns, Op::kMultiply, term, read(columns, tensor));
     }
     const std::vector<int> modes = in_order_of(product.b.strides, modes_of(product.b.strides) & ~product.contracted);

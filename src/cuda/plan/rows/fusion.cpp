@@ -1,7 +1,6 @@
 #include "cuda/plan/rows/fusion.hpp"
 
 #include <algorithm>
-#include <bit>
 #include <limits>
 
 #include "core/integers.hpp"
@@ -95,7 +94,7 @@ bool may_alias(const Tensor& output, const Tensor& input) {
 bool fuse_rows(Arrangement& arrangement, const RowRequest& request) {
   Problem& problem = arrangement.problem;
   const ModeSet reduced = std::ranges::find_if(problem.graph.nodes, is_reduction, &Node::op)->reduced;
-  RowFusion fusion{.request = request, .along = std::countr_zero(reduced), .graph = {}};
+  RowFusion fusion{.request = request, .along = first_mode(reduced), .graph = {}};
   if (std::ranges::count(arrangement.modes.n, fusion.along) == 0 || fusion.along == arrangement.ragged_mode)
     return false;
 

@@ -1,7 +1,6 @@
 #include "cuda/plan/rows/norm.hpp"
 
 #include <algorithm>
-#include <bit>
 
 #include "cuda/codegen/epilogue_printer.hpp"
 #include "cuda/plan/rows/long_rows.hpp"
@@ -19,8 +18,8 @@ std::optional<Norm> from_statistics(const Graph& graph) {
     const Node& term = graph.nodes[node.arguments[0]];
     const bool sums_squares =
         node.op == Op::kReduceSum && term.op == Op::kMultiply && term.arguments[0] == term.arguments[1];
-    if (!std::has_single_bit(node.reduced) || node.type != DType::kF32 || !(centres || sums_squares)) return {};
-    const Norm own{std::countr_zero(node.reduced), centres ? node.arguments[0] : term.arguments[0], centres};
+    if (!is_one_mode(node.reduced) || node.type != DType::kF32 || !(centres || sums_squares)) return {};
+    const Norm own{first_mode(node.reduced), centres ? node.arguments[0] : term.arguments[0], centres};
     if (norm && (norm->along != own.along || norm->argument != own.argument)) return {};
     norm = own;
   }

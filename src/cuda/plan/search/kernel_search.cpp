@@ -31,7 +31,8 @@ class KernelSearch {
         unit_(family.unit(problem_, context.gpu)),
         operations_(operations_of(problem_)),
         operand_bytes_(bytes_read_of(problem_, other(plane_side_of(arrangement.product()))) +
-                       bytes_read_of(problem_, plane_side_of(arrangement.product())) * arrangement.accumulators()),
+                       bytes_read_of(problem_, plane_side_of(arrangement.product())) *
+                           plane_count_of(arrangement.product())),
         other_seconds_(goal.later_seconds),
         seconds_(goal.seconds_to_beat) {
     for (const Pass& pass : arrangement.before) other_seconds_ += model_.seconds(work_of(pass.problem));

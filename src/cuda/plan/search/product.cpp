@@ -11,9 +11,11 @@
 #include "cuda/plan/kernel/coding.hpp"
 #include "cuda/plan/kernel/printer.hpp"
 #include "cuda/plan/map/groups.hpp"
+#include "cuda/plan/map/layout.hpp"
 #include "cuda/plan/map/map.hpp"
 #include "cuda/plan/map/routed.hpp"
 #include "cuda/plan/map/select.hpp"
+#include "cuda/plan/rewrite/complex.hpp"
 #include "cuda/plan/rewrite/selection.hpp"
 #include "cuda/plan/rows/peel.hpp"
 #include "cuda/plan/rows/printer.hpp"
@@ -23,9 +25,11 @@
 #include "cuda/plan/sm80/ampere.hpp"
 #include "cuda/plan/sm90/hopper.hpp"
 #include "cuda/plan/sm90/limbs.hpp"
+#include "cuda/plan/small/small.hpp"
 #include "einfuse/error.hpp"
 #include "problem/addends.hpp"
 #include "problem/coding.hpp"
+#include "problem/complex.hpp"
 #include "problem/routing.hpp"
 
 namespace einfuse::cuda {
@@ -153,8 +157,12 @@ bool plan_peeled(const Problem& problem, Context& context) {
 }
 
 /// False, with nothing added, if no product kernel fits or the memory-source kernels would be faster.
-bool plan_on_product_kernels(const Problem& problem, Context& context) {
-  if (problem.rank() > kMostModes) return false;
+bool plan_on_product_kernels(const Problem& given, Context& context) {
+  if (given.rank() > kMostModes) return false;
+  std::optional<Problem> paired;
+  if (given.outputs.size() > 1 && has_pointwise_epilogue(given) && !is_long(given.graph))
+    paired = with_complex_outputs(given, context.plan.buffers);
+  const Problem& problem = paired ? *paired : given;
   for (const Family* family : families_for(problem, context)) {
     if (!shares_an_operand(*problem.product)) {
       if (has_group_inputs(problem)) return false;
@@ -270,9 +278,75 @@ void plan_coded(const Problem& problem, std::string_view purpose, Context& conte
   std::move(is_direct ? direct : stored).append_to(context.plan);
 }
 
-}  // namespace
+/// The memory-source kernels add up the terms as an epilogue would.
+void plan_terms(const Problem& problem, Context& context) {
+  plan_map(without_product(problem), "product", context);
+  context.plan.work.emplace_back(work_of(with_complex_outputs(problem, context.plan.buffers)));
+}
 
-void plan_problem(const Problem& problem, std::string_view purpose, Context& context) {
+/// Plans it in each way, and keeps the fastest. A way may plan nothing.
+void plan_fastest(const std::vector<std::function<void(Context&)>>& ways, Context& context) {
+  std::optional<Trial> best;
+  for (const auto& way : ways) {
+    Trial trial(context, context.survey, way);
+    if (!trial.empty() && (!best || trial.seconds(context.gpu) < best->seconds(context.gpu))) best = std::move(trial);
+  }
+  if (!best) throw ValueError("options: no kernel configuration fits this problem with these options. Leave some out");
+  std::move(*best).append_to(context.plan);
+}
+
+/// The FP64 tensor cores take complex operands as they lie.
+void plan_complex_tiles(Problem problem, Context& context) {
+  Product& product = *problem.product;
+  const auto is_whole = [&](const Tensor& operand) {
+    return operand.type == DType::kC128 && context.plan.buffers.alignment_of(operand) >= size_of(operand.type);
+  };
+  if (!is_one_complex_sum(product) || !is_whole(product.a) || !is_whole(product.b) || !has_pointwise_epilogue(problem))
+    return;
+  product.operand_type = DType::kC128;
+  Options options = context.options;
+  options.complex = ComplexMethod::kDirect;
+  Context direct{.gpu = context.gpu, .options = options, .plan = context.plan, .survey = context.survey};
+  plan_on_product_kernels(problem, direct);
+}
+
+/// Options that force a kernel mean that of the real product, unless they say otherwise.
+void plan_complex(const Problem& problem, std::string_view purpose, Context& context) {
+  const Options& options = context.options;
+  const auto expand = [&](Context& inner) {
+    for (const Problem& part : with_real_operands(problem, inner.plan.buffers))
+      plan_problem(part, part.product ? purpose : "expand", inner);
+  };
+  const bool is_forced = options.forces_a_kernel() || !allows(options.family, FamilyName::kMap);
+  if (problem.batch_invariant || problem.is_routed() || selects(problem) ||
+      options.complex.value_or(is_forced ? ComplexMethod::kExpand : ComplexMethod::kDirect) == ComplexMethod::kExpand)
+    return expand(context);
+  std::vector<std::function<void(Context&)>> ways{[&](Context& inner) { plan_complex_tiles(problem, inner); }};
+  if (!is_forced) ways.emplace_back([&](Context& inner) { plan_terms(problem, inner); });
+  if (!options.complex && !options.family) ways.emplace_back(expand);
+  plan_fastest(ways, context);
+}
+
+/// A mode that is too long for the kernel's coordinates is halved.
+void plan_small(const Problem& problem, Context& context) {
+  const std::optional<small::Task> task = small::task_of(problem, context.plan.buffers);
+  if (!task) return;
+  const ModeSet kept = modes_of(problem.extents) & ~problem.product->contracted;
+  if (const int longest = in_order_of(problem.extents, kept).back();
+      problem.extents[longest] > map::longest_axis(context)) {
+    for (const Problem& half : map::halves(problem, kept)) plan_problem(simplified(half), "map", context);
+    return;
+  }
+  if (elements_in(problem, problem.product->contracted) > map::kLongestAxis) return;
+  const std::optional<small::Choice> choice = small::choose(*task, context);
+  if (!choice) return;
+  context.plan.steps.push_back(small::print(*task, *choice, context.gpu));
+  context.plan.work.emplace_back(choice->work);
+}
+
+/// On any kernels but the one for small products.
+void plan_otherwise(const Problem& problem, std::string_view purpose, Context& context) {
+  if (problem.is_complex()) return plan_complex(problem, purpose, context);
   if (problem.is_coded()) return plan_coded(problem, purpose, context);
   if (needs_widening(problem)) {
     Problem wide = problem;
@@ -293,9 +367,21 @@ void plan_problem(const Problem& problem, std::string_view purpose, Context& con
     for (const Problem& part : separate_addends(problem, context.plan.buffers)) plan_problem(part, purpose, context);
     return;
   } else {
-    plan_map(without_product(problem), "product", context);
+    return plan_terms(problem, context);
   }
   context.plan.work.emplace_back(work_of(problem));
+}
+
+}  // namespace
+
+void plan_problem(const Problem& problem, std::string_view purpose, Context& context) {
+  const Options& options = context.options;
+  const auto small = [&](Context& inner) { plan_small(problem, inner); };
+  if (problem.product && options.family == FamilyName::kSmall) return plan_fastest({small}, context);
+  if (!problem.product || options.family || options.complex || options.forces_a_kernel() ||
+      !small::is_promising(problem))
+    return plan_otherwise(problem, purpose, context);
+  plan_fastest({[&](Context& inner) { plan_otherwise(problem, purpose, inner); }, small}, context);
 }
 
 }  // namespace einfuse::cuda

@@ -1,7 +1,6 @@
 #include "cuda/plan/search/search.hpp"
 
 #include <algorithm>
-#include <bit>
 
 #include "cuda/codegen/epilogue_printer.hpp"
 #include "cuda/plan/cost/count.hpp"
@@ -65,7 +64,7 @@ bool is_as_good_as_packed(const Problem& problem, const ModeLists& modes, Side s
   constexpr int kCacheLineBytes = 128;
   const Tensor& operand = operand_of(*problem.product, side);
   const std::optional<Groups>& groups = problem.product->groups;
-  if (groups && groups->rows != 0 && operand.strides[std::countr_zero(groups->rows)] == 1) return false;
+  if (groups && groups->rows != 0 && operand.strides[first_mode(groups->rows)] == 1) return false;
   if (modes.k.size() != 1 || modes.m.size() > 2 || modes.n.size() > 2) return false;
   const bool keeps_type = operand.type == problem.product->operand_type || problem.product->codings[side];
   if (!keeps_type || (size_of(operand.type) != 2 && operand.strides[modes.k[0]] != 1)) return false;

@@ -27,7 +27,7 @@ constexpr int kReservedSharedBytes = 1024;
 
 Unit unit_of(const Problem& problem, const Gpu& gpu) {
   const DType type = problem.product->operand_type;
-  if (type == DType::kF64) return Unit::kDouble;
+  if (real_part_of(type) == DType::kF64) return Unit::kDouble;
   if (type == DType::kF32 && problem.precision == Precision::kHighest) return Unit::kScalar;
   return is_fp8(type) && gpu.capability < 89 ? Unit::kWidening : Unit::kTensor;
 }
@@ -39,7 +39,8 @@ bool promotes(const Problem& problem, Unit unit) {
 /// The depth that one instruction multiplies, or that a thread reads at once.
 int slice_of(const Problem& problem, const Context& context) {
   const Unit unit = unit_of(problem, context.gpu);
-  if (unit == Unit::kDouble && context.gpu.capability >= 90) return allows(context.options.slice, 8) ? 8 : 4;
+  if (unit == Unit::kDouble && context.gpu.capability >= 90)
+    return context.options.slice.value_or(problem.is_complex() ? 4 : 8) == 8 ? 8 : 4;
   return unit == Unit::kDouble || unit == Unit::kScalar ? 4 : 32 / size_of(problem.product->operand_type);
 }
 
@@ -59,7 +60,8 @@ Resources resources_of(const Arrangement& arrangement, const Tiling& tiling, con
   // After sm_90 that margin is too small, and the assembler spills.
   const bool is_decoded = decodes(arrangement.product());
   const int planes_of_a = is_decoded ? arrangement.accumulators() : 1;
-  const int lines = 16 * tiling.slabs * planes_of_a + tiling.width * arrangement.accumulators() / planes_of_a;
+  const int lines =
+      16 * tiling.slabs * planes_of_a + tiling.width * plane_count_of(arrangement.product()) / planes_of_a;
   int slice = lines * tiling.slice * size_of(arrangement.product().operand_type) / 128;
   if (unit == Unit::kScalar) slice = 8 * tiling.slabs + tiling.width * arrangement.accumulators();
   int loop = unit == Unit::kDouble && context.gpu.capability <= 90 ? slice * 3 / 2 : 2 * slice;
@@ -99,6 +101,7 @@ std::vector<int> depths_of(const Arrangement& arrangement, const Context& contex
   const std::int64_t length = length_of(arrangement.modes.k, problem);
   std::vector<int> depths{line, line / 2};
   if (length <= line / 4) depths = {line / 4};
+  if (line == 8) depths = {8, 16};
   if (line == 16) {
     depths.push_back(32);
     if (std::ranges::any_of(arrangement.modes.k, [&](int mode) { return problem.extents[mode] % 16 == 8; }))
@@ -111,7 +114,7 @@ std::vector<int> depths_of(const Arrangement& arrangement, const Context& contex
   if (decodes(arrangement.product())) depths = {2 * line, line};
   if (problem.is_coded() && !decodes(arrangement.product())) depths = {line};
   // A transposed panel must hold a whole period of the swizzle.
-  std::ranges::replace(depths, 4, 8);
+  for (int& depth : depths) depth = std::max(depth, 8);
   return depths;
 }
 
@@ -122,7 +125,7 @@ class Ampere final : public Family {
   [[nodiscard]] bool multiplies(const Problem& problem, const Gpu& /*gpu*/) const override {
     const DType type = problem.product->operand_type;
     if (problem.product->in_limbs || problem.has_addends()) return false;
-    if (problem.product->sum_type == DType::kF64) return type == DType::kF64;
+    if (problem.product->sum_type == DType::kF64) return real_part_of(type) == DType::kF64;
     return type == DType::kF32 || (size_of(type) <= 2 && type != DType::kBool);
   }
 
@@ -132,11 +135,12 @@ class Ampere final : public Family {
   [[nodiscard]] std::vector<Loaders> loaders(const Arrangement& arrangement, const Context& context) const override {
     const int bytes = size_of(arrangement.product().operand_type);
     std::vector<Loaders> loaders = gather_loaders(arrangement, bytes > 1);
-    // Where a fragment's elements are loaded one by one, four lines of 32 bytes are read at once.
+    // Where a fragment's elements are loaded one by one, four lines of 32 bytes are read at once, or two of 64.
     const Unit unit = unit_of(arrangement.problem, context.gpu);
     for (Loaders& both : loaders) {
       for (Loader& loader : both) {
         if (unit == Unit::kDouble || (unit == Unit::kTensor && bytes == 4 && loader.mn_major)) loader.piece = 32;
+        if (bytes == kVectorBytes && !loader.mn_major) loader.piece = 64;
       }
     }
     return loaders;
@@ -179,7 +183,11 @@ class Ampere final : public Family {
     Code type = Code("TensorUnit<Self, ", unit == Unit::kWidening, ">");
     if (unit == Unit::kScalar) type = "ScalarUnit<Self>";
     if (unit == Unit::kDouble) {
-      type = Code("DoubleUnit<Self, ", gpu.capability >= 90 ? 16 : 8, ", ", tiling.slice, ">");
+      const auto conjugates = [&](Side side) {
+        return choice.arrangement.product().conjugates_a && choice.arrangement.route.swap == (side == kB);
+      };
+      type = Code("DoubleUnit<Self, ", gpu.capability >= 90 ? 16 : 8, ", ", tiling.slice, ", ", conjugates(kA), ", ",
+                  conjugates(kB), ">");
     }
     printing.config.text(Code("  template <class Self>\n  using Unit = sm80::", type, ";\n"));
     printing.config.flag("kPromotes", choice.spec.main_loop.summation == Summation::kPromoted);
