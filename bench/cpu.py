@@ -1,8 +1,9 @@
-"""Times the CPU back end against NumPy, in f32, on the same threads. It needs only NumPy.
+"""Times the CPU back end against NumPy, on the same threads. It needs only NumPy.
 
-    python -m bench.cpu [--threads N] [--only TEXT] [dense] [contractions] [rows] [degenerate]
+    python -m bench.cpu [--threads N] [--only TEXT] [dense] [contractions] [rows] [degenerate] [applications] [variants]
 
-Each result is checked before it is timed. A ratio is our time over NumPy's.
+Each result is checked before it is timed. A ratio is our time over NumPy's. Operands are f32, but for applications
+in wider or complex types.
 """
 
 import argparse
@@ -29,7 +30,8 @@ THREAD_VARIABLES = ("EINFUSE_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 MOST_ELEMENTS = 8e6
 MOST_MULTIPLICATIONS = 4e9
 # Importing the package around it would need PyTorch.
-TCCG = runpy.run_path(str(Path(__file__).parent / "groups" / "shapes.py"))["TCCG"]
+SHAPES = runpy.run_path(str(Path(__file__).parent / "groups" / "shapes.py"))
+WIDER_TYPES = {"f64": np.float64, "c64": np.complex64, "c128": np.complex128}
 generator = np.random.default_rng(0)
 
 
@@ -56,23 +58,48 @@ def dense() -> Iterator[Case]:
     yield Case("2048^3, bias and GELU, against the bare product", ours, lambda: x @ w.T, expected)
 
 
-def contraction(spec: str, extents: dict[str, int]) -> Case:
-    a, b = (normal(*(extents[mode] for mode in modes)) for modes in spec.split("->")[0].split(","))
-    name = f"{spec} {'x'.join(map(str, extents.values()))}"
+def contraction(spec: str, extents: dict[str, int], name: str = "", dtype: Any = np.float32) -> Case:
+    def drawn(modes: str) -> Array:
+        shape = [extents[mode] for mode in modes]
+        return (normal(*shape) + 1j * normal(*shape) if np.dtype(dtype).kind == "c" else normal(*shape)).astype(dtype)
+
+    operands = [drawn(modes) for modes in spec.split("->")[0].split(",")]
     return Case(
-        name, partial(ef.einsum, spec, a, b), lambda: np.asarray(np.einsum(spec, a, b, optimize=True), order="C")
+        name or f"{spec} {'x'.join(map(str, extents.values()))}",
+        partial(ef.einsum, spec, *operands),
+        lambda: np.asarray(np.einsum(spec, *operands, optimize=True), order="C"),
     )
 
 
+def scaled_down(spec: str, extents: dict[str, int], shorten: Callable[[int], int]) -> dict[str, int]:
+    tensors = spec.replace("->", ",").split(",")
+    while math.prod(extents.values()) > MOST_MULTIPLICATIONS or any(
+        math.prod(extents[mode] for mode in modes) > MOST_ELEMENTS for modes in tensors
+    ):
+        longest = max(extents, key=extents.__getitem__)
+        extents[longest] = shorten(extents[longest])
+    return extents
+
+
 def contractions() -> Iterator[Case]:
-    for spec, full in TCCG:
+    for spec, full in SHAPES["TCCG"]:
         extents = dict(zip(string.ascii_lowercase, full, strict=False))
-        tensors = spec.replace("->", ",").split(",")
-        while math.prod(extents.values()) > MOST_MULTIPLICATIONS or any(
-            math.prod(extents[mode] for mode in modes) > MOST_ELEMENTS for modes in tensors
-        ):
-            extents[max(extents, key=extents.__getitem__)] -= 4
-        yield contraction(spec, extents)
+        yield contraction(spec, scaled_down(spec, extents, lambda extent: extent - 4))
+
+
+def _applications(table: str) -> Iterator[Case]:
+    for name, spec, full, type_name in SHAPES[table]:
+        extents = dict(zip(dict.fromkeys(filter(str.isalpha, spec)), full, strict=True))
+        extents = scaled_down(spec, extents, lambda extent: extent // 2)
+        yield contraction(spec, extents, name, WIDER_TYPES.get(type_name, np.float32))
+
+
+def applications() -> Iterator[Case]:
+    return _applications("APPLICATIONS")
+
+
+def variants() -> Iterator[Case]:
+    return _applications("APPLICATION_VARIANTS")
 
 
 def degenerate() -> Iterator[Case]:
@@ -154,7 +181,7 @@ def measure(case: Case, threads: int, repeats: int) -> float:
 
 
 def main() -> None:
-    groups = {group.__name__: group for group in (dense, contractions, rows, degenerate)}
+    groups = {group.__name__: group for group in (dense, contractions, rows, degenerate, applications, variants)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("groups", nargs="*", help=f"any of {', '.join(groups)} (default: all)")
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))

@@ -85,7 +85,9 @@ class Product {
     return tile;
   }
 
-  static EF_DEVICE SharedAddress stage_of(u32 step) { return ptx::shared_base() + step % kStages * Config::kStageBytes; }
+  static EF_DEVICE SharedAddress stage_of(u32 step) {
+    return ptx::shared_base() + step % kStages * Config::kStageBytes;
+  }
 
   /// Calls `visit(first)` for each group of kGroup chunks that the thread has. They lie kThreads apart.
   template <int kChunks, int kGroup, int kMostUnrolled, class Visit>

@@ -121,7 +121,8 @@ ProductPlan::ProductPlan(const Problem& problem, const Tiling& tiling)
   // Integer sums are exact in any order.
   const bool must_be_ordered = is_integer(type) || (problem.batch_invariant && !is_integer(sum_type));
   const bool is_tiny = volume(sizes, ~set_of(batch)) <= kTinyProduct;
-  uses_blas = is_complex(type) || (!must_be_ordered && !is_tiny);
+  const bool is_complex_dot = is_complex(type) && volume(sizes, set_of(left.modes) | set_of(right.modes)) == 1;
+  uses_blas = is_complex_dot || (!must_be_ordered && !is_tiny);
   multiply = uses_blas ? blas_product_loop(type) : ordered_product_loop(type);
   lay_out(left, problem, tiling.product, sizes, false);
   lay_out(right, problem, tiling.product, sizes, must_be_ordered);

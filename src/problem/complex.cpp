@@ -39,8 +39,9 @@ class Expansion {
 
   [[nodiscard]] Problem pass(const Plane& plane, Tensor to) const {
     ProblemWriter writer(blank_);
-    const auto [real, imag] = writer.load(
-        {.tensor = part_of(plane.of(operand()), 0), .is_complex = true, .is_conjugated = of_a_ && product_.conjugates_a});
+    const auto [real, imag] = writer.load({.tensor = part_of(plane.of(operand()), 0),
+                                           .is_complex = true,
+                                           .is_conjugated = of_a_ && product_.conjugates_a});
     const bool conjugates_other = !of_a_ && product_.conjugates_a;
     writer.store({.tensor = to, .is_complex = true}, {real, conjugates_other ? imag : -imag});
     to.offset += elements_;

@@ -225,7 +225,8 @@ class Chain {
       double repeated = has(nodes_[number].labels, label) ? 0 : elements_in(nodes_[number].labels);
       for (const int inner : std::span(part).subspan(1)) {
         const Node& node = nodes_[inner];
-        if (!has(node.labels, label)) repeated += elements_in(united(nodes_[node.left].labels, nodes_[node.right].labels));
+        if (!has(node.labels, label))
+          repeated += elements_in(united(nodes_[node.left].labels, nodes_[node.right].labels));
       }
       return std::pair(repeated, -window_.extents[label]);
     };

@@ -37,7 +37,8 @@ CONFORMANCE(SmallProducts, Gates, .variants = 4, .emulated = 4) {
   check_small({.spec = "aibjc,klij->akblc",
                .extents = {{'a', 5}, {'b', 192 / last}, {'c', last}, {'i', 2}, {'j', 2}, {'k', 2}, {'l', 2}},
                .type = variant == 1 ? kC128 : kC64,
-               .operands = {{.conjugated = variant == 1}, {.type = variant == 2 ? std::optional(kF32) : std::nullopt, .conjugated = variant == 3}}});
+               .operands = {{.conjugated = variant == 1},
+                            {.type = variant == 2 ? std::optional(kF32) : std::nullopt, .conjugated = variant == 3}}});
 }
 
 CONFORMANCE(SmallProducts, ManyModesOfTwo) {
@@ -85,7 +86,8 @@ CONFORMANCE(SmallProducts, RandomLayouts, .variants = 48, .emulated = 12) {
   test.operands = {{.layout = layout(modes[0]), .conjugated = random.chance(0.5)},
                    {.layout = layout(modes[1]), .conjugated = random.chance(0.5)}};
   test.results = {{.layout = layout(modes[2])}};
-  test.options = concat("sums=", random.pick({256, 512, 1024}), ",run=", random.pick({16, 32}), ",stage=", random.pick({2048, 16384}));
+  test.options = concat("sums=", random.pick({256, 512, 1024}), ",run=", random.pick({16, 32}),
+                        ",stage=", random.pick({2048, 16384}));
   check_small(test);
 }
 
@@ -98,12 +100,13 @@ Case conjugating(Case test, int variant) {
 }
 
 CONFORMANCE(ComplexOperands, OnDoubleTensorCores, .variants = 8, .emulated = 8) {
-  check(conjugating({.spec = std::array{"mk,nk->mn", "km,kn->mn", "mk,kn->nm"}.at(variant % 3),
-                     .extents = mnk(70, 37, 21),
-                     .type = kC128,
-                     .options = concat("complex=direct,family=sm80,swap=", variant / 4, variant == 7 ? ",pack=ab,split=2" : ""),
-                     .explained = "by 16-byte copies"},
-                    variant));
+  check(conjugating(
+      {.spec = std::array{"mk,nk->mn", "km,kn->mn", "mk,kn->nm"}.at(variant % 3),
+       .extents = mnk(70, 37, 21),
+       .type = kC128,
+       .options = concat("complex=direct,family=sm80,swap=", variant / 4, variant == 7 ? ",pack=ab,split=2" : ""),
+       .explained = "by 16-byte copies"},
+      variant));
 }
 
 CONFORMANCE(ComplexOperands, Expanded, .variants = 8, .emulated = 4) {
@@ -123,7 +126,8 @@ CONFORMANCE(ComplexOperands, BoundByMemory, .variants = 20, .emulated = 5) {
 }
 
 CONFORMANCE(ComplexOperands, ConjugateAloneAndBesideARealOne, .variants = 3, .emulated = 3) {
-  Case test{.spec = std::array{"mk->km", "mk,nk->mn", "mk,nk,nk->m"}.at(variant), .extents = mnk(70, 37, 21), .type = kC64};
+  Case test{
+      .spec = std::array{"mk->km", "mk,nk->mn", "mk,nk,nk->m"}.at(variant), .extents = mnk(70, 37, 21), .type = kC64};
   test.operands.resize(variant + 1, {.conjugated = true});
   if (variant == 1) test.operands[0].type = kF32;
   check(test);

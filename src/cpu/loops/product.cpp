@@ -69,6 +69,30 @@ void multiply(const MatrixProduct& shared) {
   }
 }
 
+/// For matrices so small that vectors would not fill.
+template <class T>
+void multiply_complex(const MatrixProduct& shared) {
+  using Number = device::Complex<T>;
+  const auto [m, n, k, a, b, sums, accumulate] = shared;
+  const T sign_of_a = a.conjugated ? -1 : 1;
+  const T sign_of_b = b.conjugated ? -1 : 1;
+  auto* c = static_cast<Number*>(sums);
+  for (std::int64_t row = 0; row < m; ++row) {
+    for (std::int64_t column = 0; column < n; ++column, ++c) {
+      const auto* x = static_cast<const Number*>(a.data) + row * a.row_stride();
+      const auto* y = static_cast<const Number*>(b.data) + column * b.column_stride();
+      Number sum = accumulate ? *c : Number{};
+      for (std::int64_t i = 0; i < k; ++i, x += a.column_stride(), y += b.row_stride()) {
+        const T imag_of_x = sign_of_a * x->imag;
+        const T imag_of_y = sign_of_b * y->imag;
+        sum = {multiply_add(-imag_of_x, imag_of_y, multiply_add(x->real, y->real, sum.real)),
+               multiply_add(imag_of_x, y->real, multiply_add(x->real, imag_of_y, sum.imag))};
+      }
+      *c = sum;
+    }
+  }
+}
+
 void add_integer_sums(void* __restrict sums, const void* reals, std::int64_t count, bool accumulate) {
   auto* totals = static_cast<device::i32*>(sums);
   for (std::int64_t i = 0; i < count; ++i) {
@@ -83,6 +107,8 @@ IntegerSumsLoop integer_sums_loop() { return vectorised<&add_integer_sums>(); }
 ProductLoop ordered_product_loop(DType type) {
   if (type == DType::kF32) return vectorised<&multiply<device::f32>>();
   if (type == DType::kF64) return vectorised<&multiply<device::f64>>();
+  if (type == DType::kC64) return vectorised<&multiply_complex<device::f32>>();
+  if (type == DType::kC128) return vectorised<&multiply_complex<device::f64>>();
   if (type == DType::kI64) return vectorised<&multiply<device::i64>>();
   return vectorised<&multiply<device::i32>>();
 }

@@ -135,6 +135,9 @@ void Counter::count_box(Side side) {
     // The fit's calls have no such gather, so this is set by hand: a line takes about five clocks.
     constexpr double kIndexedSlowdown = 1.6;
     if (work.gathers_lines) work.gather_clocks *= kIndexedSlowdown;
+    // Likewise: single f64 pass through L1, of which the stages leave little.
+    constexpr double kSingleDoubleSlowdown = 3;
+    if (operand.type == DType::kF64 && operand.loader.vector == 1) work.gather_clocks *= kSingleDoubleSlowdown;
     work.runs = work.bytes * cost.runs_per_byte;
     work.waits_for_loads = cost.through_registers;
     return;

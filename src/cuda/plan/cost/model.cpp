@@ -235,6 +235,8 @@ double Model::seconds(const PassWork& work) const {
 /// A block waits for its copies and then computes, so only the other blocks of its multiprocessor can fill that wait.
 double Model::seconds(const SmallWork& work) const {
   constexpr double kSchedulers = 4;
+  // The fit has no such calls, so this is set by hand. Few blocks often all wait, or all compute.
+  constexpr double kLoneBlockLoss = 0.3;
   const double tiles = std::ceil(work.tiles / gpu_.multiprocessors);
   const double computing =
       overlapped(std::max(work.instructions / kSchedulers, work.multiply_clocks), work.shared_clocks);
@@ -242,9 +244,9 @@ double Model::seconds(const SmallWork& work) const {
   const double alone =
       rates_.latency_clocks * (2 + work.steps) + loading + computing * std::max(1.0, 2 * kSchedulers / work.warps);
   const double bytes = (work.bytes + rates_.read_run_bytes * work.runs) * uncached_share(work.bytes, gpu_, rates_);
-  const double running = overlapped(tiles * computing, tiles * loading, alone * std::max(1.0, tiles / work.resident),
-                                    memory_clocks(bytes, gpu_, rates_));
-  return (rates_.pass_clocks + running) / gpu_.clock_hertz;
+  const double in_turn = alone * std::max(1.0, tiles / work.resident);
+  const double running = overlapped(tiles * computing, tiles * loading, in_turn, memory_clocks(bytes, gpu_, rates_));
+  return (rates_.pass_clocks + running * (1 + kLoneBlockLoss / std::max(work.resident, 1.0))) / gpu_.clock_hertz;
 }
 
 double Model::seconds(const std::vector<Work>& work) const {

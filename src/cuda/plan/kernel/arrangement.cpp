@@ -142,6 +142,75 @@ void arrange_groups(Arrangement& arrangement) {
   modes.batch = joined(modes.batch, others);
 }
 
+/// Whether the result is the bare sum in 16 bits, and its fastest mode is a batch mode, which no tile has.
+bool only_moves_batches(const Problem& problem) {
+  const std::vector<int> batch = sort_modes(problem).batch;
+  const Tensor& output = problem.outputs.front();
+  return problem.graph.nodes.size() == 1 && problem.outputs.size() == 1 && size_of(output.type) == 2 &&
+         std::ranges::any_of(batch, [&](int mode) { return output.strides[mode] == 1; });
+}
+
+/// The sums are stored as `type`.
+Detour detour_in(DType type, const Problem& problem, int splits, Buffers& buffers) {
+  const Product& product = *problem.product;
+  const ModeLists modes = sort_modes(problem);
+  const Strides& result = result_order(problem);
+  std::vector<int> inner = fastest_first(modes.n, result);
+  std::vector<int> outer = fastest_first(modes.m, result);
+  if (inner.empty() || (!outer.empty() && fastest_first({inner[0], outer[0]}, result)[0] == outer[0]))
+    inner.swap(outer);
+  outer = joined(outer, fastest_first(modes.batch, result));
+  const Layout layout = lay_out(problem, joined(inner, outer), set_of(outer), type);
+  const ModeSet kept = set_of(inner) | set_of(outer);
+
+  Detour detour{.product = blank(problem, ~ModeSet{0}), .finish = problem};
+  detour.product.product = product;
+  Problem& finish = detour.finish;
+  finish.product.reset();
+  finish.graph.nodes.clear();
+  for (const int mode : epilogue::list_of(product.contracted)) finish.extents[mode] = 1;
+  const int split_mode = add_mode(finish, splits, "split");
+
+  const auto count = static_cast<int>(product.accumulators.size());
+  const int buffer = buffers.add_temporary(layout.elements * count * splits * size_of(type));
+  std::vector<int> sums;
+  for (int slot = 0; slot < count; ++slot) {
+    Tensor tensor{.buffer = buffer, .offset = slot * layout.elements, .type = type, .strides = layout.strides};
+    detour.product.outputs.push_back(tensor);
+    detour.product.graph.results.push_back(
+        detour.product.graph.add({.op = Op::kAccumulator, .type = product.sum_type, .modes = kept, .slot = slot}));
+    tensor.strides.push_back(count * layout.elements);
+    finish.inputs.push_back(tensor);
+    int sum = finish.graph.add({.op = Op::kInput,
+                                .type = product.sum_type,
+                                .modes = kept | mode_bit(split_mode),
+                                .slot = static_cast<int>(finish.inputs.size()) - 1});
+    if (splits > 1) {
+      sum = finish.graph.add({.op = Op::kReduceSum,
+                              .type = product.sum_type,
+                              .arguments = {sum},
+                              .modes = kept,
+                              .reduced = mode_bit(split_mode)});
+    }
+    sums.push_back(sum);
+  }
+
+  std::vector<int> renamed;
+  for (Node node : problem.graph.nodes) {
+    for (int& argument : node.arguments) argument = renamed[argument];
+    if (node.op == Op::kAccumulator && node.type == product.sum_type) {
+      renamed.push_back(sums[node.slot]);
+      continue;
+    }
+    if (node.op == Op::kAccumulator) {
+      node = {.op = Op::kCast, .type = node.type, .arguments = {sums[node.slot]}, .modes = kept, .storage = node.type};
+    }
+    renamed.push_back(finish.graph.add(node));
+  }
+  for (int& node : finish.graph.results) node = renamed[node];
+  return detour;
+}
+
 bool can_decode(const Product& product, Side side) {
   const DType type = operand_of(product, side).type;
   return size_of(product.operand_type) == 2 && size_of(type) == 1 && type != DType::kBool && product.addends() == 0 &&
@@ -197,64 +266,7 @@ void for_each_summand(const Arrangement& arrangement, const std::function<void(c
 }
 
 Detour take_detour(const Problem& problem, int splits, Buffers& buffers) {
-  const Product& product = *problem.product;
-  const ModeLists modes = sort_modes(problem);
-  const Strides& result = result_order(problem);
-  std::vector<int> inner = fastest_first(modes.n, result);
-  std::vector<int> outer = fastest_first(modes.m, result);
-  if (inner.empty() || (!outer.empty() && fastest_first({inner[0], outer[0]}, result)[0] == outer[0]))
-    inner.swap(outer);
-  outer = joined(outer, fastest_first(modes.batch, result));
-  const Layout layout = lay_out(problem, joined(inner, outer), set_of(outer), product.sum_type);
-  const ModeSet kept = set_of(inner) | set_of(outer);
-
-  Detour detour{.product = blank(problem, ~ModeSet{0}), .finish = problem};
-  detour.product.product = product;
-  Problem& finish = detour.finish;
-  finish.product.reset();
-  finish.graph.nodes.clear();
-  for (const int mode : epilogue::list_of(product.contracted)) finish.extents[mode] = 1;
-  const int split_mode = add_mode(finish, splits, "split");
-
-  const auto count = static_cast<int>(product.accumulators.size());
-  const int buffer = buffers.add_temporary(layout.elements * count * splits * size_of(product.sum_type));
-  std::vector<int> sums;
-  for (int slot = 0; slot < count; ++slot) {
-    Tensor tensor{
-        .buffer = buffer, .offset = slot * layout.elements, .type = product.sum_type, .strides = layout.strides};
-    detour.product.outputs.push_back(tensor);
-    detour.product.graph.results.push_back(
-        detour.product.graph.add({.op = Op::kAccumulator, .type = product.sum_type, .modes = kept, .slot = slot}));
-    tensor.strides.push_back(count * layout.elements);
-    finish.inputs.push_back(tensor);
-    int sum = finish.graph.add({.op = Op::kInput,
-                                .type = product.sum_type,
-                                .modes = kept | mode_bit(split_mode),
-                                .slot = static_cast<int>(finish.inputs.size()) - 1});
-    if (splits > 1) {
-      sum = finish.graph.add({.op = Op::kReduceSum,
-                              .type = product.sum_type,
-                              .arguments = {sum},
-                              .modes = kept,
-                              .reduced = mode_bit(split_mode)});
-    }
-    sums.push_back(sum);
-  }
-
-  std::vector<int> renamed;
-  for (Node node : problem.graph.nodes) {
-    for (int& argument : node.arguments) argument = renamed[argument];
-    if (node.op == Op::kAccumulator && node.type == product.sum_type) {
-      renamed.push_back(sums[node.slot]);
-      continue;
-    }
-    if (node.op == Op::kAccumulator) {
-      node = {.op = Op::kCast, .type = node.type, .arguments = {sums[node.slot]}, .modes = kept, .storage = node.type};
-    }
-    renamed.push_back(finish.graph.add(node));
-  }
-  for (int& node : finish.graph.results) node = renamed[node];
-  return detour;
+  return detour_in(problem.product->sum_type, problem, splits, buffers);
 }
 
 DType multiplied_type(const Product& product, const Tensor& operand) {
@@ -267,7 +279,9 @@ Arrangement arrange(Problem problem, const Route& route, Buffers buffers) {
   Arrangement result{.route = route, .buffers = std::move(buffers)};
   std::int64_t split_stride = 0;
   if (route.detour) {
-    Detour detour = take_detour(problem, route.splits, result.buffers);
+    const bool rounds_early = route.splits == 1 && only_moves_batches(problem);
+    Detour detour = detour_in(rounds_early ? problem.outputs.front().type : problem.product->sum_type, problem,
+                              route.splits, result.buffers);
     split_stride = detour.finish.inputs.back().strides.back();
     result.after.push_back({route.splits > 1 ? "sum splits" : "finish", simplified(std::move(detour.finish))});
     problem = std::move(detour.product);

@@ -90,7 +90,11 @@ std::vector<int> widths_of(const Arrangement& arrangement, const Context& contex
   for (int width = 256 / arrangement.accumulators() / 8 * 8; width >= 8; width -= 8) {
     const bool on_menu = width >= 16 && (width & (width - 1)) == 0;
     const bool is_part = arrangement.rows && arrangement.rows->request.width == width;
-    if (on_menu || is_part || fits_small_extents(arrangement, width) || context.options.tile) widths.push_back(width);
+    // FP64 arithmetic is so slow that an empty column costs its full share.
+    const bool is_all = size_of(arrangement.product().sum_type) == 8 &&
+                        round_up(length_of(arrangement.modes.n, arrangement.problem), 8) == width;
+    if (on_menu || is_part || is_all || fits_small_extents(arrangement, width) || context.options.tile)
+      widths.push_back(width);
   }
   return widths;
 }
@@ -159,7 +163,9 @@ class Ampere final : public Family {
     std::erase_if(tilings, [&](const Tiling& tiling) {
       const Resources resources = resources_of(arrangement, tiling, context);
       // One warp cannot keep its scheduler's multiplier busy.
-      const bool is_alone = tiling.warpgroups() * tiling.blocks_per_multiprocessor == 1;
+      // A complex product has gaps at each barrier, which only another block fills.
+      const bool is_alone =
+          (arrangement.problem.is_complex() ? 1 : tiling.warpgroups()) * tiling.blocks_per_multiprocessor == 1;
       return resources.loop_registers > resources.spare_registers || (is_alone && breadth == Breadth::kMenu) ||
              !allows(context.options.blocks, tiling.blocks_per_multiprocessor);
     });

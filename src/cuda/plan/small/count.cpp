@@ -61,7 +61,8 @@ SmallWork work_of(const Task& task, const Design& design, const Gpu& gpu) {
 
   double terms = warps * depth * values[kSums];
   int registers = 32 + values[kSums] * task.element_bytes(kSums) / 4;
-  work.instructions = real(design.threads() / kWarpThreads) * (kTileInstructions + kModeInstructions * task.finish.rank());
+  work.instructions =
+      real(design.threads() / kWarpThreads) * (kTileInstructions + kModeInstructions * task.finish.rank());
   for (const Role role : kRoles) {
     const Staged& staged = design.staged[role];
     const int element_bytes = role == kSums ? size_of(task.finish.outputs.front().type) : task.element_bytes(role);
@@ -70,8 +71,9 @@ SmallWork work_of(const Task& task, const Design& design, const Gpu& gpu) {
     const double run = run_bytes_of(task, design, role, element_bytes);
     const double chunk = kChunkInstructions + kRunInstructions * real(std::ssize(runs_of(task, design, role)));
     work.instructions += accesses + elements / staged.vector / kWarpThreads * chunk;
-    work.shared_clocks += accesses * passes_of(task, design, role) + elements * task.element_bytes(role) / kLineBytes +
-                          elements * element_bytes / std::min({run, kLineBytes, real(kWarpThreads * staged.vector * element_bytes)});
+    work.shared_clocks +=
+        accesses * passes_of(task, design, role) + elements * task.element_bytes(role) / kLineBytes +
+        elements * element_bytes / std::min({run, kLineBytes, real(kWarpThreads * staged.vector * element_bytes)});
     work.l2_bytes += elements * element_bytes * std::ceil(run / kSectorBytes) * kSectorBytes / run;
     work.bytes += task.bytes[role];
     work.runs += task.bytes[role] * std::max(0.0, 1 / run - 1 / kLongRunBytes);
@@ -91,9 +93,11 @@ SmallWork work_of(const Task& task, const Design& design, const Gpu& gpu) {
                          (is_double ? std::max(2.0, terms_per_clock(Unit::kDouble, DType::kF64, gpu) / 2)
                                     : terms_per_clock(Unit::kScalar, DType::kF32, gpu));
   const int threads = design.threads();
-  work.resident = std::min({(gpu.shared_bytes_per_block + kReservedSharedBytes) / (shared_bytes_of(task, design) + kReservedSharedBytes),
-                            registers > 255 ? 0 : kMultiprocessorRegisters / (threads * static_cast<int>(round_up(std::max(registers, 56), 8))),
-                            kMultiprocessorThreads / threads, kMostBlocks});
+  work.resident = std::min(
+      {(gpu.shared_bytes_per_block + kReservedSharedBytes) / (shared_bytes_of(task, design) + kReservedSharedBytes),
+       registers > 255 ? 0
+                       : kMultiprocessorRegisters / (threads * static_cast<int>(round_up(std::max(registers, 56), 8))),
+       kMultiprocessorThreads / threads, kMostBlocks});
   return work;
 }
 

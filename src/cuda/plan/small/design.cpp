@@ -100,7 +100,8 @@ int passes_of(const Task& task, const Design& design, Role role) {
   int passes = 0;
   for (auto* first = units.begin(); first != units.end(); first += part) {
     std::array<int, kBanks> counts{};
-    for (auto* unit = first; unit != first + part; ++unit) counts[*unit % places] += std::find(first, unit, *unit) == unit ? 1 : 0;
+    for (auto* unit = first; unit != first + part; ++unit)
+      counts[*unit % places] += std::find(first, unit, *unit) == unit ? 1 : 0;
     passes += std::ranges::max(counts);
   }
   return passes;
@@ -113,12 +114,14 @@ void pad(const Task& task, Design& design, Role role) {
   std::vector<int> pads(design.sizes.size());
   set_strides(task, design, role, pads);
   int fewest = passes_of(task, design, role);
+  const int ideal = std::max(1, staged.width * task.element_bytes(role) / (2 * kBankBytes));
   const int unit = std::max(staged.vector, staged.width);
   ModeSet in_warp = 0;
-  for (int lanes = 1; const Digit& digit : design.lanes) in_warp |= std::exchange(lanes, lanes * digit.size) < kWarpThreads ? mode_bit(digit.mode) : 0;
+  for (int lanes = 1; const Digit& digit : design.lanes)
+    in_warp |= std::exchange(lanes, lanes * digit.size) < kWarpThreads ? mode_bit(digit.mode) : 0;
   for (const int mode : task.orders[role]) {
     const int stride = staged.strides[mode];
-    if (fewest == 1 || !contains(in_warp, mode) || stride % unit != 0) continue;
+    if (fewest <= ideal || !contains(in_warp, mode) || stride % unit != 0) continue;
     int best = 0;
     for (pads[mode] = unit; pads[mode] <= std::min(stride / 2, kMostPads * unit); pads[mode] += unit) {
       set_strides(task, design, role, pads);
@@ -140,7 +143,8 @@ std::vector<Digit> lanes_along(const Task& task, const Design& design, Role role
     if (share.threads > 1) lanes.push_back({mode, share.threads, share.neighbours});
   }
   for (const std::vector<int>* side : {&task.modes.m, &task.modes.n}) {
-    const auto halved = std::ranges::find_if(lanes, [&](const Digit& x) { return has(*side, x.mode) && x.size % 2 == 0; });
+    const auto halved =
+        std::ranges::find_if(lanes, [&](const Digit& x) { return has(*side, x.mode) && x.size % 2 == 0; });
     if (!in_pairs || halved == lanes.end()) continue;
     const Digit pair{halved->mode, 2, halved->unit};
     *halved = {pair.mode, halved->size / 2, 2 * pair.unit};
@@ -191,7 +195,8 @@ bool lay_out(const Task& task, Design& design) {
   for (const Role role : kRoles) {
     Staged& staged = design.staged[role];
     const int line = line_of(task, design, role);
-    staged.width = line < 0 ? 1 : lowest_bit(design.shares[line].neighbours | aligned_in_shared(task, design, role, {line}));
+    staged.width =
+        line < 0 ? 1 : lowest_bit(design.shares[line].neighbours | aligned_in_shared(task, design, role, {line}));
     const std::vector<Run> runs = runs_of(task, design, role);
     const int most = aligned_in_shared(task, design, role, runs.front().modes);
     if (role == kSums) {
@@ -212,10 +217,13 @@ void avoid_conflicts(const Task& task, Design& design) {
   const double depth = real(elements_in(task.finish, epilogue::set_of(task.modes.k)));
   const PerRole<double> values{depth * batches * rows, depth * batches * columns, real(batches) * rows * columns};
   Design trial = design;
+  std::vector<std::vector<Digit>> tried;
   double least = 0;
   for (const bool in_pairs : {false, true}) {
     for (const Role guide : kRoles) {
       trial.lanes = lanes_along(task, trial, guide, in_pairs);
+      if (std::ranges::count(tried, trial.lanes) != 0) continue;
+      tried.push_back(trial.lanes);
       double passes = 0;
       for (const Role role : kRoles) {
         pad(task, trial, role);
@@ -240,7 +248,9 @@ std::vector<Run> runs_of(const Task& task, const Design& design, Role role) {
   for (const int mode : task.orders[role]) {
     if (design.sizes[mode] == 1) continue;
     const int last = runs.empty() ? -1 : runs.back().modes.back();
-    const auto continues = [&](const Strides* strides) { return (*strides)[mode] == (*strides)[last] * task.extent(last); };
+    const auto continues = [&](const Strides* strides) {
+      return (*strides)[mode] == (*strides)[last] * task.extent(last);
+    };
     if (last < 0 || design.sizes[last] != task.extent(last) || shared[mode] != shared[last] * design.sizes[last] ||
         !std::ranges::all_of(lists, continues))
       runs.emplace_back();

@@ -26,6 +26,8 @@ struct Digit {
   int mode = 0;
   int size = 1;
   int unit = 1;
+
+  bool operator==(const Digit&) const = default;
 };
 
 /// Modes that lie as one in some tensors and in shared memory. All but the last are whole in a tile.
@@ -38,14 +40,14 @@ struct Run {
 struct Staged {
   std::vector<int> strides;  ///< In elements.
   int elements = 1;
-  int vector = 1;  ///< The elements that move to or from global memory at once.
-  int width = 1;   ///< Those that a thread reads or writes at once as it multiplies.
+  int vector = 1;     ///< The elements that move to or from global memory at once.
+  int width = 1;      ///< Those that a thread reads or writes at once as it multiplies.
   double passes = 0;  ///< The clocks of shared memory that a warp takes for one such access.
 };
 
 struct Design {
   Sizes sizes;
-  std::vector<Share> shares;  ///< For each mode. A summed one has only neighbours, which are a slice's depth.
+  std::vector<Share> shares;   ///< For each mode. A summed one has only neighbours, which are a slice's depth.
   std::vector<Digit> lanes{};  ///< Of a thread's number, the fastest first.
   PerRole<Staged> staged{};
   int stages = 1;

@@ -121,7 +121,8 @@ class Printer {
     for (const int mode : order) {
       if (!is_cut(mode)) continue;
       const Code count = kernel_.divisor(ceil_div(task_.extent(mode), design_.sizes[mode]));
-      codes.push_back(Code("small::Cut<", mode, ", ", design_.sizes[mode], ", ", count, ", ", kernel_.word(task_.extent(mode)), ">"));
+      codes.push_back(Code("small::Cut<", mode, ", ", design_.sizes[mode], ", ", count, ", ",
+                           kernel_.word(task_.extent(mode)), ">"));
     }
     return list_of(codes);
   }
@@ -149,7 +150,10 @@ class Printer {
     const Problem& finish = task_.finish;
     const std::vector<Run> runs = runs_of(task_, design_, kSums);
     const int vector = design_.staged[kSums].vector;
-    const auto way = [&](const Tensor& tensor) { return Code("map::Pieces<", width_along(task_, runs, tensor, std::min(vector, kVectorBytes / size_of(tensor.type))), ">"); };
+    const auto way = [&](const Tensor& tensor) {
+      return Code("map::Pieces<",
+                  width_along(task_, runs, tensor, std::min(vector, kVectorBytes / size_of(tensor.type))), ">");
+    };
     std::vector<Code> loads{Code("map::Pieces<", std::min(vector, kVectorBytes / task_.element_bytes(kSums)), ">")};
     std::vector<int> direct(finish.inputs.size() - 1);
     std::iota(direct.begin(), direct.end(), 1);

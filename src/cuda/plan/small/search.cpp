@@ -13,6 +13,8 @@ constexpr int kMostThreads = 512;
 constexpr int kMostSumRegisters = 96;
 /// Only so many designs, the best by a first estimate, are laid out to avoid conflicts.
 constexpr std::size_t kFinalists = 6;
+constexpr double kLeastGain = 0.99;
+constexpr int kStageBytes = 24 << 10;
 
 std::vector<int> values_of(const std::optional<int>& option, std::vector<int> usual) {
   return option ? std::vector{*option} : std::move(usual);
@@ -23,15 +25,11 @@ class Search {
   Search(const Task& task, const Context& context) : task_(task), context_(context), options_(context.options) {}
 
   std::optional<Choice> run() {
-    std::set<Sizes> tiles;
-    for (const int run : values_of(options_.run, {32, 128, 512})) {
-      for (const int sums : values_of(options_.sums, {512, 1024, 2048, 4096, 8192})) {
-        for (const int stage : values_of(options_.stage, {24 << 10})) tiles.insert(tile_for(task_, {run, sums, stage}));
-      }
-    }
-    for (const Sizes& sizes : tiles) try_tile(sizes);
+    try_tiles();
     std::optional<Choice> best;
     for (Choice& finalist : finalists_) {
+      // Conflicts can only add to the first estimate.
+      if (best && finalist.seconds > kLeastGain * best->seconds) break;
       avoid_conflicts(task_, finalist.design);
       if (estimate(finalist) && (!best || finalist.seconds < best->seconds)) best = std::move(finalist);
     }
@@ -39,6 +37,21 @@ class Search {
   }
 
  private:
+  /// The likeliest come first, and it stops at one that is bound by memory alone.
+  void try_tiles() {
+    constexpr double kNearMemory = 1.07;
+    std::set<Sizes> tried;
+    for (const int run : values_of(options_.run, {512, 128, 32})) {
+      for (const int sums : values_of(options_.sums, {1024, 2048, 4096, 8192, 512})) {
+        const Sizes sizes = tile_for(task_, {run, sums, options_.stage.value_or(kStageBytes)});
+        if (tried.insert(sizes).second) try_tile(sizes);
+        if (finalists_.empty()) continue;
+        const PassWork copy{.bytes = finalists_.front().work.bytes};
+        if (finalists_.front().seconds < kNearMemory * Model(context_.gpu).seconds(copy)) return;
+      }
+    }
+  }
+
   /// False if it does not fit.
   bool estimate(Choice& choice) const {
     if (shared_bytes_of(task_, choice.design) > context_.gpu.shared_bytes_per_block) return false;
@@ -53,7 +66,8 @@ class Search {
     std::vector<int> owns;
     const int size = design.size_in(modes);
     for (const int own : {1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 12, 16}) {
-      const bool is_even = size % own == 0 || (own % 4 == 0 && 4 * round_up(size, own) <= std::int64_t{5} * size);
+      const bool is_even =
+          size % own == 0 || (size % 4 != 0 && own % 4 == 0 && 4 * round_up(size, own) <= std::int64_t{5} * size);
       if (is_even && share_out(task_, role, modes, own, design)) owns.push_back(own);
     }
     return owns;
@@ -65,7 +79,8 @@ class Search {
     const ModeSet summed = epilogue::set_of(modes.k);
     double elements = 1;
     for (const int size : sizes) elements *= size;
-    if (elements > kLimit / kVectorBytes || std::max(tiles_in(task_, sizes, ~summed), tiles_in(task_, sizes, summed)) > kLimit)
+    if (elements > kLimit / kVectorBytes ||
+        std::max(tiles_in(task_, sizes, ~summed), tiles_in(task_, sizes, summed)) > kLimit)
       return;
     Design design{.sizes = sizes, .shares = std::vector<Share>(sizes.size())};
     design.stages = tiles_in(task_, sizes, summed) == 1 ? 1 : std::max(2, options_.stages.value_or(2));

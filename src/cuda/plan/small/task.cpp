@@ -36,7 +36,8 @@ Problem finish_of(const Problem& problem, const Tensor& sums, const Buffers& buf
     if (node.op != Op::kAccumulator) return graph.add(std::move(node));
     if (!is_complex(sums.type)) return graph.add({.op = Op::kInput, .type = node.type, .modes = node.modes});
     const int whole = graph.add({.op = Op::kInput, .type = sums.type, .modes = node.modes});
-    return graph.add({.op = Op::kPart, .type = node.type, .arguments = {whole}, .modes = node.modes, .slot = node.slot});
+    return graph.add(
+        {.op = Op::kPart, .type = node.type, .arguments = {whole}, .modes = node.modes, .slot = node.slot});
   });
   return with_complex_outputs(std::move(finish), buffers);
 }
@@ -82,7 +83,8 @@ bool is_promising(const Problem& problem) {
   constexpr std::int64_t kSmallSide = 64;
   const Product& product = *problem.product;
   const Tensor& output = problem.outputs.front();
-  if (bytes_of(problem, product.a) + bytes_of(problem, product.b) + bytes_of(problem, output) < kLeastBytes) return false;
+  if (bytes_of(problem, product.a) + bytes_of(problem, product.b) + bytes_of(problem, output) < kLeastBytes)
+    return false;
   const ModeLists modes = sort_modes(problem);
   const auto [shorter, longer] = std::minmax({length_of(modes.m, problem), length_of(modes.n, problem)});
   const std::int64_t depth = length_of(modes.k, problem);
@@ -94,6 +96,7 @@ bool is_promising(const Problem& problem) {
   // Tensor cores multiply 16-bit operands so much faster that they win with tiles that are mostly empty.
   if (size_of(product.operand_type) == 2)
     return (!modes.batch.empty() && longer <= kSmallSide / 2) || (shorter < kSmallSide / 4 && depth < kSmallSide / 4);
+  if (depth <= kSmallSide / 4) return shorter <= 4 * kSmallSide;
   return shorter <= kSmallSide && (depth <= 2 * kSmallSide || (longer <= kSmallSide && !modes.batch.empty()));
 }
 
