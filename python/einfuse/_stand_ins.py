@@ -114,13 +114,15 @@ class Conjugate(StandIn):
 
     def dense(self) -> Any:
         values = self.array.conj() if self.negates else self.array
-        return values.resolve_conj().clone() if is_tensor(values) else values.copy()
+        return values.resolve_conj().clone() if is_tensor(values) else values.copy()[...]
 
     def operand(self) -> Any:
         """What the library takes. PyTorch has such views of its own, which autograd follows."""
         if not self.negates:
             return self.array
-        return self.array.conj() if is_tensor(self.array) or not self.shape else self
+        if is_tensor(self.array):
+            return self.array.conj()
+        return self if self.shape else self.dense()
 
     def view(self, described: Any) -> Any:
         """From the description of the array."""

@@ -69,12 +69,16 @@ def test_no_block_escapes(tmp_path: pathlib.Path) -> None:
         "log_probabilities.py",
         "k_means.py",
         "retrieval.py",
+        "quantum_circuit.py",
+        pytest.param("coupled_cluster.py", marks=TORCH),
         *(pytest.param(name, marks=[TORCH, MODELS]) for name in PRETRAINED),
     ],
 )
 def test_example(name: str, monkeypatch: pytest.MonkeyPatch, capsys: pytest.CaptureFixture[str]) -> None:
     if name in PRETRAINED:
         pytest.importorskip("transformers")
+    if name == "coupled_cluster.py":
+        pytest.importorskip("pyscf")
     monkeypatch.setattr(sys, "argv", [name])
     runpy.run_path(str(ROOT / "examples" / name), run_name="__main__")
     assert "agree" in capsys.readouterr().out

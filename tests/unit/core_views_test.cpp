@@ -34,7 +34,7 @@ TEST(Views, WritesOutStridesAndZeroesThoseThatCannotMatter) {
 TEST(Views, RefusesWhatIsNoArray) {
   const auto message = [](const ConstView& view) { return error_of([&] { normalized(view, "x"); }); };
   EXPECT_THAT(message(shaped({2, -1})), HasSubstr("x has a negative extent"));
-  EXPECT_THAT(message(shaped(Extents(33, 1))), HasSubstr("33 dimensions; the limit is 32"));
+  EXPECT_THAT(message(shaped(Extents(65, 1))), HasSubstr("65 dimensions; the limit is 64"));
   EXPECT_THAT(message({.extents = {2, 3}, .strides = {1}}), HasSubstr("2 extents but 1 stride."));
   EXPECT_THAT(message(shaped({1LL << 32, 1LL << 32})), HasSubstr("too large"));
   EXPECT_THAT(message(shaped({0, 1LL << 32, 1LL << 32})), HasSubstr("too large"));

@@ -53,8 +53,23 @@ TEST(Spec, ErrorsNameTheirCause) {
   EXPECT_THAT(refusal("..i", {{1}}), HasSubstr("character 1 of the spec"));
   EXPECT_THAT(refusal("......", {{1}}), HasSubstr("only one ellipsis"));
   EXPECT_THAT(refusal("i,j", {{1LL << 40}, {1LL << 40}}), HasSubstr("too large"));
-  EXPECT_THAT(refusal("...,abcdefghijklmnopqrstuvwxyzABCDEF->", {Extents(32, 1), Extents(32, 1)}),
-              HasSubstr("more than 63 modes"));
+  EXPECT_THAT(refusal("...,a->...a", {Extents(64, 1), {1}}), HasSubstr("65 modes; the limit is 64"));
+  EXPECT_THAT(refusal("i,j{0 x}", {{1}, {1}}), HasSubstr("must be positions in braces"));
+}
+
+TEST(Problem, ANetworkTakesIntegerLabelsAndAPath) {
+  EXPECT_EQ(spec_of({{7, -2}, {-2, 90}}, {90, 7}), "BA,AC->CB");
+  std::vector<std::vector<std::int64_t>> labels;
+  std::vector<std::vector<int>> path;
+  for (int i = 0; i < 1000; ++i) labels.push_back({i, i + 1});
+  for (int last = 999; last > 0; --last) path.push_back({last, last - 1});
+  const std::vector<double> shear{1, 1, 0, 1};
+  std::vector<double> power(4);
+  const View output = view(power.data(), {2, 2});
+  const Call call = Call::einsum(spec_of(labels, {0, 1000}), {1000, view(shear.data(), {2, 2})}, {.path = path});
+  call.run({output});
+  EXPECT_THAT(power, testing::ElementsAre(1, 1000, 0, 1));
+  EXPECT_EQ(Plan(call, {output}).path(), path);
 }
 
 TEST(Problem, MergesModesOnlyWhereNothingTellsThemApart) {
