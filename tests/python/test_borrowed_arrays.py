@@ -39,7 +39,7 @@ class Framework(Adapter):
         self.handle, self.capturing, self.marked, self.finished = stream, False, 0, 0
 
     def describe(self, array: Array) -> Description:
-        return array.memory.ctypes.data, _dtypes.CODES["f32"], 0, (4, 4), (4, 1), array
+        return array.memory.ctypes.data, _dtypes.CODES["f32"], 0, (4, 4), (4, 1), array, False
 
     def allocate(self, code: int, shape: tuple[int, ...], device: int, inputs: Iterable[Any]) -> tuple[Any, int]:
         array = Array()

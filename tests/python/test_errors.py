@@ -29,7 +29,7 @@ BAD_VALUES = {
     "stream": call(ef.einsum, SPEC, X, W, epilogue="acc * stream", stream=1),
     "'operand 0' cannot name an input": call(ef.einsum, SPEC, X, W, **{"operand 0": X}),
     "followed by no operand": call(ef.einsum, SPEC),
-    "must lie between 0 and 51": call(ef.einsum, X, [0, -1]),
+    "has 2 dimensions, but .* needs 3": call(ef.einsum, X, [0, -1, 70]),
     "operand 0 is a number beyond 65504": call(ef.einsum, ",ij", 1e6, X.astype(np.float16)),
     "operand 1 is a number beyond 1.79769e": call(ef.einsum, "ij,", X.astype(np.float64), -(10**400)),
     "precision is 'low'": call(ef.linear, X, W, precision="low"),

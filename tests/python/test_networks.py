@@ -83,7 +83,7 @@ def test_a_wrong_path_is_refused(path, message):
 
 def test_any_letters(place):
     a, b, bias = whole_numbers((3, 4), (4, 5), 5)
-    result = ef.einsum("αж,ж字->α字", *map(place.put, (a, b)), epilogue="sum(acc + β[字], α)", β=place.put(bias))  # noqa: RUF001
+    result = ef.einsum("αж,ж字->α字", *map(place.put, (a, b)), epilogue="sum(acc + β[字], α)", β=place.put(bias))
     np.testing.assert_array_equal(place.get(result), (a @ b + bias).sum(0))
     np.testing.assert_array_equal(place.get(ef.einsum("éÀ,Àa", *map(place.put, (a, b)))), (a @ b).T)
     with pytest.raises(ef.ValueError, match="mode ж is 4 in operand 0"):

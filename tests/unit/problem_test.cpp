@@ -4,6 +4,7 @@
 #include "api/prepared.hpp"
 #include "api_support.hpp"
 #include "core/text.hpp"
+#include "problem/complex.hpp"
 
 namespace einfuse::test {
 namespace {
@@ -115,12 +116,16 @@ TEST(Problem, AGateIsOneProductWithTwoAccumulators) {
   EXPECT_EQ(problem.product->accumulators[1].b.offset, 48);
 }
 
-TEST(Problem, AComplexProductExpandsItsSmallerOperand) {
-  const Program program = lowered(call_of("mk,kn", {{100, 8}, {8, 4}}, {}, kC64));
-  ASSERT_EQ(program.problems.size(), 2);
+TEST(Problem, AComplexProductIsReadInPlaceOrExpandsItsSmallerOperand) {
+  Program program = lowered(call_of("mk,kn", {{100, 8}, {8, 4}}, {}, kC64));
+  ASSERT_EQ(program.problems.size(), 1);
+  EXPECT_EQ(program.buffers.workspace_bytes(), 0);
+
+  const std::vector<Problem> real = with_real_operands(program.problems[0], program.buffers);
+  ASSERT_EQ(real.size(), 2);
   EXPECT_EQ(program.buffers.workspace_bytes(), 8 * 4 * 4 * 4);
-  EXPECT_THAT(program.problems[1].extents, ElementsAre(100, 4, 16));
-  EXPECT_EQ(program.problems[1].product->accumulators.size(), 2);
+  EXPECT_THAT(real[1].extents, ElementsAre(100, 4, 16));
+  EXPECT_EQ(real[1].product->accumulators.size(), 2);
 }
 
 TEST(Problem, ATemporaryHasPaddedRowsAlongItsConsumersSum) {

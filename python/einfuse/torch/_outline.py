@@ -81,7 +81,7 @@ def outline_of(request: Request, wanted: Sequence[bool | int] = ()) -> _core.Out
             raise request.about(name, error) from None
         # Only a selector's strides say something about the call.
         strides = tuple(map(example_of, value.stride())) if value.dtype in (torch.int32, torch.int64) else ()
-        values[name] = (0, CODES[value.dtype], CPU, tuple(map(example_of, value.shape)), strides, None)
+        values[name] = (0, CODES[value.dtype], CPU, tuple(map(example_of, value.shape)), strides, None, False)
     attributes = {name: example_of(value) for name, value in request.attributes.items()}
     return _core.Outline(request.function, values, attributes, tuple(wanted))
 

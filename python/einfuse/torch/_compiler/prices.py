@@ -53,7 +53,7 @@ class Sketch(NamedTuple):
 
 
 def _dense(code: int, shape: tuple[int, ...]) -> Any:
-    return _ALIGNED, code, CPU, shape, (), None
+    return _ALIGNED, code, CPU, shape, (), None, False
 
 
 def _described(term: Input) -> Any:
@@ -61,7 +61,7 @@ def _described(term: Input) -> Any:
     if not isinstance(value, Tensor):
         return example_of(value)
     offset = example_of(value.storage_offset()) * value.itemsize
-    return _ALIGNED + offset % _ALIGNED, CODES[value.dtype], CPU, *traced_view(term), None
+    return _ALIGNED + offset % _ALIGNED, CODES[value.dtype], CPU, *traced_view(term), None, False
 
 
 @functools.cache
