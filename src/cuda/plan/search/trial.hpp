@@ -13,7 +13,7 @@ class Trial {
  public:
   /// `plan` takes a context, and appends to its plan. The survey, if any, lists what it finds.
   template <class Plan>
-  Trial(const Context& outer, Survey* survey, Plan plan) : steps_{.buffers = outer.plan.buffers, .steps = {}} {
+  Trial(const Context& outer, Survey* survey, const Plan& plan) : steps_{.buffers = outer.plan.buffers, .steps = {}} {
     Context context{.gpu = outer.gpu, .options = outer.options, .plan = steps_, .survey = survey};
     plan(context);
     bytes_ = steps_.buffers.bytes_in_use() - outer.plan.buffers.bytes_in_use();

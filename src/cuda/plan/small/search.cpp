@@ -79,7 +79,7 @@ class Search {
     const ModeSet summed = epilogue::set_of(modes.k);
     double elements = 1;
     for (const int size : sizes) elements *= size;
-    if (elements > kLimit / kVectorBytes ||
+    if (elements * kVectorBytes > kLimit ||
         std::max(tiles_in(task_, sizes, ~summed), tiles_in(task_, sizes, summed)) > kLimit)
       return;
     Design design{.sizes = sizes, .shares = std::vector<Share>(sizes.size())};
