@@ -154,6 +154,10 @@ void spread_rows(const Problem& problem, Sweep& sweep, int items, const Gpu& gpu
 void share_rows(const Problem& problem, Sweep& sweep, int items, const Gpu& gpu) {
   sweep.lanes = sweep.along_reduced ? lanes_along_reduced(problem, sweep) : lanes_along_kept(problem, sweep, gpu);
   spread_rows(problem, sweep, items, gpu);
+  // Long rows that are read once stream up to 3% faster in smaller blocks, if those still fill the GPU.
+  const bool is_read_once = reductions_in(problem) == 1 && !has_full_output(problem);
+  const std::int64_t halved_threads = kept_length(problem, sweep) * sweep.lanes / 2;
+  if (sweep.lanes == 512 && is_read_once && halved_threads >= 3 * kBusyThreads * gpu.multiprocessors) sweep.lanes /= 2;
   sweep.threads = std::max(sweep.lanes, sweep.along_reduced || sweep.lanes == 1 ? 128 : 256);
 
   // Parts cost further kernels, one for each reduction that waits for another and one to finish.
